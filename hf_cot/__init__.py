@@ -1,0 +1,16 @@
+"""A Hugging Face toolkit for studying chain-of-thought training."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `hf-cot --help` imports nothing heavy.
+_EXPORTS = {
+    "HfCotError": "hf_cot.errors",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'hf_cot' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
