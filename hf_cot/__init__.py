@@ -6,6 +6,10 @@ from typing import Any
 # Loaded on first use, so that `hf-cot --help` imports nothing heavy.
 _EXPORTS = {
     "HfCotError": "hf_cot.errors",
+    "Task": "hf_cot.tasks",
+    "format_cot": "hf_cot.tasks",
+    "format_direct": "hf_cot.tasks",
+    "register_task": "hf_cot.tasks",
 }
 __all__ = list(_EXPORTS)
 

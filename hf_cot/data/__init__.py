@@ -1,0 +1,1 @@
+"""Graphs, splits, noise, readers of users' files, and dataset folders."""

@@ -1,0 +1,79 @@
+"""A dataset folder's card: what `load_dataset` needs to find its configs, and what a reader needs to know."""
+
+import re
+import shlex
+
+from huggingface_hub import DatasetCard, DatasetCardData
+
+from hf_cot.data.chains import ChainDataset
+
+# Config name -> the subfolder that holds its Parquet files.
+CONFIG_FOLDERS = {"default": "chains", "cot": "cot", "direct": "direct"}
+
+_SPLITS = {
+    "train": "what the model is trained on",
+    "train_sample": "a sample of the multi-hop training rows, noise included",
+    "atomic_id": "one-hop facts that training chains may use",
+    "atomic_ood": "one-hop facts that are trained only on their own",
+    "test_id": "unseen chains with nothing held out in them",
+    "test_ood": "chains of held-out {split_by}s only",
+    "test_mixed": "chains with both",
+    "test": "the test questions",
+}
+_HELD_OUT = {"fact": "facts", "relation": "relations", "pair": "adjacent relation pairs"}
+
+
+def _fenced(text: str) -> str:
+    """A code block that no run of backticks in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def build_command(data: ChainDataset) -> str:
+    settings = dict(data.build["settings"])
+    if data.noise:
+        settings |= {f"noise_{key}": data.noise[key] for key in ("ratio", "target", "seed")}
+    words = ["hf-cot", "data", data.build["command"], "--out", "DIR"]
+    for key, values in settings.items():
+        for value in values if isinstance(values, list) else [values]:
+            words += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
+    return shlex.join(words)
+
+
+def dataset_card(data: ChainDataset) -> str:
+    configs = [
+        {
+            "config_name": name,
+            # datasets keys its cache on the config, not the files: without a hash here it serves stale rows.
+            "description": f"Content fingerprint {data.fingerprint}",
+            "data_files": [{"split": split, "path": f"{folder}/{split}.parquet"} for split in data.splits],
+        }
+        for name, folder in CONFIG_FOLDERS.items()
+    ]
+    metadata = DatasetCardData(task_categories=["text-generation"], tags=["hf_cot", "chain-of-thought"], configs=configs)
+    settings = data.build["settings"]
+    parts = [
+        f"# Chains of the {data.task.name} task",
+        "Built with hf_cot, which implements *Compositional Generalization from Learned Skills via CoT Training* "
+        "(Yao et al.). The default config has `question`, `steps` and `answer`. The configs `cot` and `direct` have "
+        "`prompt` and `completion`, ready for TRL's `SFTTrainer`.",
+        "\n".join(
+            ["| split | rows | holds |", "| --- | ---: | --- |"]
+            + [f"| `{name}` | {n:,} | {_SPLITS.get(name, '').format(**settings)} |" for name, n in data.sizes.items()]
+        ),
+    ]
+    if "split_by" in settings:
+        parts.append(
+            f"Out of distribution (OOD) means here that {100 * settings['ood_fraction']:g}% of the "
+            f"{_HELD_OUT[settings['split_by']]} occur in no training chain. Every fact is trained as a one-hop row."
+        )
+    if data.noise:
+        parts.append(
+            f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
+            "training rows. Their `clean_steps` and `clean_answer` hold the truth."
+        )
+    example = data.splits["train"].slice(len(data.splits["train"]) - 1).to_pylist()[0]
+    for reasoning in ("cot", "direct"):
+        parts += [f"## A row of `{reasoning}`", _fenced("".join(data.task.write(example, reasoning, data.style)))]
+    parts += ["## Rebuild", _fenced(build_command(data))]
+    return str(DatasetCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(parts) + "\n"))

@@ -1,0 +1,86 @@
+"""A dataset in memory: Arrow tables of chains by split, and what built them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_cot.tasks import Reasoning, Task, get_task
+
+# Rows become Python objects only this many at a time, so memory does not grow with the dataset.
+BATCH_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class ChainDataset:
+    splits: dict[str, pa.Table]
+    build: dict[str, Any]
+    """`command` (the word after `hf-cot data`) and its `settings`."""
+
+    graph_fingerprint: str | None = None
+    """Of the facts, what is held out and the tests' seed. The same for any λ, noise and hop counts."""
+
+    noise: dict[str, Any] | None = None
+    """`ratio`, `target`, `seed` and the number of `rows` changed, if noise was added."""
+
+    @property
+    def task(self) -> Task:
+        return get_task(self.splits["train"]["task"][0].as_py())
+
+    @property
+    def style(self) -> str:
+        return self.splits["train"]["style"][0].as_py()
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(table) for name, table in self.splits.items()}
+
+    @property
+    def evaluation_splits(self) -> dict[str, pa.Table]:
+        return {name: table for name, table in self.splits.items() if name != "train"}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of every value, whatever the chunking or the Parquet writer."""
+        digest = hashlib.sha256()
+        for name, table in sorted(self.splits.items()):
+            for column in sorted(table.column_names):
+                digest.update(f"{name}/{column}/{len(table)}".encode())
+                for start in range(0, len(table), 1 << 16):
+                    for part in _parts(table[column].slice(start, 1 << 16).combine_chunks()):
+                        digest.update(part)
+        return digest.hexdigest()[:16]
+
+
+def _parts(values: pa.Array) -> Iterator[bytes]:
+    """The lengths (-1 for null) and then the content of an array, as bytes."""
+    if pa.types.is_list(values.type):
+        yield pc.list_value_length(values).fill_null(-1).to_numpy().astype("<i8").tobytes()
+        yield from _parts(values.flatten())
+        return
+    text = values.cast(pa.string())
+    yield pc.binary_length(text).fill_null(-1).to_numpy().astype("<i8").tobytes()
+    yield pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text.fill_null("")), "")[0].as_buffer().to_pybytes()
+
+
+def row_batches(table: pa.Table) -> Iterator[list[dict[str, Any]]]:
+    for start in range(0, len(table), BATCH_ROWS):
+        yield table.slice(start, BATCH_ROWS).to_pylist()
+
+
+def write_rows(task: Task, rows: list[dict[str, Any]], reasoning: Reasoning, style: str) -> tuple[list[str], list[str]]:
+    """The prompts and the completions of some rows."""
+    pairs = [task.write(row, reasoning, style) for row in rows]
+    return [prompt for prompt, _ in pairs], [completion for _, completion in pairs]
+
+
+def evenly_spaced(table: pa.Table, limit: int | None) -> pa.Table:
+    """At most `limit` rows from all over the table, so that each hop count keeps its share."""
+    if limit is None or len(table) <= limit:
+        return table
+    return table.take(np.arange(limit) * len(table) // limit)

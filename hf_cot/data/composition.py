@@ -1,0 +1,185 @@
+"""The paper's controlled datasets (3.1, D.1, D.4): atomic facts, training chains, and tests in and out of distribution."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_cot.data.chains import BATCH_ROWS, ChainDataset
+from hf_cot.data.graph import ID, MIXED, OOD, Graph, HeldOut, SplitBy, hold_out, random_graph
+from hf_cot.data.paths import PathSampler
+from hf_cot.errors import HfCotError, require
+from hf_cot.tasks.composition import GRAPH_SCHEMA, Composition
+
+TEST_ROWS = 3000
+# On a small graph, test_id takes no more than this share of the ID chains, so that most are left for training.
+TEST_ID_SHARE = 0.1
+MAX_FACTS = 5_000_000
+MAX_RELATIONS = 10_000
+MAX_HOPS = 30
+MAX_TRAINING_CHAINS = 20_000_000
+
+# Each purpose has a random stream of its own, so that changing one setting moves nothing else. Add only at the end.
+_STREAMS = ("graph", "held_out", "test_id", "test_ood", "test_mixed", "train", "train_sample", "atomic_id", "atomic_ood")
+
+
+@dataclass(frozen=True)
+class CompositionSettings:
+    """The defaults are the paper's."""
+
+    entities: int = 2000
+    relations: int = 200
+    out_degree: int = 20
+    ood_fraction: float = 0.05
+    ratio: tuple[float, ...] = (7.2,)
+    """λ, training chains per ID fact: one value for every hop count, or one for each."""
+
+    hops: tuple[int, ...] = (2,)
+    test_hops: tuple[int, ...] = ()
+    """Empty for the trained hop counts."""
+
+    split_by: SplitBy = "fact"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.entities >= 2, f"--entities is {self.entities}, and a graph needs at least 2.")
+        require(
+            1 <= self.relations <= MAX_RELATIONS,
+            f"--relations is {self.relations}. Choose from 1 to {MAX_RELATIONS:,}.",
+        )
+        require(self.out_degree >= 1, f"--out-degree is {self.out_degree}. Choose 1 or more.")
+        require(
+            self.out_degree <= self.relations,
+            f"--out-degree {self.out_degree} is above --relations {self.relations}, but an entity's relations are "
+            f"distinct. Lower --out-degree to {self.relations} or less, or add relations.",
+        )
+        require(
+            self.entities * self.out_degree <= MAX_FACTS,
+            f"{self.entities * self.out_degree:,} facts are past the limit of {MAX_FACTS:,}. "
+            "Lower --entities or --out-degree.",
+        )
+        require(
+            0 < self.ood_fraction < 1,
+            f"--ood-fraction {self.ood_fraction:g} would leave the OOD split or the training chains empty. "
+            "Choose a share above 0 and below 1.",
+        )
+        require(self.hops, "--hops is empty. Give at least one hop count.")
+        for flag, counts in (("--hops", self.hops), ("--test-hops", self.test_hops)):
+            require(
+                all(2 <= count <= MAX_HOPS for count in counts),
+                f"{flag} takes 2 to {MAX_HOPS}. One-hop facts are always trained and tested.",
+            )
+            require(len(set(counts)) == len(counts), f"{flag} names a hop count twice. Name each once.")
+        require(all(0 <= ratio < math.inf for ratio in self.ratio), "--ratio must be a number, 0 or more.")
+        require(
+            len(self.ratio) in (1, len(self.hops)),
+            f"{len(self.ratio)} values of --ratio do not match {len(self.hops)} of --hops. Give one, or one for each.",
+        )
+        require(self.split_by in get_args(SplitBy), f"--split-by {self.split_by} is not fact, pair or relation.")
+        require(self.seed >= 0, f"--seed is {self.seed}. Choose 0 or more.")
+
+    def stream(self, purpose: str, hops: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, _STREAMS.index(purpose), hops])
+
+
+DEMO_SETTINGS = CompositionSettings(entities=200, relations=20, out_degree=10, ood_fraction=0.1, ratio=(3.6,))
+
+
+def _rows(graph: Graph, groups: list[np.ndarray]) -> pa.Table:
+    """Chains from arrays of paths, each shaped (paths, hops)."""
+    entity_names, relation_names = pa.array(graph.entity_names), pa.array(graph.relation_names)
+
+    def lists(names: pa.Array, indices: np.ndarray) -> pa.Array:
+        offsets = np.arange(len(indices) + 1, dtype=np.int32) * indices.shape[1]
+        return pa.ListArray.from_arrays(offsets, names.take(indices.ravel()))
+
+    def batch(paths: np.ndarray) -> pa.RecordBatch:
+        entities = np.column_stack([graph.heads[paths[:, 0]], graph.tails[paths]])
+        relations = lists(relation_names, graph.relations[paths])
+        columns = {
+            "task": pa.repeat(Composition.name, len(paths)),
+            "style": pa.repeat(Composition.styles[0], len(paths)),
+            "question": pc.binary_join_element_wise(
+                entity_names.take(entities[:, 0]), pc.binary_join(relations, " "), " "
+            ),
+            "steps": lists(entity_names, entities[:, 1:-1]),
+            "answer": entity_names.take(entities[:, -1]),
+            "clean_steps": pa.nulls(len(paths), pa.list_(pa.string())),
+            "clean_answer": pa.nulls(len(paths), pa.string()),
+            "entities": lists(entity_names, entities),
+            "relations": relations,
+        }
+        return pa.RecordBatch.from_pydict(columns, schema=GRAPH_SCHEMA)
+
+    batches = [batch(paths[at : at + BATCH_ROWS]) for paths in groups for at in range(0, len(paths), BATCH_ROWS)]
+    return pa.Table.from_batches(batches, schema=GRAPH_SCHEMA)
+
+
+def _held_out_tests(settings: CompositionSettings, held_out: HeldOut, hops: int) -> tuple[np.ndarray, np.ndarray]:
+    ood = PathSampler(held_out, hops, OOD).sample(TEST_ROWS, settings.stream("test_ood", hops))
+    require(
+        len(ood) > 0,
+        f"No {hops}-hop chain is made of held-out {settings.split_by}s only, so test_ood would be empty. "
+        "Raise --ood-fraction or --out-degree.",
+    )
+    return ood, PathSampler(held_out, hops, MIXED).sample(TEST_ROWS, settings.stream("test_mixed", hops))
+
+
+def _training_chains(settings: CompositionSettings, sampler: PathSampler, ratio: float, test: np.ndarray) -> np.ndarray:
+    id_facts = int((~sampler.held_out.facts).sum())
+    wanted = round(min(ratio * id_facts, 1e18))
+    require(
+        min(wanted, sampler.count) * len(settings.hops) <= MAX_TRAINING_CHAINS,
+        f"--ratio {ratio:g} asks for {wanted:,} chains of {sampler.hops} hops, past the limit of "
+        f"{MAX_TRAINING_CHAINS // len(settings.hops):,}. Lower it.",
+    )
+    chains = sampler.sample(wanted, settings.stream("train", sampler.hops), exclude=test)
+    if len(chains) < wanted:
+        raise HfCotError(
+            f"--ratio {ratio:g} asks for {wanted:,} training chains of {sampler.hops} hops, but beside its tests the "
+            f"graph has {len(chains):,}. Lower --ratio to {math.floor(100 * len(chains) / id_facts) / 100:g} or less, "
+            "or raise --out-degree."
+        )
+    return chains
+
+
+def build_composition(settings: CompositionSettings) -> ChainDataset:
+    graph = random_graph(settings.entities, settings.relations, settings.out_degree, settings.stream("graph"))
+    held_out = hold_out(graph, settings.split_by, settings.ood_fraction, settings.stream("held_out"))
+    ratios = dict(zip(settings.hops, settings.ratio * len(settings.hops), strict=False))
+    test_hops = settings.test_hops or settings.hops
+
+    chains: list[np.ndarray] = []
+    tests: dict[str, list[np.ndarray]] = {"test_id": [], "test_ood": [], "test_mixed": []}
+    for hops in sorted({*ratios, *test_hops}):
+        # The ID tests are set aside even at a length that is not tested here: another dataset on this graph may do so.
+        sampler = PathSampler(held_out, hops, ID)
+        size = min(TEST_ROWS, math.ceil(TEST_ID_SHARE * sampler.count))
+        test_id = sampler.sample(size, settings.stream("test_id", hops))
+        require(len(test_id) > 0, f"The graph has no ID chain of {hops} hops. Lower --ood-fraction, or enlarge it.")
+        if hops in test_hops:
+            for groups, paths in zip(tests.values(), (test_id, *_held_out_tests(settings, held_out, hops)), strict=True):
+                groups.append(paths)
+        if hops in ratios:
+            chains.append(_training_chains(settings, sampler, ratios[hops], test_id))
+
+    def some(name: str, indices: np.ndarray) -> np.ndarray:
+        return np.sort(settings.stream(name).permutation(indices)[:TEST_ROWS])
+
+    train = _rows(graph, [np.arange(len(graph))[:, None], *chains])
+    splits = {
+        "train": train,
+        "train_sample": train.take(some("train_sample", np.arange(len(graph), len(train)))),
+        "atomic_id": _rows(graph, [some("atomic_id", np.flatnonzero(~held_out.facts))[:, None]]),
+        "atomic_ood": _rows(graph, [some("atomic_ood", np.flatnonzero(held_out.facts))[:, None]]),
+        **{name: _rows(graph, groups) for name, groups in tests.items()},
+    }
+    recorded = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(settings).items()}
+    return ChainDataset(
+        splits={name: table for name, table in splits.items() if len(table)},
+        build={"command": "composition", "settings": recorded | {"test_hops": list(test_hops)}},
+        graph_fingerprint=held_out.fingerprint(settings.seed),
+    )

@@ -1,0 +1,47 @@
+"""Wrong steps and answers in the training chains (3.4, D.7), for the data command and the recipe alike."""
+
+from dataclasses import replace
+from random import Random
+from typing import Any, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.errors import HfCotError, require
+from hf_cot.tasks.base import NoiseTarget
+
+
+def check_noise(ratio: float, target: str, seed: int) -> None:
+    require(0 <= ratio <= 1, f"The noise ratio is {ratio:g}, but it is a probability. Choose from 0 to 1.")
+    require(target in get_args(NoiseTarget), f"The noise target is {target!r}. Choose steps, answer or both.")
+    require(seed >= 0, f"The noise seed is {seed}. Choose 0 or more.")
+
+
+def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) -> ChainDataset:
+    """Corrupt training rows that have steps. Changed rows keep the truth in `clean_steps` and `clean_answer`."""
+    check_noise(ratio, target, seed)
+    if ratio == 0:
+        return data
+    train = data.splits["train"]
+    if data.noise or train["clean_answer"].null_count < len(train):
+        raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
+    corrupt, rng = data.task.corrupter(train, ratio, target), Random(seed)
+
+    columns: dict[str, list[pa.Array]] = {name: [] for name in ("steps", "answer", "clean_steps", "clean_answer")}
+    for rows in row_batches(train):
+        for row in rows:
+            clean: tuple[Any, Any] = row["steps"], row["answer"]
+            if row["steps"] and (noisy := corrupt(row, rng)) != clean:
+                row["clean_steps"], row["clean_answer"] = clean
+                row["steps"], row["answer"] = noisy
+        for name, chunks in columns.items():
+            chunks.append(pa.array([row[name] for row in rows], train.schema.field(name).type))
+    for name, chunks in columns.items():
+        train = train.set_column(train.column_names.index(name), name, pa.chunked_array(chunks))
+
+    splits = data.splits | {"train": train}
+    if "train_sample" in splits:
+        splits["train_sample"] = train.take(pc.index_in(splits["train_sample"]["question"], train["question"]))
+    changed = len(train) - train["clean_answer"].null_count
+    return replace(data, splits=splits, noise={"ratio": ratio, "target": target, "seed": seed, "rows": changed})

@@ -1,0 +1,112 @@
+"""Rows from what a user names as a source: a file, a folder or a Hub id."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_cot.errors import HfCotError, first_line, require
+
+SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet")
+# GSM8K's repo has two configs and no default. `main` has the plain solutions.
+_MAIN_CONFIG = "main"
+
+# Where a row is, in words for a message, and the row.
+Located = tuple[str, Any]
+
+
+def looks_like_hub_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.lower().endswith(SUFFIXES)
+
+
+@contextmanager
+def hub_errors(not_local: str, mend: str) -> Iterator[None]:
+    """`a/b` may be a mistyped folder or a Hub id, so a failed download names both readings."""
+    try:
+        yield
+    except Exception as error:  # the Hub clients' errors share no narrower base
+        raise HfCotError(f"{not_local}, and the Hub did not supply it ({first_line(error)}). {mend}") from None
+
+
+def _parse(text: str, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise HfCotError(f"{place} is nested too deeply to be rows of a dataset. Check the file.") from None
+    except ValueError as error:
+        raise HfCotError(f"{place} is not valid JSON: {error}. Give one object a line, or one array.") from None
+
+
+def _json_rows(path: Path) -> Iterator[Located]:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        first = next(lines, None)
+        if first and first[1].lstrip().startswith("["):
+            rows = _parse("\n" * (first[0] - 1) + first[1] + file.read(), str(path))
+            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+        elif first:
+            for number, line in chain([first], lines):
+                yield f"{path}, line {number}", _parse(line.strip(), f"{path}, line {number}")
+
+
+def _file_rows(path: Path) -> Iterator[Located]:
+    require(
+        path.suffix.lower() in SUFFIXES,
+        f"{path} is not a kind of file that hf_cot reads. Use one ending in {', '.join(SUFFIXES)}.",
+    )
+    try:
+        if path.suffix.lower() == ".parquet":
+            rows = (row for batch in pq.ParquetFile(path).iter_batches(1000) for row in batch.to_pylist())
+            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+        else:
+            yield from _json_rows(path)
+    except UnicodeDecodeError:
+        raise HfCotError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except pa.ArrowException as error:
+        raise HfCotError(f"{path} is not a readable Parquet file ({first_line(error)}). Fetch it again.") from None
+
+
+def _split_files(folder: Path, split: str) -> list[Path]:
+    """`train.jsonl`, or shards such as `main/train-00000-of-00001.parquet` in a downloaded Hub repo."""
+    pattern = re.compile(rf"{split}(-\d+(-of-\d+)?(-[0-9a-f]+)?)?", re.IGNORECASE)
+    for place in (folder, folder / _MAIN_CONFIG, folder / "data"):
+        files = sorted(p for p in place.glob("*") if p.suffix.lower() in SUFFIXES and pattern.fullmatch(p.stem))
+        if files:
+            require(
+                len({path.suffix for path in files}) == 1,
+                f"{place} has the {split} split more than once ({', '.join(p.name for p in files)}). Name one file.",
+            )
+            return files
+    raise HfCotError(f"{folder} has no file named like {split}.jsonl or {split}.parquet. Name the file itself.")
+
+
+def _hub_rows(name: str, split: str) -> Iterator[Located]:
+    import datasets
+
+    with hub_errors(f"There is no file or folder {name}", "Check the name, or download the files and name them."):
+        config = _MAIN_CONFIG if _MAIN_CONFIG in datasets.get_dataset_config_names(name) else None
+        rows = datasets.load_dataset(name, config, split=split)
+    yield from ((f"{name}, {split} row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def read_source(source: str, split: str) -> Iterator[Located]:
+    """The rows of a file, or of the named split of a folder or a Hub dataset."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return chain.from_iterable(map(_file_rows, _split_files(path, split)))
+    if path.exists():
+        return _file_rows(path)
+    require(looks_like_hub_id(source), f"There is no file or folder {source}. Check the path.")
+    return _hub_rows(source, split)
+
+
+def source_label(source: str) -> str:
+    """A source as a card may show it: a Hub id whole, a local path by its last part."""
+    path = Path(source).expanduser()
+    return path.resolve().name if path.exists() else source
