@@ -1,8 +1,8 @@
-"""The paper's controlled datasets (3.1, D.1, D.4): atomic facts, training chains, and tests in and out of distribution."""
+"""The paper's controlled datasets (3.1, D.1, D.4): atomic facts, training chains, and ID and OOD tests."""
 
 import math
 from dataclasses import asdict, dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -80,6 +80,13 @@ class CompositionSettings:
         )
         require(self.split_by in get_args(SplitBy), f"--split-by {self.split_by} is not fact, pair or relation.")
         require(self.seed >= 0, f"--seed is {self.seed}. Choose 0 or more.")
+
+    @property
+    def build(self) -> dict[str, Any]:
+        """As a dataset records it."""
+        settings = asdict(self) | {"test_hops": self.test_hops or self.hops}
+        lists = {key: list(value) for key, value in settings.items() if isinstance(value, tuple)}
+        return {"command": "composition", "settings": settings | lists}
 
     def stream(self, purpose: str, hops: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, _STREAMS.index(purpose), hops])
@@ -177,9 +184,8 @@ def build_composition(settings: CompositionSettings) -> ChainDataset:
         "atomic_ood": _rows(graph, [some("atomic_ood", np.flatnonzero(held_out.facts))[:, None]]),
         **{name: _rows(graph, groups) for name, groups in tests.items()},
     }
-    recorded = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(settings).items()}
     return ChainDataset(
         splits={name: table for name, table in splits.items() if len(table)},
-        build={"command": "composition", "settings": recorded | {"test_hops": list(test_hops)}},
+        build=settings.build,
         graph_fingerprint=held_out.fingerprint(settings.seed),
     )

@@ -1,0 +1,118 @@
+"""A model writes its own chain for every question of every split, and the chains are scored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
+from hf_cot.errors import require
+from hf_cot.evaluation.generation import Generation, generate
+from hf_cot.evaluation.metrics import load_metric
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.loading import position_limit
+from hf_cot.tasks import Reasoning
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]
+    """`eval_<split>_<measure>`."""
+
+    predictions: dict[str, list[Row]]
+    """By split, in the dataset's order."""
+
+
+class Evaluator:
+    """Holds the encoded questions, so that evaluating again during training costs only the generation."""
+
+    def __init__(
+        self,
+        data: ChainDataset,
+        tokenizer: PreTrainedTokenizerBase,
+        reasoning: Reasoning,
+        style: str,
+        batch_size: int,
+        max_samples: int | None = None,
+        max_new_tokens: int | None = None,
+    ) -> None:
+        self.task, self.tokenizer, self.batch_size = data.task, tokenizer, batch_size
+        self.reasoning, self.style = reasoning, style
+        self.splits = {
+            name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()
+        }
+        rows = [row for split in self.splits.values() for row in split]
+        self.prompts = write_rows(self.task, rows, reasoning, style)[0]
+        self.prompt_ids = encode_prompts(tokenizer, self.prompts)
+        self.limits = [max_new_tokens or self.task.max_new_tokens(row) for row in rows]
+        self.answer_metric, self.chain_metric = load_metric("answer_accuracy"), load_metric("chain_accuracy")
+
+    def check_fits(self, model: PreTrainedModel) -> None:
+        lengths, limit = [len(ids) for ids in self.prompt_ids], position_limit(model)
+        require(
+            max(lengths) <= limit,
+            f"{sum(length > limit for length in lengths):,} test prompts are longer than the model's {limit:,} "
+            f"positions; the longest has {max(lengths):,} tokens. Remove them, or use a model with a longer context.",
+        )
+
+    def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
+        """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
+        self.check_fits(model)
+        rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
+        prompts, limits = self.prompt_ids[rank::ranks], self.limits[rank::ranks]
+        mine = generate(model, self.tokenizer, prompts, limits, self.batch_size, self.task.has_answered, progress)
+        parts = [mine] * ranks
+        if ranks > 1:
+            dist.all_gather_object(parts, mine)
+        outputs = ((prompt, parts[index % ranks][index // ranks]) for index, prompt in enumerate(self.prompts))
+
+        metrics, predictions = {}, {}
+        for name, rows in self.splits.items():
+            predictions[name] = [self._predict(row, *next(outputs)) for row in rows]
+            for group, members in self._groups(name, predictions[name]).items():
+                metrics |= {f"eval_{group}_{key}": value for key, value in self._score(members).items()}
+        return Evaluation(metrics, predictions)
+
+    def _predict(self, row: Row, prompt: str, generation: Generation) -> Row:
+        reading = self.task.read(generation.text, self.style)
+        # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
+        answer = None if generation.cut_off else reading.answer
+        return {
+            "question": row["question"],
+            "prompt": prompt,
+            "output": generation.text,
+            "steps": row["steps"],
+            "answer": row["answer"],
+            "predicted_steps": reading.steps,
+            "predicted_answer": answer,
+            "correct": bool(answer) and self.task.same_answer(answer or "", row["answer"]),
+            "cut_off": generation.cut_off,
+        }
+
+    def _groups(self, split: str, predictions: list[Row]) -> dict[str, list[Row]]:
+        """The split and, if it mixes hop counts, each of them: `test_id`, `test_id_2hop`, `test_id_3hop`."""
+        groups = {split: predictions}
+        counts = sorted({len(row["steps"]) for row in predictions})
+        if self.task.exact_steps and len(counts) > 1:
+            groups |= {f"{split}_{k + 1}hop": [row for row in predictions if len(row["steps"]) == k] for k in counts}
+        return groups
+
+    def _score(self, rows: list[Row]) -> dict[str, float]:
+        scores = self.answer_metric.compute(
+            predictions=[row["predicted_answer"] or "" for row in rows],
+            references=[row["answer"] for row in rows],
+            task=self.task.name,
+        )
+        if self.task.exact_steps:
+            cot = self.reasoning == "cot"
+            chains = self.chain_metric.compute(
+                predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
+                references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
+            )
+            scores |= chains if cot else {"chain_accuracy": chains["chain_accuracy"]}
+        scores["cut_off"] = sum(row["cut_off"] for row in rows)
+        scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
+        return scores

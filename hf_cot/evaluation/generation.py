@@ -1,0 +1,119 @@
+"""Batched greedy decoding that spends nothing on rows that have finished."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from tqdm import tqdm
+from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_cot.errors import HfCotError
+from hf_cot.models.loading import position_limit
+
+
+class Generation(NamedTuple):
+    text: str
+    cut_off: bool
+    """It reached its token limit, or the model's last position, before it ended."""
+
+
+@contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _end_ids(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    configured = model.generation_config.eos_token_id
+    return {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+
+
+class _Batch:
+    """Left-padded rows that grow a token at a time."""
+
+    def __init__(self, model: PreTrainedModel, prompts: list[list[int]], pad_id: int) -> None:
+        self.model, width = model, max(map(len, prompts))
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self.accepted = inspect.signature(type(base).forward).parameters
+        self.cache_name = "cache" if "cache" in self.accepted else "past_key_values"
+        self.ids = torch.tensor([[pad_id] * (width - len(ids)) + ids for ids in prompts], device=model.device)
+        starts = torch.tensor([width - len(ids) for ids in prompts], device=model.device)
+        self.mask = (torch.arange(width, device=model.device) >= starts[:, None]).long()
+        self.cache: Any = None
+
+    def next_tokens(self) -> list[int]:
+        new = slice(None) if self.cache is None else slice(-1, None)
+        optional = {
+            "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0)[:, new],
+            "logits_to_keep": 1,
+            "use_cache": True,
+            self.cache_name: self.cache,
+        }
+        options = {name: value for name, value in optional.items() if name in self.accepted}
+        output = self.model(input_ids=self.ids[:, new], attention_mask=self.mask, **options)
+        # A model with another kind of state reads the whole row each time.
+        self.cache = output[self.cache_name] if isinstance(output.get(self.cache_name), Cache) else None
+        best, tokens = output.logits[:, -1].max(dim=-1)
+        if best.isnan().any():
+            raise HfCotError("The model's logits are NaN, so it cannot be scored. Use a checkpoint from before that.")
+        self.ids = torch.cat([self.ids, tokens[:, None]], dim=1)
+        self.mask = torch.cat([self.mask, torch.ones_like(tokens)[:, None]], dim=1)
+        return tokens.tolist()
+
+    def keep(self, rows: list[int]) -> None:
+        index = torch.tensor(rows, device=self.ids.device)
+        self.ids, self.mask = self.ids[index], self.mask[index]
+        if self.cache is not None:
+            self.cache.reorder_cache(index)
+
+
+def generate(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: list[list[int]],
+    limits: list[int],
+    batch_size: int,
+    has_answered: Callable[[str], bool],
+    progress: bool = False,
+) -> list[Generation]:
+    """Continue each prompt until an EOS, a line after which `has_answered` holds, or its limit of new tokens."""
+    end_ids, positions = _end_ids(model, tokenizer), position_limit(model)
+    limits = [min(limit, positions - len(ids) + 1) for ids, limit in zip(prompts, limits, strict=True)]
+    written: list[list[int]] = [[] for _ in prompts]
+    cut_off = [False] * len(prompts)
+    ends_line: dict[int, bool] = {}
+
+    def goes_on(row: int, token: int) -> bool:
+        if token in end_ids:
+            return False
+        written[row].append(token)
+        if token not in ends_line:
+            ends_line[token] = "\n" in tokenizer.decode([token])
+        if ends_line[token] and has_answered(tokenizer.decode(written[row])):
+            return False
+        cut_off[row] = len(written[row]) >= limits[row]
+        return not cut_off[row]
+
+    # Longest first: like lengths need little padding, and a lack of memory shows at once.
+    order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
+    with _evaluating(model), tqdm(total=len(order), desc="Generating", unit="row", disable=not progress) as bar:
+        for start in range(0, len(order), batch_size):
+            active = order[start : start + batch_size]
+            batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)
+            while active:
+                tokens = batch.next_tokens()
+                kept = [slot for slot, row in enumerate(active) if goes_on(row, tokens[slot])]
+                bar.update(len(active) - len(kept))
+                if 0 < len(kept) < len(active):
+                    batch.keep(kept)
+                active = [active[slot] for slot in kept]
+    texts = (tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in written)
+    return [Generation(text, cut) for text, cut in zip(texts, cut_off, strict=True)]

@@ -1,0 +1,1 @@
+"""The share of right final answers."""

@@ -1,0 +1,68 @@
+"""Evaluating a run or a checkpoint from its files. Training ends with this too, so its figures are the saved model's."""
+
+from pathlib import Path
+
+import torch
+
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.provenance import other_dataset, recorded_dataset
+from hf_cot.errors import require
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.files import visible_entries, write_json, write_json_lines
+from hf_cot.models.loading import default_device
+from hf_cot.models.saved import load_run_model, open_weights
+from hf_cot.models.symbols import check_symbols
+from hf_cot.runs import EVAL_RESULTS, EVALUATIONS, PREDICTIONS, Run
+
+
+def evaluate_weights(
+    run: Run,
+    weights: Path,
+    data: ChainDataset,
+    device: torch.device,
+    max_samples: int | None,
+    max_new_tokens: int | None,
+    batch_size: int,
+    progress: bool,
+    trust_remote_code: bool = False,
+) -> Evaluation:
+    model, tokenizer = load_run_model(run, weights, device, trust_remote_code)
+    reasoning, style = run.settings["reasoning"], run.settings["chain_style"]
+    check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), str(weights))
+    evaluator = Evaluator(data, tokenizer, reasoning, style, batch_size, max_samples, max_new_tokens)
+    return evaluator.run(model, progress=progress)
+
+
+def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
+    (folder / PREDICTIONS).mkdir(parents=True, exist_ok=True)
+    for split, rows in evaluation.predictions.items():
+        write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", rows)
+    write_json(folder / EVAL_RESULTS, evaluation.metrics)
+
+
+def evaluate_run(
+    folder: Path,
+    dataset: str | None = None,
+    max_samples: int | None = None,
+    max_new_tokens: int | None = None,
+    batch_size: int | None = None,
+    out: Path | None = None,
+    trust_remote_code: bool = False,
+) -> tuple[Evaluation, Path]:
+    """The scores, and the folder where they were saved. The results that training saved are never replaced."""
+    run = open_weights(folder)
+    data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
+    max_new_tokens = max_new_tokens or run.settings["max_new_tokens"]
+    if out is None:
+        weights = "final" if run.folder == folder else folder.resolve().name
+        limits = [f"{value}{unit}" for value, unit in ((max_samples, "rows"), (max_new_tokens, "tokens")) if value]
+        out = run.folder / EVALUATIONS / "-".join([weights, data.fingerprint[:8], *limits])
+    else:
+        require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    batch_size = batch_size or run.settings["per_device_eval_batch_size"]
+    evaluation = evaluate_weights(
+        run, folder, data, default_device(), max_samples, max_new_tokens, batch_size, True, trust_remote_code
+    )
+    save_evaluation(evaluation, out)
+    return evaluation, out

@@ -1,0 +1,1 @@
+"""Tokenizers and models: built from scratch for symbols, or loaded from a folder or the Hub."""

@@ -1,0 +1,35 @@
+"""The model in a run folder, or in one of its checkpoints."""
+
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_cot.errors import HfCotError
+from hf_cot.models.loading import load_model, load_tokenizer
+from hf_cot.runs import RECORD, Run, checkpoint_folders
+from hf_cot.seals import damage
+
+
+def open_weights(folder: Path) -> Run:
+    """The run that a folder of weights belongs to: the folder itself, or its parent if it is a checkpoint."""
+    parent = folder.resolve().parent
+    if (parent / RECORD).is_file() and folder.resolve() in checkpoint_folders(parent).values():
+        if problem := damage(folder):
+            raise HfCotError(f"{folder} is damaged: {problem}. Use another checkpoint.")
+        return Run.open(parent)
+    run = Run.open(folder)
+    if not run.finished:
+        newest = [f", or name a checkpoint such as {path}" for path in checkpoint_folders(folder).values()][-1:]
+        raise HfCotError(f"The run in {folder} has not finished. Run its command again to resume it{''.join(newest)}.")
+    return run
+
+
+def load_run_model(
+    run: Run, weights: Path, device: torch.device, trust_remote_code: bool = False
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """In the dtype that it was trained in. On a GPU, a pretrained model that was tuned in bf16 also runs in bf16."""
+    settings = run.settings
+    half = settings["model_name_or_path"] and settings["bf16"] and device.type != "cpu"
+    model = load_model(str(weights), trust_remote_code, dtype="bfloat16" if half else settings["dtype"])
+    return model.to(device), load_tokenizer(str(weights), trust_remote_code=trust_remote_code)

@@ -1,0 +1,69 @@
+"""A tokenizer with one token per entity and relation, and untrained models for it (D.1)."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_cot.errors import HfCotError, first_line, require
+
+PAD, EOS, UNKNOWN = "<pad>", "<eos>", "<unk>"
+# Room to test on longer chains than were trained: 30 hops with CoT take 62 positions.
+MIN_POSITIONS = 64
+
+
+def symbol_tokenizer(symbols: list[str]) -> PreTrainedTokenizerFast:
+    vocabulary = {token: index for index, token in enumerate(dict.fromkeys([PAD, EOS, UNKNOWN, *symbols]))}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=UNKNOWN))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        pad_token=PAD,
+        eos_token=EOS,
+        unk_token=UNKNOWN,
+        padding_side="left",
+        clean_up_tokenization_spaces=False,
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def check_symbols(tokenizer: PreTrainedTokenizerFast, symbols: list[str], model_name: str) -> None:
+    """Refuse a tokenizer that would split a symbol or read it as unknown."""
+    if not symbols:
+        return
+    encoded = tokenizer(symbols, add_special_tokens=False)["input_ids"]
+    unknown = [name for name, ids in zip(symbols, encoded, strict=True) if ids[1:] or ids == [tokenizer.unk_token_id]]
+    require(
+        not unknown,
+        f"The tokenizer of {model_name} does not know {len(unknown):,} of the dataset's {len(symbols):,} symbols "
+        f"({', '.join(unknown[:3])}) as single tokens. Use a model that was trained on this graph, or train one by "
+        "leaving out --model_name_or_path.",
+    )
+
+
+def gpt2_config(n_layer: int, n_embd: int, n_head: int, dropout: float) -> Any:
+    dropouts = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), dropout)
+    return AutoConfig.for_model(
+        "gpt2", n_layer=n_layer, n_embd=n_embd, n_head=n_head, n_positions=MIN_POSITIONS, **dropouts
+    )
+
+
+def named_config(name: str) -> Any:
+    """The architecture in a config.json, a model folder or a Hub repo. No weights are read."""
+    try:
+        return AutoConfig.from_pretrained(str(Path(name).expanduser()), trust_remote_code=False)
+    except Exception as error:  # config validation and the Hub clients share no narrower base
+        raise HfCotError(
+            f"--model_config {name} is not a readable model config ({first_line(error)}). "
+            "Name a config.json with a `model_type`, a model folder or a Hub id."
+        ) from None
+
+
+def untrained_model(config: Any, tokenizer: PreTrainedTokenizerFast) -> PreTrainedModel:
+    config.vocab_size, config.bos_token_id = len(tokenizer), None
+    config.eos_token_id, config.pad_token_id = tokenizer.eos_token_id, tokenizer.pad_token_id
+    try:
+        return AutoModelForCausalLM.from_config(config, dtype="float32", trust_remote_code=False)
+    except ValueError as error:
+        raise HfCotError(f"No causal model can be built from this config ({first_line(error)}). Mend it.") from None

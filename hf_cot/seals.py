@@ -1,0 +1,55 @@
+"""Telling a complete checkpoint from a half-written or damaged one.
+
+Trainer's saves are not atomic, and it resumes from a checkpoint that lacks its optimiser without a word. So the last
+file written is a seal, which lists every other file with its hash.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from hf_cot.errors import HfCotError
+from hf_cot.files import read_json, read_record, write_json
+
+FORMAT_VERSION = 1
+SEAL = "hf_cot_checkpoint.json"
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def flush_to_disk(paths: list[Path]) -> None:
+    for path in paths:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def seal(folder: Path, progress: dict[str, Any]) -> None:
+    """`progress` is what a resumed run needs beyond Trainer's own state."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    flush_to_disk(paths)
+    files = {path.relative_to(folder).as_posix(): _hash(path) for path in paths}
+    write_json(folder / SEAL, {"format_version": FORMAT_VERSION, "files": files, "progress": progress})
+
+
+def read_seal(folder: Path) -> dict[str, Any]:
+    return read_record(folder / SEAL, FORMAT_VERSION)
+
+
+def damage(folder: Path) -> str | None:
+    """What is wrong with a checkpoint, or None. One from a later release is refused, not passed over."""
+    if not (folder / SEAL).is_file():
+        return "its save did not finish"
+    try:
+        read_json(folder / SEAL)
+    except HfCotError:
+        return f"{SEAL} is unreadable"
+    for name, digest in read_seal(folder)["files"].items():
+        if not (folder / name).is_file():
+            return f"{name} is missing"
+        if _hash(folder / name) != digest:
+            return f"{name} is cut short or changed"
+    return None

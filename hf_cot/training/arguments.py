@@ -1,0 +1,82 @@
+"""The recipe's flags beside TRL's and Trainer's own, and the defaults of its two modes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+def _flag(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class ChainArguments:
+    """For every run."""
+
+    dataset_name: str | None = _flag(None, "A folder or Hub id made by `hf-cot data`. Default: the demo's graph.")
+    dataset_revision: str | None = _flag(None, "The branch, tag or commit of a dataset on the Hub.")
+    reasoning: Literal["cot", "direct"] = _flag("cot", "Train on the steps and the answer, or on the answer alone.")
+    chain_style: str | None = _flag(None, "Which of the task's ways of writing a chain. Default: the dataset's.")
+    noise_ratio: float = _flag(0.0, "The chance that a training chain is corrupted.")
+    noise_target: Literal["steps", "answer", "both"] = _flag("steps", "What noise corrupts.")
+    noise_seed: int = _flag(0, "The seed of the noise alone.")
+    curve_samples: int = _flag(200, "Rows of each split that are scored during training.")
+    max_eval_samples: int | None = _flag(None, "Rows of each split that are scored at the end. Default: all.")
+    max_new_tokens: int | None = _flag(None, "An output that reaches this length is cut off. Default: the task's.")
+    overwrite: bool = _flag(False, "Discard the run in --output_dir and start again.")
+    json: bool = _flag(False, "Print the results as JSON.")
+
+
+@dataclass
+class ScratchArguments:
+    """Without --model_name_or_path."""
+
+    n_layer: int = _flag(2, "Blocks of the GPT-2.")
+    n_embd: int = _flag(128, "Width of the GPT-2.")
+    n_head: int = _flag(4, "Attention heads of the GPT-2.")
+    dropout: float = _flag(0.0, "Dropout of the GPT-2's embeddings, attention and residual branches.")
+    model_config: str | None = _flag(None, "Another architecture: a config.json, a model folder or a Hub id.")
+    optimizer: Literal["adamw", "muon"] = _flag("muon", "With muon, AdamW still trains all but the block matrices.")
+    atomic_share: float = _flag(0.4, "The share of each batch that is one-hop facts. 0 samples all rows evenly.")
+    teacher_forcing: bool = _flag(True, "With false, later hops are trained on the model's own earlier ones.")
+
+
+COMMON_DEFAULTS: dict[str, Any] = {
+    "seed": 0,
+    # The newest checkpoint, and one to fall back on. 0 keeps them all.
+    "save_total_limit": 2,
+    "logging_nan_inf_filter": False,
+    "ddp_find_unused_parameters": False,
+    "pad_to_multiple_of": None,
+}
+
+# The demo's. docs/performance.md compares them with the alternatives.
+SCRATCH_DEFAULTS: dict[str, Any] = {
+    "max_steps": 1500,
+    "per_device_train_batch_size": 256,
+    "per_device_eval_batch_size": 1024,
+    "learning_rate": 4e-3,
+    "lr_scheduler_type": "warmup_stable_decay",
+    "warmup_steps": 50,
+    "weight_decay": 0.1,
+    "logging_steps": 50,
+    "eval_strategy": "steps",
+    "eval_steps": 100,
+    "eval_on_start": True,
+}
+
+# Appendix D.8.
+PRETRAINED_DEFAULTS: dict[str, Any] = {
+    "num_train_epochs": 1.0,
+    "per_device_train_batch_size": 4,
+    "per_device_eval_batch_size": 32,
+    "learning_rate": 2e-5,
+    "lr_scheduler_type": "cosine",
+    "warmup_steps": 0.03,
+    "weight_decay": 0.0,
+    "max_length": 512,
+    "train_sampling_strategy": "group_by_length",
+    "lora_r": 16,
+    "lora_alpha": 16,
+    "lora_dropout": 0.0,
+    "lora_target_modules": ["all-linear"],
+}

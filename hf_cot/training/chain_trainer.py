@@ -1,0 +1,107 @@
+"""What both trainers share: batches chosen by step, and evaluation by generating."""
+
+import math
+import time
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, ProgressCallback
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy, SchedulerType
+
+from hf_cot.errors import HfCotError, first_line
+from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.training.progress import Progress
+from hf_cot.training.ranks import is_main
+from hf_cot.training.resumable import ResumableTrainer
+
+
+class ChainTrainer(ResumableTrainer):
+    """A subclass supplies `get_batch_samples`, for the step that `state.global_step` names."""
+
+    def __init__(self, *args: Any, evaluator: Evaluator | None = None, label: str = "Training", **kwargs: Any) -> None:
+        self.evaluator = evaluator
+        super().__init__(*args, **kwargs)
+        settings = self.args
+        self.slices = settings.world_size * settings.gradient_accumulation_steps
+        self.global_batch = settings.per_device_train_batch_size * self.slices
+        self.steps_per_epoch = math.ceil(len(self.train_dataset) / self.global_batch)
+        self.data_seed = settings.seed if settings.data_seed is None else settings.data_seed
+        # Tells Trainer that a loss is already divided by the labels of the whole step.
+        self.model_accepts_loss_kwargs = True
+        self.parameter_count = self.model.num_parameters(exclude_embeddings=True)
+        self.bar = Progress(label, shown=is_main() and not settings.disable_tqdm)
+        self.remove_callback(ProgressCallback)
+        self.remove_callback(PrinterCallback)
+        self.add_callback(self.bar)
+        # Trainer acts at an epoch's end after that step's save, so a resumed run would skip it.
+        for name, kind in (("logging", IntervalStrategy), ("eval", IntervalStrategy), ("save", SaveStrategy)):
+            if getattr(settings, f"{name}_strategy") == "epoch":
+                setattr(settings, f"{name}_strategy", kind.STEPS)
+                setattr(settings, f"{name}_steps", self.steps_per_epoch)
+
+    def _validate_args(self) -> None:
+        """Trainer insists on an `eval_dataset` for its own evaluation loop, which is not used."""
+        self.eval_dataset = ()
+        super()._validate_args()
+
+    def my_slices(self, rows: Any) -> list[Any]:
+        """This rank's micro-batches. They are strided, so each has its share of every kind of row."""
+        ranks = self.args.world_size
+        return [rows[index :: self.slices] for index in range(self.args.process_index, self.slices, ranks)]
+
+    def get_train_dataloader(self) -> DataLoader:
+        """Only its length is used: it tells Trainer how long an epoch is."""
+        rows: Any = range(self.steps_per_epoch * self.global_batch)
+        batch = self.args.per_device_train_batch_size * self.args.world_size
+        # With a generator of its own it leaves dropout's random stream alone.
+        return DataLoader(rows, batch_size=batch, generator=torch.Generator())
+
+    def get_resumed_dataloader(self, dataloader: DataLoader, *args: Any, **kwargs: Any) -> DataLoader:
+        return dataloader
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.args.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY:
+            last_third = {"num_decay_steps": max(1, num_training_steps // 3), "decay_type": "linear"}
+            self.args.lr_scheduler_kwargs = last_third | (self.args.lr_scheduler_kwargs or {})
+        try:
+            return super().create_scheduler(num_training_steps, optimizer)
+        except (TypeError, ValueError) as error:
+            raise HfCotError(f"--lr_scheduler_kwargs do not fit the schedule ({first_line(error)}). Mend them.") from None
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """Trainer's estimate, without counting the parameters again at each step."""
+        return 6 * inputs["input_ids"].numel() * self.parameter_count
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        if self.evaluator is None:
+            return {}
+        start, trained = time.perf_counter(), self.seconds - self.eval_seconds
+        # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
+        metrics = self.evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
+        self.eval_seconds += time.perf_counter() - start
+        self.log(metrics | {"train_seconds": trained})
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def train_or_resume(self) -> None:
+        try:
+            super().train_or_resume()
+        finally:
+            self.bar.close()
+
+    def train_results(self) -> dict[str, float]:
+        """For the whole run. Trainer's own figures cover only the steps since the last resume."""
+        logs, steps = [entry for entry in self.history if "loss" in entry], self.state.global_step
+        starts = [0, *(entry["step"] for entry in logs)]
+        seconds = self.seconds
+        return {
+            "epoch": self.state.epoch,
+            "train_steps": steps,
+            "train_rows": len(self.train_dataset),
+            "train_loss": sum(log["loss"] * (log["step"] - at) for log, at in zip(logs, starts, strict=False)) / steps,
+            "train_runtime": seconds,
+            "train_eval_runtime": self.eval_seconds,
+            "train_steps_per_second": steps / seconds,
+            "train_samples_per_second": steps * self.global_batch / seconds,
+        }

@@ -1,0 +1,110 @@
+"""Settings that are impossible, or that would be ignored, are refused before any long work."""
+
+import math
+from dataclasses import fields
+from typing import Any
+
+from transformers import TrainingArguments
+from trl import ModelConfig, SFTConfig
+
+from hf_cot.data.noise import check_noise
+from hf_cot.errors import require
+from hf_cot.training.arguments import ScratchArguments
+from hf_cot.training.flags import FIELDS
+
+
+def _names(group: type) -> set[str]:
+    return {field.name for field in fields(group)}
+
+
+_REFUSED = {
+    "resume_from_checkpoint ignore_data_skip enable_jit_checkpoint save_only_model save_on_each_node": (
+        "a run resumes by itself, from the newest complete checkpoint in --output_dir"
+    ),
+    "load_best_model_at_end metric_for_best_model greater_is_better": "it would choose a model by its test scores",
+    "auto_find_batch_size dataloader_drop_last average_tokens_across_devices accelerator_config parallelism_config "
+    "shuffle_dataset": "each step's rows and loss are fixed by the seed and the global batch size",
+    "chat_template_path dataset_text_field dataset_kwargs truncation_mode completion_only_loss assistant_only_loss "
+    "eos_token pad_token": "the task writes each row, and the loss is on its completion and EOS",
+    "logging_nan_inf_filter": "it would hide a NaN loss",
+    "load_in_4bit load_in_8bit model_init_kwargs deepspeed fsdp fsdp_config": (
+        "models load unquantised, and are spread over devices by an accelerate config for DDP or FSDP"
+    ),
+    "bf16_full_eval fp16_full_eval": "evaluation picks its own precision",
+    "push_to_hub": "runs are written to a local folder",
+}
+_PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
+_PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
+_PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
+_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "dropout"}
+_LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
+
+_AT_LEAST_ONE = (
+    "n_layer n_embd n_head curve_samples max_eval_samples max_new_tokens max_length lora_r "
+    "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps"
+)
+_POSITIVE = "learning_rate num_train_epochs logging_steps eval_steps save_steps"
+_NOT_NEGATIVE = "seed data_seed weight_decay warmup_steps max_grad_norm save_total_limit"
+_SHARES = "dropout lora_dropout atomic_share adam_beta1 adam_beta2"
+
+
+def _refuse_any(given: dict[str, Any], names: set[str], reason: str) -> None:
+    for name in sorted(names & given.keys()):
+        require(given[name] is False, f"--{name} {reason}")
+
+
+def check_given(given: dict[str, Any]) -> None:
+    for names, reason in _REFUSED.items():
+        for name in given.keys() & names.split():
+            harmless = given[name] == (False if name == "logging_nan_inf_filter" else FIELDS[name].default)
+            require(harmless, f"--{name} is not supported: {reason}. Leave it out.")
+    if given.get("model_name_or_path"):
+        _refuse_any(given, _names(ScratchArguments), "applies only to models trained from scratch. Leave it out.")
+        require(given.get("teacher_forcing", True), "--teacher_forcing false needs a model trained from scratch.")
+        if not given.get("use_peft"):
+            _refuse_any(given, _LORA_ONLY, "has no effect without --use_peft. Add that, or leave it out.")
+    else:
+        _refuse_any(given, _PRETRAINED_ONLY, "applies only with --model_name_or_path. Name a model, or leave it out.")
+    if given.get("model_config"):
+        _refuse_any(given, _GPT2_ONLY, "shapes the built-in GPT-2. With --model_config, set it in that file.")
+    for names, holds, allowed in (
+        (_AT_LEAST_ONE, lambda value: value >= 1, "1 or more"),
+        (_POSITIVE, lambda value: 0 < value < math.inf, "a number above 0"),
+        (_NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "0 or more"),
+        (_SHARES, lambda value: 0 <= value < 1, "from 0 to below 1"),
+        ("max_steps", lambda value: value >= 1 or value == -1, "1 or more"),
+        ("seed", lambda value: value < 2**32, "a number below 2^32"),
+    ):
+        for name in given.keys() & names.split():
+            require(holds(given[name]), f"--{name} is {given[name]}. Choose {allowed}.")
+
+
+def check_resolved(values: dict[str, Any]) -> None:
+    check_noise(values["noise_ratio"], values["noise_target"], values["noise_seed"])
+    require(
+        values["n_embd"] % values["n_head"] == 0,
+        f"--n_embd {values['n_embd']} is not a multiple of --n_head {values['n_head']}. Change one of them.",
+    )
+    require(
+        values["lr_scheduler_type"] not in ("reduce_lr_on_plateau", "greedy") and values["save_strategy"] != "best",
+        "A schedule or a save strategy that follows a metric would be steered by the test splits. Choose another.",
+    )
+    require(
+        values["train_sampling_strategy"] in ("random", "group_by_length"),
+        f"--train_sampling_strategy {values['train_sampling_strategy']} is not supported. Use random or group_by_length.",
+    )
+    require(
+        not values["packing"] or values["packing_strategy"] == "bfd",
+        f"--packing_strategy {values['packing_strategy']} lets rows be cut or read each other. Use bfd.",
+    )
+    if values["model_name_or_path"]:
+        require(values["dataset_name"], "--model_name_or_path needs --dataset_name. Build one with `hf-cot data math`.")
+        return
+    require(
+        values["teacher_forcing"] or values["reasoning"] == "cot",
+        "--teacher_forcing false feeds back the model's steps, and --reasoning direct has none. Leave one out.",
+    )
+    require(
+        values["optimizer"] == "adamw" or (values["optim"] == FIELDS["optim"].default and not values["optim_args"]),
+        "--optim and --optim_args have no effect with Muon. Add --optimizer adamw, or leave them out.",
+    )

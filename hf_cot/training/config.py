@@ -1,0 +1,114 @@
+"""A run's settings: the user's, over the defaults of the mode and of the machine."""
+
+import os
+import sys
+from dataclasses import MISSING, dataclass, fields
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import torch
+from trl import ModelConfig, SFTConfig
+
+from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.models.loading import default_device
+from hf_cot.training.arguments import (
+    COMMON_DEFAULTS,
+    PRETRAINED_DEFAULTS,
+    SCRATCH_DEFAULTS,
+    ChainArguments,
+    ScratchArguments,
+)
+from hf_cot.training.checks import check_given, check_resolved
+from hf_cot.training.flags import FIELDS, GROUPS, given_settings, override
+
+# How the command was typed, not what the run is. The token must never reach a file.
+_NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
+_CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FIELDS else "gradient_checkpointing"
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    chains: ChainArguments
+    scratch: ScratchArguments
+    model: ModelConfig
+    trainer: SFTConfig
+    settings: dict[str, Any]
+    """All of the above as the run records it."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.trainer.output_dir)
+
+
+def _machine_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    cuda = torch.cuda.is_available() and not values.get("use_cpu")
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    defaults: dict[str, Any] = {
+        "use_cpu": default_device().type == "cpu",
+        "fp16": launched == "fp16" and not values.get("bf16"),
+    }
+    native_bf16 = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    defaults["bf16"] = (native_bf16 or launched == "bf16") and not values.get("fp16", defaults["fp16"])
+    pretrained = bool(values.get("model_name_or_path"))
+    defaults[_CHECKPOINTING] = values.get("gradient_checkpointing", cuda and pretrained)
+    if pretrained:
+        # Frozen weights need no float32 copy; weights that are trained do.
+        defaults["dtype"] = "bfloat16" if native_bf16 and values.get("use_peft") and not uses_fsdp() else "float32"
+    elif values.get("torch_compile", cuda and not uses_fsdp() and not values.get("model_config")):
+        defaults["torch_compile"] = True
+        # A CUDA graph reuses its gradient buffers, which accumulation still needs.
+        if cuda and values.get("gradient_accumulation_steps", 1) == 1:
+            defaults["torch_compile_mode"] = "reduce-overhead"
+    return defaults
+
+
+def uses_fsdp() -> bool:
+    return os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true"
+
+
+def resolve(given: dict[str, Any]) -> dict[str, Any]:
+    """Every flag's value, checked."""
+    check_given(given)
+    library = {
+        name: field.default_factory() if field.default_factory is not MISSING else field.default
+        for name, field in FIELDS.items()
+    }
+    model = given.get("model_name_or_path")
+    values = override(PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS, given)
+    values = library | COMMON_DEFAULTS | _machine_defaults(values) | values
+    if "eval_steps" in given and "eval_strategy" not in given:
+        values["eval_strategy"] = "steps"
+    if values["eval_strategy"] == "no" and "eval_on_start" not in given:
+        values["eval_on_start"] = False
+    if model and Path(model).expanduser().is_dir():
+        # An adapter finds its base model by this name, from whatever folder it is loaded.
+        values["model_name_or_path"] = str(Path(model).expanduser().resolve())
+    if not values["output_dir"]:
+        values["output_dir"] = f"outputs/{Path(model).name + '-' if model else ''}{values['reasoning']}"
+    values = {key: value.value if isinstance(value, Enum) else value for key, value in values.items()}
+    check_resolved(values)
+    return values
+
+
+def build_config(given: dict[str, Any]) -> RunConfig:
+    values = resolve(given)
+    try:
+        groups = [group(**{field.name: values[field.name] for field in fields(group) if field.init}) for group in GROUPS]
+    except ValueError as error:
+        raise HfCotError(f"The training settings do not fit together: {first_line(error)}") from None
+    chains, scratch, model, trainer = groups
+    require(
+        not (uses_fsdp() and not model.model_name_or_path and scratch.optimizer == "muon"),
+        "Muon needs whole matrices, and FSDP splits them. Add --optimizer adamw, or launch with DDP.",
+    )
+    # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
+    trainer._n_gpu = min(trainer.n_gpu, 1)
+    unused = {field.name for field in fields(ScratchArguments)} if model.model_name_or_path else set()
+    settings = {key: value for key, value in values.items() if key not in (*_NOT_RECORDED, *unused)}
+    return RunConfig(chains, scratch, model, trainer, settings | {"world_size": trainer.world_size})
+
+
+def parse_config(args: list[str] | None = None) -> RunConfig:
+    """The settings in `--config FILE.yaml` and the flags. By default they come from the command line."""
+    return build_config(given_settings(sys.argv[1:] if args is None else args))

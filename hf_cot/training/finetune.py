@@ -1,0 +1,140 @@
+"""Fine-tuning a pretrained model through SFTTrainer, fully or with LoRA (D.8)."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from trl import SFTTrainer, get_peft_config
+
+from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.models.encoding import encode_rows
+from hf_cot.models.loading import load_model, load_tokenizer, position_limit
+from hf_cot.models.symbols import check_symbols
+from hf_cot.models.tuned_gpt2 import IGNORED
+from hf_cot.tasks import Reasoning
+from hf_cot.training.chain_trainer import ChainTrainer
+from hf_cot.training.config import RunConfig
+from hf_cot.training.order import EpochOrder
+from hf_cot.training.progress import notify
+
+_SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
+
+
+class FineTuner(ChainTrainer, SFTTrainer):
+    def __init__(self, *args: Any, rows_too_long: int = 0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.rows_too_long = rows_too_long
+        lengths = pc.list_value_length(self.train_dataset.with_format("arrow")[:]["input_ids"]).to_numpy()
+        grouped = self.args.train_sampling_strategy == "group_by_length"
+        self.order = EpochOrder(lengths, self.global_batch, self.data_seed, grouped)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], Tensor]:
+        rows = self.train_dataset.__getitems__(self.order.at(self.state.global_step).tolist())
+        labels = sum(label != IGNORED for row in rows for label in row["labels"])
+        return [self.data_collator(part) for part in self.my_slices(rows)], torch.tensor(labels, device=self.args.device)
+
+    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if self.args.device.type != "cpu" or self.label_smoother:
+            return super().compute_loss(model, inputs, *args, **kwargs)
+        # On a GPU, TRL runs the head on labelled positions only. On a CPU it has to be handed only those.
+        following = inputs["labels"][:, 1:]
+        labelled = following != IGNORED
+
+        def keep_labelled(module: torch.nn.Module, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[:, :-1][labelled][None]
+
+        causal_model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+        with causal_model.base_model.register_forward_hook(keep_labelled):
+            return super().compute_loss(model, {**inputs, "shift_labels": following[labelled][None]}, *args, **kwargs)
+
+    def progress(self) -> dict[str, Any]:
+        return super().progress() | {"tokens": self._total_train_tokens, "unlogged": dict(self._metrics["train"])}
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        super().restore_progress(progress)
+        self._total_train_tokens: int = progress["tokens"]
+        self._metrics["train"] = defaultdict(list, progress["unlogged"])
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """SFTTrainer would overwrite the folder's README at every save, with a chat example that does not apply."""
+
+    def train_results(self) -> dict[str, float]:
+        tokens = {"train_tokens": self._total_train_tokens, "train_rows_too_long": self.rows_too_long}
+        return super().train_results() | tokens
+
+
+def tokenized_rows(
+    data: ChainDataset, tokenizer: PreTrainedTokenizerBase, reasoning: Reasoning, style: str, limit: int
+) -> datasets.Dataset:
+    """The training rows of at most `limit` tokens. A longer one is left out, since cutting it would lose its answer."""
+    batches = []
+    for rows in row_batches(data.splits["train"]):
+        pairs = encode_rows(tokenizer, *write_rows(data.task, rows, reasoning, style))
+        pairs = [(given, written) for given, written in pairs if len(given) + len(written) <= limit]
+        input_ids = [given + written for given, written in pairs]
+        labels = [[IGNORED] * len(given) + written for given, written in pairs]
+        batches.append(pa.record_batch([input_ids, labels], schema=_SCHEMA))
+    return datasets.Dataset(pa.Table.from_batches(batches), fingerprint=data.fingerprint)
+
+
+@torch.no_grad()
+def _check_packed_rows_stay_apart(trainer: FineTuner, model: PreTrainedModel) -> None:
+    """Some architectures ignore the positions that mark where a packed row starts."""
+    ids = trainer.train_dataset[0]["input_ids"][:8]
+
+    def second_row(first: list[int]) -> Tensor:
+        batch = trainer.data_collator([{"input_ids": first + ids, "seq_lengths": [len(first), len(ids)]}])
+        del batch["labels"]
+        return model(**trainer._prepare_inputs(batch), use_cache=False).logits[0, len(first) : 2 * len(ids)].float()
+
+    model.eval()
+    require(
+        torch.allclose(second_row(ids), second_row(ids[1:] + ids[-1:]), atol=1e-4),
+        "In this model, packed rows would read each other. Leave out --packing and --padding_free.",
+    )
+
+
+def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
+    name, revision, args = config.model.model_name_or_path, config.model.model_revision, config.trainer
+    require(
+        not (Path(name) / "adapter_config.json").exists(),
+        f"{name} is an adapter. Name its base model, or merge the two first with peft's merge_and_unload.",
+    )
+    tokenizer = load_tokenizer(name, revision, args.trust_remote_code)
+    check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
+    model = load_model(
+        name,
+        args.trust_remote_code,
+        revision=revision,
+        dtype=config.model.dtype,
+        attn_implementation=config.model.attn_implementation,
+    )
+    limit = args.max_length = min(args.max_length, position_limit(model))
+    rows = tokenized_rows(data, tokenizer, config.chains.reasoning, style, limit)
+    total, too_long = data.sizes["train"], data.sizes["train"] - len(rows)
+    require(len(rows), f"All {total:,} training rows are longer than {limit:,} tokens. Raise --max_length.")
+    if too_long:
+        notify(f"{too_long:,} of {total:,} training rows are longer than {limit:,} tokens (--max_length): left out.")
+    if not args.packing:  # nothing is left for SFTTrainer to prepare or to cut
+        args.dataset_kwargs, args.max_length = {"skip_prepare_dataset": True}, None
+
+    lora = get_peft_config(config.model)
+    if lora:
+        lora.revision = revision
+    try:
+        trainer = FineTuner(
+            model=model, args=args, train_dataset=rows, processing_class=tokenizer, peft_config=lora, rows_too_long=too_long
+        )
+    except ValueError as error:  # TRL's and peft's own checks of the settings
+        raise HfCotError(f"{name} cannot be tuned with these settings: {first_line(error)}") from None
+    if (args.packing or args.padding_free) and not trainer.is_fsdp_enabled:
+        _check_packed_rows_stay_apart(trainer, model)
+    return trainer

@@ -1,0 +1,103 @@
+"""Reading the recipe's flags and YAML into the values that the user gave, checked for name and type."""
+
+import argparse
+import difflib
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trl import ModelConfig, SFTConfig, TrlParser
+
+from hf_cot.errors import HfCotError, require
+from hf_cot.training.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
+from hf_cot.yaml_files import read_yaml
+
+GROUPS = (ChainArguments, ScratchArguments, ModelConfig, SFTConfig)
+FIELDS = {field.name: field for group in GROUPS for field in fields(group) if field.init}
+
+_RENAMED = {
+    "warmup_ratio": "warmup_steps (a value below 1 is a share of the steps)",
+    "max_seq_length": "max_length",
+    "group_by_length": "train_sampling_strategy",
+    "evaluation_strategy": "eval_strategy",
+    "overwrite_output_dir": "overwrite",
+    "dataset": "dataset_name",
+    "model": "model_name_or_path",
+    "out": "output_dir",
+}
+
+
+class _Parser(TrlParser):
+    """Reports only the flags that were given, since their defaults depend on the mode."""
+
+    def __init__(self) -> None:
+        scratch, pretrained = (
+            ", ".join(f"{key} {value}" for key, value in defaults.items())
+            for defaults in (SCRATCH_DEFAULTS, PRETRAINED_DEFAULTS)
+        )
+        super().__init__(
+            GROUPS,
+            allow_abbrev=False,
+            usage="%(prog)s [--config FILE.yaml] [flags]",
+            description="Train with or without chains of thought. A flag overrides the YAML file. "
+            f"Defaults from scratch: {scratch}. Defaults with --model_name_or_path: {pretrained}.",
+        )
+        self.add_argument("--config", help="A YAML file whose keys are these flags.")
+        for action in self._actions:
+            if action.dest in ChainArguments.__annotations__ | ScratchArguments.__annotations__ and action.default:
+                action.help = f"{action.help} Default: {action.default}."
+            if action.dest in FIELDS and FIELDS[action.dest].type == bool | None:
+                action.nargs, action.const = "?", True
+            if action.type is dict:
+                action.type = json.loads
+            action.default = argparse.SUPPRESS
+
+    def error(self, message: str) -> NoReturn:
+        raise HfCotError(f"{message[0].upper()}{message[1:]}. See --help.")
+
+    def given(self, words: list[str]) -> dict[str, Any]:
+        values, rest = self.parse_known_args(words)
+        if rest:
+            require(rest[0].startswith("-"), f"{rest[0]!r} belongs to no flag. Write each setting as --name value.")
+            raise _unknown(rest[0].lstrip("-").partition("=")[0], "flag")
+        return vars(values)
+
+
+def _unknown(key: str, kind: str) -> HfCotError:
+    name = key.replace("-", "_").lower()
+    close = [_RENAMED[name]] if name in _RENAMED else difflib.get_close_matches(name, FIELDS, n=1)
+    return HfCotError(f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See --help."))
+
+
+def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
+    """Read YAML values exactly as the same flags would be read. A null leaves the default."""
+    parser, values = _Parser(), {}
+    for key, value in settings.items():
+        name = str(key).replace("-", "_")
+        try:
+            if name not in FIELDS:
+                raise _unknown(str(key), "key")
+            require(name not in values, f"`{name}` is set twice. Keep one.")
+            if isinstance(value, list):
+                require(all(isinstance(item, str) for item in value), f"`{key}` takes no nested list. Flatten it.")
+                values |= parser.given([f"--{name}", *value])
+            elif value is not None:
+                values |= parser.given([f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"])
+        except HfCotError as error:
+            raise HfCotError(f"{place}: {error}") from None
+    return values
+
+
+def given_settings(words: list[str]) -> dict[str, Any]:
+    flags = _Parser().given(words)
+    if "config" not in flags:
+        return flags
+    path = Path(flags.pop("config")).expanduser()
+    return override(typed_settings(read_yaml(path), str(path)), flags)
+
+
+def override(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Trainer lets `max_steps` beat `num_train_epochs`, so epochs that are asked for later must displace it."""
+    by_epochs = "num_train_epochs" in changes
+    return {key: value for key, value in settings.items() if not (by_epochs and key == "max_steps")} | changes

@@ -1,0 +1,129 @@
+"""One run from start to end: data, trainer, checkpoints, the saved model and its scores."""
+
+import gc
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.metadata import version
+
+import torch
+
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.noise import add_noise
+from hf_cot.data.provenance import SourcedDataset, open_source
+from hf_cot.errors import require
+from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
+from hf_cot.files import visible_entries, write_json, write_json_lines
+from hf_cot.runs import HISTORY, TRAIN_RESULTS, Run
+from hf_cot.seals import flush_to_disk
+from hf_cot.tasks import check_style
+from hf_cot.training import folder
+from hf_cot.training.chain_trainer import ChainTrainer
+from hf_cot.training.config import RunConfig
+from hf_cot.training.finetune import fine_tuner
+from hf_cot.training.progress import notify
+from hf_cot.training.ranks import gather, is_main, together
+from hf_cot.training.resumable import writing
+from hf_cot.training.scratch import scratch_trainer
+
+_LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
+
+
+def check_noise_is_seen(reasoning: str, ratio: float, target: str, place: str) -> None:
+    require(
+        not (ratio and target == "steps" and reasoning == "direct"),
+        f"{place} puts noise in the steps, which --reasoning direct never shows, so the run would be a clean one. "
+        "Put the noise in the answer, or train with --reasoning cot.",
+    )
+
+
+def load_training_data(config: RunConfig) -> SourcedDataset:
+    """The dataset that the config names, with the noise that it asks for."""
+    asked = config.chains
+    check_noise_is_seen(asked.reasoning, asked.noise_ratio, asked.noise_target, "--noise_target steps")
+    data = open_source(asked.dataset_name, asked.dataset_revision, config.folder)
+    if noise := data.chains.noise:
+        check_noise_is_seen(asked.reasoning, noise["ratio"], noise["target"], f"The dataset {asked.dataset_name}")
+    return replace(data, chains=add_noise(data.chains, asked.noise_ratio, asked.noise_target, asked.noise_seed))
+
+
+def build_trainer(config: RunConfig, data: ChainDataset, style: str) -> ChainTrainer:
+    asked, args = config.chains, config.trainer
+    trainer = (fine_tuner if config.model.model_name_or_path else scratch_trainer)(config, data, style)
+    trainer.bar.label = f"Training ({asked.reasoning})"
+
+    def evaluator(samples: int | None) -> Evaluator:
+        tokenizer, batch = trainer.processing_class, args.per_device_eval_batch_size
+        return Evaluator(data, tokenizer, asked.reasoning, style, batch, samples, asked.max_new_tokens)
+
+    evaluator(asked.max_eval_samples).check_fits(trainer.model)
+    trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
+    return trainer
+
+
+def _announce(trainer: ChainTrainer) -> None:
+    args = trainer.args
+    trained = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
+    device = f"CPU (threads: {torch.get_num_threads()})" if args.device.type == "cpu" else args.device.type
+    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "float32"
+    notify(
+        f"Training {trained:,} parameters on {len(trainer.train_dataset):,} rows, {trainer.global_batch:,} a step, "
+        f"in {precision} on {args.world_size} x {device}, into {args.output_dir}."
+    )
+
+
+def _fit(config: RunConfig, data: ChainDataset, run: Run) -> None:
+    with together():
+        trainer = build_trainer(config, data, run.settings["chain_style"])
+    with writing("the run's record", run.folder):
+        if is_main():
+            folder.start(run, config.chains.overwrite)
+    _announce(trainer)
+    trainer.train_or_resume()
+    results = trainer.train_results()
+    with writing("the model", run.folder):
+        trainer.save_model()
+        if is_main():
+            write_json_lines(run.folder / HISTORY, trainer.history)
+            write_json(run.folder / TRAIN_RESULTS, results)
+            flush_to_disk([path for path in run.folder.glob("*.safetensors")])
+    trainer.accelerator.free_memory()
+
+
+def train(config: RunConfig, data: SourcedDataset) -> Run:
+    """Train, or resume, then save the model and score it. A run that has finished already is returned as it is."""
+    asked, args, chains = config.chains, config.trainer, data.chains
+    style = check_style(chains.task, asked.chain_style or chains.style)
+    versions = {name: version(name) for name in _LIBRARIES}
+    run = Run(config.folder, config.settings | {"chain_style": style}, data.record(), versions=versions)
+    with ExitStack() as stack:
+        done = False
+        with together():
+            if is_main():
+                if visible_entries(run.folder):  # refuse other people's folders before putting a lock in them
+                    folder.is_done(run, overwrite=True)
+                stack.enter_context(folder.locked(run.folder))
+                done = folder.is_done(run, asked.overwrite)
+        if gather(done)[0]:
+            notify(f"The run in {run.folder} has finished already. These are its saved results.")
+            return Run.open(run.folder)
+
+        _fit(config, chains, run)
+        gc.collect()  # the trained model makes room for the saved one
+        evaluation = evaluate_weights(
+            run,
+            run.folder,
+            chains,
+            args.device,
+            asked.max_eval_samples,
+            asked.max_new_tokens,
+            args.per_device_eval_batch_size,
+            progress=is_main() and not args.disable_tqdm,
+            trust_remote_code=args.trust_remote_code,
+        )
+        run.finished = True
+        with writing("the results", run.folder):
+            if is_main():
+                save_evaluation(evaluation, run.folder)
+                run.save()
+    return run

@@ -1,0 +1,58 @@
+"""Which rows each step trains on.
+
+It is a function of the seed and the step alone. So a resumed run needs no data loader state, and any number of
+processes with the same global batch train on the same rows.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Length grouping sorts this many batches at a time: little padding is left, and every epoch mixes other rows.
+_GROUPED_BATCHES = 50
+
+
+class RowStream:
+    """Some rows in a new random order each time round, `per_step` at a time."""
+
+    def __init__(self, rows: np.ndarray, per_step: int, seed: list[int], device: torch.device) -> None:
+        self.rows, self.per_step, self.seed, self.device = rows, per_step, seed, device
+        self.shuffled: tuple[int, Tensor] | None = None
+
+    def _round(self, number: int) -> Tensor:
+        if self.shuffled is None or self.shuffled[0] != number:
+            order = torch.from_numpy(np.random.default_rng([*self.seed, number]).permutation(self.rows))
+            if self.device.type == "cuda":  # from pinned memory, the copy does not wait for the GPU
+                order = order.pin_memory().to(self.device, non_blocking=True)
+            self.shuffled = number, order.to(self.device)
+        return self.shuffled[1]
+
+    def at(self, step: int) -> Tensor:
+        start, end, size = step * self.per_step, (step + 1) * self.per_step, len(self.rows)
+        rounds = range(start // size, (end - 1) // size + 1)
+        return torch.cat([self._round(number)[max(0, start - number * size) : end - number * size] for number in rounds])
+
+
+class EpochOrder:
+    """Every row once an epoch. Repeats of other rows fill an epoch's last batch."""
+
+    def __init__(self, lengths: np.ndarray, batch: int, seed: int, group_by_length: bool) -> None:
+        self.lengths, self.batch, self.seed, self.group_by_length = lengths, batch, seed, group_by_length
+        self.steps_per_epoch = math.ceil(len(lengths) / batch)
+        self.batches: tuple[int, np.ndarray] | None = None
+
+    def _epoch(self, number: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, number])
+        order = np.resize(rng.permutation(len(self.lengths)), self.steps_per_epoch * self.batch)
+        if not self.group_by_length:
+            return order.reshape(-1, self.batch)
+        group = np.arange(len(order)) // (_GROUPED_BATCHES * self.batch)
+        return rng.permutation(order[np.lexsort((self.lengths[order], group))].reshape(-1, self.batch))
+
+    def at(self, step: int) -> np.ndarray:
+        number, index = divmod(step, self.steps_per_epoch)
+        if self.batches is None or self.batches[0] != number:
+            self.batches = number, self._epoch(number)
+        return self.batches[1][index]

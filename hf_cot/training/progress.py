@@ -1,0 +1,48 @@
+"""Progress and notices. All of it goes to stderr, so that stdout holds only results."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+from transformers import TrainerCallback, TrainerState
+
+from hf_cot.runs import split_names
+from hf_cot.training.ranks import is_main
+
+
+def notify(message: str) -> None:
+    if is_main():
+        tqdm.write(message, file=sys.stderr)
+
+
+class Progress(TrainerCallback):
+    """One bar, with the latest loss and test accuracies beside it."""
+
+    def __init__(self, label: str, shown: bool) -> None:
+        self.label, self.shown = label, shown
+        self.latest: dict[str, str] = {}
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.bar = tqdm(
+            desc=self.label,
+            total=state.max_steps,
+            initial=state.global_step,
+            unit="step",
+            disable=not self.shown,
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+            dynamic_ncols=True,
+        )
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.bar.update()
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
+        if "loss" in logs:
+            self.latest["loss"] = f"{logs['loss']:.3f}"
+        for split in set(split_names(logs)) & {"test", "test_id", "test_ood"}:
+            self.latest[split] = f"{logs[f'eval_{split}_accuracy']:.2f}"
+        self.bar.set_postfix(dict(sorted(self.latest.items())), refresh=False)
+
+    def close(self) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()

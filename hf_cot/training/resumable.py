@@ -1,0 +1,171 @@
+"""What makes a Trainer safe to kill: sealed checkpoints, and a resume that repeats and skips nothing."""
+
+import math
+import shutil
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Trainer
+
+from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.files import write_json_lines
+from hf_cot.runs import HISTORY, checkpoint_folders
+from hf_cot.seals import damage, read_seal, seal
+from hf_cot.training.progress import notify
+from hf_cot.training.ranks import gather, is_main, largest, together
+from hf_cot.training.stopping import Interrupted, StopOnSignal
+
+
+@contextmanager
+def writing(what: str, folder: Path) -> Iterator[None]:
+    """A write that every rank waits for, and that fails with its cause on all of them."""
+    with together():
+        try:
+            yield
+        except HfCotError:
+            raise
+        except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
+            free = shutil.disk_usage(folder).free / 1e6
+            raise HfCotError(
+                f"Could not write {what} ({first_line(error)}). The disk may be full: it has {free:,.0f} MB free. "
+                "Earlier checkpoints are intact. Make room, then run the same command to resume."
+            ) from None
+
+
+class ResumableTrainer(Trainer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.folder = Path(self.args.output_dir)
+        self.stop = StopOnSignal()
+        self.add_callback(self.stop)
+        # Trainer would delete old checkpoints before the new one is sealed.
+        self.kept_checkpoints, self.args.save_total_limit = self.args.save_total_limit, None
+        self.damaged: set[Path] = set()
+        self.resumed: dict[str, Any] | None = None
+        self.started, self.eval_seconds = time.perf_counter(), 0.0
+
+    def _newest_complete(self) -> Path | None:
+        for folder in reversed(checkpoint_folders(self.folder).values()):
+            problem = damage(folder)
+            if problem is None:
+                notify(f"Resuming from {folder}.")
+                return folder
+            notify(f"Passing over {folder}, which is damaged: {problem}.")
+            self.damaged.add(folder)
+        return None
+
+    def train_or_resume(self) -> None:
+        with together():
+            newest = self._newest_complete() if is_main() else None
+        newest = gather(newest)[0]
+        if newest:
+            self.resumed, self.args.eval_on_start = read_seal(newest)["progress"], False
+        self.started = time.perf_counter()
+        with self.stop.listening():
+            self.train(resume_from_checkpoint=newest and str(newest))
+        if number := largest(self.stop.received):
+            raise self._interrupted(number)
+
+    def _interrupted(self, number: int) -> Interrupted:
+        return Interrupted(
+            f"Stopped by {signal.Signals(number).name} after step {self.state.global_step:,}, which is saved in "
+            f"{self.folder}. Run the same command to resume.",
+            number,
+        )
+
+    @property
+    def seconds(self) -> float:
+        """Time in the training loop, with evaluation and saves, over every start that led to this step."""
+        return time.perf_counter() - self.started
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return [entry for entry in self.state.log_history if "train_runtime" not in entry]
+
+    def progress(self) -> dict[str, Any]:
+        """What the next log needs and Trainer does not save. Every rank calls it."""
+        losses = gather(self._tr_loss.item())
+        return {
+            "unlogged_loss": sum(losses) / len(losses),
+            "last_logged_step": self._globalstep_last_logged,
+            "seconds": self.seconds,
+            "eval_seconds": self.eval_seconds,
+        }
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        self._tr_loss += progress["unlogged_loss"]
+        self._globalstep_last_logged = progress["last_logged_step"]
+        self.started, self.eval_seconds = time.perf_counter() - progress["seconds"], progress["eval_seconds"]
+        # The run may have been given more steps, or other intervals, since the checkpoint.
+        self.state.compute_steps(self.args, self.state.max_steps)
+        schedule = self.lr_scheduler
+        for group, base, factor in zip(self.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True):
+            group["lr"] = base * factor(schedule.last_epoch)
+        schedule._last_lr = [group["lr"] for group in self.optimizer.param_groups]
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        if self.resumed:
+            self.restore_progress(self.resumed)
+            self.resumed = None
+        if self.state.global_step < self.state.max_steps:  # Trainer would take one more step after the last save
+            super()._run_epoch(*args, **kwargs)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """A sealed checkpoint lacks nothing; Trainer would warn of every tied weight."""
+
+    def _require_finite(self, what: str, value: torch.Tensor) -> None:
+        require(
+            not largest(not math.isfinite(value.item())),
+            f"The {what} became NaN or infinite by step {self.state.global_step:,}, so training stopped. Checkpoints in "
+            f"{self.folder} are from before that. Lower --learning_rate, or train in float32, in another folder.",
+        )
+
+    def _maybe_log_save_evaluate(self, tr_loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+        control = self.control
+        control.should_log |= self.state.global_step >= self.state.max_steps
+        # Reading the loss waits for the GPU, so it is checked only where the loop waits anyway.
+        if control.should_log or control.should_evaluate or control.should_save:
+            self._require_finite("loss", tr_loss)
+        if control.should_evaluate or control.should_save or control.should_training_stop:
+            self._require_finite("weights", torch.nn.utils.get_total_norm([p.detach() for p in self.model.parameters()]))
+        super()._maybe_log_save_evaluate(tr_loss, *args, **kwargs)
+        if self.stop.agreed:
+            raise self._interrupted(self.stop.agreed)
+
+    def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
+        folder, progress = self.folder / f"checkpoint-{self.state.global_step}", self.progress()
+        try:
+            with writing(folder.name, self.folder):
+                if is_main() and folder.exists():
+                    shutil.rmtree(folder)
+            with writing(folder.name, self.folder):
+                super()._save_checkpoint(model, trial)
+            with writing(folder.name, self.folder):
+                if is_main():
+                    seal(folder, progress)
+        except HfCotError:
+            if is_main():
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self.damaged.discard(folder)
+        with writing(HISTORY, self.folder):
+            if is_main():
+                write_json_lines(self.folder / HISTORY, self.history)
+                self._delete_old_checkpoints()
+
+    def _delete_old_checkpoints(self) -> None:
+        if self.kept_checkpoints:
+            so_far = [path for step, path in checkpoint_folders(self.folder).items() if step <= self.state.global_step]
+            kept = [path for path in so_far if path not in self.damaged][-self.kept_checkpoints :]
+            for path in set(so_far) - set(kept):
+                shutil.rmtree(path)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        super()._save(output_dir, state_dict)
+        if self.args.should_save:  # a pickle, and it would hold --hub_token; the run's record has the settings
+            (Path(output_dir or self.folder) / "training_args.bin").unlink(missing_ok=True)

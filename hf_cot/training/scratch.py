@@ -1,0 +1,131 @@
+"""Training a symbol model from random weights (3.1, D.1)."""
+
+from functools import wraps
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import PreTrainedModel, set_seed
+
+from hf_cot.data.chains import ChainDataset
+from hf_cot.errors import require
+from hf_cot.models import tuned_gpt2
+from hf_cot.models.loading import position_limit
+from hf_cot.models.symbols import gpt2_config, named_config, symbol_tokenizer, untrained_model
+from hf_cot.models.tuned_gpt2 import IGNORED
+from hf_cot.training.arguments import ScratchArguments
+from hf_cot.training.chain_trainer import ChainTrainer
+from hf_cot.training.config import RunConfig
+from hf_cot.training.muon import muon_optimizer
+from hf_cot.training.order import RowStream
+from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
+
+
+def _accept_targets(model: PreTrainedModel, tuned: bool, static: bool, longest_completion: int) -> None:
+    """Make `model(input_ids, targets=...)` return the summed loss. DDP, autocast and compile all wrap `forward`."""
+    stock = type(model).forward
+    share = tuned and not (model.config.embd_pdrop or model.config.attn_pdrop or model.config.resid_pdrop)
+
+    @wraps(stock)
+    def forward(self: PreTrainedModel, input_ids: Tensor, *args: Any, targets: Any = None, **kwargs: Any) -> Any:
+        if targets is None:
+            return stock(self, input_ids, *args, **kwargs)
+        if not tuned:  # padding is on the right, where causal attention never looks
+            logits = stock(self, input_ids, use_cache=False).logits.float()
+            return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED, reduction="sum")
+        if static:
+            return tuned_gpt2.summed_loss(self, input_ids, tuned_gpt2.static_plan(targets, longest_completion))
+        return tuned_gpt2.summed_loss(self, input_ids, tuned_gpt2.sparse_plan(input_ids, targets, share))
+
+    model.forward = MethodType(forward, model)
+
+
+class ScratchTrainer(ChainTrainer):
+    def __init__(self, *args: Any, train_dataset: SymbolRows, options: ScratchArguments, **kwargs: Any) -> None:
+        super().__init__(*args, train_dataset=train_dataset, **kwargs)
+        self.options, device = options, self.args.device
+        self.input_ids, self.targets = train_dataset.input_ids.to(device), train_dataset.targets.to(device)
+        self.longest_completion = int((train_dataset.targets != IGNORED).sum(1).max())
+        self.streams = [
+            RowStream(rows, per_step, [self.data_seed, index], device)
+            for index, (rows, per_step) in enumerate(self._pools(train_dataset.atomic))
+        ]
+        # FSDP gathers a block's weights only when the block itself is called.
+        tuned = tuned_gpt2.supports(self.model) and not self.is_fsdp_enabled
+        _accept_targets(self.model, tuned, device.type != "cpu" or self.args.torch_compile, self.longest_completion)
+
+    def _pools(self, atomic: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """The rows to draw from, and how many each step takes from them."""
+        share, batch = self.options.atomic_share, self.global_batch
+        if share == 0 or atomic.all() or not atomic.any():
+            return [(np.arange(len(atomic)), batch)]
+        count = round(share * batch)
+        require(
+            0 < count < batch,
+            f"--atomic_share {share:g} of a batch of {batch} is {count} rows, so facts or chains would never be "
+            "trained. Enlarge the batch, or set --atomic_share 0.",
+        )
+        return [(np.flatnonzero(atomic), count), (np.flatnonzero(~atomic), batch - count)]
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        self.optimizer: Any
+        if self.optimizer is None and self.options.optimizer == "muon":
+            self.optimizer = muon_optimizer(self.model, self.args, set(self.get_decay_parameter_names(self.model)))
+        return super().create_optimizer(*args, **kwargs)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Tensor]], Tensor]:
+        rows = torch.cat([stream.at(self.state.global_step) for stream in self.streams])
+        input_ids, targets = self.input_ids[rows].long(), self.targets[rows].long()
+        batches = [
+            {"input_ids": ids.contiguous(), "targets": wanted.contiguous()}
+            for ids, wanted in zip(self.my_slices(input_ids), self.my_slices(targets), strict=True)
+        ]
+        return batches, (targets != IGNORED).sum()
+
+    @torch.no_grad()
+    def with_own_steps(self, input_ids: Tensor, targets: Tensor) -> Tensor:
+        """Definition 3: each bridge in the input is the one that the model itself decodes. The targets stay true."""
+        labelled = targets != IGNORED
+        first, count = labelled.int().argmax(1, keepdim=True), labelled.sum(1, keepdim=True)
+        position = torch.arange(input_ids.shape[1], device=input_ids.device)
+        self.model.eval()
+        for hop in range(self.longest_completion - 2):  # all of a completion but the answer and the EOS
+            own = self.model(input_ids, use_cache=False).logits.argmax(-1).roll(1, dims=1)
+            input_ids = torch.where((position == first + hop + 1) & (hop < count - 2), own, input_ids)
+        self.model.train()
+        return input_ids
+
+    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Tensor) -> Tensor:
+        input_ids, targets = inputs["input_ids"], inputs["targets"]
+        if not self.options.teacher_forcing:
+            input_ids = self.with_own_steps(input_ids, targets)
+        if self.args.torch_compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        # DDP averages the ranks' gradients, and the loss is a sum over them.
+        return model(input_ids, targets=targets) / num_items_in_batch * self.args.world_size
+
+
+def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> ScratchTrainer:
+    symbols, options = data.task.symbols(data.splits["train"], style), config.scratch
+    require(
+        symbols,
+        f"The {data.task.name} task is ordinary text, which a model cannot learn from scratch here. Name a pretrained "
+        "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M.",
+    )
+    tokenizer = symbol_tokenizer(symbols)
+    if options.model_config:
+        architecture = named_config(options.model_config)
+    else:
+        architecture = gpt2_config(options.n_layer, options.n_embd, options.n_head, options.dropout)
+    set_seed(config.trainer.seed)
+    model = untrained_model(architecture, tokenizer)
+    rows = encode_symbol_rows(data, tokenizer, config.chains.reasoning, style)
+    require(
+        rows.input_ids.shape[1] <= position_limit(model),
+        f"The longest row has {rows.input_ids.shape[1]} tokens, and the model has {position_limit(model)} positions. "
+        "Give it more in --model_config.",
+    )
+    return ScratchTrainer(model=model, args=config.trainer, train_dataset=rows, processing_class=tokenizer, options=options)
