@@ -42,7 +42,9 @@ def composition(
     ratio: Annotated[
         list[float] | None, typer.Option(help="λ, training chains per ID fact: once, or for each --hops. Default: 7.2.")
     ] = None,
-    hops: Annotated[list[int] | None, typer.Option(help="Hops of the training chains; repeat to mix. Default: 2.")] = None,
+    hops: Annotated[
+        list[int] | None, typer.Option(help="Hops of the training chains; repeat to mix. Default: 2.")
+    ] = None,
     test_hops: Annotated[list[int] | None, typer.Option(help="Hops of the tests; repeats. Default: --hops.")] = None,
     split_by: Annotated[Literal["fact", "pair", "relation"], typer.Option(help="What OOD means.")] = "fact",
     seed: int = 0,
@@ -97,6 +99,8 @@ def show(
         return
     for row in shown:
         truth = f"   (noisy; the truth is {row['clean']})" if row["clean"] else ""
-        given, trained = ("".join(row[part]) if tokenizer is None else "|".join(row[part]) for part in ("given", "trained"))
+        given, trained = (
+            "".join(row[part]) if tokenizer is None else "|".join(row[part]) for part in ("given", "trained")
+        )
         text = f"{row['reasoning']:<7}{given}{typer.style(f'⟦{trained}⟧', bold=True)}{truth}"
         typer.echo(text + "\n" * ("\n" in text))

@@ -50,7 +50,9 @@ def dataset_card(data: ChainDataset) -> str:
         }
         for name, folder in CONFIG_FOLDERS.items()
     ]
-    metadata = DatasetCardData(task_categories=["text-generation"], tags=["hf_cot", "chain-of-thought"], configs=configs)
+    metadata = DatasetCardData(
+        task_categories=["text-generation"], tags=["hf_cot", "chain-of-thought"], configs=configs
+    )
     settings = data.build["settings"]
     parts = [
         f"# Chains of the {data.task.name} task",

@@ -23,7 +23,17 @@ MAX_HOPS = 30
 MAX_TRAINING_CHAINS = 20_000_000
 
 # Each purpose has a random stream of its own, so that changing one setting moves nothing else. Add only at the end.
-_STREAMS = ("graph", "held_out", "test_id", "test_ood", "test_mixed", "train", "train_sample", "atomic_id", "atomic_ood")
+_STREAMS = (
+    "graph",
+    "held_out",
+    "test_id",
+    "test_ood",
+    "test_mixed",
+    "train",
+    "train_sample",
+    "atomic_id",
+    "atomic_ood",
+)
 
 
 @dataclass(frozen=True)
@@ -168,7 +178,9 @@ def build_composition(settings: CompositionSettings) -> ChainDataset:
         test_id = sampler.sample(size, settings.stream("test_id", hops))
         require(len(test_id) > 0, f"The graph has no ID chain of {hops} hops. Lower --ood-fraction, or enlarge it.")
         if hops in test_hops:
-            for groups, paths in zip(tests.values(), (test_id, *_held_out_tests(settings, held_out, hops)), strict=True):
+            for groups, paths in zip(
+                tests.values(), (test_id, *_held_out_tests(settings, held_out, hops)), strict=True
+            ):
                 groups.append(paths)
         if hops in ratios:
             chains.append(_training_chains(settings, sampler, ratios[hops], test_id))

@@ -122,7 +122,9 @@ def read_dataset(folder: Path) -> ChainDataset:
     try:
         splits = {split: pq.read_table(folder / _CHAINS / f"{split}.parquet") for split in manifest["splits"]}
     except (OSError, pa.ArrowException) as error:
-        raise HfCotError(f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {mend}") from None
+        raise HfCotError(
+            f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {mend}"
+        ) from None
     data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"])
     require(
         data.fingerprint == manifest["fingerprint"],

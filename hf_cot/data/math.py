@@ -30,7 +30,9 @@ def _field(row: dict[str, Any], name: str, place: str) -> str:
         len(text) <= MAX_ROW_CHARACTERS,
         f"{place} has {len(text):,} characters in `{name}`, past the limit of {MAX_ROW_CHARACTERS:,}. Remove the row.",
     )
-    require(not re.search("[\ud800-\udfff]", text), f"{place} has half a character in `{name}`. Mend or remove the row.")
+    require(
+        not re.search("[\ud800-\udfff]", text), f"{place} has half a character in `{name}`. Mend or remove the row."
+    )
     return text.replace("\r\n", "\n").strip()
 
 

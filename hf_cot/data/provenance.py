@@ -75,7 +75,7 @@ def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
         return _as_trained(chains, recorded)
     require(
         chains.task.name == recorded["task"],
-        f"{name} holds the {chains.task.name} task, but the run was trained on {recorded['task']}. Name such a dataset.",
+        f"{name} holds the {chains.task.name} task, but the run's is {recorded['task']}. Name such a dataset.",
     )
     require(
         chains.graph_fingerprint == recorded["graph_fingerprint"],

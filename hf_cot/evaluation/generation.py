@@ -104,7 +104,8 @@ def generate(
 
     # Longest first: like lengths need little padding, and a lack of memory shows at once.
     order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
-    with _evaluating(model), tqdm(total=len(order), desc="Generating", unit="row", disable=not progress) as bar:
+    bar = tqdm(total=len(order), desc="Generating", unit="row", disable=not progress, delay=2, mininterval=2)
+    with _evaluating(model), bar:
         for start in range(0, len(order), batch_size):
             active = order[start : start + batch_size]
             batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)

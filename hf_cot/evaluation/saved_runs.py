@@ -1,4 +1,4 @@
-"""Evaluating a run or a checkpoint from its files. Training ends with this too, so its figures are the saved model's."""
+"""Evaluating a run or a checkpoint from its files. Training ends with this, so it scores the saved model."""
 
 from pathlib import Path
 

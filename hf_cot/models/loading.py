@@ -47,7 +47,9 @@ def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> Pr
             return AutoPeftModelForCausalLM.from_pretrained(name, **options).eval()
         model, report = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
     missing = sorted(report["missing_keys"])
-    require(not missing, f"{name} lacks weights ({', '.join(missing[:3])}), which would be left random. Use another model.")
+    require(
+        not missing, f"{name} lacks weights ({', '.join(missing[:3])}), which would be left random. Use another model."
+    )
     return model
 
 

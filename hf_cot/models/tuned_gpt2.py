@@ -89,7 +89,7 @@ class _OneDnnAffine(torch.autograd.Function):
         return _product(grad, weight.T), _product(x.T, grad), grad.sum(0) if ctx.needs_input_grad[2] else None
 
 
-def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     plain_cpu = x.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not torch.compiler.is_compiling() and plain_cpu and torch.backends.mkldnn.is_available():
         return _OneDnnAffine.apply(x, weight, bias)
@@ -114,18 +114,20 @@ def summed_loss(model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan) -> Tensor
     """The cross-entropy of a right-padded batch, summed over the plan's targets."""
     body = model.transformer
     positions = torch.arange(input_ids.shape[1], device=input_ids.device).repeat(len(input_ids))
-    state = body.drop(body.wte(_take(input_ids.flatten(), plan.node_cells)) + body.wpe(_take(positions, plan.node_cells)))
+    state = body.drop(
+        body.wte(_take(input_ids.flatten(), plan.node_cells)) + body.wpe(_take(positions, plan.node_cells))
+    )
     for block in body.h:
         attention, mlp = block.attn, block.mlp
-        projected = _affine(block.ln_1(state), attention.c_attn.weight, attention.c_attn.bias)
+        projected = affine(block.ln_1(state), attention.c_attn.weight, attention.c_attn.bias)
         mixed = _attend(attention, _take(projected, plan.cell_nodes), input_ids.shape)
         if block is body.h[-1]:  # nothing reads the last block's other cells
             state = _take(state, plan.scored if plan.cell_nodes is None else plan.cell_nodes[plan.scored])
             mixed = _take(mixed, plan.scored)
         else:
             mixed = _take(mixed, plan.node_cells)
-        state = state + attention.resid_dropout(_affine(mixed, attention.c_proj.weight, attention.c_proj.bias))
-        hidden = F.gelu(_affine(block.ln_2(state), mlp.c_fc.weight, mlp.c_fc.bias), approximate="tanh")
-        state = state + mlp.dropout(_affine(hidden, mlp.c_proj.weight, mlp.c_proj.bias))
-    logits = _affine(body.ln_f(state), model.lm_head.weight.T, None)
+        state = state + attention.resid_dropout(affine(mixed, attention.c_proj.weight, attention.c_proj.bias))
+        hidden = F.gelu(affine(block.ln_2(state), mlp.c_fc.weight, mlp.c_fc.bias), approximate="tanh")
+        state = state + mlp.dropout(affine(hidden, mlp.c_proj.weight, mlp.c_proj.bias))
+    logits = affine(body.ln_f(state), model.lm_head.weight.T, None)
     return F.cross_entropy(logits.float(), plan.targets, ignore_index=IGNORED, reduction="sum")

@@ -51,7 +51,7 @@ COMMON_DEFAULTS: dict[str, Any] = {
 
 # The demo's. docs/performance.md compares them with the alternatives.
 SCRATCH_DEFAULTS: dict[str, Any] = {
-    "max_steps": 1500,
+    "max_steps": 1000,
     "per_device_train_batch_size": 256,
     "per_device_eval_batch_size": 1024,
     "learning_rate": 4e-3,

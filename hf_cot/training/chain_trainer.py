@@ -67,7 +67,9 @@ class ChainTrainer(ResumableTrainer):
         try:
             return super().create_scheduler(num_training_steps, optimizer)
         except (TypeError, ValueError) as error:
-            raise HfCotError(f"--lr_scheduler_kwargs do not fit the schedule ({first_line(error)}). Mend them.") from None
+            raise HfCotError(
+                f"--lr_scheduler_kwargs do not fit the schedule ({first_line(error)}). Mend them."
+            ) from None
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         """Trainer's estimate, without counting the parameters again at each step."""

@@ -79,8 +79,17 @@ def check_given(given: dict[str, Any]) -> None:
             require(holds(given[name]), f"--{name} is {given[name]}. Choose {allowed}.")
 
 
+def check_noise_is_seen(reasoning: str, ratio: float, target: str, cause: str) -> None:
+    require(
+        not (ratio and target == "steps" and reasoning == "direct"),
+        f"{cause} puts noise in the steps, which --reasoning direct never shows, so the run would be a clean one. "
+        "Put the noise in the answer, or train with --reasoning cot.",
+    )
+
+
 def check_resolved(values: dict[str, Any]) -> None:
     check_noise(values["noise_ratio"], values["noise_target"], values["noise_seed"])
+    check_noise_is_seen(values["reasoning"], values["noise_ratio"], values["noise_target"], "--noise_target steps")
     require(
         values["n_embd"] % values["n_head"] == 0,
         f"--n_embd {values['n_embd']} is not a multiple of --n_head {values['n_head']}. Change one of them.",
@@ -91,7 +100,7 @@ def check_resolved(values: dict[str, Any]) -> None:
     )
     require(
         values["train_sampling_strategy"] in ("random", "group_by_length"),
-        f"--train_sampling_strategy {values['train_sampling_strategy']} is not supported. Use random or group_by_length.",
+        "This --train_sampling_strategy is not supported. Use random or group_by_length.",
     )
     require(
         not values["packing"] or values["packing_strategy"] == "bfd",

@@ -91,10 +91,18 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:
+    unused = [field.name for field in fields(ScratchArguments)] if values["model_name_or_path"] else []
+    left_out = {*_NOT_RECORDED, *unused}
+    return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
+
+
 def build_config(given: dict[str, Any]) -> RunConfig:
     values = resolve(given)
     try:
-        groups = [group(**{field.name: values[field.name] for field in fields(group) if field.init}) for group in GROUPS]
+        groups = [
+            group(**{field.name: values[field.name] for field in fields(group) if field.init}) for group in GROUPS
+        ]
     except ValueError as error:
         raise HfCotError(f"The training settings do not fit together: {first_line(error)}") from None
     chains, scratch, model, trainer = groups
@@ -104,9 +112,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     )
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
-    unused = {field.name for field in fields(ScratchArguments)} if model.model_name_or_path else set()
-    settings = {key: value for key, value in values.items() if key not in (*_NOT_RECORDED, *unused)}
-    return RunConfig(chains, scratch, model, trainer, settings | {"world_size": trainer.world_size})
+    return RunConfig(chains, scratch, model, trainer, recorded_settings(values, trainer.world_size))
 
 
 def parse_config(args: list[str] | None = None) -> RunConfig:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -39,7 +38,9 @@ class FineTuner(ChainTrainer, SFTTrainer):
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], Tensor]:
         rows = self.train_dataset.__getitems__(self.order.at(self.state.global_step).tolist())
         labels = sum(label != IGNORED for row in rows for label in row["labels"])
-        return [self.data_collator(part) for part in self.my_slices(rows)], torch.tensor(labels, device=self.args.device)
+        return [self.data_collator(part) for part in self.my_slices(rows)], torch.tensor(
+            labels, device=self.args.device
+        )
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if self.args.device.type != "cpu" or self.label_smoother:
@@ -131,7 +132,12 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
         lora.revision = revision
     try:
         trainer = FineTuner(
-            model=model, args=args, train_dataset=rows, processing_class=tokenizer, peft_config=lora, rows_too_long=too_long
+            model=model,
+            args=args,
+            train_dataset=rows,
+            processing_class=tokenizer,
+            peft_config=lora,
+            rows_too_long=too_long,
         )
     except ValueError as error:  # TRL's and peft's own checks of the settings
         raise HfCotError(f"{name} cannot be tuned with these settings: {first_line(error)}") from None

@@ -70,8 +70,20 @@ def _unknown(key: str, kind: str) -> HfCotError:
     return HfCotError(f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See --help."))
 
 
+def flag_words(name: str, value: Any) -> list[str]:
+    """A YAML setting as it would be typed on the command line. A null leaves the default."""
+    if isinstance(value, list):
+        require(all(isinstance(item, str) for item in value), f"`{name}` takes no nested list. Flatten it.")
+        return [f"--{name}", *value]
+    if isinstance(value, dict):
+        flat = all(isinstance(item, str | None) for item in value.values())
+        require(flat, f"`{name}` takes no nested settings. Flatten them, or give JSON in quotes.")
+        return [f"--{name}={json.dumps(value)}"]
+    return [] if value is None else [f"--{name}={value}"]
+
+
 def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
-    """Read YAML values exactly as the same flags would be read. A null leaves the default."""
+    """Read YAML values exactly as the same flags would be read."""
     parser, values = _Parser(), {}
     for key, value in settings.items():
         name = str(key).replace("-", "_")
@@ -79,11 +91,7 @@ def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
             if name not in FIELDS:
                 raise _unknown(str(key), "key")
             require(name not in values, f"`{name}` is set twice. Keep one.")
-            if isinstance(value, list):
-                require(all(isinstance(item, str) for item in value), f"`{key}` takes no nested list. Flatten it.")
-                values |= parser.given([f"--{name}", *value])
-            elif value is not None:
-                values |= parser.given([f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"])
+            values |= parser.given(flag_words(name, value))
         except HfCotError as error:
             raise HfCotError(f"{place}: {error}") from None
     return values

@@ -14,13 +14,36 @@ from hf_cot.files import visible_entries
 from hf_cot.runs import Run
 
 # These change what is shown and kept, or how fast it goes, but no weight and no final score.
-_FREE = (
-    "dataset_name dataset_revision logging_strategy logging_steps logging_first_step log_level log_level_replica "
-    "log_on_each_node disable_tqdm report_to run_name project eval_strategy eval_steps eval_delay eval_on_start "
-    "save_strategy save_steps save_total_limit per_device_eval_batch_size ddp_timeout dataset_num_proc "
-    "dataloader_num_workers dataloader_pin_memory torch_empty_cache_steps skip_memory_metrics "
-    "activation_checkpointing gradient_checkpointing"
-).split()
+_FREE = [
+    "dataset_name",
+    "dataset_revision",
+    "logging_strategy",
+    "logging_steps",
+    "logging_first_step",
+    "log_level",
+    "log_level_replica",
+    "log_on_each_node",
+    "disable_tqdm",
+    "report_to",
+    "run_name",
+    "project",
+    "eval_strategy",
+    "eval_steps",
+    "eval_delay",
+    "eval_on_start",
+    "save_strategy",
+    "save_steps",
+    "save_total_limit",
+    "per_device_eval_batch_size",
+    "ddp_timeout",
+    "dataset_num_proc",
+    "dataloader_num_workers",
+    "dataloader_pin_memory",
+    "torch_empty_cache_steps",
+    "skip_memory_metrics",
+    "activation_checkpointing",
+    "gradient_checkpointing",
+]
 _LENGTH = ("max_steps", "num_train_epochs")
 _OWN_FILES = (
     *(runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, runs.PREDICTIONS, runs.EVALUATIONS),

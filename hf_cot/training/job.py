@@ -2,49 +2,30 @@
 
 import gc
 from contextlib import ExitStack
-from dataclasses import replace
-from importlib.metadata import version
 
 import torch
 
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.noise import add_noise
-from hf_cot.data.provenance import SourcedDataset, open_source
-from hf_cot.errors import require
+from hf_cot.data.provenance import SourcedDataset
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.files import visible_entries, write_json, write_json_lines
 from hf_cot.runs import HISTORY, TRAIN_RESULTS, Run
 from hf_cot.seals import flush_to_disk
-from hf_cot.tasks import check_style
 from hf_cot.training import folder
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.finetune import fine_tuner
-from hf_cot.training.progress import notify
+from hf_cot.training.plan import dataset_for, planned_run
+from hf_cot.training.progress import notify, without_library_bars
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 from hf_cot.training.scratch import scratch_trainer
 
-_LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
-
-
-def check_noise_is_seen(reasoning: str, ratio: float, target: str, place: str) -> None:
-    require(
-        not (ratio and target == "steps" and reasoning == "direct"),
-        f"{place} puts noise in the steps, which --reasoning direct never shows, so the run would be a clean one. "
-        "Put the noise in the answer, or train with --reasoning cot.",
-    )
-
 
 def load_training_data(config: RunConfig) -> SourcedDataset:
     """The dataset that the config names, with the noise that it asks for."""
-    asked = config.chains
-    check_noise_is_seen(asked.reasoning, asked.noise_ratio, asked.noise_target, "--noise_target steps")
-    data = open_source(asked.dataset_name, asked.dataset_revision, config.folder)
-    if noise := data.chains.noise:
-        check_noise_is_seen(asked.reasoning, noise["ratio"], noise["target"], f"The dataset {asked.dataset_name}")
-    return replace(data, chains=add_noise(data.chains, asked.noise_ratio, asked.noise_target, asked.noise_seed))
+    return dataset_for(config.settings, config.folder)
 
 
 def build_trainer(config: RunConfig, data: ChainDataset, style: str) -> ChainTrainer:
@@ -86,17 +67,16 @@ def _fit(config: RunConfig, data: ChainDataset, run: Run) -> None:
         if is_main():
             write_json_lines(run.folder / HISTORY, trainer.history)
             write_json(run.folder / TRAIN_RESULTS, results)
-            flush_to_disk([path for path in run.folder.glob("*.safetensors")])
+            flush_to_disk(list(run.folder.glob("*.safetensors")))
     trainer.accelerator.free_memory()
 
 
 def train(config: RunConfig, data: SourcedDataset) -> Run:
     """Train, or resume, then save the model and score it. A run that has finished already is returned as it is."""
     asked, args, chains = config.chains, config.trainer, data.chains
-    style = check_style(chains.task, asked.chain_style or chains.style)
-    versions = {name: version(name) for name in _LIBRARIES}
-    run = Run(config.folder, config.settings | {"chain_style": style}, data.record(), versions=versions)
+    run = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack:
+        stack.enter_context(without_library_bars())
         done = False
         with together():
             if is_main():

@@ -52,7 +52,9 @@ class MuonAdamW(torch.optim.AdamW):
         for shape, pairs in by_shape.items():
             steps = orthogonalise(torch.stack([update for _, update in pairs]))
             for (weight, _), step in zip(pairs, steps, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(step, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(
+                    step, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5
+                )
 
 
 def muon_optimizer(model: PreTrainedModel, args: TrainingArguments, decayed: set[str]) -> MuonAdamW:

@@ -32,7 +32,9 @@ class RowStream:
     def at(self, step: int) -> Tensor:
         start, end, size = step * self.per_step, (step + 1) * self.per_step, len(self.rows)
         rounds = range(start // size, (end - 1) // size + 1)
-        return torch.cat([self._round(number)[max(0, start - number * size) : end - number * size] for number in rounds])
+        return torch.cat(
+            [self._round(number)[max(0, start - number * size) : end - number * size] for number in rounds]
+        )
 
 
 class EpochOrder:

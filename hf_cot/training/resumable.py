@@ -104,7 +104,9 @@ class ResumableTrainer(Trainer):
         # The run may have been given more steps, or other intervals, since the checkpoint.
         self.state.compute_steps(self.args, self.state.max_steps)
         schedule = self.lr_scheduler
-        for group, base, factor in zip(self.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True):
+        for group, base, factor in zip(
+            self.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True
+        ):
             group["lr"] = base * factor(schedule.last_epoch)
         schedule._last_lr = [group["lr"] for group in self.optimizer.param_groups]
 
@@ -121,8 +123,8 @@ class ResumableTrainer(Trainer):
     def _require_finite(self, what: str, value: torch.Tensor) -> None:
         require(
             not largest(not math.isfinite(value.item())),
-            f"The {what} became NaN or infinite by step {self.state.global_step:,}, so training stopped. Checkpoints in "
-            f"{self.folder} are from before that. Lower --learning_rate, or train in float32, in another folder.",
+            f"The {what} became NaN or infinite by step {self.state.global_step:,}, so training stopped. "
+            "Its checkpoints are from before that. Start another run with a lower --learning_rate, or in float32.",
         )
 
     def _maybe_log_save_evaluate(self, tr_loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
@@ -132,7 +134,9 @@ class ResumableTrainer(Trainer):
         if control.should_log or control.should_evaluate or control.should_save:
             self._require_finite("loss", tr_loss)
         if control.should_evaluate or control.should_save or control.should_training_stop:
-            self._require_finite("weights", torch.nn.utils.get_total_norm([p.detach() for p in self.model.parameters()]))
+            self._require_finite(
+                "weights", torch.nn.utils.get_total_norm([p.detach() for p in self.model.parameters()])
+            )
         super()._maybe_log_save_evaluate(tr_loss, *args, **kwargs)
         if self.stop.agreed:
             raise self._interrupted(self.stop.agreed)

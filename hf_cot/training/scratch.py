@@ -128,4 +128,6 @@ def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> Scratc
         f"The longest row has {rows.input_ids.shape[1]} tokens, and the model has {position_limit(model)} positions. "
         "Give it more in --model_config.",
     )
-    return ScratchTrainer(model=model, args=config.trainer, train_dataset=rows, processing_class=tokenizer, options=options)
+    return ScratchTrainer(
+        model=model, args=config.trainer, train_dataset=rows, processing_class=tokenizer, options=options
+    )

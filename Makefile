@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# For `make bench`: a folder with GSM8K's train and test files, or its Hub id.
+GSM8K ?= $(if $(HF_COT_TEST_DATA),$(HF_COT_TEST_DATA)/gsm8k,openai/gsm8k)
+
+.PHONY: demo install test test-gpu lint bench
+
+demo: install
+	$(BIN)/hf-cot demo
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hf_cot needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Two workers of one thread each: the tests are many small jobs.
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not gpu'
+
+test-gpu: install
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'
+	$(BIN)/pytest -m gpu
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m benchmarks.building
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)

@@ -1,0 +1,145 @@
+"""python -m benchmarks.training [--sizes demo 2x256 2x768 8x768] [--dropout 0.1]
+
+A from-scratch training step: hf_cot, stock SFTTrainer, and the matrix products that hf_cot's step cannot avoid.
+All have the same model, rows and batch size, with AdamW and rows sampled evenly.
+"""
+
+import argparse
+import statistics
+import tempfile
+from functools import partial
+from typing import Any, NamedTuple
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import torch
+from transformers import PrinterCallback
+from trl import SFTConfig, SFTTrainer
+
+from benchmarks.turns import TakeTurns, hardware, race
+from hf_cot.cli.output import print_table
+from hf_cot.data.composition import DEMO_SETTINGS, CompositionSettings, build_composition
+from hf_cot.models import tuned_gpt2
+from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
+from hf_cot.training.config import build_config
+from hf_cot.training.scratch import scratch_trainer
+from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
+
+CUDA = torch.cuda.is_available()
+
+
+class Size(NamedTuple):
+    graph: CompositionSettings
+    layers: int
+    width: int
+    heads: int
+    batch: int
+    cpu_steps_per_turn: int
+    turns: int
+
+
+SIZES = {
+    "demo": Size(DEMO_SETTINGS, 2, 128, 4, 256, 10, 15),
+    "2x256": Size(CompositionSettings(), 2, 256, 4, 512, 3, 11),
+    "2x768": Size(CompositionSettings(), 2, 768, 12, 512, 1, 7),
+    "8x768": Size(CompositionSettings(), 8, 768, 12, 512, 1, 5),
+}
+
+
+def _shared_settings(size: Size, folder: str) -> dict[str, Any]:
+    return {
+        "output_dir": folder,
+        "per_device_train_batch_size": size.batch,
+        "max_steps": 100_000,
+        "learning_rate": 1e-4,
+        "weight_decay": 0.1,
+        "logging_steps": 50,
+        "save_strategy": "no",
+        "eval_strategy": "no",
+        "disable_tqdm": True,
+    }
+
+
+def _rows(size: Size) -> tuple[SymbolRows, Any]:
+    data = build_composition(size.graph)
+    tokenizer = symbol_tokenizer(data.task.symbols(data.splits["train"], data.style))
+    return encode_symbol_rows(data, tokenizer, "cot", data.style), tokenizer
+
+
+def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        model = {"n_layer": size.layers, "n_embd": size.width, "n_head": size.heads, "dropout": dropout}
+        config = build_config(_shared_settings(size, folder) | model | {"optimizer": "adamw", "atomic_share": 0.0})
+        data = build_composition(size.graph)
+        trainer = scratch_trainer(config, data, data.style)
+        trainer.add_callback(turns)
+        trainer.train_or_resume()
+
+
+def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
+    """Its rows are tokenised beforehand, and nothing is padded beyond the longest row."""
+    rows, tokenizer = _rows(size)
+    ids, targets = rows.input_ids.numpy(), rows.targets.numpy()
+    labels = np.column_stack([np.full(len(ids), tuned_gpt2.IGNORED, np.int32), targets])
+    tokens = np.where(labels == tuned_gpt2.IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
+    real = tokens != tokenizer.pad_token_id
+    offsets = pa.array(np.append(0, real.sum(1).cumsum()), pa.int32())
+    columns = {"input_ids": tokens[real], "labels": labels[real]}
+    table = pa.table({name: pa.ListArray.from_arrays(offsets, values) for name, values in columns.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        args = SFTConfig(
+            **_shared_settings(size, folder),
+            bf16=CUDA,
+            use_cpu=not CUDA,
+            gradient_checkpointing=False,
+            pad_to_multiple_of=None,
+            dataset_kwargs={"skip_prepare_dataset": True},
+        )
+        model = untrained_model(gpt2_config(size.layers, size.width, size.heads, dropout), tokenizer)
+        dataset = datasets.Dataset(table, fingerprint="rows")
+        trainer = SFTTrainer(model, args, train_dataset=dataset, processing_class=tokenizer, callbacks=[turns])
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+
+
+def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
+    """Each weight matrix's product and its two gradients, on as many rows as a real batch leaves."""
+    rows, tokenizer = _rows(size)
+    batch = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[: size.batch]
+    plan = tuned_gpt2.sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
+    assert plan.node_cells is not None
+    nodes, scored, d = len(plan.node_cells), len(plan.scored), size.width
+    shapes = [(scored, d, len(tokenizer))]
+    for count in [nodes] * (size.layers - 1) + [scored]:
+        shapes += [(nodes, d, 3 * d), (count, d, d), (count, d, 4 * d), (count, 4 * d, d)]
+    new = partial(torch.randn, device="cuda" if CUDA else "cpu", dtype=torch.bfloat16 if CUDA else torch.float32)
+    operands = {
+        (n, k, m): (new(n, k, requires_grad=True), new(k, m, requires_grad=True), new(n, m)) for n, k, m in set(shapes)
+    }
+    while True:
+        for shape in shapes:
+            x, weight, grad = operands[shape]
+            torch.autograd.grad(tuned_gpt2.affine(x, weight, None), (x, weight), grad)
+        turns.on_step_end()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--dropout", type=float, default=0.0)
+    args = parser.parse_args()
+    table = [["size", "batch", "hf_cot ms", "stock ms", "floor ms", "speed-up", "hf_cot MB", "stock MB"]]
+    for name in args.sizes:
+        size = SIZES[name]
+        steps = 50 if CUDA else size.cpu_steps_per_turn
+        contestants: Any = {run.__name__: partial(run, size, args.dropout) for run in (hf_cot, stock, floor)}
+        results = race(contestants, steps, size.turns)
+        ms = [statistics.median(turn.seconds for turn in taken) * 1e3 / steps for taken in results.values()]
+        memory = [f"{results[who][-1].peak_bytes / 1e6:,.0f}" for who in ("hf_cot", "stock")]
+        table.append([name, str(size.batch), *(f"{value:,.1f}" for value in ms), f"{ms[1] / ms[0]:.2f}", *memory])
+    print_table(f"A training step, median, dropout {args.dropout:g} ({hardware()})", table)
+
+
+if __name__ == "__main__":
+    main()

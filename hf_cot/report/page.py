@@ -1,0 +1,43 @@
+"""One HTML file that needs nothing beside it: no script, font or image is fetched."""
+
+import base64
+import io
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from hf_cot.files import read_json_lines
+from hf_cot.report.curves import learning_curves
+from hf_cot.report.tables import score_notes, score_table
+from hf_cot.runs import PREDICTIONS, Run
+
+_TITLES = {"cot": "With CoT", "direct": "Without CoT"}
+_EXAMPLES = 5
+
+
+def _embedded(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def comparison_page(runs: list[Run]) -> str:
+    """Finished runs on one graph, side by side."""
+    panels = [
+        {
+            "title": _TITLES[run.settings["reasoning"]],
+            "curves": _embedded(learning_curves(run.history())),
+            "metrics": run.eval_results(),
+            "table": score_table(run.eval_results()),
+            "notes": score_notes(run.eval_results()),
+            "examples": read_json_lines(run.folder / PREDICTIONS / "test_ood.jsonl")[:_EXAMPLES],
+        }
+        for run in runs
+    ]
+    templates = Environment(loader=PackageLoader("hf_cot.report", "."), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template("page.html.jinja").render(
+        panels=panels,
+        settings=runs[0].settings,
+        graph=runs[0].dataset["build"]["settings"],
+        rows=runs[0].dataset["splits"]["train"],
+    )
