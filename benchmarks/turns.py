@@ -63,7 +63,7 @@ def race(contestants: dict[str, Callable[[TakeTurns], None]], steps: int, turns:
     results: dict[str, list[Turn]] = {name: [] for name in contestants}
     for name, contestant in contestants.items():
         pipes[name], theirs = context.Pipe()
-        processes.append(context.Process(target=contestant, args=(TakeTurns(theirs, steps),)))  # type: ignore[arg-type]
+        processes.append(context.Process(target=contestant, args=(TakeTurns(theirs, steps),)))
         processes[-1].start()
         theirs.close()
     for name, pipe in pipes.items():

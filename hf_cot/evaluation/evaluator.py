@@ -69,7 +69,8 @@ class Evaluator:
             dist.all_gather_object(parts, mine)
         outputs = ((prompt, parts[index % ranks][index // ranks]) for index, prompt in enumerate(self.prompts))
 
-        metrics, predictions = {}, {}
+        metrics: dict[str, float] = {}
+        predictions = {}
         for name, rows in self.splits.items():
             predictions[name] = [self._predict(row, *next(outputs)) for row in rows]
             for group, members in self._groups(name, predictions[name]).items():

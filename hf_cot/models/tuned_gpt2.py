@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import GPT2LMHeadModel
+from transformers import GPT2LMHeadModel, PreTrainedModel
 
 IGNORED = -100
 # oneDNN builds a kernel for each new shape, so row counts are rounded up to a multiple of this.
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     """The node of each cell; for padding, any node."""
 
 
-def supports(model: torch.nn.Module) -> bool:
+def supports(model: PreTrainedModel) -> bool:
     return type(model) is GPT2LMHeadModel and model.config.activation_function == "gelu_new"
 
 

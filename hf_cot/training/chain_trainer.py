@@ -83,7 +83,7 @@ class ChainTrainer(ResumableTrainer):
         metrics = self.evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
         self.eval_seconds += time.perf_counter() - start
         self.log(metrics | {"train_seconds": trained})
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def train_or_resume(self) -> None:

@@ -100,7 +100,7 @@ def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]
 def build_config(given: dict[str, Any]) -> RunConfig:
     values = resolve(given)
     try:
-        groups = [
+        groups: list[Any] = [
             group(**{field.name: values[field.name] for field in fields(group) if field.init}) for group in GROUPS
         ]
     except ValueError as error:

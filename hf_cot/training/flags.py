@@ -84,7 +84,8 @@ def flag_words(name: str, value: Any) -> list[str]:
 
 def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
     """Read YAML values exactly as the same flags would be read."""
-    parser, values = _Parser(), {}
+    parser = _Parser()
+    values: dict[str, Any] = {}
     for key, value in settings.items():
         name = str(key).replace("-", "_")
         try:

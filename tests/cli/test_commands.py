@@ -1,0 +1,41 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import cli, read, refusal
+
+
+@pytest.mark.parametrize("words", [[], ["data", "composition"], ["evaluate"]])
+def test_help_imports_no_torch(words):
+    command = [sys.executable, "-X", "importtime", "-m", "hf_cot", *words, "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Usage:" in done.stdout
+    assert not re.search(r"\| +(torch|transformers|datasets|numpy)$", done.stderr, re.MULTILINE)
+
+
+def test_train_help_lists_our_flags_and_trls():
+    outcome = cli("train", "--help")
+    assert outcome.code == 0
+    assert all(flag in outcome.out for flag in ("--reasoning", "--atomic_share", "--use_peft", "--learning_rate"))
+
+
+def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path):
+    results = json.loads(cli("demo", "--out", tmp_path, "--max-steps", 2, "--json").out)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cot", "data", "direct", "report.html"]
+    page = (tmp_path / "report.html").read_text()
+    assert [link[:18] for link in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/svg+xml"] * 2
+    for name in ("cot", "direct"):
+        assert results[name] == read(tmp_path / name / "eval_results.json")
+        assert f"{results[name]['eval_test_ood_accuracy_high']:.3f}" in page
+    again = cli("demo", "--out", tmp_path, "--max-steps", 2)
+    assert again.err.count("finished already") == 2
+    assert "test_ood" in again.out
+    assert "--overwrite" in refusal("demo", "--out", tmp_path, "--seed", 1)
+
+
+def test_the_demo_leaves_someone_elses_report(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert "other work" in refusal("demo", "--out", tmp_path)

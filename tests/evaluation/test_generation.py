@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from hf_cot import HfCotError
+from hf_cot.evaluation.generation import generate
+from hf_cot.models.loading import load_model, load_tokenizer
+from tests.support import save_text_model
+
+PROMPTS = ["Ann", "Ann has 3 pens and a cat. She gets 4 more.", "How many pens has", "She has 1+2=", "a cat and a"]
+LIMITS = [12, 3, 7, 12, 9]
+FAMILIES = {
+    "gpt2": {},
+    "llama": {"num_key_value_heads": 2},
+    "gemma2": {"head_dim": 12, "num_key_value_heads": 2, "sliding_window": 4},
+    "gpt_neox": {},
+    "bloom": {},
+    "mamba": {"state_size": 4},
+}
+
+
+def loaded(folder):
+    return load_model(str(folder)), load_tokenizer(str(folder))
+
+
+def never(text):
+    return False
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_ragged_batch_gives_what_stock_generate_gives_for_each_prompt_alone(family, tmp_path):
+    model, tokenizer = loaded(save_text_model(tmp_path, family, initializer_range=0.3, **FAMILIES[family]))
+    prompts = tokenizer(PROMPTS)["input_ids"]
+    outputs = generate(model, tokenizer, prompts, LIMITS, 4, never)
+    for ids, limit, output in zip(prompts, LIMITS, outputs, strict=True):
+        alone = model.generate(torch.tensor([ids]), max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
+        assert output == (tokenizer.decode([token for token in alone if token != 1]), alone[-1] != 1)
+
+
+def test_real_gpt2_stops_at_the_line_that_answers():
+    model, tokenizer = loaded("openai-community/gpt2")
+    prompts = tokenizer(["1\n2\n3\n4\n", "Monday\nTuesday\nWednesday\nThursday\nFriday\nSaturday\n"])["input_ids"]
+    outputs = generate(model, tokenizer, prompts, [8, 8], 2, lambda text: "6" in text)
+    assert outputs[0] == ("5\n6\n", False)
+    assert outputs[1].text.startswith("Sunday\n")
+    assert outputs[1].cut_off
+
+
+def test_the_last_position_cuts_an_output_off(tmp_path):
+    model, tokenizer = loaded(save_text_model(tmp_path, "gpt2", max_position_embeddings=8))
+    outputs = generate(model.train(), tokenizer, [[0] * 8, [0, 5]], [100, 100], 2, never)
+    assert [output.cut_off for output in outputs] == [True, True]
+    assert model.training
+
+
+def test_a_model_with_nan_weights_gets_no_score(text_model):
+    model, tokenizer = loaded(text_model)
+    torch.nn.init.constant_(model.model.norm.weight, torch.nan)
+    with pytest.raises(HfCotError, match="NaN"):
+        generate(model, tokenizer, [[0, 5]], [3], 1, never)

@@ -1,0 +1,116 @@
+"""What many tests need: the command line in this process, and small real inputs."""
+
+import io
+import json
+import shlex
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+REPOSITORY = Path(__file__).parent.parent
+SMALL_GRAPH = shlex.split("--entities 30 --relations 6 --out-degree 5 --ood-fraction 0.2 --ratio 2")
+TINY_MODEL = "--n_embd 16 --n_head 2 --per_device_train_batch_size 16 --warmup_steps 2 --max_eval_samples 20"
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def cli(*words):
+    """`hf-cot WORDS`. An exception that would be a traceback for the user fails the test."""
+    from hf_cot.cli import main
+
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with mock.patch.object(sys, "argv", ["hf-cot", *map(str, words)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as end:
+            code = end.code or 0
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def refusal(*words):
+    """The one message of a command that must fail."""
+    outcome = cli(*words)
+    assert outcome.code != 0
+    assert outcome.out == ""
+    assert outcome.err.count("Error: ") == 1
+    return outcome.err.partition("Error: ")[2]
+
+
+def train_words(folder, flags, *more):
+    return ["train", "--output_dir", str(folder), *shlex.split(flags), *map(str, more)]
+
+
+def train(folder, flags, *more):
+    outcome = cli(*train_words(folder, flags, *more))
+    assert outcome.code == 0, outcome.err
+    return outcome
+
+
+def read(path):
+    text = Path(path).read_text(encoding="utf-8")
+    return [json.loads(line) for line in text.splitlines()] if str(path).endswith(".jsonl") else json.loads(text)
+
+
+def weights(folder):
+    from safetensors.torch import load_file
+
+    return load_file(next(Path(folder).glob("*model.safetensors")))
+
+
+def history(folder):
+    """Without its timings."""
+    return [{k: v for k, v in entry.items() if k != "train_seconds"} for entry in read(folder / "history.jsonl")]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
+
+
+def sum_row(n):
+    question = f"Ann has {n} pens{' and a cat' * (n % 4)}. She gets {n + 1} more. How many pens has she?"
+    return {
+        "question": question,
+        "answer": f"She has {n}+{n + 1}=<<{n}+{n + 1}={2 * n + 1}>>{2 * n + 1}.\n#### {2 * n + 1}",
+    }
+
+
+def write_sums(path, numbers):
+    path.write_text("".join(json.dumps(sum_row(n)) + "\n" for n in numbers))
+
+
+def text_tokenizer():
+    """Byte-level BPE that adds a BOS and has no pad token, like Llama's."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    from hf_cot.tasks.math import ALPACA_PROMPT, COT_CUE
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    text = [ALPACA_PROMPT + COT_CUE, " The answer is:", *(" ".join(sum_row(n).values()) for n in range(24))]
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(text, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>")
+
+
+def save_text_model(folder, model_type="llama", **settings):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tokenizer = text_tokenizer()
+    shape = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = AutoConfig.for_model(
+        model_type, vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=1, **shape | settings
+    )
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

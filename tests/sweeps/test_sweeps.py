@@ -1,0 +1,105 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from hf_cot.sweeps.grid import read_sweep
+from hf_cot.sweeps.processes import slots
+from hf_cot.training.config import resolve
+from hf_cot.training.flags import typed_settings
+from tests.support import REPOSITORY, cli, read, refusal, snapshot
+
+SWEEP = """
+data: {entities: 30, relations: 6, out_degree: 5, ood_fraction: 0.2}
+train: {n_embd: 16, max_steps: 40, save_steps: 20, per_device_train_batch_size: 32, warmup_steps: 0}
+variants:
+  sound: {ratio: 2}
+  impossible: {ratio: 500}
+seeds: [0, 1]
+"""
+
+
+def written(tmp_path, text):
+    (tmp_path / "sweep.yaml").write_text(text)
+    return tmp_path / "sweep.yaml"
+
+
+def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path):
+    out = tmp_path / "out"
+    first = cli("sweep", written(tmp_path, SWEEP), "--out", out, "--json")
+    assert first.code == 1
+    summary = json.loads(first.out)
+    assert ["Lower --ratio" in failure["error"] for failure in summary["failed"]] == [True, True]
+    assert len(list((out / "data").iterdir())) == 1
+    sound, impossible = summary["cells"]
+    folders = [out / "runs" / name for name in sound["runs"]]
+    values = [read(folder / "eval_results.json")["eval_train_sample_accuracy"] for folder in folders]
+    assert values[0] != values[1]
+    assert sound["mean"]["eval_train_sample_accuracy"] == pytest.approx(np.mean(values))
+    assert sound["std"]["eval_train_sample_accuracy"] == pytest.approx(np.std(values, ddof=1))
+    assert impossible["mean"] == {}
+
+    untouched = snapshot(folders[0])
+    record = folders[1] / "hf_cot_run.json"
+    record.write_text(json.dumps(read(record) | {"finished": False}))
+    shutil.rmtree(folders[1] / "checkpoint-40")
+    diverging = "  diverging: {ratio: 2, learning_rate: 1e30}\n"
+    text = SWEEP.replace("  impossible: {ratio: 500}\n", diverging)
+    second = cli("sweep", written(tmp_path, text), "--out", out)
+    assert "seed=0 had finished already" in second.err
+    assert "variant=diverging,seed=1: The loss became NaN" in second.err
+    assert "Resuming from" in (out / "logs" / f"{folders[1].name}.log").read_text()
+    assert snapshot(folders[0]) == untouched
+    assert f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}" in second.out
+
+    third = cli("sweep", written(tmp_path, SWEEP.replace("n_embd: 16", "n_embd: 32")), "--out", out, "--json")
+    assert "--n_embd was 16 and is now 32" in third.err
+    assert json.loads(third.out)["cells"][0]["runs"] == []
+
+
+def test_the_grid_is_every_combination(tmp_path):
+    text = "data: {entities: 50}\ngrid:\n  data.hops: [2, [2, 3]]\n  reasoning: [cot, direct]\nseeds: [3, 4]"
+    runs = read_sweep(written(tmp_path, text)).runs
+    assert len({run.name for run in runs}) == 8
+    assert {(run.data["hops"], run.train["reasoning"], run.train["seed"]) for run in runs} == {
+        (hops, reasoning, seed) for hops in ((2,), (2, 3)) for reasoning in ("cot", "direct") for seed in "34"
+    }
+
+
+def test_a_value_cannot_lead_a_run_out_of_the_folder(tmp_path):
+    runs = read_sweep(written(tmp_path, "grid: {model_config: [../a, .._a]}")).runs
+    assert len({run.name for run in runs}) == 2
+    assert not any("/" in run.name for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("grids: {}", "Unknown section"),
+        ("data: {entitys: 5}", "Did you mean entities?"),
+        ("data: {entities: 2.5}", "must be a number"),
+        ("grid: {learning_rte: [1]}", "Did you mean learning_rate?"),
+        ("grid: {n_layer: 2}", "must be a list"),
+        ("grid: {n_layer: [2, 2]}", "twice"),
+        ("grid: {n_layer: [2], train.n_layer: [3]}", "two places"),
+        ("train: {seed: 1}", "`seeds`"),
+        ("seeds: [1, 1]", "distinct"),
+        ("data: {entities: 5}\ntrain: {dataset_name: d}", "Keep one"),
+    ],
+)
+def test_a_bad_sweep_file_is_refused_before_anything_runs(tmp_path, text, cause):
+    assert cause in refusal("sweep", written(tmp_path, text), "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_each_visible_gpu_gets_a_run(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(None, 9)] == ["3", "5"]
+    assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(3, 9)] == ["3", "5", "3"]
+
+
+@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("recipes/sweeps/*.yaml")), ids=lambda path: path.stem)
+def test_every_run_of_the_shipped_sweeps_has_valid_settings(path):
+    assert all(resolve(typed_settings(run.train, "train")) for run in read_sweep(path).runs)

@@ -1,0 +1,64 @@
+"""`hf-cot` in a real process, with something going wrong at a chosen moment."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+
+from tests.support import Outcome
+
+# Forking from a server that has done the imports saves ten seconds a process.
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["hf_cot.training", "hf_cot.cli", "hf_cot.evaluation.metrics", "evaluate"])
+
+
+def signal_after(target, call, number=signal.SIGKILL):
+    """The process signals itself when the function named `target` returns for the `call`th time."""
+    import pkgutil
+
+    owner, _, name = target.rpartition(".")
+    owner = pkgutil.resolve_name(owner)
+    original, calls = getattr(owner, name), []
+
+    def wrapped(*args, **kwargs):
+        result = original(*args, **kwargs)
+        calls.append(1)
+        if len(calls) == call:
+            os.kill(os.getpid(), number)
+        return result
+
+    setattr(owner, name, wrapped)
+
+
+def limit_file_size(size):
+    """Writes past `size` fail in the kernel, as they do on a full disk."""
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def _main(words, log, faults, environment):
+    import torch
+
+    from hf_cot.cli import main
+
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    for stream, suffix in ((1, ".out"), (2, ".err")):
+        os.dup2(os.open(f"{log}{suffix}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream)
+    for fault, *arguments in faults:
+        fault(*arguments)
+    sys.argv = ["hf-cot", *words]
+    main()
+
+
+class Child:
+    def __init__(self, words, log, *faults, environment=()):
+        self.log, self.process = log, CONTEXT.Process(target=_main, args=(words, log, faults, environment))
+        self.process.start()
+
+    def wait(self):
+        self.process.join(300)
+        self.process.kill()
+        streams = (self.log.with_name(self.log.name + suffix) for suffix in (".out", ".err"))
+        return Outcome(self.process.exitcode, *(path.read_text() if path.exists() else "" for path in streams))

@@ -1,0 +1,95 @@
+import pytest
+
+from hf_cot.training import parse_config
+from tests.support import REPOSITORY, TINY_MODEL, refusal, snapshot, train, train_words
+
+
+def test_a_pretrained_model_gets_the_settings_of_appendix_d8():
+    config = parse_config(["--model_name_or_path", "a/b", "--use_peft", "--dataset_name", "d", "--use_cpu"])
+    lora, args = config.model, config.trainer
+    assert (lora.lora_r, lora.lora_alpha, lora.lora_dropout) == (16, 16, 0)
+    assert (args.learning_rate, args.lr_scheduler_type, args.get_warmup_steps(1000)) == (2e-5, "cosine", 30)
+    assert (args.per_device_train_batch_size, args.max_length, args.num_train_epochs, args.weight_decay) == (
+        4,
+        512,
+        1,
+        0,
+    )
+    assert not args.bf16
+    assert not args.gradient_checkpointing
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_as_people_type_it_means_what_the_same_flags_mean(tmp_path, encoding):
+    text = "learning_rate: 1e-4\r\nsave_strategy: no\r\nn-layer: 010\r\nteacher_forcing: No\r\nrun_name:\r\nseed: 1\r\n"
+    (tmp_path / "a.yaml").write_bytes(text.encode(encoding))
+    flags = "--learning_rate 0.0001 --save_strategy no --n_layer 10 --teacher_forcing false --seed 2"
+    assert (
+        parse_config([f"--config={tmp_path / 'a.yaml'}", "--seed", "2"]).settings
+        == parse_config(flags.split()).settings
+    )
+
+
+def test_epochs_displace_the_default_number_of_steps():
+    assert parse_config(["--num_train_epochs", "2"]).trainer.max_steps == -1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("learning_rte: 1", "Did you mean learning_rate?"),
+        ("warmup_ratio: 0.1", "warmup_steps"),
+        ("seed: 1\nseed: 2", "line 2 is not valid YAML: `seed` is set twice"),
+        ("max_steps: many", "invalid int value"),
+        ("reasoning: chain", "invalid choice"),
+        ("seed:1", "a space after each colon"),
+        ("seed: !!python/name:os.system", "not valid YAML"),
+    ],
+)
+def test_a_bad_settings_file_is_named_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "a.yaml").write_text(text)
+    message = refusal("train", "--config", tmp_path / "a.yaml")
+    assert cause in message
+    assert "a.yaml" in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--n_layers 4", "Did you mean n_layer?"),
+        ("--n_embd 30", "not a multiple of --n_head"),
+        ("--learning_rate nan", "above 0"),
+        ("--max_steps 0", "1 or more"),
+        ("--reasoning direct --noise_ratio 0.2", "never shows"),
+        ("--reasoning direct --teacher_forcing false", "has none"),
+        ("--use_peft", "only with --model_name_or_path"),
+        ("--model_name_or_path {model} --dataset_name {math} --n_layer 3", "from scratch"),
+        ("--model_name_or_path {model} --dataset_name {math} --lora_r 3", "without --use_peft"),
+        ("--model_name_or_path {model} --dataset_name {math} --max_length 16", "All 24 training rows are longer"),
+        ("--model_name_or_path {model} --dataset_name {graph}", "does not know"),
+        ("--model_name_or_path {graph} --dataset_name {math}", "Could not load the tokenizer"),
+        ("--model_name_or_path {model}", "needs --dataset_name"),
+        ("--dataset_name {math}", "ordinary text"),
+        ("--dataset_name /no/such/folder", "no dataset folder"),
+        ("--dataset_name {graph} --chain_style alpaca", "no style"),
+        ("--dataset_name {graph} --atomic_share 0.001", "would never be trained"),
+        ("--save_only_model", "not supported"),
+    ],
+)
+def test_bad_settings_get_one_message_and_leave_no_run(tmp_path, graph_folder, math_folder, text_model, flags, cause):
+    flags = flags.format(graph=graph_folder, math=math_folder, model=text_model)
+    assert cause in refusal(*train_words(tmp_path / "run", flags))
+    assert not snapshot(tmp_path)
+
+
+def test_no_token_reaches_a_file(tmp_path, graph_folder):
+    train(tmp_path, f"{TINY_MODEL} --max_steps 1 --dataset_name {graph_folder} --hub_token hf_not_a_real_token")
+    assert not [path for path, content in snapshot(tmp_path).items() if b"hf_not_a_real_token" in content]
+
+
+@pytest.mark.parametrize("name", ["ddp", "fsdp"])
+def test_accelerate_reads_the_launch_configs(name):
+    from accelerate.commands.config.config_args import load_config_from_file
+
+    config = load_config_from_file(str(REPOSITORY / f"recipes/accelerate/{name}.yaml"))
+    assert config.distributed_type == {"ddp": "MULTI_GPU", "fsdp": "FSDP"}[name]

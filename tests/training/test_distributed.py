@@ -1,0 +1,105 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support import REPOSITORY, TINY_MODEL, history, read, train, train_words, weights
+from tests.training.children import Child, signal_after
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+SCHEDULE = "--use_cpu --max_steps 8 --logging_steps 2 --eval_steps 4 --save_steps 4 --per_device_eval_batch_size 2"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def two_ranks(words, logs, faults=((), ())):
+    shared = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    children = [
+        Child(
+            words,
+            logs / f"rank{rank}",
+            *faults[rank],
+            environment=shared | {"RANK": rank_name, "LOCAL_RANK": rank_name},
+        )
+        for rank, rank_name in enumerate("01")
+    ]
+    return [child.wait() for child in children]
+
+
+def record_writes(folder, log):
+    def note(event, args):
+        if event == "open" and str(args[0]).startswith(folder) and args[2] & (os.O_WRONLY | os.O_RDWR):
+            print(args[0], file=file, flush=True)
+
+    file = open(log, "w")  # noqa: SIM115
+    sys.addaudithook(note)
+
+
+def assert_close_runs(folder, reference):
+    assert read(folder / "hf_cot_run.json")["settings"]["world_size"] == 2
+    torch.testing.assert_close(weights(folder), weights(reference), atol=1e-4, rtol=0)
+    for ours, theirs in zip(history(folder), history(reference), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-3)
+    for path in (reference / "predictions").iterdir():
+        assert read(folder / "predictions" / path.name) == read(path)
+
+
+@pytest.fixture
+def scratch(graph_folder):
+    return f"{TINY_MODEL} {SCHEDULE} --dataset_name {graph_folder} --max_eval_samples 5"
+
+
+def test_accelerate_launch_on_two_ranks_matches_one_process(scratch, tmp_path):
+    train(tmp_path / "one", scratch)
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "recipes/accelerate/ddp.yaml"]
+    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "recipes/sft_cot.py"]
+    flags = train_words(tmp_path / "two", scratch, "--per_device_train_batch_size", 8, "--json")[1:]
+    done = subprocess.run(launcher + flags, cwd=REPOSITORY, env=os.environ | LOOPBACK, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["eval_test_id_n"] == 5
+    assert_close_runs(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.parametrize("method", ["--use_peft", ""])
+def test_fine_tuning_on_two_ranks_matches_one_process_and_one_rank_writes(math_folder, text_model, tmp_path, method):
+    flags = f"{SCHEDULE} --model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 4 {method}"
+    flags += " --learning_rate 1e-3"
+    train(tmp_path / "one", flags, "--per_device_train_batch_size", 8)
+    words = train_words(tmp_path / "two", flags, "--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2)
+    watch = (record_writes, str(tmp_path / "two"), tmp_path / "writes")
+    first, second = two_ranks(words, tmp_path, ((), (watch,)))
+    assert (first.code, second.code) == (0, 0), first.err + second.err
+    assert first.out
+    assert not second.out
+    assert len(read(tmp_path / "two/predictions/test.jsonl")) == 5
+    assert [line for line in (tmp_path / "writes").read_text().splitlines() if "rng_state_1" not in line] == []
+    for folder in ("one", "two"):  # means over micro-batches, which differ in size
+        entries = [
+            {k: v for k, v in e.items() if k not in ("entropy", "mean_token_accuracy")}
+            for e in history(tmp_path / folder)
+        ]
+        (tmp_path / folder / "history.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    assert_close_runs(tmp_path / "two", tmp_path / "one")
+
+
+def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(scratch, tmp_path):
+    flags = f"{scratch} --dropout 0.1"
+    two_ranks(train_words(tmp_path / "unbroken", flags), tmp_path)
+    stop = (signal_after, "transformers.Trainer.training_step", 5, signal.SIGTERM)
+    assert [rank.code for rank in two_ranks(train_words(tmp_path / "run", flags), tmp_path, ((), (stop,)))] == [
+        143,
+        143,
+    ]
+    assert "checkpoint-5" in two_ranks(train_words(tmp_path / "run", flags), tmp_path)[0].err
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
+    refused = two_ranks(train_words(tmp_path / "run", flags, "--seed", 1), tmp_path)
+    assert [rank.code for rank in refused] == [1, 1]
