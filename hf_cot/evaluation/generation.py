@@ -42,6 +42,7 @@ class _Batch:
     def __init__(self, model: PreTrainedModel, prompts: list[list[int]], pad_id: int) -> None:
         self.model, width = model, max(map(len, prompts))
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self.prepare = base.prepare_inputs_for_generation
         self.accepted = inspect.signature(type(base).forward).parameters
         self.cache_name = "cache" if "cache" in self.accepted else "past_key_values"
         self.ids = torch.tensor([[pad_id] * (width - len(ids)) + ids for ids in prompts], device=model.device)
@@ -50,15 +51,23 @@ class _Batch:
         self.cache: Any = None
 
     def next_tokens(self) -> list[int]:
-        new = slice(None) if self.cache is None else slice(-1, None)
         optional = {
-            "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0)[:, new],
+            "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0),
             "logits_to_keep": 1,
             "use_cache": True,
             self.cache_name: self.cache,
         }
         options = {name: value for name, value in optional.items() if name in self.accepted}
-        output = self.model(input_ids=self.ids[:, new], attention_mask=self.mask, **options)
+        first = self.cache is None
+        # Each architecture says here what it needs at a step, as it does for `generate`.
+        inputs = self.prepare(
+            self.ids,
+            attention_mask=self.mask,
+            is_first_iteration=first,
+            next_sequence_length=None if first else 1,
+            **options,
+        )
+        output = self.model(**inputs)
         # A model with another kind of state reads the whole row each time.
         self.cache = output[self.cache_name] if isinstance(output.get(self.cache_name), Cache) else None
         best, tokens = output.logits[:, -1].max(dim=-1)

@@ -56,7 +56,7 @@ def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool) -> Plan:
     return Plan(
         scored=_rounded(np.flatnonzero(labelled), 0),
         targets=_rounded(targets.numpy()[labelled], IGNORED),
-        node_cells=_rounded(node_cells, 0),
+        node_cells=_rounded(node_cells, node_cells[0]),
         cell_nodes=torch.from_numpy(cell_nodes),
     )
 

@@ -70,6 +70,8 @@ class ResumableTrainer(Trainer):
             self.train(resume_from_checkpoint=newest and str(newest))
         if number := largest(self.stop.received):
             raise self._interrupted(number)
+        if is_main():  # a kill after the last seal leaves one too many
+            self._delete_old_checkpoints()
 
     def _interrupted(self, number: int) -> Interrupted:
         return Interrupted(

@@ -14,6 +14,9 @@ FAMILIES = {
     "gemma2": {"head_dim": 12, "num_key_value_heads": 2, "sliding_window": 4},
     "gpt_neox": {},
     "bloom": {},
+    "opt": {"word_embed_proj_dim": 48, "init_std": 0.3},
+    "phi3": {"pad_token_id": 1},
+    "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
     "mamba": {"state_size": 4},
 }
 

@@ -5,7 +5,7 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
-from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights
+from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights, write_sums
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_full_batches_train_like_stock_sft_trainer_on_the_datasets_own_text(
 def test_a_model_whose_pad_is_its_eos_learns_to_answer_and_stop(flags, tmp_path, reasoning):
     train(
         tmp_path,
-        f"{flags} --reasoning {reasoning} --max_steps 200 --learning_rate 5e-3 --per_device_train_batch_size 8",
+        f"{flags} --reasoning {reasoning} --max_steps 400 --learning_rate 5e-3 --per_device_train_batch_size 8",
     )
     results = read(tmp_path / "eval_results.json")
     assert (results["eval_test_n"], results["eval_test_cut_off"]) == (5, 0)
@@ -65,8 +65,6 @@ def test_packing_is_refused_where_rows_would_read_each_other(math_folder, tmp_pa
 
 
 def test_a_test_prompt_past_the_models_positions_is_refused_before_training(tmp_path):
-    from tests.support import write_sums
-
     write_sums(tmp_path / "train.jsonl", [0])
     (tmp_path / "test.jsonl").write_text(f'{{"question": "{"a cat " * 200}", "answer": "#### 1"}}')
     cli("data", "math", "--out", tmp_path / "data", "--train", tmp_path, "--test", tmp_path)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import time
 
+import psutil
 import pytest
 import torch
 
@@ -17,9 +18,10 @@ SCHEDULE = "--use_cpu --max_steps 30 --logging_steps 4 --eval_steps 7 --save_ste
 @pytest.fixture(scope="module")
 def modes(graph_folder, math_folder, text_model):
     tuned = f"--model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 3 --learning_rate 1e-3"
+    lora = "--use_peft --lora_dropout 0.1"
     return {
         "scratch": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --dropout 0.1",
-        "lora": f"{SCHEDULE} {tuned} --use_peft --lora_dropout 0.1 --gradient_accumulation_steps 2 --eval_strategy epoch",
+        "lora": f"{SCHEDULE} {tuned} {lora} --gradient_accumulation_steps 2 --eval_strategy epoch",
         "full": f"{SCHEDULE} {tuned}",
     }
 
@@ -134,8 +136,6 @@ def test_two_runs_cannot_write_one_folder(modes, attempt, unbroken, tmp_path):
     first = Child(
         train_words(tmp_path / "run", modes["scratch"]), tmp_path / "a", (signal_after, STEP, 6, signal.SIGSTOP)
     )
-    import psutil
-
     process = psutil.Process(first.process.pid)
     while process.status() != psutil.STATUS_STOPPED:
         time.sleep(0.01)

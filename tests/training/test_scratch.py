@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, Trainin
 from hf_cot.training import load_training_data, parse_config
 from hf_cot.training.muon import MOMENTUM, MuonAdamW
 from hf_cot.training.scratch import scratch_trainer
-from tests.support import TINY_MODEL, history, read, train, train_words, weights
+from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, train, train_words, weights
 
 
 @pytest.fixture
@@ -131,8 +131,6 @@ def test_muon_takes_the_block_matrices_alone(trainer_for):
 
 
 def test_without_teacher_forcing_each_bridge_is_the_models_own(tmp_path):
-    from tests.support import SMALL_GRAPH, cli
-
     cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, "--hops", 2, "--hops", 3)
     flags = f"{TINY_MODEL} --use_cpu --dataset_name {tmp_path / 'data'} --teacher_forcing false --max_steps 3"
     config = parse_config(train_words(tmp_path / "run", flags)[1:])
