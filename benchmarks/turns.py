@@ -43,7 +43,7 @@ class TakeTurns(TrainerCallback):
 
     def __init__(self, pipe: Connection, steps: int) -> None:
         self.pipe, self.steps, self.done, self.start = pipe, steps, 0, 0.0
-        self.count_tokens: Callable[[], int] = lambda: 0
+        self.count_tokens: Callable[[], int] = int
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self.done += 1

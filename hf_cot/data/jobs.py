@@ -5,7 +5,6 @@ from pathlib import Path
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.composition import CompositionSettings, build_composition
 from hf_cot.data.folder import check_output_folder, write_dataset
-from hf_cot.data.math import build_math, math_build
 from hf_cot.data.noise import add_noise, check_noise
 from hf_cot.tasks.base import NoiseTarget
 
@@ -21,12 +20,5 @@ def make_composition(
     check_noise(noise_ratio, noise_target, noise_seed)
     check_output_folder(folder, settings.build, overwrite)
     data = add_noise(build_composition(settings), noise_ratio, noise_target, noise_seed)
-    write_dataset(data, folder, overwrite)
-    return data
-
-
-def make_math(folder: Path, train: str, test: str, overwrite: bool = False) -> ChainDataset:
-    check_output_folder(folder, math_build(train, test), overwrite)
-    data = build_math(train, test)
     write_dataset(data, folder, overwrite)
     return data

@@ -2,11 +2,13 @@
 
 import re
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset
+from hf_cot.data.folder import check_output_folder, write_dataset
 from hf_cot.data.sources import read_source, source_label
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA
@@ -72,3 +74,10 @@ def math_build(train: str, test: str) -> dict[str, Any]:
 def build_math(train: str, test: str) -> ChainDataset:
     test_rows = _table(test, "test")  # the smaller one first, so that a mistake in it shows at once
     return ChainDataset({"train": _table(train, "train"), "test": test_rows}, math_build(train, test))
+
+
+def make_math(folder: Path, train: str, test: str, overwrite: bool = False) -> ChainDataset:
+    check_output_folder(folder, math_build(train, test), overwrite)
+    data = build_math(train, test)
+    write_dataset(data, folder, overwrite)
+    return data

@@ -73,8 +73,11 @@ class Evaluator:
         predictions = {}
         for name, rows in self.splits.items():
             predictions[name] = [self._predict(row, *next(outputs)) for row in rows]
-            for group, members in self._groups(name, predictions[name]).items():
-                metrics |= {f"eval_{group}_{key}": value for key, value in self._score(members).items()}
+            for group, members in self._groups(name, rows).items():
+                scores = self._score(
+                    [rows[index] for index in members], [predictions[name][index] for index in members]
+                )
+                metrics |= {f"eval_{group}_{key}": value for key, value in scores.items()}
         return Evaluation(metrics, predictions)
 
     def _predict(self, row: Row, prompt: str, generation: Generation) -> Row:
@@ -89,31 +92,34 @@ class Evaluator:
             "answer": row["answer"],
             "predicted_steps": reading.steps,
             "predicted_answer": answer,
-            "correct": bool(answer) and self.task.same_answer(answer or "", row["answer"]),
+            "correct": bool(answer) and self.task.is_right(answer or "", row),
+            "verdicts": self.task.verdicts(generation.text, row, self.reasoning, self.style),
             "cut_off": generation.cut_off,
         }
 
-    def _groups(self, split: str, predictions: list[Row]) -> dict[str, list[Row]]:
-        """The split and, if it mixes hop counts, each of them: `test_id`, `test_id_2hop`, `test_id_3hop`."""
-        groups = {split: predictions}
-        counts = sorted({len(row["steps"]) for row in predictions})
-        if self.task.exact_steps and len(counts) > 1:
-            groups |= {f"{split}_{k + 1}hop": [row for row in predictions if len(row["steps"]) == k] for k in counts}
+    def _groups(self, split: str, rows: list[Row]) -> dict[str, list[int]]:
+        """Row numbers of the split and, if it mixes hop counts, of each: `test_id`, `test_id_2hop`, `test_id_3hop`."""
+        groups, hops = {split: list(range(len(rows)))}, [len(row["steps"]) + 1 for row in rows]
+        if self.task.exact_steps and len(set(hops)) > 1:
+            groups |= {f"{split}_{k}hop": [index for index, n in enumerate(hops) if n == k] for k in sorted(set(hops))}
         return groups
 
-    def _score(self, rows: list[Row]) -> dict[str, float]:
+    def _score(self, chains: list[Row], rows: list[Row]) -> dict[str, float]:
         scores = self.answer_metric.compute(
             predictions=[row["predicted_answer"] or "" for row in rows],
             references=[row["answer"] for row in rows],
             task=self.task.name,
+            rows=chains,
         )
+        for name in rows[0]["verdicts"]:
+            scores[f"{name}_accuracy"] = sum(row["verdicts"][name] for row in rows) / len(rows)
         if self.task.exact_steps:
             cot = self.reasoning == "cot"
-            chains = self.chain_metric.compute(
+            hops = self.chain_metric.compute(
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
                 references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
             )
-            scores |= chains if cot else {"chain_accuracy": chains["chain_accuracy"]}
+            scores |= hops if cot else {"chain_accuracy": hops["chain_accuracy"]}
         scores["cut_off"] = sum(row["cut_off"] for row in rows)
         scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
         return scores

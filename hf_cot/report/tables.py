@@ -1,5 +1,6 @@
 """Scores as rows of text, the same in a terminal and on a page. The first row is the header."""
 
+import re
 from typing import Any
 
 from hf_cot.runs import split_names
@@ -7,13 +8,18 @@ from hf_cot.runs import split_names
 Rows = list[list[str]]
 
 
+def _other_accuracies(metrics: dict[str, Any], split: str, splits: list[str]) -> list[str]:
+    """`chain_accuracy`, `hop1_accuracy` and so on, but not those of a split whose name starts with this one's."""
+    longer = tuple(f"eval_{other}_" for other in splits if other.startswith(f"{split}_"))
+    own = (key for key in metrics if key.startswith(f"eval_{split}_") and not key.startswith(longer))
+    return [name for key in own if (name := key.removeprefix(f"eval_{split}_")).endswith("_accuracy")]
+
+
 def score_table(metrics: dict[str, Any]) -> Rows:
     splits = split_names(metrics)
-    measures = {"chain_accuracy": "whole chain"}
-    while any(f"eval_{split}_hop{len(measures)}_accuracy" in metrics for split in splits):
-        measures[f"hop{len(measures)}_accuracy"] = f"hop {len(measures)}"
-    shown = [key for key in measures if any(f"eval_{split}_{key}" in metrics for split in splits)]
-    rows = [["split", "n", "answer", "95% interval", *(measures[key] for key in shown)]]
+    shown = list(dict.fromkeys(key for split in splits for key in _other_accuracies(metrics, split, splits)))
+    titles = (re.sub(r"(?<=hop)(?=\d)", " ", key.removesuffix("_accuracy")) for key in shown)
+    rows = [["split", "n", "answer", "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
     for split in splits:
         n, accuracy, low, high, *others = (
             metrics.get(f"eval_{split}_{key}", "") for key in ("n", "accuracy", "accuracy_low", "accuracy_high", *shown)

@@ -58,6 +58,14 @@ class Task(ABC):
     def same_answer(self, answer: str, gold: str) -> bool:
         return answer == gold
 
+    def is_right(self, answer: str, row: Chain) -> bool:
+        """For a task whose rows say more about what counts as right, such as aliases or a matcher."""
+        return self.same_answer(answer, row["answer"])
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        """Further judgements of an output by name. Each is reported as `eval_<split>_<name>_accuracy`."""
+        return {}
+
     def has_answered(self, output: str) -> bool:
         """Whether generation may stop here without an EOS. Asked whenever the model ends a line."""
         return False

@@ -36,7 +36,7 @@ class ScratchArguments:
     dropout: float = _flag(0.0, "Dropout of the GPT-2's embeddings, attention and residual branches.")
     model_config: str | None = _flag(None, "Another architecture: a config.json, a model folder or a Hub id.")
     optimizer: Literal["adamw", "muon"] = _flag("muon", "With muon, AdamW still trains all but the block matrices.")
-    atomic_share: float = _flag(0.4, "The share of each batch that is one-hop facts. 0 samples all rows evenly.")
+    atomic_share: float = _flag(0.6, "The share of each batch that is one-hop facts. 0 samples all rows evenly.")
     teacher_forcing: bool = _flag(True, "With false, later hops are trained on the model's own earlier ones.")
 
 

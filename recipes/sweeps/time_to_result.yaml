@@ -8,5 +8,5 @@ variants:
   adamw: {optimizer: adamw, learning_rate: 2e-3}
   muon: {optimizer: muon, learning_rate: 4e-3}
 grid:
-  atomic_share: [0, 0.4]
+  atomic_share: [0, 0.6]
 seeds: [0, 1, 2]

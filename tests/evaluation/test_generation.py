@@ -35,7 +35,8 @@ def test_a_ragged_batch_gives_what_stock_generate_gives_for_each_prompt_alone(fa
     prompts = tokenizer(PROMPTS)["input_ids"]
     outputs = generate(model, tokenizer, prompts, LIMITS, 4, never)
     for ids, limit, output in zip(prompts, LIMITS, outputs, strict=True):
-        alone = model.generate(torch.tensor([ids]), max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
+        row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
+        alone = model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
         assert output == (tokenizer.decode([token for token in alone if token != 1]), alone[-1] != 1)
 
 
