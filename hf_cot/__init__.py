@@ -9,6 +9,8 @@ _EXPORTS = {
     "Task": "hf_cot.tasks",
     "format_cot": "hf_cot.tasks",
     "format_direct": "hf_cot.tasks",
+    "logit_lens": "hf_cot.analysis.lens",
+    "patch_grid": "hf_cot.analysis.patching",
     "register_task": "hf_cot.tasks",
 }
 __all__ = list(_EXPORTS)

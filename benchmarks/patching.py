@@ -1,0 +1,88 @@
+"""python benchmarks/patching.py [--model openai-community/gpt2] [--prompts 8] [--tokens 11]
+
+Times `patch_grid` against one plain forward pass per cell, batched over the prompts, and checks that they agree.
+Each donor differs from its prompt in every token, so no cell is skipped for being unchanged.
+"""
+
+import argparse
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.table import Table
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from hf_cot import patch_grid
+from hf_cot.analysis.hooks import editing_input, editing_output
+from hf_cot.analysis.structure import find_structure
+
+TOLERANCE = 1e-3  # nats
+WORDS = "the of and to in is was for on with as by at from that it an be this are or his her they one all we"
+
+
+@torch.no_grad()
+def one_forward_per_cell(model: Any, blocks: Any, ids: Tensor, donors: Tensor, targets: Tensor) -> np.ndarray:
+    sites = [*(partial(editing_input, block) for block in blocks), partial(editing_output, blocks[-1])]
+    states: list[Tensor] = []
+
+    def keep(state: Tensor) -> Tensor:
+        states.append(state)
+        return state
+
+    def swap(layer: int, position: int, state: Tensor) -> Tensor:
+        state = state.clone()
+        state[:, position] = states[layer][:, position]
+        return state
+
+    with ExitStack() as stack:
+        for site in sites:
+            stack.enter_context(site(keep))
+        model(donors, use_cache=False)
+    grid = np.empty((len(ids), len(sites), ids.shape[1]))
+    for layer, position in np.ndindex(grid.shape[1:]):
+        with sites[layer](partial(swap, layer, position)):
+            logprobs = model(ids, use_cache=False).logits[:, -1].log_softmax(-1)
+        grid[:, layer, position] = logprobs.gather(1, targets[:, None])[:, 0].cpu()
+    return grid
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--prompts", type=int, default=8)
+    parser.add_argument("--tokens", type=int, default=11)
+    args = parser.parse_args()
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
+
+    words = np.array([f" {word}" for word in WORDS.split()])
+    drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))
+    prompts, donors = (["".join(row) for row in words[(drawn[:, :-1] + shift) % len(words)]] for shift in (0, 1))
+    targets = words[drawn[:, -1]].tolist()
+    ids, donor_ids = (torch.tensor(tokenizer(texts)["input_ids"]) for texts in (prompts, donors))
+    blocks = find_structure(model).blocks  # also reads every weight once, before either clock starts
+
+    start = time.perf_counter()
+    grid = patch_grid(model, tokenizer, prompts, donors, targets)
+    fast = time.perf_counter() - start
+    start = time.perf_counter()
+    expected = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids))
+    slow = time.perf_counter() - start
+
+    difference = np.abs(grid.logprob - expected).max()
+    title = f"{args.model}, {len(ids)} prompts of {ids.shape[1]} tokens, CPU threads: {torch.get_num_threads()}"
+    table = Table("method", "seconds", "speed-up", "largest difference (nats)", title=title)
+    table.add_row("one forward per cell", f"{slow:.2f}", "1.0", "")
+    table.add_row("patch_grid", f"{fast:.2f}", f"{slow / fast:.1f}", f"{difference:.1e}")
+    Console().print(table)
+    if not difference <= TOLERANCE:
+        raise SystemExit("The two methods disagree.")
+
+
+if __name__ == "__main__":
+    main()

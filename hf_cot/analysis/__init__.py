@@ -1,0 +1,1 @@
+"""Looking inside a causal language model: logit lens, patching and gradient norms."""
