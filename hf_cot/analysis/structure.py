@@ -32,6 +32,8 @@ class Structure:
     """For attention and MLP, the module of each block whose output is the sublayer's, where there is just one."""
     tokenwise: list[list[nn.Module]]
     """For each block, the costly modules that treat every token alone."""
+    opening: set[nn.Module]
+    """Those that read their block's input, normed or not, before anything has moved between positions."""
     closing: list[nn.Module | None]
     """For each block, its MLP, where nothing after it carries anything between positions."""
     tolerance: float
@@ -125,6 +127,7 @@ def find_structure(model: Any) -> Structure:
         block_outputs=[0 if isinstance(output, Tensor) else len(output) for output in outputs],
         sublayers=sublayers,
         tokenwise=tokenwise,
+        opening={module for i, block in enumerate(blocks) for module in tokenwise[i] if _opens(block, module, calls)},
         closing=[mlp if mlp is not None and _closes(block, mlp, calls) else None for block, mlp in pairs],
         tolerance=tolerance,
         probe_ids=ids,
@@ -237,6 +240,15 @@ def _find_tokenwise(
                 return
     for child in module.children():
         yield from _find_tokenwise(child, mlp, calls, shape, tolerance)
+
+
+def _opens(block: nn.Module, module: nn.Module, calls: _Calls) -> bool:
+    state = state_in(calls[block][0].args, calls[block][0].kwargs)
+    norms = [call for child in block.children() if _is_norm(child) for call in calls[child]]
+    inputs = [state, *(call.output for call in norms if state_in(call.args, call.kwargs) is state)]
+    # A tensor with a version has been changed in place, and a user's hook may move things between positions.
+    untouched = not any(x.is_inference() or x._version for x in inputs) and not has_hooks(block.modules())
+    return untouched and any(calls[module][0].args[0] is x for x in inputs)
 
 
 def _closes(block: nn.Module, mlp: nn.Module, calls: _Calls) -> bool:

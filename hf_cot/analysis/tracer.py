@@ -4,6 +4,7 @@ Every pass goes through the model's own `forward`, so masks, positions and the h
 rows of one length: nothing is padded. Layer 0 is the embedding, and layer l the state after l blocks.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -20,6 +21,8 @@ from hf_cot.analysis.structure import Component, agree, check_component, find_st
 from hf_cot.errors import first_line, require
 
 LOGITS_AT_ONCE = 2**23
+CPU_LOGITS_AT_ONCE = 2**18
+CPU_TOKENS_AT_ONCE = 256
 
 Site = tuple[Component, int]
 
@@ -97,7 +100,7 @@ class Tracer:
         def keep_output(module: nn.Module, run: Edit, x: Tensor) -> Tensor:
             output = run(x)
             if x.shape[:-1] == ids.shape:
-                trace.reusable[module] = output.clone()
+                trace.reusable[module] = output.clone(memory_format=torch.contiguous_format)
             return output
 
         kinds: set[Component] = {"residual", *components}
@@ -134,15 +137,20 @@ class Tracer:
             for patch in patches:
                 state = patch.apply(state)
         else:
-            reached = torch.stack([patch.where.cpu() for patch in patches]).any(0).cumsum(1) > 0
+            patched = torch.stack([patch.where.cpu() for patch in patches]).any(0)
+            reached = patched.cumsum(1) > 0
             read = reached & (torch.arange(ids.shape[1]) == ids.shape[1] - 1) if last_only else reached
             edits: list[tuple[Site, Edit]] = [(("residual", start), partial(_replace, state))]
             edits += [((patch.component, patch.layer), patch.apply) for patch in patches]
             with ExitStack() as stack:
                 for block in range(start, layer):
                     for module in trace.reusable.keys() & self.structure.tokenwise[block]:
-                        closes = block == layer - 1 and module is self.structure.closing[block]
-                        only = partial(_run_only, read if closes else reached, trace.reusable[module], rows)
+                        wanted = reached
+                        if block == start and module in self.structure.opening:
+                            wanted = patched
+                        if block == layer - 1 and module is self.structure.closing[block]:
+                            wanted = wanted & read
+                        only = partial(_run_only, wanted, trace.reusable[module], rows)
                         stack.enter_context(wrapping_forward(module, only))
                 state = self._run(ids, edits, until=layer, skip=start if self._can_skip else 0)
         return state[:, -1] if last_only else state
@@ -164,7 +172,10 @@ class Tracer:
         require(((targets >= 0) & (targets < vocabulary)).all(), f"A target is not among the {vocabulary} tokens.")
         size = max(1, LOGITS_AT_ONCE // vocabulary)
         chunks, wanted = states.reshape(-1, states.shape[-1]).split(size), targets.expand(shape).flatten().split(size)
-        parts = [_score(self.logits(chunk), ids) for chunk, ids in zip(chunks, wanted, strict=True)]
+        parts = []
+        for chunk, ids in zip(chunks, wanted, strict=True):
+            pieces = _pieces(self.logits(chunk), max(1, CPU_LOGITS_AT_ONCE // vocabulary))
+            parts += list(map(_score, pieces, ids.tensor_split(len(pieces))))
         return Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
 
     def _editing(self, component: Component, layer: int, edit: Edit) -> AbstractContextManager[None]:
@@ -213,15 +224,21 @@ def _replace(new: Tensor, old: Tensor) -> Tensor:
     return new
 
 
+def _pieces(x: Tensor, cpu_rows: int) -> tuple[Tensor, ...]:
+    """On a CPU, even pieces whose temporaries stay in the cache. An accelerator is faster on the whole."""
+    return x.tensor_split(math.ceil(len(x) / cpu_rows)) if x.is_cpu else (x,)
+
+
 def _run_only(wanted: Tensor, recorded: Tensor, rows: Tensor, run: Edit, x: Tensor) -> Tensor:
     """A token-wise module's output: computed for the `wanted` tokens, and as recorded for the rest."""
     if x.shape[:-1] != wanted.shape:
         return run(x)
     output = recorded.index_select(0, rows.to(recorded.device))
     index = wanted.flatten().nonzero()[:, 0]
-    if len(index):
-        fresh = run(x.flatten(0, 1).index_select(0, index.to(x.device))[None])[0]
-        output.view(wanted.numel(), -1).index_copy_(0, index.to(output.device), fresh)
+    tokens = x.flatten(0, 1)
+    for piece in _pieces(index.to(x.device), CPU_TOKENS_AT_ONCE) if len(index) else ():
+        fresh = run(tokens.index_select(0, piece)[None])[0]
+        output.view(len(tokens), -1).index_copy_(0, piece.to(output.device), fresh)
     return output
 
 
