@@ -5,6 +5,7 @@ from typing import Any
 
 # Loaded on first use, so that `hf-cot --help` imports nothing heavy.
 _EXPORTS = {
+    "GradientNormCallback": "hf_cot.analysis.gradients",
     "HfCotError": "hf_cot.errors",
     "Task": "hf_cot.tasks",
     "format_cot": "hf_cot.tasks",

@@ -80,8 +80,8 @@ def run_with_hook(model, family, ids, component, layer, edit):
 
 def read_state(model, family, ids, layer, component="residual"):
     found = []
-    run_with_hook(model, family, ids, component, layer, found.append)
-    return found[0].clone()
+    run_with_hook(model, family, ids, component, layer, lambda x: found.append(x.clone()))
+    return found[0]
 
 
 def write_state(model, family, ids, layer, position, value, component="residual"):

@@ -47,7 +47,7 @@ def test_an_interruption_at_any_point_leaves_the_model_as_it_was(build, tokenize
 def test_a_model_in_training_is_read_without_dropout_or_random_draws(build, tokenizer):
     expected = patch_grid(build(), tokenizer, *TEXTS)
     model = build().train()
-    model.gradient_checkpointing_enable()
+    (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
     random_state = torch.get_rng_state()
     assert_array_equal(patch_grid(model, tokenizer, *TEXTS).logprob, expected.logprob)
     assert torch.equal(torch.get_rng_state(), random_state)
