@@ -1,0 +1,1 @@
+"""Greedy generation, and the scores of what was generated."""
