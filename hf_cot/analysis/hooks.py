@@ -22,7 +22,9 @@ def state_out(output: Any) -> Any:
 
 def with_state(output: Any, state: Tensor) -> Any:
     """A module's output with another state in it."""
-    return (state, *output[1:]) if isinstance(output, tuple | list) else state
+    if isinstance(output, list):
+        return [state, *output[1:]]
+    return (state, *output[1:]) if isinstance(output, tuple) else state
 
 
 def has_hooks(modules: Iterable[nn.Module]) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any, Literal, get_args
 
 import torch
@@ -34,8 +35,8 @@ class Structure:
     """For each block, the costly modules that treat every token alone."""
     opening: set[nn.Module]
     """Those that read their block's input, normed or not, before anything has moved between positions."""
-    closing: list[nn.Module | None]
-    """For each block, its MLP, where nothing after it carries anything between positions."""
+    closing: set[nn.Module]
+    """Those after which nothing in their block moves between positions: the MLP and attention's output projection."""
     tolerance: float
     """The relative difference that rounding may explain."""
     probe_ids: Tensor
@@ -120,6 +121,7 @@ def find_structure(model: Any) -> Structure:
     pairs = list(zip(blocks, sublayers["mlp"], strict=True))
     with evaluating(model):
         tokenwise = [list(_find_tokenwise(block, mlp, calls, ids.shape, tolerance)) for block, mlp in pairs]
+    alone = set(chain(*tokenwise))
     outputs = [calls[block][0].output for block in blocks]
     return Structure(
         model=model,
@@ -128,7 +130,9 @@ def find_structure(model: Any) -> Structure:
         sublayers=sublayers,
         tokenwise=tokenwise,
         opening={module for i, block in enumerate(blocks) for module in tokenwise[i] if _opens(block, module, calls)},
-        closing=[mlp if mlp is not None and _closes(block, mlp, calls) else None for block, mlp in pairs],
+        closing={
+            module for i, block in enumerate(blocks) for module in tokenwise[i] if _closes(block, module, alone, calls)
+        },
         tolerance=tolerance,
         probe_ids=ids,
         probe_logits=logits,
@@ -140,9 +144,10 @@ def _probe(model: Any) -> tuple[Tensor, Tensor, _Calls]:
     spread = torch.tensor([[3, 7, 2, 5, 4], [3, 7, 2, 5, 9]])[:, -(position_limit(model) or 5) :]
     ids = spread * vocabulary_size(model) // 11
     calls: _Calls = defaultdict(list)
+    clock = count()
 
     def note(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-        calls[module].append(_Call(args, kwargs, output, order=len(calls)))
+        calls[module].append(_Call(args, kwargs, output, order=next(clock)))
 
     with evaluating(model), ExitStack() as stack:
         for module in model.modules():
@@ -235,25 +240,36 @@ def _find_tokenwise(
         if module is mlp and not has_hooks(list(module.modules())[1:]):
             x = call.args[0]
             shuffled = module.forward(x.flatten(0, 1).flip(0)[None])[0].flip(0)
-            if agree(shuffled, module.forward(x).flatten(0, 1), tolerance):
+            expected = module.forward(x) if _is_changed(call.output) or has_hooks([module]) else call.output
+            if agree(shuffled, expected.flatten(0, 1), tolerance):
                 yield module
                 return
     for child in module.children():
         yield from _find_tokenwise(child, mlp, calls, shape, tolerance)
 
 
+def _is_changed(x: Tensor) -> bool:
+    """Whether something may have written to the tensor in place."""
+    return x.is_inference() or x._version > 0
+
+
 def _opens(block: nn.Module, module: nn.Module, calls: _Calls) -> bool:
     state = state_in(calls[block][0].args, calls[block][0].kwargs)
     norms = [call for child in block.children() if _is_norm(child) for call in calls[child]]
     inputs = [state, *(call.output for call in norms if state_in(call.args, call.kwargs) is state)]
-    # A tensor with a version has been changed in place, and a user's hook may move things between positions.
-    untouched = not any(x.is_inference() or x._version for x in inputs) and not has_hooks(block.modules())
+    # A user's hook may move things between positions.
+    untouched = not any(map(_is_changed, inputs)) and not has_hooks(block.modules())
     return untouched and any(calls[module][0].args[0] is x for x in inputs)
 
 
-def _closes(block: nn.Module, mlp: nn.Module, calls: _Calls) -> bool:
-    later = [child for child in block.children() if calls[child] and calls[child][0].order > calls[mlp][0].order]
-    return all(_is_norm(child) or isinstance(child, nn.Dropout) for child in later) and not has_hooks([block, mlp])
+def _closes(block: nn.Module, module: nn.Module, tokenwise: set[nn.Module], calls: _Calls) -> bool:
+    call = calls[module][0]
+    children = [child for child in block.children() if calls[child]]
+    givers = [calls[child][0].order for child in children if state_out(calls[child][0].output) is call.output]
+    if not givers or has_hooks(block.modules()):
+        return False
+    later = (child for child in children if any(other.order > min(givers) for other in calls[child]))
+    return all(child in tokenwise or _is_norm(child) or isinstance(child, nn.Dropout) for child in later)
 
 
 def block_matrices(model: nn.Module) -> Iterator[tuple[int, str, nn.Module, nn.Parameter]]:

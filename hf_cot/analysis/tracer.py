@@ -148,7 +148,7 @@ class Tracer:
                         wanted = reached
                         if block == start and module in self.structure.opening:
                             wanted = patched
-                        if block == layer - 1 and module is self.structure.closing[block]:
+                        if block == layer - 1 and module in self.structure.closing:
                             wanted = wanted & read
                         only = partial(_run_only, wanted, trace.reusable[module], rows)
                         stack.enter_context(wrapping_forward(module, only))
