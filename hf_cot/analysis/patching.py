@@ -72,11 +72,13 @@ def patch_ids(
     _check_pairs(tracer, rows, donors)
     readings = Readings.blank(component, rows, targets, tracer.layers)
     for indices, ids in batches(rows, batch_tokens):
-        sweep = _Sweep(tracer, tracer.trace(ids, [component], reusable=True), readings, indices, batch_tokens)
+        trace = tracer.trace(ids, [component], reusable=True)
         donor = tracer.trace(stack_rows(donors, indices), [component])
         positions = torch.arange(ids.shape[1]).expand(ids.shape)
-        for layer in tracer.layers_of(component):
-            scores = sweep.score(component, layer, positions, donor.states[component, layer])
+        cells = {layer: (positions, donor.states[component, layer]) for layer in tracer.layers_of(component)}
+        baseline, by_layer = _sweep(tracer, trace, component, cells, readings.target_ids[indices], batch_tokens)
+        readings.baseline_logprob[indices] = baseline.logprob.numpy()
+        for layer, scores in by_layer.items():
             readings.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
     return readings
 
@@ -123,12 +125,14 @@ def back_patch_ids(
     readings = Readings.blank("back_patch", rows, targets, tracer.layers, columns=tracer.layers + 1)
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, reusable=True)
-        sweep = _Sweep(tracer, trace, readings, indices, batch_tokens)
         positions = chosen[indices] % ids.shape[1]
         column = [trace.states["residual", layer][range(len(ids)), positions] for layer in range(tracer.layers + 1)]
-        for layer, own in enumerate(column):
-            sources = torch.stack([state.to(own) for state in column[layer:]], dim=1)
-            scores = sweep.score("residual", layer, positions[:, None].expand(sources.shape[:2]), sources)
+        sources = torch.stack([state.to(column[-1]) for state in column], dim=1)
+        at = positions[:, None].expand(sources.shape[:2])
+        cells = {layer: (at[:, layer:], sources[:, layer:]) for layer in range(len(column))}
+        baseline, by_layer = _sweep(tracer, trace, "residual", cells, readings.target_ids[indices], batch_tokens)
+        readings.baseline_logprob[indices] = baseline.logprob.numpy()
+        for layer, scores in by_layer.items():
             readings.fill(np.s_[indices, layer:, layer], scores)
     return readings
 
@@ -145,30 +149,36 @@ def _check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
         )
 
 
-class _Sweep:
-    """Many single-state patches of one batch. Notes the batch's baseline in the readings."""
+def _sweep(
+    tracer: Tracer,
+    trace: Trace,
+    component: Component,
+    cells: dict[int, tuple[Tensor, Tensor]],
+    targets: np.ndarray,
+    batch_tokens: int,
+) -> tuple[Scores, dict[int, Scores]]:
+    """The scores of the unpatched rows, and of one single-state patch per cell.
 
-    def __init__(self, tracer: Tracer, trace: Trace, readings: Readings, indices: list[int], batch_tokens: int) -> None:
-        self.tracer, self.trace = tracer, trace
-        self.targets = torch.from_numpy(readings.target_ids[indices])
-        self.baseline = tracer.score(trace.states["residual", tracer.layers][:, -1], self.targets)
-        self.cells_at_once = max(1, batch_tokens // trace.ids.shape[1])
-        readings.baseline_logprob[indices] = self.baseline.logprob.numpy()
-
-    def score(self, component: Component, layer: int, positions: Tensor, values: Tensor) -> Scores:
-        """One cell for each of `positions` (rows, cells), patched with its vector in `values` (rows, cells, width)."""
-        count, length = self.trace.ids.shape
-        own = self.trace.states[component, layer][torch.arange(count)[:, None], positions]
-        # A patch that changes nothing, or that no later block can carry to the last position, scores as the baseline.
-        matters = (own != values).any(-1).cpu()
-        if component == "residual" and layer == self.tracer.layers:
+    For each layer, `cells` holds positions (rows, cells) and the vectors to put there (rows, cells, width).
+    """
+    count, length = trace.ids.shape
+    every_row = torch.arange(count)
+    finals, final_rows = [trace.states["residual", tracer.layers][:, -1]], [every_row]
+    slots = {}  # for each cell, the index of its final state; it starts as that of its unpatched row
+    for layer, (positions, values) in cells.items():
+        own = trace.states[component, layer][every_row[:, None], positions]
+        # A patch that changes nothing, or that no later block can carry to the last position, need not run.
+        matters = (own != values.to(own)).any(-1).cpu()
+        if component == "residual" and layer == tracer.layers:
             matters &= positions == length - 1
-        scores = {name: x[:, None].repeat(1, positions.shape[1]) for name, x in vars(self.baseline).items()}
-        for cells in matters.nonzero().split(self.cells_at_once) if matters.any() else ():
-            rows, columns = cells.unbind(1)
+        slots[layer] = every_row[:, None].repeat(1, positions.shape[1])
+        for chosen in matters.nonzero().split(max(1, batch_tokens // length)) if matters.any() else ():
+            rows, columns = chosen.unbind(1)
             where = positions[rows, columns, None] == torch.arange(length)
             patch = Patch(layer, where, values[rows, columns, None], component)
-            final = self.tracer.rerun(self.trace, rows, [patch], last_only=True)
-            for name, found in vars(self.tracer.score(final, self.targets[rows])).items():
-                scores[name][rows, columns] = found
-        return Scores(**scores)
+            slots[layer][rows, columns] = sum(map(len, finals)) + torch.arange(len(rows))
+            finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
+            final_rows.append(rows)
+    # All layers share the passes through the head, whose weights are slow to read.
+    scores = tracer.score(torch.cat(finals), torch.from_numpy(targets)[torch.cat(final_rows)])
+    return scores[every_row], {layer: scores[slot] for layer, slot in slots.items()}

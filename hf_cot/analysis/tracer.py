@@ -4,7 +4,6 @@ Every pass goes through the model's own `forward`, so masks, positions and the h
 rows of one length: nothing is padded. Layer 0 is the embedding, and layer l the state after l blocks.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -20,9 +19,8 @@ from hf_cot.analysis.hooks import Edit, editing_input, editing_output, evaluatin
 from hf_cot.analysis.structure import Component, agree, check_component, find_structure, forward, unsupported
 from hf_cot.errors import first_line, require
 
-LOGITS_AT_ONCE = 2**23
+LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
-CPU_TOKENS_AT_ONCE = 256
 
 Site = tuple[Component, int]
 
@@ -65,6 +63,9 @@ class Scores:
     rank: Tensor
     token_ids: Tensor
     top_logprob: Tensor
+
+    def __getitem__(self, index: Any) -> "Scores":
+        return Scores(*(values[index] for values in vars(self).values()))
 
 
 class _Done(Exception):
@@ -153,7 +154,7 @@ class Tracer:
                         only = partial(_run_only, wanted, trace.reusable[module], rows)
                         stack.enter_context(wrapping_forward(module, only))
                 state = self._run(ids, edits, until=layer, skip=start if self._can_skip else 0)
-        return state[:, -1] if last_only else state
+        return state[:, -1].clone() if last_only else state
 
     def logits(self, states: Tensor) -> Tensor:
         """The model's own head on states shaped (..., width): final norm, unembedding, and any scale or cap."""
@@ -172,10 +173,12 @@ class Tracer:
         require(((targets >= 0) & (targets < vocabulary)).all(), f"A target is not among the {vocabulary} tokens.")
         size = max(1, LOGITS_AT_ONCE // vocabulary)
         chunks, wanted = states.reshape(-1, states.shape[-1]).split(size), targets.expand(shape).flatten().split(size)
-        parts = []
+        parts: list[tuple[Tensor, ...]] = []
         for chunk, ids in zip(chunks, wanted, strict=True):
-            pieces = _pieces(self.logits(chunk), max(1, CPU_LOGITS_AT_ONCE // vocabulary))
-            parts += list(map(_score, pieces, ids.tensor_split(len(pieces))))
+            logits = self.logits(chunk)
+            # A CPU reduces faster in pieces that stay in its cache.
+            piece = max(1, CPU_LOGITS_AT_ONCE // vocabulary) if logits.is_cpu else size
+            parts += map(_score, logits.split(piece), ids.split(piece))
         return Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
 
     def _editing(self, component: Component, layer: int, edit: Edit) -> AbstractContextManager[None]:
@@ -224,21 +227,15 @@ def _replace(new: Tensor, old: Tensor) -> Tensor:
     return new
 
 
-def _pieces(x: Tensor, cpu_rows: int) -> tuple[Tensor, ...]:
-    """On a CPU, even pieces whose temporaries stay in the cache. An accelerator is faster on the whole."""
-    return x.tensor_split(math.ceil(len(x) / cpu_rows)) if x.is_cpu else (x,)
-
-
 def _run_only(wanted: Tensor, recorded: Tensor, rows: Tensor, run: Edit, x: Tensor) -> Tensor:
     """A token-wise module's output: computed for the `wanted` tokens, and as recorded for the rest."""
     if x.shape[:-1] != wanted.shape:
         return run(x)
     output = recorded.index_select(0, rows.to(recorded.device))
     index = wanted.flatten().nonzero()[:, 0]
-    tokens = x.flatten(0, 1)
-    for piece in _pieces(index.to(x.device), CPU_TOKENS_AT_ONCE) if len(index) else ():
-        fresh = run(tokens.index_select(0, piece)[None])[0]
-        output.view(len(tokens), -1).index_copy_(0, piece.to(output.device), fresh)
+    if len(index):
+        fresh = run(x.flatten(0, 1).index_select(0, index.to(x.device))[None])[0]
+        output.view(wanted.numel(), -1).index_copy_(0, index.to(output.device), fresh)
     return output
 
 
