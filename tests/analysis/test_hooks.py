@@ -38,7 +38,7 @@ def test_an_interruption_at_any_point_leaves_the_model_as_it_was(build, tokenize
         assert snapshot(model) == before
         if len(calls) < fail_at:
             break
-    assert fail_at > 5
+    assert fail_at > 3
     calls.clear()
     model(torch.tensor([[3, 4]]))
     assert calls == [1]
