@@ -1,7 +1,8 @@
-"""python benchmarks/patching.py [--model openai-community/gpt2] [--prompts 8] [--tokens 11]
+"""python benchmarks/patching.py [--model openai-community/gpt2] [--prompts 8] [--tokens 11] [--every 1]
 
 Times `patch_grid` against one plain forward pass per cell, batched over the prompts, and checks that they agree.
-Each donor differs from its prompt in every token, so no cell is skipped for being unchanged.
+Each donor differs from its prompt in every token, so no cell is skipped for being unchanged. Plain passes all
+cost the same, so `--every N` runs one in N of them and scales their time.
 """
 
 import argparse
@@ -26,7 +27,10 @@ WORDS = "the of and to in is was for on with as by at from that it an be this ar
 
 
 @torch.no_grad()
-def one_forward_per_cell(model: Any, blocks: Any, ids: Tensor, donors: Tensor, targets: Tensor) -> np.ndarray:
+def one_forward_per_cell(
+    model: Any, blocks: Any, ids: Tensor, donors: Tensor, targets: Tensor, every: int
+) -> tuple[np.ndarray, float]:
+    """The grid, NaN where it was not run, and the seconds that all its cells take."""
     sites = [*(partial(editing_input, block) for block in blocks), partial(editing_output, blocks[-1])]
     states: list[Tensor] = []
 
@@ -43,12 +47,14 @@ def one_forward_per_cell(model: Any, blocks: Any, ids: Tensor, donors: Tensor, t
         for site in sites:
             stack.enter_context(site(keep))
         model(donors, use_cache=False)
-    grid = np.empty((len(ids), len(sites), ids.shape[1]))
-    for layer, position in np.ndindex(grid.shape[1:]):
+    grid = np.full((len(ids), len(sites), ids.shape[1]), np.nan)
+    cells = list(np.ndindex(grid.shape[1:]))
+    start = time.perf_counter()
+    for layer, position in cells[::every]:
         with sites[layer](partial(swap, layer, position)):
             logprobs = model(ids, use_cache=False).logits[:, -1].log_softmax(-1)
         grid[:, layer, position] = logprobs.gather(1, targets[:, None])[:, 0].cpu()
-    return grid
+    return grid, (time.perf_counter() - start) * len(cells) / len(cells[::every])
 
 
 def main() -> None:
@@ -56,6 +62,7 @@ def main() -> None:
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--prompts", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=11)
+    parser.add_argument("--every", type=int, default=1)
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
@@ -70,11 +77,9 @@ def main() -> None:
     start = time.perf_counter()
     grid = patch_grid(model, tokenizer, prompts, donors, targets)
     fast = time.perf_counter() - start
-    start = time.perf_counter()
-    expected = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids))
-    slow = time.perf_counter() - start
+    expected, slow = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids), args.every)
 
-    difference = np.abs(grid.logprob - expected).max()
+    difference = np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, :: args.every].max()
     title = f"{args.model}, {len(ids)} prompts of {ids.shape[1]} tokens, CPU threads: {torch.get_num_threads()}"
     table = Table("method", "seconds", "speed-up", "largest difference (nats)", title=title)
     table.add_row("one forward per cell", f"{slow:.2f}", "1.0", "")
