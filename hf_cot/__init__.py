@@ -5,10 +5,13 @@ from typing import Any
 
 # Loaded on first use, so that `hf-cot --help` imports nothing heavy.
 _EXPORTS = {
+    "GradientNormCallback": "hf_cot.analysis.gradients",
     "HfCotError": "hf_cot.errors",
     "Task": "hf_cot.tasks",
     "format_cot": "hf_cot.tasks",
     "format_direct": "hf_cot.tasks",
+    "logit_lens": "hf_cot.analysis.lens",
+    "patch_grid": "hf_cot.analysis.patching",
     "register_task": "hf_cot.tasks",
 }
 __all__ = list(_EXPORTS)
