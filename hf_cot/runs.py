@@ -15,6 +15,7 @@ EVAL_RESULTS = "eval_results.json"
 TRAIN_RESULTS = "train_results.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
+ANALYSES = "analyses"
 
 
 def checkpoint_folders(folder: Path) -> dict[int, Path]:

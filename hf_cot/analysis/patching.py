@@ -52,7 +52,7 @@ def patch_grid(
     prompts = as_texts(prompts, "prompt")
     rows = encode(tokenizer, prompts)
     donor_rows = encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor")
-    _check_pairs(tracer, rows, donor_rows)  # before the swap, so that a message names the right one
+    check_pairs(tracer, rows, donor_rows)  # before the swap, so that a message names the right one
     target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
     if direction == "prompt_to_donor":
         rows, donor_rows = donor_rows, rows
@@ -69,7 +69,7 @@ def patch_ids(
     batch_tokens: int = BATCH_TOKENS,
 ) -> Readings:
     """`patch_grid` on token ids: runs `rows`, with states from `donors`."""
-    _check_pairs(tracer, rows, donors)
+    check_pairs(tracer, rows, donors)
     readings = Readings.blank(component, rows, targets, tracer.layers)
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, [component], reusable=True)
@@ -137,7 +137,7 @@ def back_patch_ids(
     return readings
 
 
-def _check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
+def check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
     check_ids(tracer.model, rows)
     check_ids(tracer.model, donors, "donor")
     require(len(donors) == len(rows), f"Got {len(donors)} donors for {len(rows)} prompts. Give one for each prompt.")

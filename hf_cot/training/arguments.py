@@ -22,6 +22,7 @@ class ChainArguments:
     curve_samples: int = _flag(200, "Rows of each split that are scored during training.")
     max_eval_samples: int | None = _flag(None, "Rows of each split that are scored at the end. Default: all.")
     max_new_tokens: int | None = _flag(None, "An output that reaches this length is cut off. Default: the task's.")
+    gradient_norm_steps: int | None = _flag(None, "Record each block matrix's gradient nuclear norm this often.")
     overwrite: bool = _flag(False, "Discard the run in --output_dir and start again.")
     json: bool = _flag(False, "Print the results as JSON.")
 
@@ -33,6 +34,7 @@ class ScratchArguments:
     n_layer: int = _flag(2, "Blocks of the GPT-2.")
     n_embd: int = _flag(128, "Width of the GPT-2.")
     n_head: int = _flag(4, "Attention heads of the GPT-2.")
+    n_loops: int = _flag(1, "How many times the GPT-2 runs its blocks, with the same weights. It is saved unrolled.")
     dropout: float = _flag(0.0, "Dropout of the GPT-2's embeddings, attention and residual branches.")
     model_config: str | None = _flag(None, "Another architecture: a config.json, a model folder or a Hub id.")
     optimizer: Literal["adamw", "muon"] = _flag("muon", "With muon, AdamW still trains all but the block matrices.")

@@ -36,11 +36,11 @@ _REFUSED = {
 _PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
 _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
 _PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
-_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "dropout"}
+_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "n_loops", "dropout"}
 _LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
 
 _AT_LEAST_ONE = (
-    "n_layer n_embd n_head curve_samples max_eval_samples max_new_tokens max_length lora_r "
+    "n_layer n_embd n_head n_loops gradient_norm_steps curve_samples max_eval_samples max_new_tokens max_length lora_r "
     "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps"
 )
 _POSITIVE = "learning_rate num_train_epochs logging_steps eval_steps save_steps"

@@ -110,6 +110,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
         not (uses_fsdp() and not model.model_name_or_path and scratch.optimizer == "muon"),
         "Muon needs whole matrices, and FSDP splits them. Add --optimizer adamw, or launch with DDP.",
     )
+    require(not uses_fsdp() or scratch.n_loops == 1, "FSDP cannot share weights between blocks. Launch with DDP.")
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
     return RunConfig(chains, scratch, model, trainer, recorded_settings(values, trainer.world_size))

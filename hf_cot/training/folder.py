@@ -46,7 +46,8 @@ _FREE = [
 ]
 _LENGTH = ("max_steps", "num_train_epochs")
 _OWN_FILES = (
-    *(runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, runs.PREDICTIONS, runs.EVALUATIONS),
+    *(runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, runs.PREDICTIONS, runs.EVALUATIONS, runs.ANALYSES),
+    "gradient_norms.json",
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
     *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
@@ -138,4 +139,4 @@ def start(new: Run, overwrite: bool) -> None:
     new.save()
     # A run that is given more steps no longer has the scores of its earlier end.
     _remove([folder / runs.EVAL_RESULTS, folder / runs.TRAIN_RESULTS, folder / runs.PREDICTIONS])
-    _remove(list(folder.glob(f"{runs.EVALUATIONS}/final-*")))
+    _remove([*folder.glob(f"{runs.EVALUATIONS}/final-*"), *folder.glob(f"{runs.ANALYSES}/final*")])

@@ -5,11 +5,13 @@ from contextlib import ExitStack
 
 import torch
 
+from hf_cot.analysis.gradients import GradientNormCallback
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.files import visible_entries, write_json, write_json_lines
+from hf_cot.models.bars import without_library_bars
 from hf_cot.runs import HISTORY, TRAIN_RESULTS, Run
 from hf_cot.seals import flush_to_disk
 from hf_cot.training import folder
@@ -17,7 +19,7 @@ from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.finetune import fine_tuner
 from hf_cot.training.plan import dataset_for, planned_run
-from hf_cot.training.progress import notify, without_library_bars
+from hf_cot.training.progress import notify
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 from hf_cot.training.scratch import scratch_trainer
@@ -32,6 +34,8 @@ def build_trainer(config: RunConfig, data: ChainDataset, style: str) -> ChainTra
     asked, args = config.chains, config.trainer
     trainer = (fine_tuner if config.model.model_name_or_path else scratch_trainer)(config, data, style)
     trainer.bar.label = f"Training ({asked.reasoning})"
+    if asked.gradient_norm_steps:
+        trainer.add_callback(GradientNormCallback(asked.gradient_norm_steps))
 
     def evaluator(samples: int | None) -> Evaluator:
         tokenizer, batch = trainer.processing_class, args.per_device_eval_batch_size

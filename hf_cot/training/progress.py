@@ -1,13 +1,10 @@
 """Progress and notices. All of it goes to stderr, so that stdout holds only results."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
-from transformers.utils.logging import set_tqdm_hook
 
 from hf_cot.runs import split_names
 from hf_cot.training.ranks import is_main
@@ -16,16 +13,6 @@ from hf_cot.training.ranks import is_main
 def notify(message: str) -> None:
     if is_main():
         tqdm.write(message, file=sys.stderr)
-
-
-@contextmanager
-def without_library_bars() -> Iterator[None]:
-    """transformers draws a bar for every save and load, which would break up the run's own. Downloads keep theirs."""
-    previous = set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
-    try:
-        yield
-    finally:
-        set_tqdm_hook(previous)
 
 
 class Progress(TrainerCallback):

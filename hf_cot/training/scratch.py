@@ -14,6 +14,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.errors import require
 from hf_cot.models import tuned_gpt2
 from hf_cot.models.loading import position_limit
+from hf_cot.models.looped import share_blocks, unshared_weights
 from hf_cot.models.symbols import gpt2_config, named_config, symbol_tokenizer, untrained_model
 from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.training.arguments import ScratchArguments
@@ -76,6 +77,9 @@ class ScratchTrainer(ChainTrainer):
             self.optimizer = muon_optimizer(self.model, self.args, set(self.get_decay_parameter_names(self.model)))
         return super().create_optimizer(*args, **kwargs)
 
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        super()._save(output_dir, unshared_weights(self.model) if self.options.n_loops > 1 else state_dict)
+
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Tensor]], Tensor]:
         rows = torch.cat([stream.at(self.state.global_step) for stream in self.streams])
         input_ids, targets = self.input_ids[rows].long(), self.targets[rows].long()
@@ -119,9 +123,11 @@ def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> Scratc
     if options.model_config:
         architecture = named_config(options.model_config)
     else:
-        architecture = gpt2_config(options.n_layer, options.n_embd, options.n_head, options.dropout)
+        architecture = gpt2_config(options.n_layer * options.n_loops, options.n_embd, options.n_head, options.dropout)
     set_seed(config.trainer.seed)
     model = untrained_model(architecture, tokenizer)
+    if options.n_loops > 1:
+        share_blocks(model, options.n_layer)
     rows = encode_symbol_rows(data, tokenizer, config.chains.reasoning, style)
     require(
         rows.input_ids.shape[1] <= position_limit(model),

@@ -1,0 +1,81 @@
+"""A run's model, loaded for analysis together with the graph that it was trained on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hf_cot.analysis.facts import Reader, SymbolReader
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.provenance import other_dataset, recorded_dataset
+from hf_cot.errors import HfCotError, require
+from hf_cot.models.loading import default_device
+from hf_cot.models.saved import load_run_model, open_weights
+from hf_cot.runs import ANALYSES, Run
+
+FORMAT_VERSION = 1
+_LOGITS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Run
+    weights: Path
+    data: ChainDataset
+    model: Any
+    tokenizer: Any
+    reader: Reader
+
+    @property
+    def cot(self) -> bool:
+        return self.run.settings["reasoning"] == "cot"
+
+    @property
+    def name(self) -> str:
+        return "final" if self.weights == self.run.folder else self.weights.resolve().name
+
+    @property
+    def step(self) -> int:
+        final = self.name == "final"
+        return self.run.train_results()["train_steps"] if final else int(self.name.removeprefix("checkpoint-"))
+
+    @property
+    def results_folder(self) -> Path:
+        own = self.data.fingerprint == self.run.dataset["fingerprint"]
+        return self.run.folder / ANALYSES / (self.name if own else f"{self.name}-{self.data.fingerprint[:8]}")
+
+    def header(self) -> dict[str, Any]:
+        """What every saved analysis starts with."""
+        about = {"step": self.step, "reasoning": self.run.settings["reasoning"], "dataset": self.data.fingerprint}
+        return {"format_version": FORMAT_VERSION, **about}
+
+    def symbols(self, analysis: str) -> SymbolReader:
+        if not isinstance(self.reader, SymbolReader):
+            raise HfCotError(f"{analysis} needs one token for each entity. Use a run that was trained on symbols.")
+        return self.reader
+
+    @torch.no_grad()
+    def log_probabilities(self, rows: Tensor, last: int) -> Tensor:
+        """(rows, last, vocabulary): the next token after each of the `last` final positions."""
+        size = max(1, min(1024, _LOGITS_AT_ONCE // (rows.shape[1] * len(self.tokenizer))))
+        parts = (self.model(part.to(self.model.device), use_cache=False).logits[:, -last:] for part in rows.split(size))
+        return torch.cat([logits.float().log_softmax(-1).cpu() for logits in parts])
+
+
+def _reader(run: Run, data: ChainDataset, tokenizer: Any) -> Reader:
+    return SymbolReader(data, tokenizer)
+
+
+def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: bool = False) -> Subject:
+    run = open_weights(weights)
+    kind = run.dataset["task"], run.settings["chain_style"]
+    require(
+        kind == ("composition", "symbols"),
+        f"This analysis follows a graph's entities, and the run's task is {kind[0]}, written as {kind[1]}. "
+        "For single prompts of any model, use `hf-cot lens`.",
+    )
+    data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
+    model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
+    return Subject(run, weights, data, model, tokenizer, _reader(run, data, tokenizer))

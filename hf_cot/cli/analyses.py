@@ -1,0 +1,156 @@
+"""The commands that analyse a run on its graph."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hf_cot.cli.options import Json, TrustRemoteCode
+from hf_cot.cli.output import print_json, print_table
+from hf_cot.errors import require
+from hf_cot.files import visible_entries, write_json
+from hf_cot.report import analysis_tables as tables
+from hf_cot.runs import ANALYSES, checkpoint_folders
+
+if TYPE_CHECKING:
+    from hf_cot.analysis.subject import Subject
+
+RunFolder = Annotated[Path, typer.Argument(help="A run folder, or one of its checkpoints.")]
+Dataset = Annotated[str | None, typer.Option(help="Another dataset on the run's graph. Default: the run's own.")]
+Splits = Annotated[list[str] | None, typer.Option("--split", help="A split to analyse; repeat for more.")]
+Examples = Annotated[int, typer.Option(min=1, help="Examples of each split.")]
+
+
+def _open(folder: Path, dataset: str | None = None, trust_remote_code: bool = False) -> "Subject":
+    from hf_cot.analysis.subject import open_subject
+    from hf_cot.models.bars import without_library_bars
+
+    with without_library_bars():
+        return open_subject(folder.expanduser(), dataset, trust_remote_code)
+
+
+def _save(record: dict[str, Any], folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / name, record)
+    return folder / name
+
+
+def _print_circuit(record: dict[str, Any]) -> None:
+    settings = record["settings"]
+    print_table(f"Circuits at step {record['step']:,} (95% intervals)", tables.stage_table(record), labels=6)
+    for split, stages in record["splits"].items():
+        for number, stage in enumerate(stages, 1):
+            if not stage["found"]:
+                print(f"{split}, stage {number}: no circuit, as {stage['reason']}.")
+    if len(inputs := tables.input_table(record)) > 1:
+        print_table(f"One piece changed; it counts when clearly above {settings['threshold']:g}", inputs, labels=4)
+    title = f"The first layer where a bridge is the top token for {settings['resolved_share']:.0%} of the examples"
+    print_table(title, tables.bridge_table(record), labels=3)
+
+
+def circuit(
+    runs: Annotated[list[Path], typer.Argument(help="A run folder, or one or more of its checkpoints.")],
+    all_checkpoints: Annotated[bool, typer.Option("--all-checkpoints", help="Show how the circuit forms.")] = False,
+    splits: Splits = None,
+    examples: Examples = 300,
+    threshold: Annotated[float, typer.Option(help="The share of flips that a kept node must clearly exceed.")] = 0.2,
+    min_accuracy: Annotated[float, typer.Option(help="A stage that is right less often has no circuit.")] = 0.5,
+    layer_step: Annotated[int | None, typer.Option(min=1, help="Trace every so many layers.")] = None,
+    seed: Annotated[int, typer.Option(help="Picks the examples and their donors.")] = 0,
+    dataset: Dataset = None,
+    out: Annotated[Path | None, typer.Option(help="Default: a folder under RUN/analyses.")] = None,
+    trust_remote_code: TrustRemoteCode = False,
+    as_json: Json = False,
+) -> None:
+    """Find each stage's circuit by causal tracing, and draw it."""
+    from hf_cot.analysis.circuits.finder import CircuitSettings, find_circuits
+    from hf_cot.models.saved import open_weights
+    from hf_cot.report.circuit import circuit_figure, formation_figure
+    from hf_cot.report.saving import save_figure
+
+    settings = CircuitSettings(examples, threshold, min_accuracy, layer_step, seed)
+    require(not out or not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+    runs = [run.expanduser() for run in runs]
+    if all_checkpoints:
+        runs = [folder for run in runs for folder in checkpoint_folders(run).values()]
+        require(len(runs) > 1, "The run has under two checkpoints. Train with --save_total_limit 0 to keep them all.")
+    owners = {open_weights(folder).folder.resolve() for folder in runs}
+    require(len(owners) == 1, "These folders belong to different runs. Give one run, or checkpoints of one.")
+
+    by_step, pictures = {}, []
+    for weights in runs:
+        subject = _open(weights, dataset, trust_remote_code)
+        record = by_step[subject.step] = find_circuits(subject, settings, splits)
+        folder = subject.results_folder if out is None else out / subject.name if len(runs) > 1 else out
+        _save(record, folder, "circuit.json")
+        pictures = [
+            save_figure(circuit_figure(record, split), folder, f"circuit-{split}") for split in record["splits"]
+        ]
+    records = [record for _, record in sorted(by_step.items())]
+    if len(records) > 1:
+        folder = out or subject.run.folder / ANALYSES
+        figures = {split: formation_figure(records, split) for split in record["splits"]}
+        pictures = [save_figure(figure, folder, f"formation-{split}") for split, figure in figures.items()]
+    if as_json:
+        print_json(record if len(runs) == 1 else {"checkpoints": records})
+        return
+    for record in records[:-1]:
+        print_table(f"Circuits at step {record['step']:,}", tables.stage_table(record), labels=6)
+    _print_circuit(records[-1])
+    print("\nPictures, with PDF and JSON beside them:", *pictures, sep="\n  ")
+
+
+def bounds(
+    run: RunFolder,
+    examples: Examples = 300,
+    ood_share: Annotated[float, typer.Option(min=0, max=1, help="The paper's alpha; 0 and 1 are always shown.")] = 0.5,
+    noise_ratio: Annotated[float | None, typer.Option(min=0, max=1, help="For Theorem 3. Default: the run's.")] = None,
+    clean_run: Annotated[Path | None, typer.Option(help="A run without noise, for Theorem 3's clean KL.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate the terms of Theorems 1 to 3, and show each bound beside the observed gap."""
+    from hf_cot.analysis.divergence import estimate_bounds
+
+    subject = _open(run)
+    record = estimate_bounds(subject, examples, ood_share, noise_ratio, _open(clean_run) if clean_run else None)
+    path = _save(record, subject.results_folder, "bounds.json")
+    if as_json:
+        print_json(record)
+        return
+    print_table("Error, and KL in nats", tables.divergence_table(record))
+    print_table(f"Test error minus training error (R = 1/2, N = {record['train_size']:,})", tables.bound_table(record))
+    if (slack := max(found.get("kl_slack", 0) for found in record["splits"].values())) > 1e-3:
+        print(f"There were too many chains to sum over all, so a KL may be too high by up to {slack:.3f}.")
+    if subject.data.noise and not clean_run:
+        print("Theorem 3 asks for a clean model's KL, and has this noisy model's. Name one with --clean-run.")
+    print(f"\nSaved in {path}")
+
+
+def blame(run: RunFolder, splits: Splits = None, as_json: Json = False) -> None:
+    """For each wrong chain, find the noisy training rows that teach its first wrong entity."""
+    from hf_cot.analysis.blame import blame_noise
+
+    subject = _open(run)
+    record = blame_noise(subject, splits)
+    path = _save(record, subject.results_folder, "blame.json")
+    if as_json:
+        print_json(record)
+        return
+    print_table("Errors that the noise explains (95% intervals)", tables.blame_table(record))
+    print_table("Some of them", tables.blame_examples(record, 5), labels=4)
+    print(f"\nEvery error, with its noisy rows: {path}")
+
+
+def mask(run: RunFolder, dataset: Dataset = None, as_json: Json = False) -> None:
+    """Read e3 at the mask of `e1 r1 r2 [mask]`, with the blocks run once and twice."""
+    from hf_cot.analysis.mask import mask_test
+
+    subject = _open(run, dataset)
+    record = mask_test(subject)
+    path = _save(record, subject.results_folder, "mask.json")
+    if as_json:
+        print_json(record)
+        return
+    title = f"The last layer (95% intervals; chance {record['chance']:.3f}; --n_loops {record['trained_loops']})"
+    print_table(title, tables.mask_table(record), labels=2)
+    print(f"\nEvery layer: {path}")

@@ -1,0 +1,79 @@
+"""`hf-cot lens`: one prompt of any causal model."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hf_cot.cli.options import Json, TrustRemoteCode
+from hf_cot.cli.output import print_json, print_table
+from hf_cot.errors import require
+from hf_cot.files import visible_entries, write_json
+
+_OWN_FILES = {
+    "lens.json",
+    *(f"{name}.{kind}" for name in ("lens", "patching", "back_patching") for kind in ("png", "pdf")),
+}
+_MOST_COLUMNS = 10
+
+
+def _print(records: dict[str, Any]) -> None:
+    entry = records["lens"]["prompts"][0]
+    shown = slice(-_MOST_COLUMNS, None)
+    rows = [[str(layer), *map(repr, tokens[shown])] for layer, tokens in enumerate(entry["top_tokens"])]
+    header = ["layer", *map(repr, entry["tokens"][shown])]
+    print_table("The top token after each position", [header, *reversed(rows)], labels=len(header))
+    rows = [
+        [str(layer), "  ".join(f"{found['token']!r} {found['probability']:.3f}" for found in top), str(ranks[-1])]
+        for layer, (top, ranks) in enumerate(zip(records["top_tokens"], entry["rank"], strict=True))
+    ]
+    header = ["layer", "top tokens and their probabilities", f"rank of {entry['target']!r}"]
+    print_table("At the last position", [header, *reversed(rows)], labels=2)
+
+
+def lens(
+    model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or a Hub id.")],
+    prompt: str,
+    target: Annotated[str | None, typer.Option(help="What follows, with its space. Default: the model's own.")] = None,
+    donor: Annotated[str | None, typer.Option(help="Also patch in this prompt's states, one at a time.")] = None,
+    component: Annotated[
+        Literal["residual", "attention", "mlp"], typer.Option(help="What --donor patches.")
+    ] = "residual",
+    direction: Literal["donor_to_prompt", "prompt_to_donor"] = "donor_to_prompt",
+    back_patch: Annotated[int | None, typer.Option(help="Also back-patch at this position; -1 is the last.")] = None,
+    top: Annotated[int, typer.Option(min=1, max=100, help="How many tokens to list at the last position.")] = 3,
+    out: Annotated[Path, typer.Option(help="For the heat maps. Those of an earlier call are replaced.")] = Path(
+        "outputs/lens"
+    ),
+    trust_remote_code: TrustRemoteCode = False,
+    as_json: Json = False,
+) -> None:
+    """Read every layer through the model's head, patch states, and draw heat maps."""
+    others = [name for name in visible_entries(out) if name not in _OWN_FILES]
+    require(not others, f"{out} holds other work ({', '.join(others[:3])}). Choose a new or empty folder for --out.")
+    default_patch = (component, direction) == ("residual", "donor_to_prompt")
+    require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
+
+    from hf_cot.analysis.one_prompt import look_inside
+    from hf_cot.models.loading import default_device, load_model, load_tokenizer
+    from hf_cot.report.lens import heat_map
+    from hf_cot.report.saving import save_figure
+
+    name = str(Path(model).expanduser())
+    tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
+    device = default_device()
+    loaded = load_model(name, trust_remote_code, dtype="float32" if device.type == "cpu" else "auto").to(device)
+    with warnings.catch_warnings(record=True) as caught:
+        records = look_inside(loaded, tokenizer, prompt, target, top, donor, component, direction, back_patch)
+    for warning in caught:
+        typer.echo(f"Warning: {warning.message}", err=True)
+    for own in _OWN_FILES:
+        (out / own).unlink(missing_ok=True)
+    pictures = [save_figure(heat_map(record), out, kind) for kind, record in records.items() if kind != "top_tokens"]
+    write_json(out / "lens.json", records)
+    if as_json:
+        print_json(records)
+    else:
+        _print(records)
+        print("\nHeat maps, with PDF and JSON beside them:", *pictures, sep="\n  ")

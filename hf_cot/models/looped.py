@@ -1,0 +1,34 @@
+"""Weight reuse (section 4): a GPT-2 that runs its blocks more than once.
+
+A looped model is a stock GPT-2 with a block for each use, whose later blocks hold the parameters of the first ones.
+So generation, the lens and patching see ordinary layers, and a checkpoint needs no custom code.
+"""
+
+from copy import deepcopy
+
+from torch import Tensor
+from transformers import GPT2LMHeadModel
+
+
+def share_blocks(model: GPT2LMHeadModel, distinct: int) -> None:
+    """Give each block past the first `distinct` the parameters of the one that many below it."""
+    blocks = model.transformer.h
+    for index in range(distinct, len(blocks)):
+        for name, weight in blocks[index - distinct].named_parameters():
+            owner, _, attribute = name.rpartition(".")
+            setattr(blocks[index].get_submodule(owner), attribute, weight)
+
+
+def unshared_weights(model: GPT2LMHeadModel) -> dict[str, Tensor]:
+    """A state dict in which each block has a copy of its own, as safetensors needs."""
+    return {name: weight.clone() if ".h." in name else weight for name, weight in model.state_dict().items()}
+
+
+def run_twice(model: GPT2LMHeadModel) -> GPT2LMHeadModel:
+    """A copy of a trained model that goes through its blocks a second time before its head."""
+    config = deepcopy(model.config)
+    config.n_layer *= 2
+    looped = GPT2LMHeadModel(config)
+    looped.load_state_dict(model.state_dict(), strict=False)
+    share_blocks(looped, model.config.n_layer)
+    return looped.to(model.device, model.dtype).eval()
