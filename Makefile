@@ -32,4 +32,5 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.building
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)

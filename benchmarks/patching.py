@@ -1,4 +1,4 @@
-"""python benchmarks/patching.py [--model openai-community/gpt2] [--prompts 8] [--tokens 11] [--every 1]
+"""python -m benchmarks.patching [--model openai-community/gpt2] [--prompts 8] [--tokens 11] [--every 1]
 
 Times `patch_grid` against one plain forward pass per cell, batched over the prompts, and checks that they agree.
 Each donor differs from its prompt in every token, so no cell is skipped for being unchanged. Plain passes all

@@ -74,7 +74,9 @@ def _estimates(subject: Subject, examples: int) -> dict[str, dict[str, float]]:
     }
     for split in ("test_id", "test_ood"):
         paths = paths_of(evenly_spaced(subject.data.splits[split], examples))
-        terms = [kl_terms(subject, path) for path in tqdm(paths, desc=f"KL on {split}", unit="row", delay=2)]
+        terms = [
+            kl_terms(subject, path) for path in tqdm(paths, desc=f"KL on {split}", unit="row", delay=5, mininterval=2)
+        ]
         found[split] |= dict(zip(Terms._fields, map(fmean, zip(*terms, strict=True)), strict=True))
     return found
 

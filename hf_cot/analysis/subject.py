@@ -11,6 +11,7 @@ from hf_cot.analysis.facts import Reader, SymbolReader
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.errors import HfCotError, require
+from hf_cot.models.bars import without_library_bars
 from hf_cot.models.loading import default_device
 from hf_cot.models.saved import load_run_model, open_weights
 from hf_cot.runs import ANALYSES, Run
@@ -77,5 +78,6 @@ def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: b
         "For single prompts of any model, use `hf-cot lens`.",
     )
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
-    model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
+    with without_library_bars():
+        model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
     return Subject(run, weights, data, model, tokenizer, _reader(run, data, tokenizer))

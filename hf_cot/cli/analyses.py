@@ -23,10 +23,8 @@ Examples = Annotated[int, typer.Option(min=1, help="Examples of each split.")]
 
 def _open(folder: Path, dataset: str | None = None, trust_remote_code: bool = False) -> "Subject":
     from hf_cot.analysis.subject import open_subject
-    from hf_cot.models.bars import without_library_bars
 
-    with without_library_bars():
-        return open_subject(folder.expanduser(), dataset, trust_remote_code)
+    return open_subject(folder.expanduser(), dataset, trust_remote_code)
 
 
 def _save(record: dict[str, Any], folder: Path, name: str) -> Path:
@@ -65,7 +63,7 @@ def circuit(
     """Find each stage's circuit by causal tracing, and draw it."""
     from hf_cot.analysis.circuits.finder import CircuitSettings, find_circuits
     from hf_cot.models.saved import open_weights
-    from hf_cot.report.circuit import circuit_figure, formation_figure
+    from hf_cot.report.circuit import formation_figure, save_circuit_figures
     from hf_cot.report.saving import save_figure
 
     settings = CircuitSettings(examples, threshold, min_accuracy, layer_step, seed)
@@ -83,9 +81,7 @@ def circuit(
         record = by_step[subject.step] = find_circuits(subject, settings, splits)
         folder = subject.results_folder if out is None else out / subject.name if len(runs) > 1 else out
         _save(record, folder, "circuit.json")
-        pictures = [
-            save_figure(circuit_figure(record, split), folder, f"circuit-{split}") for split in record["splits"]
-        ]
+        pictures = save_circuit_figures(record, folder)
     records = [record for _, record in sorted(by_step.items())]
     if len(records) > 1:
         folder = out or subject.run.folder / ANALYSES

@@ -37,7 +37,7 @@ def demo(
         return
     for run in runs.values():
         print_run(run)
-    print(f"\nLearning curves: {out / REPORT}")
+    print(f"\nLearning curves, circuits and the lens: {out / REPORT}")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)

@@ -2,12 +2,15 @@
 
 import re
 import textwrap
+from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
+
+from hf_cot.report.saving import save_figure
 
 _BLUE, _ORANGE, _GREY = "#0B5394", "#B84A00", "#9A9A9A"
 _NODES: dict[str, dict[str, Any]] = {
@@ -69,7 +72,7 @@ def _draw_stage(axes: Axes, stage: dict[str, Any], layers: list[int]) -> None:
 
 def _stage_title(number: int, stage: dict[str, Any]) -> str:
     accuracy = stage["accuracy"]["share"]
-    return f"Stage {number}: writes {_label(stage['target'])}" + ("" if accuracy is None else f", {accuracy:.0%} right")
+    return f"Stage {number}: writes {_label(stage['target'])}" + ("" if accuracy is None else f", {accuracy:.1%} right")
 
 
 def _legend(figure: Figure, stages: list[dict[str, Any]], threshold: float, columns: int) -> None:
@@ -95,7 +98,9 @@ def circuit_figure(record: dict[str, Any], split: str) -> Figure:
     widths = [max(len(stage["pieces"]), 3) for stage in stages]
     size = max(4.6, 0.85 * sum(widths) + 0.8), 1.7 + max(2.4, 0.62 * len(layers))
     figure = Figure(figsize=size, layout="constrained")
-    panels = figure.subplots(1, len(stages), width_ratios=widths, squeeze=False)[0]
+    panels = figure.subplots(
+        1, len(stages), width_ratios=widths, squeeze=False, sharey=True, gridspec_kw={"wspace": 0.1}
+    )[0]
     for number, (axes, stage) in enumerate(zip(panels, stages, strict=True), 1):
         _draw_stage(axes, stage, layers)
         axes.set_title(_stage_title(number, stage), fontsize=11)
@@ -104,6 +109,13 @@ def circuit_figure(record: dict[str, Any], split: str) -> Figure:
     figure.suptitle(f"{split}, {trained}, step {record['step']:,}", parse_math=False)
     _legend(figure, stages, record["settings"]["threshold"], 2 if len(stages) == 1 else 3)
     return figure
+
+
+def save_circuit_figures(record: dict[str, Any], folder: Path) -> list[Path]:
+    """One for each split. Those of an earlier tracing go, since they would not match the JSON beside them."""
+    for stale in folder.glob("circuit-*.p[nd][gf]"):
+        stale.unlink()
+    return [save_figure(circuit_figure(record, split), folder, f"circuit-{split}") for split in record["splits"]]
 
 
 def formation_figure(records: list[dict[str, Any]], split: str) -> Figure:

@@ -2,14 +2,19 @@
 
 import base64
 import io
+from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from hf_cot.files import read_json_lines
+from hf_cot.files import read_json, read_json_lines
+from hf_cot.report.analysis_tables import bridge_table, stage_table
+from hf_cot.report.circuit import circuit_figure
 from hf_cot.report.curves import learning_curves
+from hf_cot.report.lens import heat_map
 from hf_cot.report.tables import score_notes, score_table
-from hf_cot.runs import PREDICTIONS, Run
+from hf_cot.runs import ANALYSES, PREDICTIONS, Run
 
 _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5
@@ -21,8 +26,19 @@ def _embedded(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
+def _inside(folder: Path) -> dict[str, Any]:
+    circuits = read_json(folder / "circuit.json")
+    return {
+        "circuits": {split: _embedded(circuit_figure(circuits, split)) for split in ("train_sample", "test_ood")},
+        "rules": circuits["settings"],
+        "stages": [row[:5] for row in stage_table(circuits)],
+        "bridges": bridge_table(circuits),
+        "lens": _embedded(heat_map(read_json(folder / "lens.json")["lens"])),
+    }
+
+
 def comparison_page(runs: list[Run]) -> str:
-    """Finished runs on one graph, side by side."""
+    """Finished and analysed runs on one graph, side by side."""
     panels = [
         {
             "title": _TITLES[run.settings["reasoning"]],
@@ -31,6 +47,7 @@ def comparison_page(runs: list[Run]) -> str:
             "table": score_table(run.eval_results()),
             "notes": score_notes(run.eval_results()),
             "examples": read_json_lines(run.folder / PREDICTIONS / "test_ood.jsonl")[:_EXAMPLES],
+            **_inside(run.folder / ANALYSES / "final"),
         }
         for run in runs
     ]

@@ -4,11 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hf_cot.analysis.circuits.finder import CircuitSettings, find_circuits
+from hf_cot.analysis.one_prompt import look_inside
+from hf_cot.analysis.subject import open_subject
 from hf_cot.data.composition import DEMO_SETTINGS
 from hf_cot.data.folder import MANIFEST
 from hf_cot.data.jobs import make_composition
 from hf_cot.errors import require
-from hf_cot.files import visible_entries, write_text
+from hf_cot.files import visible_entries, write_json, write_text
+from hf_cot.report.circuit import save_circuit_figures
 from hf_cot.report.page import comparison_page
 from hf_cot.runs import Run
 from hf_cot.training.config import build_config
@@ -16,6 +20,16 @@ from hf_cot.training.job import load_training_data, train
 from hf_cot.training.progress import notify
 
 REPORT = "report.html"
+
+
+def _analyse(run: Run) -> None:
+    """The circuits, and the lens on the first OOD question with its bridge as the target."""
+    subject = open_subject(run.folder)
+    circuits, example = find_circuits(subject, CircuitSettings()), subject.data.splits["test_ood"].to_pylist()[0]
+    save_circuit_figures(circuits, subject.results_folder)
+    write_json(subject.results_folder / "circuit.json", circuits)
+    lens = look_inside(subject.model, subject.tokenizer, example["question"], f" {example['steps'][0]}")
+    write_json(subject.results_folder / "lens.json", lens)
 
 
 def run_demo(folder: Path, seed: int = 0, max_steps: int | None = None, overwrite: bool = False) -> dict[str, Run]:
@@ -34,5 +48,8 @@ def run_demo(folder: Path, seed: int = 0, max_steps: int | None = None, overwrit
     notify(f"Building a graph of {settings.entities} entities and {settings.relations} relations in {folder / 'data'}.")
     make_composition(folder / "data", settings, overwrite=overwrite)
     runs = {reasoning: train(config, load_training_data(config)) for reasoning, config in configs.items()}
+    notify("Looking inside both models.")
+    for run in runs.values():
+        _analyse(run)
     write_text(folder / REPORT, comparison_page(list(runs.values())))
     return runs

@@ -26,13 +26,17 @@ def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path):
     results = json.loads(cli("demo", "--out", tmp_path, "--max-steps", 2, "--json").out)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cot", "data", "direct", "report.html"]
     page = (tmp_path / "report.html").read_text()
-    assert [link[:18] for link in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/svg+xml"] * 2
+    assert [link[:18] for link in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/svg+xml"] * 8
     for name in ("cot", "direct"):
         assert results[name] == read(tmp_path / name / "eval_results.json")
         assert f"{results[name]['eval_test_ood_accuracy_high']:.3f}" in page
+    assert "no circuit" in page
+    path = tmp_path / "cot/predictions/test_ood.jsonl"
+    path.write_text(json.dumps(read(path)[0] | {"output": "<b>$x$</b>"}))
     again = cli("demo", "--out", tmp_path, "--max-steps", 2)
     assert again.err.count("finished already") == 2
     assert "test_ood" in again.out
+    assert "&lt;b&gt;$x$&lt;/b&gt;" in (tmp_path / "report.html").read_text()
     assert "--overwrite" in refusal("demo", "--out", tmp_path, "--seed", 1)
 
 

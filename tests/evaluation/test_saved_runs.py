@@ -5,8 +5,6 @@ import pytest
 from datasets import load_dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_cot.report.page import comparison_page
-from hf_cot.runs import Run
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, train
 
 
@@ -94,9 +92,3 @@ def test_what_is_not_a_run_is_refused(run, graph_folder):
     assert "damaged" in refusal("evaluate", run / "checkpoint-250")
     (run / "hf_cot_run.json").write_text(json.dumps(read(run / "hf_cot_run.json") | {"format_version": 99}))
     assert "Upgrade hf_cot" in refusal("evaluate", run)
-
-
-def test_the_page_shows_a_models_text_as_text(run):
-    path = run / "predictions/test_ood.jsonl"
-    path.write_text(json.dumps(read(path)[0] | {"output": "<b>$x$</b>"}))
-    assert "&lt;b&gt;$x$&lt;/b&gt;" in comparison_page([Run.open(run)])

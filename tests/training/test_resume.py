@@ -23,6 +23,7 @@ def modes(graph_folder, math_folder, text_model):
         "scratch": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --dropout 0.1",
         "lora": f"{SCHEDULE} {tuned} {lora} --gradient_accumulation_steps 2 --eval_strategy epoch",
         "full": f"{SCHEDULE} {tuned}",
+        "looped": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --n_loops 2 --gradient_norm_steps 3",
     }
 
 
@@ -49,6 +50,7 @@ def assert_same_run(folder, reference):
     assert history(folder) == history(reference)
     assert read(folder / "eval_results.json") == read(reference / "eval_results.json")
     assert read(folder / "train_results.json")["train_loss"] == read(reference / "train_results.json")["train_loss"]
+    assert list(map(read, folder.glob("gradient_norms.json"))) == list(map(read, reference.glob("gradient_norms.json")))
     assert sorted(path.name for path in folder.glob("checkpoint-*")) == ["checkpoint-25", "checkpoint-30"]
 
 
@@ -64,6 +66,7 @@ def assert_same_run(folder, reference):
         ("lora", STEP, 23, "checkpoint-10."),
         ("lora", STEP, 33, "checkpoint-15."),
         ("full", STEP, 12, "checkpoint-10."),
+        ("looped", STEP, 19, "checkpoint-15."),
     ],
 )
 def test_a_killed_run_ends_bit_for_bit_like_an_unbroken_one(attempt, unbroken, tmp_path, mode, target, call, notice):

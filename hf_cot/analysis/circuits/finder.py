@@ -120,7 +120,7 @@ def find_circuits(subject: Subject, settings: CircuitSettings, splits: list[str]
     tracer = Tracer(subject.model)
     groups = paths_by_length(subject.data, splits or [name for name in _DEFAULT_SPLITS if name in subject.data.splits])
     found: dict[str, list[dict[str, Any]]] = {}
-    for name, paths in tqdm(groups.items(), desc="Tracing", unit="split", delay=2):
+    for name, paths in tqdm(groups.items(), desc="Tracing", unit="split", delay=5):
         reached, found[name] = Random(settings.seed).sample(paths, len(paths)), []
         for stage in stages_of(subject.reader, len(paths[0].relations), subject.cot):
             # Only chains that are right so far go on, so a bridge in the input is the one that the model wrote.
