@@ -11,9 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_cot.data.tables import MAX_ROW_CHARACTERS, named_rows, read_cells
 from hf_cot.errors import HfCotError, first_line, require
 
-SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet", *TABLE_SUFFIXES)
+MAX_NESTING = 50
 # GSM8K's repo has two configs and no default. `main` has the plain solutions.
 _MAIN_CONFIG = "main"
 
@@ -22,7 +25,7 @@ Located = tuple[str, Any]
 
 
 def looks_like_hub_id(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.lower().endswith(SUFFIXES)
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.lower().endswith((*SUFFIXES, ".txt"))
 
 
 @contextmanager
@@ -34,11 +37,46 @@ def hub_errors(not_local: str, mend: str) -> Iterator[None]:
         raise HfCotError(f"{not_local}, and the Hub did not supply it ({first_line(error)}). {mend}") from None
 
 
+@contextmanager
+def text_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            line = next(number for number, text in enumerate(file, 1) if "\ufffd" in text)
+        raise HfCotError(f"{path}, line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _too_deep(place: str) -> HfCotError:
+    return HfCotError(f"{place} is nested too deeply: the limit is {MAX_NESTING} levels. Check the file.")
+
+
+def _within_limits(located: Located) -> Located:
+    place, row = located
+    characters, level = 0, [row]
+    for _ in range(MAX_NESTING + 1):
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, str):
+                characters += len(value)
+            elif isinstance(value, dict | list):
+                inner += value.values() if isinstance(value, dict) else value
+        if not (level := inner):
+            break
+    else:
+        raise _too_deep(place)
+    if characters > MAX_ROW_CHARACTERS:
+        raise HfCotError(
+            f"{place} has {characters:,} characters, past the limit of {MAX_ROW_CHARACTERS:,}. Remove the row."
+        )
+    return located
+
+
 def _parse(text: str, place: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise HfCotError(f"{place} is nested too deeply to be rows of a dataset. Check the file.") from None
+        raise _too_deep(place) from None
     except ValueError as error:
         raise HfCotError(f"{place} is not valid JSON: {error}. Give one object a line, or one array.") from None
 
@@ -65,25 +103,25 @@ def _file_rows(path: Path) -> Iterator[Located]:
             rows = (row for batch in pq.ParquetFile(path).iter_batches(1000) for row in batch.to_pylist())
             yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
         else:
-            yield from _json_rows(path)
-    except UnicodeDecodeError:
-        raise HfCotError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+            with text_errors(path):
+                is_table = path.suffix.lower() in TABLE_SUFFIXES
+                yield from named_rows(path, read_cells(path)) if is_table else _json_rows(path)
     except pa.ArrowException as error:
         raise HfCotError(f"{path} is not a readable Parquet file ({first_line(error)}). Fetch it again.") from None
 
 
-def _split_files(folder: Path, split: str) -> list[Path]:
+def split_files(folder: Path, split: str, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """`train.jsonl`, or shards such as `main/train-00000-of-00001.parquet` in a downloaded Hub repo."""
-    pattern = re.compile(rf"{split}(-\d+(-of-\d+)?(-[0-9a-f]+)?)?", re.IGNORECASE)
+    pattern = re.compile(rf"{re.escape(split)}(-\d+(-of-\d+)?(-[0-9a-f]+)?)?", re.IGNORECASE)
     for place in (folder, folder / _MAIN_CONFIG, folder / "data"):
-        files = sorted(p for p in place.glob("*") if p.suffix.lower() in SUFFIXES and pattern.fullmatch(p.stem))
+        files = sorted(p for p in place.glob("*") if p.suffix.lower() in suffixes and pattern.fullmatch(p.stem))
         if files:
             require(
                 len({path.suffix for path in files}) == 1,
                 f"{place} has the {split} split more than once ({', '.join(p.name for p in files)}). Name one file.",
             )
             return files
-    raise HfCotError(f"{folder} has no file named like {split}.jsonl or {split}.parquet. Name the file itself.")
+    return []
 
 
 def _hub_rows(name: str, split: str) -> Iterator[Located]:
@@ -98,12 +136,12 @@ def _hub_rows(name: str, split: str) -> Iterator[Located]:
 def read_source(source: str, split: str) -> Iterator[Located]:
     """The rows of a file, or of the named split of a folder or a Hub dataset."""
     path = Path(source).expanduser()
-    if path.is_dir():
-        return chain.from_iterable(map(_file_rows, _split_files(path, split)))
     if path.exists():
-        return _file_rows(path)
+        files = split_files(path, split) if path.is_dir() else [path]
+        require(files, f"{path} has no file named like {split}.jsonl or {split}.parquet. Name the file itself.")
+        return map(_within_limits, chain.from_iterable(map(_file_rows, files)))
     require(looks_like_hub_id(source), f"There is no file or folder {source}. Check the path.")
-    return _hub_rows(source, split)
+    return map(_within_limits, _hub_rows(source, split))
 
 
 def source_label(source: str) -> str:

@@ -1,0 +1,102 @@
+"""CSV and TSV as people and spreadsheets save them. Every value stays text, so `NA` and `007` survive."""
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import dropwhile, islice
+from pathlib import Path
+
+from hf_cot.errors import HfCotError, require
+
+MAX_ROW_CHARACTERS = 2_000_000
+_DELIMITERS = "\t,;|"
+_SAMPLE_ROWS = 50
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+# The line on which a row starts, and its cells.
+Record = tuple[int, list[str]]
+
+logger = logging.getLogger(__name__)
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
+    """The rows that are not blank."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    # Lists of triples are written without quoting, and a name may start with a quotation mark.
+    bare = delimiter == "\t" and not multiline
+    with path.open(encoding="utf-8-sig") as file:
+        quoting = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
+        reader = csv.reader(file, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+        line = 1
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield line, list(map(_unquoted, cells)) if bare else cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise HfCotError(
+                f"{path}, line {line} has a quotation mark out of place, or more than {MAX_ROW_CHARACTERS:,} "
+                f'characters ({error}). Put the cell in quotation marks, and write each one inside it as "".'
+            ) from None
+
+
+def _is_title(record: Record) -> bool:
+    return not any(cell.strip() for cell in record[1][1:])
+
+
+def _fit(path: Path, delimiter: str, multiline: bool) -> tuple[float, bool, int]:
+    """How well a delimiter explains the first rows: the share that are as wide as the first one under any title."""
+    sample: list[Record] = []
+    with suppress(HfCotError):
+        sample.extend(islice(_records(path, delimiter, multiline), _SAMPLE_ROWS))
+    widths = [len(cells) for _, cells in dropwhile(_is_title, sample)]
+    return (widths.count(widths[0]) / len(sample), delimiter == "\t", widths[0]) if widths else (0, False, 0)
+
+
+def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
+    """The rows under any title. Without `multiline`, no cell of a tab-separated file holds a line break."""
+    fits = {delimiter: _fit(path, delimiter, multiline) for delimiter in _DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__)
+    if not fits[delimiter][0]:  # one column
+        yield from _records(path, "\t" if path.suffix.lower() == ".tsv" else ",", multiline)
+        return
+    records = _records(path, delimiter, multiline)
+    for record in records:
+        if not _is_title(record):
+            yield record
+            break
+        logger.warning("Warning: %s, line %d is taken for a title and skipped: %.60r", path, record[0], record[1][0])
+    yield from records
+
+
+def _header(path: Path, record: Record) -> list[str]:
+    names = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(record[1])]
+    name, count = Counter(map(str.casefold, names)).most_common(1)[0]
+    require(count == 1, f"{path}, line {record[0]} names the column {name!r:.60} twice. Give each its own name.")
+    return names
+
+
+def named_rows(path: Path, records: Iterable[Record]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place, and its cells under the names in the first row."""
+    records = iter(records)
+    if (first := next(records, None)) is None:
+        return
+    names = _header(path, first)
+    for line, cells in records:
+        place = f"{path}, line {line}"
+        if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+            raise HfCotError(
+                f"{place} has {len(cells)} cells, and the header on line {first[0]} has {len(names)}. Put cells that "
+                "hold the separator in quotation marks, and remove anything above or below the table."
+            )
+        if cells == first[1]:
+            raise HfCotError(f"{place} repeats the header. Remove it.")
+        yield place, dict(zip(names, cells, strict=False))
