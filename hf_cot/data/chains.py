@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,14 @@ from hf_cot.tasks import Reasoning, Task, get_task
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
+
+
+class LeftOut(NamedTuple):
+    """A row of a source that is in no split."""
+
+    place: str
+    reason: str
+    ending: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,13 @@ class ChainDataset:
 
     noise: dict[str, Any] | None = None
     """`ratio`, `target`, `seed` and the number of `rows` changed, if noise was added."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    """What became of the rows of a user's sources."""
+
+    notes: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    """These two are for whoever builds the dataset. They name local files, so they are not saved."""
 
     @property
     def task(self) -> Task:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +13,8 @@ from hf_cot.data.chains import BATCH_ROWS, ChainDataset
 from hf_cot.data.graph import ID, MIXED, OOD, Graph, HeldOut, SplitBy, hold_out, random_graph
 from hf_cot.data.paths import PathSampler
 from hf_cot.errors import HfCotError, require
-from hf_cot.tasks.composition import GRAPH_SCHEMA, Composition
+from hf_cot.tasks import check_style
+from hf_cot.tasks.composition import GRAPH_SCHEMA, Composition, relation_symbols, symbol
 
 TEST_ROWS = 3000
 # On a small graph, test_id takes no more than this share of the ID chains, so that most are left for training.
@@ -53,6 +55,7 @@ class CompositionSettings:
 
     split_by: SplitBy = "fact"
     seed: int = 0
+    style: str = "symbols"
 
     def __post_init__(self) -> None:
         require(self.entities >= 2, f"--entities is {self.entities}, and a graph needs at least 2.")
@@ -90,11 +93,14 @@ class CompositionSettings:
         )
         require(self.split_by in get_args(SplitBy), f"--split-by {self.split_by} is not fact, pair or relation.")
         require(self.seed >= 0, f"--seed is {self.seed}. Choose 0 or more.")
+        check_style(Composition(), self.style)
 
     @property
     def build(self) -> dict[str, Any]:
         """As a dataset records it."""
         settings = asdict(self) | {"test_hops": self.test_hops or self.hops}
+        if self.style == Composition.styles[0]:
+            del settings["style"]
         lists = {key: list(value) for key, value in settings.items() if isinstance(value, tuple)}
         return {"command": "composition", "settings": settings | lists}
 
@@ -105,9 +111,11 @@ class CompositionSettings:
 DEMO_SETTINGS = CompositionSettings(entities=200, relations=20, out_degree=10, ood_fraction=0.1, ratio=(3.6,))
 
 
-def _rows(graph: Graph, groups: list[np.ndarray]) -> pa.Table:
+def _rows(graph: Graph, groups: list[np.ndarray], style: str) -> pa.Table:
     """Chains from arrays of paths, each shaped (paths, hops)."""
     entity_names, relation_names = pa.array(graph.entity_names), pa.array(graph.relation_names)
+    entity_tokens = pa.array(map(symbol, graph.entity_names))
+    relation_tokens = pa.array(relation_symbols(graph.relation_names, graph.entity_names))
 
     def lists(names: pa.Array, indices: np.ndarray) -> pa.Array:
         offsets = np.arange(len(indices) + 1, dtype=np.int32) * indices.shape[1]
@@ -115,19 +123,19 @@ def _rows(graph: Graph, groups: list[np.ndarray]) -> pa.Table:
 
     def batch(paths: np.ndarray) -> pa.RecordBatch:
         entities = np.column_stack([graph.heads[paths[:, 0]], graph.tails[paths]])
-        relations = lists(relation_names, graph.relations[paths])
+        relations = graph.relations[paths]
         columns = {
             "task": pa.repeat(Composition.name, len(paths)),
-            "style": pa.repeat(Composition.styles[0], len(paths)),
+            "style": pa.repeat(style, len(paths)),
             "question": pc.binary_join_element_wise(
-                entity_names.take(entities[:, 0]), pc.binary_join(relations, " "), " "
+                entity_tokens.take(entities[:, 0]), pc.binary_join(lists(relation_tokens, relations), " "), " "
             ),
             "steps": lists(entity_names, entities[:, 1:-1]),
             "answer": entity_names.take(entities[:, -1]),
             "clean_steps": pa.nulls(len(paths), pa.list_(pa.string())),
             "clean_answer": pa.nulls(len(paths), pa.string()),
             "entities": lists(entity_names, entities),
-            "relations": relations,
+            "relations": lists(relation_names, relations),
         }
         return pa.RecordBatch.from_pydict(columns, schema=GRAPH_SCHEMA)
 
@@ -135,12 +143,21 @@ def _rows(graph: Graph, groups: list[np.ndarray]) -> pa.Table:
     return pa.Table.from_batches(batches, schema=GRAPH_SCHEMA)
 
 
+def id_tests(settings: CompositionSettings, held_out: HeldOut, hops: int) -> tuple[PathSampler, np.ndarray]:
+    """The ID chains of one length, and those of them that are set aside for test_id."""
+    sampler = PathSampler(held_out, hops, ID)
+    size = min(TEST_ROWS, math.ceil(TEST_ID_SHARE * sampler.count))
+    test = sampler.sample(size, settings.stream("test_id", hops))
+    require(len(test) > 0, f"The graph has no ID chain of {hops} hops. Lower --ood-fraction, or enlarge it.")
+    return sampler, test
+
+
 def _held_out_tests(settings: CompositionSettings, held_out: HeldOut, hops: int) -> tuple[np.ndarray, np.ndarray]:
     ood = PathSampler(held_out, hops, OOD).sample(TEST_ROWS, settings.stream("test_ood", hops))
     require(
         len(ood) > 0,
         f"No {hops}-hop chain is made of held-out {settings.split_by}s only, so test_ood would be empty. "
-        "Raise --ood-fraction or --out-degree.",
+        "Raise --ood-fraction, or use a graph with a higher out-degree.",
     )
     return ood, PathSampler(held_out, hops, MIXED).sample(TEST_ROWS, settings.stream("test_mixed", hops))
 
@@ -158,13 +175,17 @@ def _training_chains(settings: CompositionSettings, sampler: PathSampler, ratio:
         raise HfCotError(
             f"--ratio {ratio:g} asks for {wanted:,} training chains of {sampler.hops} hops, but beside its tests the "
             f"graph has {len(chains):,}. Lower --ratio to {math.floor(100 * len(chains) / id_facts) / 100:g} or less, "
-            "or raise --out-degree."
+            "or use a graph with a higher out-degree."
         )
     return chains
 
 
 def build_composition(settings: CompositionSettings) -> ChainDataset:
     graph = random_graph(settings.entities, settings.relations, settings.out_degree, settings.stream("graph"))
+    return chains_on_graph(graph, settings)
+
+
+def chains_on_graph(graph: Graph, settings: CompositionSettings) -> ChainDataset:
     held_out = hold_out(graph, settings.split_by, settings.ood_fraction, settings.stream("held_out"))
     ratios = dict(zip(settings.hops, settings.ratio * len(settings.hops), strict=False))
     test_hops = settings.test_hops or settings.hops
@@ -173,10 +194,7 @@ def build_composition(settings: CompositionSettings) -> ChainDataset:
     tests: dict[str, list[np.ndarray]] = {"test_id": [], "test_ood": [], "test_mixed": []}
     for hops in sorted({*ratios, *test_hops}):
         # The ID tests are set aside even at a length that is not tested here: another dataset on this graph may do so.
-        sampler = PathSampler(held_out, hops, ID)
-        size = min(TEST_ROWS, math.ceil(TEST_ID_SHARE * sampler.count))
-        test_id = sampler.sample(size, settings.stream("test_id", hops))
-        require(len(test_id) > 0, f"The graph has no ID chain of {hops} hops. Lower --ood-fraction, or enlarge it.")
+        sampler, test_id = id_tests(settings, held_out, hops)
         if hops in test_hops:
             for groups, paths in zip(
                 tests.values(), (test_id, *_held_out_tests(settings, held_out, hops)), strict=True
@@ -188,13 +206,14 @@ def build_composition(settings: CompositionSettings) -> ChainDataset:
     def some(name: str, indices: np.ndarray) -> np.ndarray:
         return np.sort(settings.stream(name).permutation(indices)[:TEST_ROWS])
 
-    train = _rows(graph, [np.arange(len(graph))[:, None], *chains])
+    rows = partial(_rows, graph, style=settings.style)
+    train = rows([np.arange(len(graph))[:, None], *chains])
     splits = {
         "train": train,
         "train_sample": train.take(some("train_sample", np.arange(len(graph), len(train)))),
-        "atomic_id": _rows(graph, [some("atomic_id", np.flatnonzero(~held_out.facts))[:, None]]),
-        "atomic_ood": _rows(graph, [some("atomic_ood", np.flatnonzero(held_out.facts))[:, None]]),
-        **{name: _rows(graph, groups) for name, groups in tests.items()},
+        "atomic_id": rows([some("atomic_id", np.flatnonzero(~held_out.facts))[:, None]]),
+        "atomic_ood": rows([some("atomic_ood", np.flatnonzero(held_out.facts))[:, None]]),
+        **{name: rows(groups) for name, groups in tests.items()},
     }
     return ChainDataset(
         splits={name: table for name, table in splits.items() if len(table)},

@@ -32,7 +32,7 @@ def describe(data: ChainDataset) -> dict[str, Any]:
         "splits": data.sizes,
         "fingerprint": data.fingerprint,
         "graph_fingerprint": data.graph_fingerprint,
-    }
+    } | ({"counts": data.counts} if data.counts else {})
 
 
 def check_output_folder(folder: Path, build: dict[str, Any], overwrite: bool) -> None:
@@ -96,7 +96,7 @@ def locate_dataset(name: str, revision: str | None = None) -> tuple[Path, str | 
     folder = Path(name).expanduser()
     if folder.exists():
         return folder, None
-    mend = "Build one with `hf-cot data composition` or `hf-cot data math`."
+    mend = "Build one with `hf-cot data composition`, `hf-cot data math` or `hf-cot data chains`."
     require(looks_like_hub_id(name), f"There is no dataset folder {name}. {mend}")
 
     from huggingface_hub import snapshot_download
@@ -115,7 +115,7 @@ def read_dataset(folder: Path) -> ChainDataset:
     require(
         (folder / MANIFEST).is_file(),
         f"{folder} is not an hf_cot dataset: it has no {MANIFEST}. Build one with `hf-cot data composition`, "
-        "or convert your files with `hf-cot data math`.",
+        "or convert your files with `hf-cot data math` or `hf-cot data chains`.",
     )
     manifest = read_record(folder / MANIFEST, FORMAT_VERSION)
     mend = "Build it again with --overwrite."
@@ -125,7 +125,8 @@ def read_dataset(folder: Path) -> ChainDataset:
         raise HfCotError(
             f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {mend}"
         ) from None
-    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"])
+    counts = manifest.get("counts", {})
+    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], counts)
     require(
         data.fingerprint == manifest["fingerprint"],
         f"The rows in {folder} are not those that its {MANIFEST} describes. {mend}",

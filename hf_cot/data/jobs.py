@@ -6,12 +6,13 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.composition import CompositionSettings, build_composition
 from hf_cot.data.folder import check_output_folder, write_dataset
 from hf_cot.data.noise import add_noise, check_noise
+from hf_cot.data.own_graph import OwnGraph, build_own_graph
 from hf_cot.tasks.base import NoiseTarget
 
 
 def make_composition(
     folder: Path,
-    settings: CompositionSettings,
+    settings: CompositionSettings | OwnGraph,
     noise_ratio: float = 0.0,
     noise_target: NoiseTarget = "steps",
     noise_seed: int = 0,
@@ -19,6 +20,7 @@ def make_composition(
 ) -> ChainDataset:
     check_noise(noise_ratio, noise_target, noise_seed)
     check_output_folder(folder, settings.build, overwrite)
-    data = add_noise(build_composition(settings), noise_ratio, noise_target, noise_seed)
+    clean = build_own_graph(settings) if isinstance(settings, OwnGraph) else build_composition(settings)
+    data = add_noise(clean, noise_ratio, noise_target, noise_seed)
     write_dataset(data, folder, overwrite)
     return data

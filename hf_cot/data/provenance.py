@@ -55,7 +55,7 @@ def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset
         chains = read_dataset(found[0])
     elif source["revision"]:
         chains = read_dataset(locate_dataset(source["name"], source["revision"])[0])
-    elif build["command"] == "composition":
+    elif build["command"] == "composition" and "triples" not in build["settings"]:
         settings: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in build["settings"].items()}
         chains = build_composition(CompositionSettings(**settings))
     else:
@@ -77,11 +77,12 @@ def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
         chains.task.name == recorded["task"],
         f"{name} holds the {chains.task.name} task, but the run's is {recorded['task']}. Name such a dataset.",
     )
+    own_graph = "triples" in recorded["build"]["settings"]
+    graph_flags = "--triples, --multi-tail" if own_graph else "--entities, --relations, --out-degree"
     require(
         chains.graph_fingerprint == recorded["graph_fingerprint"],
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
-        "mean nothing. Build it with the run's --entities, --relations, --out-degree, --ood-fraction, --split-by "
-        "and --seed.",
+        f"mean nothing. Build it with the run's {graph_flags}, --ood-fraction, --split-by and --seed.",
     )
     # Its training sample is not this run's.
     return replace(chains, splits={split: rows for split, rows in chains.splits.items() if split != "train_sample"})

@@ -1,6 +1,7 @@
 """Rows from what a user names as a source: a file, a folder or a Hub id."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -124,12 +125,20 @@ def split_files(folder: Path, split: str, suffixes: tuple[str, ...] = SUFFIXES) 
     return []
 
 
-def _hub_rows(name: str, split: str) -> Iterator[Located]:
+def _hub_dataset(name: str, split: str | None) -> Any:
     import datasets
 
     with hub_errors(f"There is no file or folder {name}", "Check the name, or download the files and name them."):
         config = _MAIN_CONFIG if _MAIN_CONFIG in datasets.get_dataset_config_names(name) else None
-        rows = datasets.load_dataset(name, config, split=split)
+        return datasets.load_dataset(name, config, split=split)
+
+
+def hub_splits(name: str) -> list[str]:
+    return list(_hub_dataset(name, None))
+
+
+def _hub_rows(name: str, split: str) -> Iterator[Located]:
+    rows = _hub_dataset(name, split)
     yield from ((f"{name}, {split} row {number}", row) for number, row in enumerate(rows, 1))
 
 
@@ -148,3 +157,10 @@ def source_label(source: str) -> str:
     """A source as a card may show it: a Hub id whole, a local path by its last part."""
     path = Path(source).expanduser()
     return path.resolve().name if path.exists() else source
+
+
+def source_labels(sources: list[str]) -> dict[str, str]:
+    """Labels for sources that one command names: local paths from the nearest folder that holds them all."""
+    paths = {source: path.resolve() for source in sources if (path := Path(source).expanduser()).exists()}
+    root = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
+    return {source: paths[source].relative_to(root).as_posix() if source in paths else source for source in sources}

@@ -1,13 +1,48 @@
-"""Paths in a knowledge graph (section 3.1): `e1 r1 r2` is followed by `e2 e3` with CoT, and by `e3` without."""
+"""Paths in a knowledge graph (section 3.1): `e1 r1 r2` is followed by `e2 e3` with CoT, and by `e3` without.
 
+In every style a row's `question` is in symbols, and its other columns hold the graph's own names. A name has no line
+break and no space at either end.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from functools import lru_cache
 from random import Random
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.tasks.base import CHAIN_SCHEMA, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.tasks.math_answers import ANSWER_MARKER
 
 GRAPH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("entities", pa.list_(pa.string())), ("relations", pa.list_(pa.string()))])
+
+_SPACE = "▁"
+# Tokenizers find special tokens such as <eos> even inside a word, so no name may bring a `<`.
+_ESCAPED = re.compile(rf"[%<{_SPACE}]|[^\S ]")
+_STEP_LABEL = re.compile(r"^Step \d+: *")
+# Tokens that an output in words may spend on each hop beyond the true chain, for a wrong name that is longer.
+_SPARE_TOKENS = 32
+
+
+@lru_cache(maxsize=1 << 16)
+def symbol(name: str) -> str:
+    """An entity's token. No two names share one, and none holds whitespace or a special token."""
+    return _ESCAPED.sub(lambda found: quote(found[0]), name).replace(" ", _SPACE)
+
+
+def relation_symbols(relations: Iterable[str], entities: Iterable[str]) -> list[str]:
+    """A relation that is named like an entity gets a token of its own."""
+    taken = set(entities)
+    return [symbol(name) + "<relation>" * (name in taken) for name in relations]
+
+
+def _name(token: str) -> str:
+    name = unquote(token.replace(_SPACE, " "))
+    # The padding token must not pass for an entity named `<pad>`. No name ends in a space.
+    return name if symbol(name) == token else f"{token} "
 
 
 def _names(train: pa.Table, column: str) -> list[str]:
@@ -15,25 +50,57 @@ def _names(train: pa.Table, column: str) -> list[str]:
     return sorted(pc.unique(pc.list_flatten(train[column])).to_pylist(), key=lambda name: (len(name), name))
 
 
+def _in_words(row: Chain, steps: Iterable[str]) -> tuple[str, str]:
+    """One name a line, so that no punctuation in a name can be taken for its end."""
+    relations = ", then ".join(json.dumps(name, ensure_ascii=False) for name in row["relations"])
+    lines = [f"Step {number}: {name}" for number, name in enumerate(steps, 1)]
+    return (
+        f"Question: Start at {row['entities'][0]} and follow {relations}. Where do you arrive?\nAnswer:",
+        " " + "\n".join([*lines, f"{ANSWER_MARKER} {row['answer']}"]),
+    )
+
+
+def _from_words(output: str) -> Reading:
+    steps: list[str] = []
+    for line in filter(None, map(str.strip, output.split("\n"))):
+        if line.startswith(ANSWER_MARKER):
+            return Reading(steps, line.removeprefix(ANSWER_MARKER).strip() or None)
+        steps.append(_STEP_LABEL.sub("", line))
+    return Reading(steps, None)
+
+
 class Composition(Task):
     name = "composition"
-    styles = ("symbols",)
+    styles = ("symbols", "words")
     exact_steps = True
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         steps = row["steps"] if reasoning == "cot" else ()
-        return row["question"], " ".join(("", *steps, row["answer"]))
+        if style == "words":
+            return _in_words(row, steps)
+        return row["question"], " ".join(("", *map(symbol, steps), symbol(row["answer"])))
 
     def read(self, output: str, style: str) -> Reading:
-        words = output.split()
-        return Reading(words[:-1], words[-1] if words else None)
+        if style == "words":
+            return _from_words(output)
+        names = list(map(_name, output.split()))
+        return Reading(names[:-1], names[-1] if names else None)
+
+    def has_answered(self, output: str) -> bool:
+        return _from_words(output.rpartition("\n")[0]).answer is not None
 
     def max_new_tokens(self, row: Chain) -> int:
+        hops = len(row["relations"])
+        if row["style"] == "words":  # no tokenizer needs more than a token a byte
+            return len(_in_words(row, row["steps"])[1].encode()) + _SPARE_TOKENS * hops
         # Room for a chain twice too long, and for tokenizers that spend a token on each space.
-        return 2 * len(row["relations"]) + 2
+        return 2 * hops + 2
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:
-        return _names(train, "entities") + _names(train, "relations")
+        if style == "words":
+            return []
+        entities = _names(train, "entities")
+        return [*map(symbol, entities), *relation_symbols(_names(train, "relations"), entities)]
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """With probability `ratio`, a row's bridges, its answer or both become other entities (3.4, D.7)."""
