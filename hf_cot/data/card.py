@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from typing import Any
 
 from huggingface_hub import DatasetCard, DatasetCardData
 
@@ -29,14 +30,24 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
+def _holds(split: str, settings: dict[str, Any]) -> str:
+    if "split_by" in settings or split in ("train", "test"):
+        return _SPLITS.get(split, "").format(**settings)
+    return "the rows that `--holdout` names" if split == "test_ood" and settings.get("holdout") else "further tests"
+
+
 def build_command(data: ChainDataset) -> str:
     settings = dict(data.build["settings"])
     if data.noise:
         settings |= {f"noise_{key}": data.noise[key] for key in ("ratio", "target", "seed")}
+        if settings["noise_target"] == "steps":  # the default, and not every command has the flag
+            del settings["noise_target"]
     words = ["hf-cot", "data", data.build["command"], "--out", "DIR"]
     for key, values in settings.items():
         for value in values if isinstance(values, list) else [values]:
-            words += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
+            flag = f"--{key.replace('_', '-')}"
+            if value is not None and value is not False:
+                words += [flag] if value is True else [flag, str(value)]
     return shlex.join(words)
 
 
@@ -61,7 +72,7 @@ def dataset_card(data: ChainDataset) -> str:
         "`prompt` and `completion`, ready for TRL's `SFTTrainer`.",
         "\n".join(
             ["| split | rows | holds |", "| --- | ---: | --- |"]
-            + [f"| `{name}` | {n:,} | {_SPLITS.get(name, '').format(**settings)} |" for name, n in data.sizes.items()]
+            + [f"| `{name}` | {n:,} | {_holds(name, settings)} |" for name, n in data.sizes.items()]
         ),
     ]
     if "split_by" in settings:
@@ -74,8 +85,14 @@ def dataset_card(data: ChainDataset) -> str:
             f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
             "training rows. Their `clean_steps` and `clean_answer` hold the truth."
         )
+    if data.counts:
+        counts = (f"| {name.replace('_', ' ')} | {n:,} |" for name, n in data.counts.items())
+        parts += ["## From the source", "\n".join(["| of | number |", "| --- | ---: |", *counts])]
+    between = "\n\n" if data.style == "chat" else ""
     example = data.splits["train"].slice(len(data.splits["train"]) - 1).to_pylist()[0]
     for reasoning in ("cot", "direct"):
-        parts += [f"## A row of `{reasoning}`", _fenced("".join(data.task.write(example, reasoning, data.style)))]
+        parts += [f"## A row of `{reasoning}`", _fenced(between.join(data.task.write(example, reasoning, data.style)))]
     parts += ["## Rebuild", _fenced(build_command(data))]
+    if data.build["command"] != "composition" or "triples" in settings:
+        parts.append("Run it in the folder that holds the sources, unless they are Hub ids.")
     return str(DatasetCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(parts) + "\n"))

@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
-from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import hub_errors, looks_like_hub_id
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.files import read_record, visible_entries, write_json, write_text
-from hf_cot.tasks import Reasoning
+from hf_cot.tasks import Reasoning, for_trl
 
 FORMAT_VERSION = 1
 MANIFEST = "hf_cot_dataset.json"
 _CHAINS = CONFIG_FOLDERS["default"]
-_TEXT_SCHEMA = pa.schema({"prompt": pa.string(), "completion": pa.string()})
 
 
 def describe(data: ChainDataset) -> dict[str, Any]:
@@ -59,14 +58,16 @@ def _write_split(data: ChainDataset, split: str, folder: Path) -> None:
     table, task, style = data.splits[split], data.task, data.style
     pq.write_table(table, folder / _CHAINS / f"{split}.parquet", row_group_size=100_000)
     reasonings: tuple[Reasoning, ...] = ("cot", "direct")
+    schema = pa.Table.from_pylist([for_trl("", "", style)]).schema
     with ExitStack() as stack:
         writers = {
-            reasoning: stack.enter_context(pq.ParquetWriter(folder / reasoning / f"{split}.parquet", _TEXT_SCHEMA))
+            reasoning: stack.enter_context(pq.ParquetWriter(folder / reasoning / f"{split}.parquet", schema))
             for reasoning in reasonings
         }
         for rows in row_batches(table):
             for reasoning, writer in writers.items():
-                writer.write_table(pa.table(list(write_rows(task, rows, reasoning, style)), schema=_TEXT_SCHEMA))
+                written = [for_trl(*task.write(row, reasoning, style), style) for row in rows]
+                writer.write_table(pa.Table.from_pylist(written, schema=schema))
 
 
 def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> None:

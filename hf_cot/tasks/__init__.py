@@ -1,11 +1,14 @@
 """Tasks by name, and the two ways to turn a chain into training text."""
 
+from typing import Any
+
 from hf_cot.errors import HfCotError
 from hf_cot.tasks.base import Chain, Reasoning, Task
 from hf_cot.tasks.composition import Composition
 from hf_cot.tasks.math import Math
+from hf_cot.tasks.text import Text
 
-_TASKS: dict[str, Task] = {task.name: task for task in (Composition(), Math())}
+_TASKS: dict[str, Task] = {task.name: task for task in (Composition(), Math(), Text())}
 
 
 def register_task(task: Task) -> None:
@@ -31,22 +34,32 @@ def check_style(task: Task, style: str) -> str:
     return style
 
 
-def _format(row: Chain, reasoning: Reasoning, style: str | None) -> dict[str, str]:
+def for_trl(prompt: str, completion: str, style: str) -> dict[str, Any]:
+    """TRL applies the model's chat template to messages, and would join bare texts with nothing between them."""
+    if style == "chat":
+        return {
+            "prompt": [{"role": "user", "content": prompt}],
+            "completion": [{"role": "assistant", "content": completion}],
+        }
+    return {"prompt": prompt, "completion": completion}
+
+
+def _format(row: Chain, reasoning: Reasoning, style: str | None) -> dict[str, Any]:
     if "task" not in row or not isinstance(row["task"], str):
         raise HfCotError(
             f"format_{reasoning} takes one row with a `task` column. "
             "Map it over a dataset's default config, without batched=True."
         )
     task = get_task(row["task"])
-    prompt, completion = task.write(row, reasoning, check_style(task, style or row["style"]))
-    return {"prompt": prompt, "completion": completion}
+    style = check_style(task, style or row["style"])
+    return for_trl(*task.write(row, reasoning, style), style)
 
 
-def format_cot(row: Chain, *, style: str | None = None) -> dict[str, str]:
+def format_cot(row: Chain, *, style: str | None = None) -> dict[str, Any]:
     """A chain as `prompt` and `completion`, with its steps before the answer. For `dataset.map`."""
     return _format(row, "cot", style)
 
 
-def format_direct(row: Chain, *, style: str | None = None) -> dict[str, str]:
+def format_direct(row: Chain, *, style: str | None = None) -> dict[str, Any]:
     """A chain as `prompt` and `completion`, with the answer alone. For `dataset.map`."""
     return _format(row, "direct", style)

@@ -1,0 +1,163 @@
+"""Question, steps and answer from a row of someone's CoT dataset: in columns, chat messages, tags or a box."""
+
+import ast
+import json
+import re
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from hf_cot.data.columns import as_text, column_key
+from hf_cot.errors import HfCotError, require
+from hf_cot.tasks.text_answers import lines_of, split_reply
+
+_MESSAGES = ("messages", "conversations")
+_QUESTION = ("question", "problem", "query", "instruction", "prompt", "input")
+_CHOICES = ("choices", "options")
+_REASONING = ("steps", "reasoning", "rationale", "cot", "chain_of_thought", "thinking", "explanation")
+_REPLY = ("solution", "response", "output", "completion")
+_ANSWER = ("final_answer", "answer", "target")
+_SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+_LIST_IN_A_CELL = re.compile(r"""\[\s*(?:["'{].*)?\]""", re.DOTALL)
+_LABEL = re.compile(r"\(?[A-Za-z] ?[).:]")
+
+
+class Parts(NamedTuple):
+    question: str
+    steps: list[str]
+    answer: str
+    problem: str | None = None
+    """Why the row cannot be a chain."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which of a source's columns hold what. Several in one place are joined by line breaks."""
+
+    question: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    answer: str | None = None
+    messages: str | None = None
+
+    def __str__(self) -> str:
+        question, steps = (" and ".join(filter(None, (self.messages, *names))) for names in (self.question, self.steps))
+        return f"questions from {question}, steps from {steps or self.answer}, answers from {self.answer or steps}"
+
+
+def find_columns(source: str, present: list[str], named: Columns, lenient: bool) -> Columns:
+    """The named columns, and the usual ones for the rest. With `lenient`, also for named ones that are absent."""
+    keys = {column_key(name): name for name in present}
+    has = f"It has {', '.join(present)!r:.300}"
+    require(len(keys) == len(present), f"{source} has columns that differ only in case or spacing. {has}. Rename one.")
+
+    def given(flag: str, names: tuple[str, ...]) -> tuple[str, ...]:
+        absent = [name for name in names if column_key(name) not in keys]
+        require(lenient or not absent, f"{source} has no column {''.join(absent[:1])!r}. {has}. Mend {flag}.")
+        return () if absent else tuple(keys[column_key(name)] for name in names)
+
+    question, steps = given("--question-column", named.question), given("--steps-column", named.steps)
+    answer = given("--answer-column", (named.answer,) if named.answer else ())
+    taken = {*question, *steps, *answer}
+
+    def usual(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(keys[name] for name in names if name in keys and keys[name] not in taken)[:1]
+
+    messages = () if question else usual(_MESSAGES)
+    if not question and not messages:
+        question = usual(_QUESTION)
+        require(question, f"{source} has no column of questions or messages. {has}. Name one with --question-column.")
+        question += (usual(("input",)) if column_key(question[0]) == "instruction" else ()) + usual(_CHOICES)
+    if not steps and not messages:
+        steps = usual(_REASONING) + usual(_REPLY)
+    answer = answer or usual(_ANSWER)
+    require(
+        steps or answer or messages,
+        f"{source} has no column of steps or answers. {has}. Name them with --steps-column and --answer-column.",
+    )
+    return Columns(question, steps, next(iter(answer), None), next(iter(messages), None))
+
+
+def _unpacked(value: Any) -> Any:
+    """A list that a CSV cell holds as text: JSON, or Python's notation as pandas writes it."""
+    if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value := value.strip()):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+                warnings.simplefilter("error")
+                return items if isinstance(items := parse(value), list) else value
+    return value
+
+
+def _content(place: str, column: str, value: Any) -> str:
+    """The text of a value, a list of values, a message or the parts of one."""
+    if isinstance(value, list):
+        return "\n".join(filter(None, (_content(place, column, item) for item in value)))
+    if isinstance(value, dict) and (key := next((k for k in ("content", "value", "text") if k in value), None)):
+        text = _content(place, column, value[key])
+        thinking = as_text(place, column, value.get("reasoning_content") or value.get("thinking"))
+        return f"<think>{thinking}</think>{text}" if thinking else text
+    return as_text(place, column, value)
+
+
+def _question_part(place: str, column: str, value: Any) -> str:
+    """A list of choices gets its letters."""
+    if column_key(column) not in _CHOICES:
+        return _content(place, column, value if isinstance(value, list) else as_text(place, column, value))
+    value, labels = _unpacked(value), list(ascii_uppercase)
+    if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):
+        labels, value = value["label"], value["text"]
+    if not isinstance(value, list):
+        return as_text(place, column, value)
+    choices = [as_text(place, column, item) for item in value]
+    require(len(choices) <= len(labels), f"{place} has more choices than letters in `{column}`. Remove the row.")
+    lettered = list(zip(labels, choices, strict=False))
+    if all(_LABEL.match(text) and text.lstrip("(")[0].upper() == label for label, text in lettered):
+        return "\n".join(choices)
+    return "\n".join(f"({label}) {text}" for label, text in lettered)
+
+
+def _exchange(place: str, column: str, value: Any) -> tuple[str, str] | None:
+    """The question, after any system message, and the reply. None for any other conversation."""
+    messages = _unpacked(value) or []
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise HfCotError(f"{place} needs a list of objects with `role` and `content` in `{column}`. Mend the row.")
+    speakers = (str(message.get("role") or message.get("from")).lower() for message in messages)
+    roles = [_SPEAKERS.get(speaker, speaker) for speaker in speakers]
+    texts = [_content(place, column, message) for message in messages]
+    reply = texts.pop() if roles[-1:] == ["assistant"] else ""
+    if roles[: len(texts)] not in (["user"], ["system", "user"]):
+        return None
+    return "\n\n".join(filter(None, texts)) if texts[-1] else "", reply
+
+
+def _steps_and_answer(reply: str) -> tuple[list[str], str | None]:
+    thinking, closed, rest = reply.rpartition("</think>")
+    thoughts = lines_of(thinking.replace("<think>", "\n").replace("</think>", "\n"))
+    if "<think>" in rest:  # cut off while thinking: what it says so far is not final
+        return thoughts + lines_of(rest.replace("<think>", "\n")), None
+    steps, answer = split_reply(rest)
+    if closed and answer is None and len(steps) == 1:
+        return thoughts, steps[0]
+    return thoughts + steps, answer
+
+
+def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
+    questions = [_question_part(place, name, row.get(name)) for name in columns.question]
+    replies = [_content(place, name, _unpacked(row.get(name))) for name in columns.steps]
+    if columns.messages:
+        if (exchange := _exchange(place, columns.messages, row.get(columns.messages))) is None:
+            return Parts("", [], str(row.get(columns.messages)), "it is not one user message and one reply")
+        questions.append(exchange[0])
+        replies.append(exchange[1])
+    question, reply = "\n".join(filter(None, questions)), "\n".join(replies).strip()
+    steps, answer = _steps_and_answer(reply)
+    if columns.answer:
+        cell = as_text(place, columns.answer, row.get(columns.answer))
+        working, stated = _steps_and_answer(cell)  # GSM8K's `answer` is a whole solution
+        steps, answer, reply = steps or (working if stated else []), stated or cell, cell or reply
+    if not question:
+        return Parts("", steps, reply, "no question")
+    if not answer or "\n" in answer:
+        return Parts(question, steps, reply or question, "no final answer of one line")
+    return Parts(question, steps, answer)

@@ -1,0 +1,96 @@
+"""Which split each row of a user's CoT dataset goes to."""
+
+import hashlib
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hf_cot.data.columns import as_text, column_key
+from hf_cot.errors import HfCotError, require
+
+OOD_SPLIT = "test_ood"
+_NAMED = re.compile(r"([^=/\\]+)=(.*)", re.DOTALL)
+# Results are flat: with a test named `strict`, eval_test_strict_accuracy would stand for two numbers.
+_MEASURE = re.compile(
+    r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
+)
+
+
+def named_tests(tests: tuple[str, ...], has_holdout: bool) -> dict[str, str]:
+    """Sources by split: `SOURCE` is `test`, and `NAME=SOURCE` is `test_NAME`."""
+    sources: dict[str, str] = {}
+    for test in tests:
+        split, source = "test", test
+        if (named := _NAMED.fullmatch(test)) and not Path(test).expanduser().exists():
+            name, source = named[1].removeprefix("test_"), named[2]
+            require(
+                re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)*", name) and len(name) <= 40,
+                f"{name!r:.60} cannot name a test split. Use up to 40 lower-case letters, digits and underscores.",
+            )
+            require(
+                not any(map(_MEASURE.fullmatch, name.split("_"))),
+                f"The test name {name!r} would be confused with a measure in eval_test_{name}_accuracy. Choose another.",
+            )
+            split = f"test_{name}"
+        require(source, f"--test {test!r} names no source. Give SOURCE or NAME=SOURCE.")
+        require(split not in sources, f"Two sources would be the split {split}. Name each, as in --test hard=FILE.")
+        sources[split] = source
+    require(
+        not (has_holdout and OOD_SPLIT in sources), f"--holdout makes {OOD_SPLIT}. Give that test source another name."
+    )
+    return sources
+
+
+class Holdout:
+    """`COLUMN=VALUE` rules. A row that meets any of them is out of distribution."""
+
+    def __init__(self, rules: tuple[str, ...]) -> None:
+        self.rules: dict[tuple[str, str], str] = {}
+        for rule in rules:
+            column, equals, value = rule.partition("=")
+            require(equals and column.strip(), f"--holdout {rule!r} is not COLUMN=VALUE, as in subject=Geometry.")
+            self.rules[column_key(column), value.strip().casefold()] = rule
+        self.seen: dict[str, Counter[str]] = {column: Counter() for column, _ in self.rules}
+
+    def holds(self, place: str, row: dict[str, Any]) -> bool:
+        values = {key: value for name, value in row.items() if (key := column_key(name)) in self.seen}
+        held = False
+        for column in self.seen:
+            if column not in values:  # it might be one of those to hold out
+                raise HfCotError(
+                    f"{place} has no column {column!r} for --holdout. It has {', '.join(row)!r:.300}. Mend the name "
+                    "or the row. A test source without this column needs a name, as in --test other=FILE."
+                )
+            value = as_text(place, column, values[column]).casefold()
+            self.seen[column][value] += 1
+            held |= (column, value) in self.rules
+        return held
+
+    def check_met(self, source: str) -> None:
+        for (column, value), rule in self.rules.items():
+            common = [name for name, _ in self.seen[column].most_common(10)]
+            require(
+                self.seen[column][value],
+                f"No row of {source} meets --holdout {rule!r}. The column's commonest values are {common!r:.300}.",
+            )
+
+
+def question_key(question: str) -> str:
+    """The same for questions that differ only in case and spacing."""
+    return " ".join(question.casefold().split())
+
+
+def drawn_for_test(table: pa.Table, fraction: float, seed: int) -> np.ndarray:
+    """A mask of `fraction` of the distinct questions, so that no question is on both sides. Row order plays no part."""
+    keys = [
+        hashlib.sha256(f"{seed} {question_key(question)}".encode()).digest()[:16]
+        for question in table["question"].to_pylist()
+    ]
+    distinct = sorted(set(keys))
+    require(len(distinct) > 1, "There are too few questions to set a test split aside. Add rows, or name a --test.")
+    chosen = set(distinct[: min(max(1, round(fraction * len(distinct))), len(distinct) - 1)])
+    return np.array([key in chosen for key in keys])

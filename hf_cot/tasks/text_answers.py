@@ -1,0 +1,96 @@
+"""Finding the final answer in a reply that is ordinary text, and the three ways to compare it with the true one."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Literal
+
+Matcher = Literal["exact", "normalised", "choice"]
+
+_TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
+_STATEMENT = re.compile(
+    r"\b(?:the )?(?:(?:final|correct) )?answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ", re.IGNORECASE
+)
+_CONNECTIVE = re.compile(r"(?:so|thus|hence|therefore)?", re.IGNORECASE)
+_INITIALS = re.compile(r"\.[^\W\d]\.$")
+_NUMBER_OR_CHARACTER = re.compile(r"((?:(?<!\w)-)?(?:(?<!\w)\.)?\d+(?:[.,/:]\d+)*)|(.)", re.DOTALL)
+_THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_CHOICE = re.compile(
+    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)|([A-Z])(?= [^A-Za-z]))"
+)
+_ANOTHER_CHOICE = re.compile(r"\([A-Z]\)|(?:\bor|\band|[,/&]) ?[A-Z][.)]?$|(?<!\S)[A-Z]\)")
+
+
+def lines_of(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if line]
+
+
+def _last_box(text: str) -> str | None:
+    _, opened, rest = text.rpartition("\\boxed{")
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", rest if opened else ""):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return rest[: brace.start()].strip()
+    return None
+
+
+def _bare(phrase: str) -> str:
+    """Without bold marks or the sentence's full stop."""
+    phrase = phrase.strip().removeprefix("**").strip()
+    if not _INITIALS.search(phrase):
+        phrase = phrase.removesuffix("**").removesuffix(".").removesuffix("**")
+    return phrase.strip()
+
+
+def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
+    """The lines without a closing `The answer is X` or `#### X`, and X, which may have a line to itself."""
+    for back in (1, 2):
+        if len(lines) < back or not (found := list(_STATEMENT.finditer(lines[-back]))):
+            continue
+        before, phrase = lines[-back][: found[-1].start()].rstrip(" ,*#"), lines[-back][found[-1].end() :]
+        if back == 2:
+            phrase = "" if _bare(phrase) else lines[-1]
+        if answer := _last_box(phrase) or _bare(phrase):
+            return lines[:-back] + ([] if _CONNECTIVE.fullmatch(before) else [before]), answer
+    return None
+
+
+def split_reply(reply: str) -> tuple[list[str], str | None]:
+    """The steps of a reply, a line each, and the answer that it states: in tags, in its last line or in a box."""
+    if tags := list(_TAG.finditer(reply)):
+        return lines_of(reply[: tags[-1].start()] + reply[tags[-1].end() :]), tags[-1][1].strip() or None
+    lines = lines_of(reply)
+    if stated := _last_statement(lines):
+        again = _last_statement(stated[0])  # MetaMathQA states it twice
+        return again if again and again[1] == stated[1] else stated
+    return lines, _last_box(reply) or None
+
+
+def normalised(text: str) -> str:
+    """Without case, punctuation or a leading article. Numbers keep their signs and points, and C# stays apart from C."""
+
+    def kept(found: re.Match[str]) -> str:
+        if number := found[1]:
+            return number.replace(",", "") if _THOUSANDS.fullmatch(number) else number
+        if found[2] in "#%" or not unicodedata.category(found[2]).startswith("P"):
+            return found[2]
+        return "" if found[2] in ".'\u2019" else " "
+
+    folded = unicodedata.normalize("NFC", text.casefold()).replace("−", "-")
+    words = _NUMBER_OR_CHARACTER.sub(kept, folded).split()
+    has_article = len(words) > 1 and words[0] in ("a", "an", "the") and words[1] not in ("+", "=", "<", ">")
+    return " ".join(words[has_article:]) or folded.strip()
+
+
+def choice_letter(text: str) -> str | None:
+    """B for `b`, `(B)`, `B. Paris` or `option B`. None for `A dog`, and for `(A) or (B)`."""
+    text = text.replace("**", "").strip()
+    found = _CHOICE.match(text)
+    if not found or _ANOTHER_CHOICE.search(text[found.end() :]):
+        return None
+    return (found[1] or found[2] or found[3]).upper()
+
+
+# Two answers are the same if they have the same form, other than None.
+FORMS: dict[str, Callable[[str], str | None]] = {"exact": str.strip, "normalised": normalised, "choice": choice_letter}
