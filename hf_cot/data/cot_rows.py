@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hf_cot.data.columns import as_text, column_key
 from hf_cot.errors import HfCotError, require
-from hf_cot.tasks.text_answers import lines_of, split_reply
+from hf_cot.tasks.text_answers import choice_letter, lines_of, normalised, split_reply
 
 _MESSAGES = ("messages", "conversations")
 _QUESTION = ("question", "problem", "query", "instruction", "prompt", "input")
@@ -21,6 +21,7 @@ _REPLY = ("solution", "response", "output", "completion")
 _ANSWER = ("final_answer", "answer", "target")
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _LIST_IN_A_CELL = re.compile(r"""\[\s*(?:["'{].*)?\]""", re.DOTALL)
+_THINK_TAG = re.compile("</?think>")
 _LABEL = re.compile(r"\(?[A-Za-z] ?[).:]")
 
 
@@ -42,8 +43,10 @@ class Columns:
     messages: str | None = None
 
     def __str__(self) -> str:
-        question, steps = (" and ".join(filter(None, (self.messages, *names))) for names in (self.question, self.steps))
-        return f"questions from {question}, steps from {steps or self.answer}, answers from {self.answer or steps}"
+        question, steps = (
+            "` and `".join(filter(None, (self.messages, *names))) for names in (self.question, self.steps)
+        )
+        return f"questions are in `{question}`, steps in `{steps or self.answer}`, answers in `{self.answer or steps}`"
 
 
 def find_columns(source: str, present: list[str], named: Columns, lenient: bool) -> Columns:
@@ -131,15 +134,22 @@ def _exchange(place: str, column: str, value: Any) -> tuple[str, str] | None:
     return "\n\n".join(filter(None, texts)) if texts[-1] else "", reply
 
 
+def _all_steps(reply: str) -> list[str]:
+    return lines_of(_THINK_TAG.sub("\n", reply))
+
+
+def _agree(stated: str, answer: str) -> bool:
+    return any(form(stated) == (form(answer) or "") for form in (normalised, choice_letter))
+
+
 def _steps_and_answer(reply: str) -> tuple[list[str], str | None]:
     thinking, closed, rest = reply.rpartition("</think>")
-    thoughts = lines_of(thinking.replace("<think>", "\n").replace("</think>", "\n"))
     if "<think>" in rest:  # cut off while thinking: what it says so far is not final
-        return thoughts + lines_of(rest.replace("<think>", "\n")), None
+        return _all_steps(reply), None
     steps, answer = split_reply(rest)
     if closed and answer is None and len(steps) == 1:
-        return thoughts, steps[0]
-    return thoughts + steps, answer
+        return _all_steps(thinking), steps[0]
+    return _all_steps(thinking) + steps, answer
 
 
 def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
@@ -155,6 +165,8 @@ def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
     if columns.answer:
         cell = as_text(place, columns.answer, row.get(columns.answer))
         working, stated = _steps_and_answer(cell)  # GSM8K's `answer` is a whole solution
+        if answer and not _agree(answer, stated or cell):  # then it is more than a repeat of the answer
+            steps = _all_steps(reply)
         steps, answer, reply = steps or (working if stated else []), stated or cell, cell or reply
     if not question:
         return Parts("", steps, reply, "no question")

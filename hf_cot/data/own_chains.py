@@ -117,7 +117,7 @@ class _Conversion:
         named = Columns(self.settings.question_column, self.settings.steps_column, self.settings.answer_column)
         present = list(dict.fromkeys(name for _, row in first for name in row))
         columns = find_columns(source, present, named, lenient=split == "test")
-        self.notes.append(f"{source} ({split}): {columns}.")
+        self.notes.append(f"{source}, for --{split}: {columns}.")
         return chain(first, rows), columns
 
     def read(self, rows: Iterator[tuple[str, dict[str, Any]]], columns: Columns, holdout: Holdout) -> Iterator[Any]:

@@ -33,7 +33,7 @@ def named_tests(tests: tuple[str, ...], has_holdout: bool) -> dict[str, str]:
             )
             require(
                 not any(map(_MEASURE.fullmatch, name.split("_"))),
-                f"The test name {name!r} would be confused with a measure in eval_test_{name}_accuracy. Choose another.",
+                f"The test name {name!r} would read as a measure in eval_test_{name}_accuracy. Choose another.",
             )
             split = f"test_{name}"
         require(source, f"--test {test!r} names no source. Give SOURCE or NAME=SOURCE.")

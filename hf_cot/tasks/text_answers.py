@@ -11,14 +11,15 @@ _TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
 _STATEMENT = re.compile(
     r"\b(?:the )?(?:(?:final|correct) )?answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ", re.IGNORECASE
 )
-_CONNECTIVE = re.compile(r"(?:so|thus|hence|therefore)?", re.IGNORECASE)
+_CONNECTIVE = re.compile(r"(?:^|(?<=[.!?]) )(?:so|thus|hence|therefore)$", re.IGNORECASE)
 _INITIALS = re.compile(r"\.[^\W\d]\.$")
 _NUMBER_OR_CHARACTER = re.compile(r"((?:(?<!\w)-)?(?:(?<!\w)\.)?\d+(?:[.,/:]\d+)*)|(.)", re.DOTALL)
 _THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CHOICE = re.compile(
     r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)|([A-Z])(?= [^A-Za-z]))"
 )
-_ANOTHER_CHOICE = re.compile(r"\([A-Z]\)|(?:\bor|\band|[,/&]) ?[A-Z][.)]?$|(?<!\S)[A-Z]\)")
+_ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
+_WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
 
 
 def lines_of(text: str) -> list[str]:
@@ -52,7 +53,7 @@ def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
         if back == 2:
             phrase = "" if _bare(phrase) else lines[-1]
         if answer := _last_box(phrase) or _bare(phrase):
-            return lines[:-back] + ([] if _CONNECTIVE.fullmatch(before) else [before]), answer
+            return lines[:-back] + lines_of(_CONNECTIVE.sub("", before)), answer
     return None
 
 
@@ -60,15 +61,17 @@ def split_reply(reply: str) -> tuple[list[str], str | None]:
     """The steps of a reply, a line each, and the answer that it states: in tags, in its last line or in a box."""
     if tags := list(_TAG.finditer(reply)):
         return lines_of(reply[: tags[-1].start()] + reply[tags[-1].end() :]), tags[-1][1].strip() or None
-    lines = lines_of(reply)
-    if stated := _last_statement(lines):
+    lines, box = lines_of(reply), _last_box(reply)
+    stated = _last_statement(lines)
+    # After a box, `this answer is plausible` is a remark.
+    if stated and (not box or stated[1] == box or not _WORD.match(stated[1])):
         again = _last_statement(stated[0])  # MetaMathQA states it twice
         return again if again and again[1] == stated[1] else stated
-    return lines, _last_box(reply) or None
+    return lines, box or None
 
 
 def normalised(text: str) -> str:
-    """Without case, punctuation or a leading article. Numbers keep their signs and points, and C# stays apart from C."""
+    """Without case, punctuation or a leading article. Numbers keep their signs and points, and C# is not C."""
 
     def kept(found: re.Match[str]) -> str:
         if number := found[1]:

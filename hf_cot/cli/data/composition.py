@@ -46,17 +46,18 @@ def composition(
 ) -> None:
     """A random knowledge graph or your own, with chains in and out of distribution. The defaults are the paper's."""
     from hf_cot.data.composition import CompositionSettings
-    from hf_cot.data.jobs import make_composition
-    from hf_cot.data.own_graph import plan_own_graph
+    from hf_cot.data.jobs import make_composition, make_own_graph
 
     sizes = {"entities": entities, "relations": relations, "out_degree": out_degree, "ood_fraction": ood_fraction}
     repeated = {"ratio": ratio, "hops": hops, "test_hops": test_hops}
     given: dict[str, Any] = {"split_by": split_by, "seed": seed, "style": style}
     given |= {name: value for name, value in sizes.items() if value is not None}
     given |= {name: tuple(values) for name, values in repeated.items() if values}
-    require(triples is not None or not multi_tail, "--multi-tail applies only with --triples. Leave it out.")
-    settings = (
-        CompositionSettings(**given) if triples is None else plan_own_graph(triples, multi_tail or "keep-one", **given)
-    )
-    data = make_composition(out.expanduser(), settings, noise_ratio, noise_target, noise_seed, overwrite)
+    noise = noise_ratio, noise_target, noise_seed
+    if triples is None:
+        require(not multi_tail, "--multi-tail applies only with --triples. Leave it out.")
+        data = make_composition(out.expanduser(), CompositionSettings(**given), *noise, overwrite)
+    else:
+        require(triples, "--triples is empty. Name a file, a folder or a Hub id.")
+        data = make_own_graph(out.expanduser(), triples, multi_tail or "keep-one", given, *noise, overwrite)
     print_dataset(data, out, as_json)

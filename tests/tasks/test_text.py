@@ -1,0 +1,103 @@
+from random import Random
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_cot import HfCotError, format_cot, format_direct
+from hf_cot.tasks.text import Text
+from hf_cot.tasks.text_answers import FORMS, split_reply
+
+TASK = Text()
+ROW = {
+    "task": "text",
+    "style": "alpaca",
+    "question": "Where?",
+    "steps": ["In France.", "Its capital."],
+    "answer": "Paris",
+}
+
+
+def test_chat_rows_are_messages_so_that_trl_applies_the_template():
+    assert TASK.write(ROW, "direct", "chat") == ("Where?", "The answer is: Paris")
+    assert format_cot(ROW, style="chat") == {
+        "prompt": [{"role": "user", "content": "Where?"}],
+        "completion": [{"role": "assistant", "content": "In France.\nIts capital.\nThe answer is: Paris"}],
+    }
+    assert "step by step" not in format_direct(ROW)["prompt"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "steps", "answer"),
+    [
+        ("One.\n\nTwo. The answer is B.", ["One.", "Two."], "B"),
+        ("One.\nSo, the final answer is: **Paris**.", ["One."], "Paris"),
+        ("One.\n**Answer:** the U.S.", ["One."], "the U.S."),
+        ("One.\nFinal answer:\n42", ["One."], "42"),
+        ("One.\n#### 5\nThe answer is: 5", ["One."], "5"),
+        ("One.\n<answer> Rome </answer>", ["One."], "Rome"),
+        ("So $\\boxed{\\frac{1}{2}}$.\nThis answer is plausible.", None, "\\frac{1}{2}"),
+        ("The answer is unclear.\nprint(x)", None, None),
+        ("So the answer is not 5.", None, None),
+        ("It is \\boxed{5", None, None),
+    ],
+)
+def test_the_stated_answer_is_found(reply, steps, answer):
+    assert split_reply(reply) == (steps or reply.split("\n"), answer)
+
+
+@pytest.mark.parametrize(
+    ("matcher", "gold", "right", "wrong"),
+    [
+        ("exact", "Paris", ["Paris"], ["paris", "Paris."]),
+        ("normalised", "the U.S.", ["US", "u.s", "**US**"], ["Russia", "USA"]),
+        ("normalised", "São Paulo", ["sa\u0303o-paulo!"], ["Paulo"]),
+        ("normalised", "-1,500.5", ["−1500.5."], ["1500.5", "-15005"]),
+        ("normalised", "5", ["5."], ["-5", ".5", "5%", "5²"]),
+        ("normalised", "C", ["c."], ["C++", "C#"]),
+        ("normalised", "A", ["a"], ["the", "?"]),
+        ("choice", "A", ["a", "(A)", "A. Both B and C", "option A", "A 1000", "**A**"], ["A dog", "B", "AB"]),
+        ("choice", "A", ["[a]"], ["A or B", "(A) or (B)", "(A), (C)", "A / B", "(A) 5 or (B) 6"]),
+    ],
+)
+def test_matchers(matcher, gold, right, wrong):
+    assert [answer for answer in right + wrong if TASK.is_right(answer, {"answer": gold, "matcher": matcher})] == right
+
+
+PIECES = ["The answer is:", " answer is ", "\\boxed{", "}", "<answer>", "</answer>", "\n", "#### ", "A", "5.", "*", " "]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2)).map("".join))
+def test_any_output_is_read_and_nothing_after_a_finished_answer_counts(output):
+    answer = TASK.read(output, "alpaca").answer
+    assert answer is None or answer == answer.strip() != ""
+    for form in FORMS.values():
+        form(output)
+    if TASK.has_answered(output):
+        assert TASK.read(output + "\nThe answer is: other", "alpaca").answer == answer
+
+
+ROWS = [{"steps": [f"{row}.{step}" for step in range(4)], "answer": str(row)} for row in range(300)]
+
+
+def corrupted(ratio, seed):
+    corrupt, rng = TASK.corrupter(pa.Table.from_pylist(ROWS), ratio, "steps"), Random(seed)
+    return [corrupt(row, rng) for row in ROWS]
+
+
+@given(st.floats(0, 1), st.integers(0, 100))
+def test_noise_drops_or_swaps_its_share_of_steps_and_keeps_the_answer(ratio, seed):
+    dropped = swapped = 0
+    for row, (steps, answer), (milder, _) in zip(ROWS, corrupted(ratio, seed), corrupted(ratio / 2, seed), strict=True):
+        kept = [step for step in steps if step in row["steps"]]
+        assert answer == row["answer"]
+        assert kept == sorted(set(kept))
+        assert set(kept) <= set(milder)
+        dropped, swapped = dropped + 4 - len(steps), swapped + len(steps) - len(kept)
+    assert [dropped / 1200, swapped / 1200] == pytest.approx([ratio / 2] * 2, abs=0.06)
+
+
+def test_noise_in_the_answer_is_refused():
+    with pytest.raises(HfCotError, match="only steps"):
+        TASK.corrupter(pa.Table.from_pylist(ROWS), 0.5, "answer")
