@@ -69,6 +69,7 @@ def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[
 
 def blame_noise(subject: Subject, splits: list[str] | None = None) -> dict[str, Any]:
     """`chance` is the share that would be explained if each wrong output were a random entity."""
+    subject.symbols("Blaming the noise")
     require(subject.data.noise, "This run's data has no noise to blame. Use a run that was trained with --noise_ratio.")
     lessons, found = _lessons(subject), {}
     chosen = splits or [name for name in subject.data.splits if not name.startswith("train")]

@@ -1,5 +1,6 @@
 """A run's model, loaded for analysis together with the graph that it was trained on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hf_cot.analysis.facts import Reader, SymbolReader
+from hf_cot.analysis.text_reader import TwoHopReader
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.errors import HfCotError, require
@@ -18,6 +20,11 @@ from hf_cot.runs import ANALYSES, Run
 
 FORMAT_VERSION = 1
 _LOGITS_AT_ONCE = 1 << 22
+# By task and style.
+_READERS: dict[tuple[str, str], Callable[[ChainDataset, Any], Reader]] = {
+    ("composition", "symbols"): SymbolReader,
+    ("twohop", "plain"): TwoHopReader,
+}
 
 
 @dataclass(frozen=True)
@@ -65,19 +72,15 @@ class Subject:
         return torch.cat([logits.float().log_softmax(-1).cpu() for logits in parts])
 
 
-def _reader(run: Run, data: ChainDataset, tokenizer: Any) -> Reader:
-    return SymbolReader(data, tokenizer)
-
-
 def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: bool = False) -> Subject:
     run = open_weights(weights)
     kind = run.dataset["task"], run.settings["chain_style"]
     require(
-        kind == ("composition", "symbols"),
-        f"This analysis follows a graph's entities, and the run's task is {kind[0]}, written as {kind[1]}. "
+        kind in _READERS,
+        f"This analysis follows the entities of a graph in symbols or of two-hop questions, and the run's task is {kind[0]}, written as {kind[1]}. "
         "For single prompts of any model, use `hf-cot lens`.",
     )
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     with without_library_bars():
         model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
-    return Subject(run, weights, data, model, tokenizer, _reader(run, data, tokenizer))
+    return Subject(run, weights, data, model, tokenizer, _READERS[kind](data, tokenizer))

@@ -18,8 +18,6 @@ from hf_cot.analysis.subject import Subject
 from hf_cot.analysis.tracer import Tracer
 from hf_cot.errors import require
 
-_DEFAULT_SPLITS = ("train_sample", "test_id", "test_ood", "test")
-
 
 @dataclass(frozen=True)
 class CircuitSettings:
@@ -118,7 +116,8 @@ def _stage(
 
 def find_circuits(subject: Subject, settings: CircuitSettings, splits: list[str] | None = None) -> dict[str, Any]:
     tracer = Tracer(subject.model)
-    groups = paths_by_length(subject.data, splits or [name for name in _DEFAULT_SPLITS if name in subject.data.splits])
+    usual = ("train_sample", "test_id", "test_ood") if "test_ood" in subject.data.splits else ("train", "test")
+    groups = paths_by_length(subject.data, splits or [name for name in usual if name in subject.data.splits])
     found: dict[str, list[dict[str, Any]]] = {}
     for name, paths in tqdm(groups.items(), desc="Tracing", unit="split", delay=5):
         reached, found[name] = Random(settings.seed).sample(paths, len(paths)), []

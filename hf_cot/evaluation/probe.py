@@ -1,0 +1,79 @@
+"""Asking a model what it already knows, to choose the two-hop questions to train and to test on (E.1)."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.folder import check_output_folder, write_dataset
+from hf_cot.data.sources import source_label
+from hf_cot.data.twohop import read_queries, select_subsets
+from hf_cot.errors import require
+from hf_cot.evaluation.generation import generate
+from hf_cot.files import read_json, write_json
+from hf_cot.models.bars import without_library_bars
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.loading import default_device, load_model, load_tokenizer, position_limit
+from hf_cot.tasks.twohop import TwoHop, first_line
+
+# As in Biran et al.
+NEW_TOKENS = 10
+# Outputs are saved here as they come, so many at a time. It is hidden, and so no part of the dataset.
+SAVED_OUTPUTS = ".outputs"
+_CHUNK = 512
+
+
+def _identity(model: Any, name: str) -> str:
+    """Tells apart two models of one name, such as a folder that was trained again, by a sample of every weight."""
+    digest = hashlib.sha256(f"{source_label(name)} {model.dtype}".encode())
+    for weight in model.parameters():
+        digest.update(weight.detach().flatten()[:: max(1, weight.numel() // 256)].float().cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def saved_outputs(
+    name: str, prompts: set[str], folder: Path, batch_size: int, trust_remote_code: bool
+) -> dict[str, str]:
+    """The first line of each prompt's greedy continuation. Only those that the folder lacks are generated."""
+    device = default_device()
+    with without_library_bars():
+        tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
+        model = load_model(name, trust_remote_code, dtype="float32" if device.type == "cpu" else "auto").to(device)
+    texts = sorted(prompts)
+    ids = dict(zip(texts, encode_prompts(tokenizer, texts), strict=True))
+    texts.sort(key=lambda text: -len(ids[text]))
+    require(
+        len(ids[texts[0]]) + NEW_TOKENS <= position_limit(model),
+        f"The prompt {texts[0]!r:.60} leaves no room for an answer in the model's positions. Remove its row.",
+    )
+    identity, outputs = _identity(model, name), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    with tqdm(total=len(texts), desc="Asking the model", unit="prompt") as bar:
+        for start in range(0, len(texts), _CHUNK):
+            chunk = texts[start : start + _CHUNK]
+            path = (
+                folder / f"{hashlib.sha256(json.dumps([identity, NEW_TOKENS, chunk]).encode()).hexdigest()[:16]}.json"
+            )
+            if not path.exists():
+                rows, limits = [ids[text] for text in chunk], [NEW_TOKENS] * len(chunk)
+                written = generate(model, tokenizer, rows, limits, batch_size, TwoHop().has_answered)
+                write_json(path, {text: first_line(output.text) for text, output in zip(chunk, written, strict=True)})
+            outputs |= read_json(path)
+            bar.update(len(chunk))
+    return outputs
+
+
+def make_twohop(
+    folder: Path, source: str, model: str, batch_size: int, overwrite: bool = False, trust_remote_code: bool = False
+) -> ChainDataset:
+    build = {"command": "twohop", "settings": {"queries": source_label(source), "model": source_label(model)}}
+    check_output_folder(folder, build, overwrite)
+    queries, counts = read_queries(source)
+    prompts = {prompt for query in queries for prompt in query.prompts.values()}
+    outputs = saved_outputs(model, prompts, folder / SAVED_OUTPUTS, batch_size, trust_remote_code)
+    data = select_subsets(queries, outputs, build, counts)
+    write_dataset(data, folder, overwrite)
+    return data

@@ -1,0 +1,77 @@
+"""Two-hop questions about the real world (E.1): `the capital of the country of X is`, then ` e2. e3`."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from hf_cot.tasks.base import Chain, Reading, Reasoning, Task
+from hf_cot.tasks.composition import GRAPH_SCHEMA
+
+# `entities` holds labels, and `relations` templates such as `the capital of {}`.
+TWOHOP_SCHEMA = pa.schema(
+    [*GRAPH_SCHEMA, ("bridge_aliases", pa.list_(pa.string())), ("answer_aliases", pa.list_(pa.string()))]
+)
+_SHORT = 3
+
+
+def ask(subject: str, *templates: str) -> str:
+    """The templates around a subject, the first one innermost, as a sentence for a model to finish."""
+    for template in templates:
+        subject = template.replace("{}", subject)
+    return " ".join(f"{subject} is".split())
+
+
+def _any_name(label: str, aliases: Sequence[str]) -> str:
+    """A pattern for an entity on whole words.
+
+    Short names must match in case, so that `US` is not `us`. Short aliases in lower case are country codes such as
+    `in` and `it`, which any sentence may hold, and do not count.
+    """
+    names = [label, *(name for name in aliases if name and not (len(name) <= _SHORT and name.islower()))]
+    patterns = (
+        re.escape(name) if len(name) <= _SHORT else f"(?i:{re.escape(name)})"
+        for name in sorted(names, key=len, reverse=True)
+    )
+    return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
+
+
+def names(text: str, label: str, aliases: Sequence[str]) -> bool:
+    return re.search(_any_name(label, aliases), text) is not None
+
+
+def first_line(output: str) -> str:
+    return output.strip().partition("\n")[0].strip()
+
+
+class TwoHop(Task):
+    name = "twohop"
+    styles = ("plain",)
+
+    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+        steps = row["steps"] if reasoning == "cot" else ()
+        return row["question"], " " + ". ".join((*steps, row["answer"]))
+
+    def read(self, output: str, style: str) -> Reading:
+        """The whole line: names hold full stops too, so only the row's own names can tell where the answer starts."""
+        return Reading([], first_line(output) or None)
+
+    def is_right(self, answer: str, row: Chain) -> bool:
+        """The last sentence is the answer's name, and nothing else."""
+        name = _any_name(row["answer"], row.get("answer_aliases") or ())
+        return re.search(rf"(?:^|\. )(?i:the )?{name}\.?$", answer) is not None
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        """Whether each is named at all. They ask for no format and no end, so they also suit an untuned model."""
+        line, bridge = first_line(output), _any_name(row["steps"][0], row["bridge_aliases"])
+        rest = re.sub(rf"^(?i:the )?{bridge}\. ", "", line)  # a bridge's name may hold the answer's
+        return {
+            "bridge_named": re.search(bridge, line) is not None,
+            "answer_named": names(rest, row["answer"], row["answer_aliases"]),
+        }
+
+    def has_answered(self, output: str) -> bool:
+        return "\n" in output.lstrip()
+
+    def max_new_tokens(self, row: Chain) -> int:
+        return 48

@@ -1,0 +1,11 @@
+# Appendix E.1. See docs/twohop.md for the commands before and after this one.
+# accelerate launch recipes/sft_cot.py --config recipes/paper/twohop_lora.yaml
+# The paper gives the model, the rank and the epochs. The rest is its maths setting (D.8), with alpha equal to the rank.
+model_name_or_path: meta-llama/Llama-2-7b-hf
+dataset_name: data/twohop
+output_dir: outputs/twohop
+reasoning: cot
+use_peft: true
+lora_r: 32
+lora_alpha: 32
+num_train_epochs: 100
