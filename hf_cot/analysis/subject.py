@@ -77,8 +77,8 @@ def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: b
     kind = run.dataset["task"], run.settings["chain_style"]
     require(
         kind in _READERS,
-        f"This analysis follows the entities of a graph in symbols or of two-hop questions, and the run's task is {kind[0]}, written as {kind[1]}. "
-        "For single prompts of any model, use `hf-cot lens`.",
+        "This analysis follows the entities of a graph in symbols, or of two-hop questions, and the run's task is "
+        f"{kind[0]}, written as {kind[1]}. For single prompts of any model, use `hf-cot lens`.",
     )
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     with without_library_bars():

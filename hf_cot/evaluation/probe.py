@@ -49,7 +49,8 @@ def saved_outputs(
         len(ids[texts[0]]) + NEW_TOKENS <= position_limit(model),
         f"The prompt {texts[0]!r:.60} leaves no room for an answer in the model's positions. Remove its row.",
     )
-    identity, outputs = _identity(model, name), {}
+    identity = _identity(model, name)
+    outputs: dict[str, str] = {}
     folder.mkdir(parents=True, exist_ok=True)
     with tqdm(total=len(texts), desc="Asking the model", unit="prompt") as bar:
         for start in range(0, len(texts), _CHUNK):

@@ -21,7 +21,7 @@ _NODES: dict[str, dict[str, Any]] = {
 }
 # A node is labelled with the part of the chain that is its top token in at least this share of the examples.
 READ_OUT_SHARE = 0.5
-_MOST_CHECKPOINTS = 6
+_MOST_CHECKPOINTS = 5
 
 
 def _label(name: str) -> str:
@@ -67,7 +67,7 @@ def _draw_stage(axes: Axes, stage: dict[str, Any], layers: list[int]) -> None:
         if node["layer"] and shares[part] >= READ_OUT_SHARE:  # at layer 0 the lens reads the token itself
             backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 0.8}
             text = f"{_label(part)} {shares[part]:.0%}"
-            axes.annotate(text, point, (9, 4), textcoords="offset points", color=_ORANGE, fontsize=9, bbox=backing)
+            axes.annotate(text, point, (8, -11), textcoords="offset points", color=_ORANGE, fontsize=9, bbox=backing)
 
 
 def _stage_title(number: int, stage: dict[str, Any]) -> str:
@@ -96,7 +96,7 @@ def _legend(figure: Figure, stages: list[dict[str, Any]], threshold: float, colu
 def circuit_figure(record: dict[str, Any], split: str) -> Figure:
     stages, layers = record["splits"][split], record["layers"]
     widths = [max(len(stage["pieces"]), 3) for stage in stages]
-    size = max(4.6, 0.85 * sum(widths) + 0.8), 1.7 + max(2.4, 0.62 * len(layers))
+    size = max(4.6, 0.95 * sum(widths) + 0.8), 1.7 + max(2.4, 0.62 * len(layers))
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(
         1, len(stages), width_ratios=widths, squeeze=False, sharey=True, gridspec_kw={"wspace": 0.1}
@@ -124,7 +124,8 @@ def formation_figure(records: list[dict[str, Any]], split: str) -> Figure:
     chosen = [records[round(index * (len(records) - 1) / (shown - 1))] for index in range(shown)]
     count, layers = len(records[0]["splits"][split]), records[0]["layers"]
     height = max(2.2, 0.5 * len(layers))
-    figure = Figure(figsize=(max(7, 2.9 * shown), 2.6 + height * count), layout="constrained")
+    width = 0.5 + 0.95 * max(3, *(len(stage["pieces"]) for record in records for stage in record["splits"][split]))
+    figure = Figure(figsize=(max(7, width * shown), 2.6 + height * count), layout="constrained")
     grid = figure.add_gridspec(count + 1, shown, height_ratios=[1.5, *[height] * count])
     curves = figure.add_subplot(grid[0, :])
     for index in range(count):
