@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut, row_batches
 from hf_cot.data.cot_rows import Columns, find_columns, read_parts
-from hf_cot.data.own_splits import OOD_SPLIT, Holdout, drawn_for_test, named_tests, question_key
+from hf_cot.data.own_splits import OOD_SPLIT, Holdout, drawn_for_test, folded, named_tests
 from hf_cot.data.sources import Located, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import Task, check_style, get_task
@@ -215,9 +215,9 @@ def build_chains(settings: ChainsSettings) -> ChainDataset:
             f"Warning: {len(conversion.misread):,} rows would score as wrong if a model wrote them word for word: a "
             f"step reads as the answer, or the task misreads the answer. See {'; '.join(conversion.misread[:3])}."
         )
-    trained = set(map(question_key, train["question"].to_pylist()))
+    trained = set(map(folded, train["question"].to_pylist()))
     for split in list(splits)[1:]:
-        overlap = sum(question_key(question) in trained for question in splits[split]["question"].to_pylist())
+        overlap = sum(folded(question) in trained for question in splits[split]["question"].to_pylist())
         counts[f"{split}_questions_also_in_train"] = overlap
         if overlap:
             notes.append(f"Warning: {overlap:,} of the {len(splits[split]):,} questions in {split} are also in train.")

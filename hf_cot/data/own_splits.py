@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,11 @@ _NAMED = re.compile(r"([^=/\\]+)=(.*)", re.DOTALL)
 _MEASURE = re.compile(
     r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
 )
+
+
+def folded(text: str) -> str:
+    """The same for texts that differ only in case, spacing or how their accents are encoded."""
+    return " ".join(unicodedata.normalize("NFC", text.casefold()).split())
 
 
 def named_tests(tests: tuple[str, ...], has_holdout: bool) -> dict[str, str]:
@@ -53,7 +59,7 @@ class Holdout:
         for rule in rules:
             column, equals, value = rule.partition("=")
             require(equals and column.strip(), f"--holdout {rule!r} is not COLUMN=VALUE, as in subject=Geometry.")
-            self.rules[column_key(column), value.strip().casefold()] = rule
+            self.rules[column_key(column), folded(value)] = rule
         self.seen: dict[str, Counter[str]] = {column: Counter() for column, _ in self.rules}
 
     def holds(self, place: str, row: dict[str, Any]) -> bool:
@@ -65,7 +71,7 @@ class Holdout:
                     f"{place} has no column {column!r} for --holdout. It has {', '.join(row)!r:.300}. Mend the name "
                     "or the row. A test source without this column needs a name, as in --test other=FILE."
                 )
-            value = as_text(place, column, values[column]).casefold()
+            value = folded(as_text(place, column, values[column]))
             self.seen[column][value] += 1
             held |= (column, value) in self.rules
         return held
@@ -79,15 +85,10 @@ class Holdout:
             )
 
 
-def question_key(question: str) -> str:
-    """The same for questions that differ only in case and spacing."""
-    return " ".join(question.casefold().split())
-
-
 def drawn_for_test(table: pa.Table, fraction: float, seed: int) -> np.ndarray:
     """A mask of `fraction` of the distinct questions, so that no question is on both sides. Row order plays no part."""
     keys = [
-        hashlib.sha256(f"{seed} {question_key(question)}".encode()).digest()[:16]
+        hashlib.sha256(f"{seed} {folded(question)}".encode()).digest()[:16]
         for question in table["question"].to_pylist()
     ]
     distinct = sorted(set(keys))

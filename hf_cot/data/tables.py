@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, islice
 from pathlib import Path
+from typing import Any
 
 from hf_cot.errors import HfCotError, require
 
@@ -33,7 +34,7 @@ def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
     # Lists of triples are written without quoting, and a name may start with a quotation mark.
     bare = delimiter == "\t" and not multiline
     with path.open(encoding="utf-8-sig") as file:
-        quoting = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
         reader = csv.reader(file, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
         line = 1
         try:

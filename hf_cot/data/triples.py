@@ -76,7 +76,8 @@ def _parts(source: str) -> list[Iterator[Located]]:
 
 
 def _name(place: str, role: str, value: Any) -> str:
-    name = unicodedata.normalize("NFC", as_text(place, role, value))
+    # Spellings that look the same would otherwise cut one entity in two.
+    name = unicodedata.normalize("NFC", as_text(place, role, value)).replace("\xa0", " ")
     if not name:
         raise HfCotError(f"{place} has no {role}. Mend or remove the row.")
     if len(name) > MAX_NAME_CHARACTERS or _CONTROL.search(name):

@@ -80,10 +80,10 @@ def normalised(text: str) -> str:
             return found[2]
         return "" if found[2] in ".'\u2019" else " "
 
-    folded = unicodedata.normalize("NFC", text.casefold()).replace("−", "-")
-    words = _NUMBER_OR_CHARACTER.sub(kept, folded).split()
+    plain = unicodedata.normalize("NFC", text.casefold()).replace("−", "-")
+    words = _NUMBER_OR_CHARACTER.sub(kept, plain).split()
     has_article = len(words) > 1 and words[0] in ("a", "an", "the") and words[1] not in ("+", "=", "<", ">")
-    return " ".join(words[has_article:]) or folded.strip()
+    return " ".join(words[has_article:]) or plain.strip()
 
 
 def choice_letter(text: str) -> str | None:

@@ -3,6 +3,7 @@ import json
 import random
 import shlex
 from collections import Counter, defaultdict
+from unicodedata import normalize
 
 import pandas as pd
 import pytest
@@ -16,7 +17,7 @@ from hf_cot.data.triples import read_triples
 from tests.support import TINY_MODEL, cli, read, refusal, train
 
 NAMES = ["New York", "New_York", "New▁York", "São Paulo", "St. John's", "NA", "007", "7", "<eos>", "<pad>", "a<unk>b"]
-NAMES += ['"Weird Al" Yankovic', "Washington, D.C.", "a;b", "100%", "likes", "no\xa0break", "The answer is: 7"]
+NAMES += ['"Weird Al" Yankovic', "Washington, D.C.", "a;b", "100%", "likes", "thin\u2009space", "The answer is: 7"]
 RELATIONS = ["likes", "born in", "is-a", "née", "<eos>"]
 _rng = random.Random(0)
 FACTS = [(head, relation, _rng.choice(NAMES)) for head in NAMES for relation in RELATIONS]
@@ -57,6 +58,7 @@ def test_every_chain_is_a_path_by_the_graphs_own_names(folder):
 
 def test_files_as_people_save_them_give_the_same_graph(tmp_path):
     (tmp_path / "bare.txt").write_text("".join("\t".join(fact) + "\n" for fact in FACTS), encoding="utf-8")
+    write(tmp_path / "pasted.csv", [[normalize("NFD", name).replace(" ", "\xa0") for name in fact] for fact in FACTS])
     write(tmp_path / "quoted.tsv", FACTS[::-1], "\t")
     write(
         tmp_path / "excel.csv",
