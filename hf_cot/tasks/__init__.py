@@ -7,8 +7,9 @@ from hf_cot.tasks.base import Chain, Reasoning, Task
 from hf_cot.tasks.composition import Composition
 from hf_cot.tasks.math import Math
 from hf_cot.tasks.text import Text
+from hf_cot.tasks.twohop import TwoHop
 
-_TASKS: dict[str, Task] = {task.name: task for task in (Composition(), Math(), Text())}
+_TASKS: dict[str, Task] = {task.name: task for task in (Composition(), Math(), TwoHop(), Text())}
 
 
 def register_task(task: Task) -> None:
