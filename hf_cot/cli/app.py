@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from hf_cot.cli import data
-from hf_cot.cli.options import Json, Overwrite, TrustRemoteCode
-from hf_cot.cli.output import print_json, print_run, print_scores, print_table
+from hf_cot.cli.evaluate import evaluate
+from hf_cot.cli.merge import merge
+from hf_cot.cli.options import Json, Overwrite
+from hf_cot.cli.output import print_json, print_run, print_table
+from hf_cot.cli.score import score
 from hf_cot.errors import require
 
 app = typer.Typer(
@@ -49,28 +52,8 @@ def train(context: typer.Context) -> None:
     print_run(training.train(config, training.load_training_data(config)), config.chains.json)
 
 
-@app.command()
-def evaluate(
-    run: Annotated[Path, typer.Argument(help="A run folder, or one of its checkpoints.")],
-    dataset: Annotated[str | None, typer.Option(help="A folder or Hub id. Default: the run's own.")] = None,
-    max_samples: Annotated[int | None, typer.Option(min=1, help="Rows of each split. Default: all.")] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: the run's.")] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="Default: the run's.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: a folder under RUN/evaluations.")] = None,
-    trust_remote_code: TrustRemoteCode = False,
-    as_json: Json = False,
-) -> None:
-    """Let a model write its own chains, score them by split, and save the predictions."""
-    from hf_cot.evaluation.saved_runs import evaluate_run
-
-    evaluation, saved_in = evaluate_run(
-        run.expanduser(), dataset, max_samples, max_new_tokens, batch_size, out, trust_remote_code
-    )
-    if as_json:
-        print_json(evaluation.metrics)
-    else:
-        print_scores(str(run), evaluation.metrics)
-        print(f"\nScores and predictions: {saved_in}")
+for command in (evaluate, score, merge):
+    app.command()(command)
 
 
 @app.command()

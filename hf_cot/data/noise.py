@@ -1,5 +1,6 @@
-"""Wrong steps and answers in the training chains (3.4, D.7), for the data command and the recipe alike."""
+"""Wrong steps and answers in the training chains (3.4, D.7, D.8), for the data command and the recipe alike."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 from typing import Any, get_args
@@ -18,6 +19,21 @@ def check_noise(ratio: float, target: str, seed: int) -> None:
     require(seed >= 0, f"The noise seed is {seed}. Choose 0 or more.")
 
 
+def _steps_changed(clean: list[str], noisy: list[str]) -> int:
+    """Steps that were rewritten or moved or, where the chain got shorter, are gone."""
+    if len(clean) == len(noisy):
+        return sum(map(str.__ne__, clean, noisy))
+    return (Counter(clean) - Counter(noisy)).total()
+
+
+def changed_steps_note(noise: dict[str, Any]) -> str:
+    changed, total, eligible = noise["steps_changed"], noise["steps"], noise["steps_eligible"]
+    note = f"Noise changed {changed:,} of {total:,} training steps ({changed / max(total, 1):.1%})"
+    if eligible == total:
+        return f"{note}."
+    return f"{note}: {changed / max(eligible, 1):.1%} of the {eligible:,} that it applies to."
+
+
 def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) -> ChainDataset:
     """Corrupt training rows that have steps. Changed rows keep the truth in `clean_steps` and `clean_answer`."""
     check_noise(ratio, target, seed)
@@ -26,15 +42,19 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
     train = data.splits["train"]
     if data.noise or train["clean_answer"].null_count < len(train):
         raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
-    corrupt, rng = data.task.corrupter(train, ratio, target), Random(seed)
+    corrupt, can_corrupt, rng = data.task.corrupter(train, ratio, target), data.task.can_corrupt, Random(seed)
+    counts = dict.fromkeys(("steps", "steps_eligible", "steps_changed"), 0)
 
     columns: dict[str, list[pa.Array]] = {name: [] for name in ("steps", "answer", "clean_steps", "clean_answer")}
     for rows in row_batches(train):
         for row in rows:
             clean: tuple[Any, Any] = row["steps"], row["answer"]
+            counts["steps"] += len(row["steps"])
+            counts["steps_eligible"] += sum(map(can_corrupt, row["steps"]))
             if row["steps"] and (noisy := corrupt(row, rng)) != clean:
                 row["clean_steps"], row["clean_answer"] = clean
                 row["steps"], row["answer"] = noisy
+                counts["steps_changed"] += _steps_changed(clean[0], noisy[0])
         for name, chunks in columns.items():
             chunks.append(pa.array([row[name] for row in rows], train.schema.field(name).type))
     for name, chunks in columns.items():
@@ -44,4 +64,5 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
     if "train_sample" in splits:
         splits["train_sample"] = train.take(pc.index_in(splits["train_sample"]["question"], train["question"]))
     changed = len(train) - train["clean_answer"].null_count
-    return replace(data, splits=splits, noise={"ratio": ratio, "target": target, "seed": seed, "rows": changed})
+    noise = {"ratio": ratio, "target": target, "seed": seed, "rows": changed, **counts}
+    return replace(data, splits=splits, noise=noise)

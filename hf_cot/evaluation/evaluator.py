@@ -9,8 +9,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
 from hf_cot.errors import require
 from hf_cot.evaluation.generation import Generation, generate
+from hf_cot.evaluation.groups import rows_by_type
+from hf_cot.evaluation.intervals import wilson_interval
 from hf_cot.evaluation.metrics import load_metric
-from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.encoding import encode_prompts, end_token_id, prompt_texts
 from hf_cot.models.loading import position_limit
 from hf_cot.tasks import Reasoning
 
@@ -45,8 +47,9 @@ class Evaluator:
             name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()
         }
         rows = [row for split in self.splits.values() for row in split]
-        self.prompts = write_rows(self.task, rows, reasoning, style)[0]
-        self.prompt_ids = encode_prompts(tokenizer, self.prompts)
+        prompts = write_rows(self.task, rows, reasoning, style)[0]
+        self.prompts, self.end_id = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
+        self.prompt_ids = encode_prompts(tokenizer, prompts, style)
         self.limits = [max_new_tokens or self.task.max_new_tokens(row) for row in rows]
         self.answer_metric, self.chain_metric = load_metric("answer_accuracy"), load_metric("chain_accuracy")
 
@@ -63,7 +66,9 @@ class Evaluator:
         self.check_fits(model)
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
         prompts, limits = self.prompt_ids[rank::ranks], self.limits[rank::ranks]
-        mine = generate(model, self.tokenizer, prompts, limits, self.batch_size, self.task.has_answered, progress)
+        mine = generate(
+            model, self.tokenizer, prompts, limits, self.batch_size, self.task.has_answered, progress, self.end_id
+        )
         parts = [mine] * ranks
         if ranks > 1:
             dist.all_gather_object(parts, mine)
@@ -84,7 +89,11 @@ class Evaluator:
         reading = self.task.read(generation.text, self.style)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         answer = None if generation.cut_off else reading.answer
+        verdicts = self.task.verdicts(generation.text, row, self.reasoning, self.style)
+        if generation.cut_off:
+            verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
         return {
+            **({"type": row["type"]} if row.get("type") else {}),
             "question": row["question"],
             "prompt": prompt,
             "output": generation.text,
@@ -93,16 +102,19 @@ class Evaluator:
             "predicted_steps": reading.steps,
             "predicted_answer": answer,
             "correct": bool(answer) and self.task.is_right(answer or "", row),
-            "verdicts": self.task.verdicts(generation.text, row, self.reasoning, self.style),
+            "verdicts": verdicts,
             "cut_off": generation.cut_off,
         }
 
     def _groups(self, split: str, rows: list[Row]) -> dict[str, list[int]]:
-        """Row numbers of the split and, if it mixes hop counts, of each: `test_id`, `test_id_2hop`, `test_id_3hop`."""
+        """Row numbers of the split and, if it mixes hop counts or types, of each: `test_id_2hop`, `test_gsm8k`."""
         groups, hops = {split: list(range(len(rows)))}, [len(row["steps"]) + 1 for row in rows]
         if self.task.exact_steps and len(set(hops)) > 1:
             groups |= {f"{split}_{k}hop": [index for index, n in enumerate(hops) if n == k] for k in sorted(set(hops))}
-        return groups
+        types = {
+            f"{split}_{name}": members for name, members in rows_by_type([row.get("type") for row in rows]).items()
+        }
+        return groups | {name: members for name, members in types.items() if name not in self.splits}
 
     def _score(self, chains: list[Row], rows: list[Row]) -> dict[str, float]:
         scores = self.answer_metric.compute(
@@ -112,7 +124,9 @@ class Evaluator:
             rows=chains,
         )
         for name in rows[0]["verdicts"]:
-            scores[f"{name}_accuracy"] = sum(row["verdicts"][name] for row in rows) / len(rows)
+            right, key = sum(row["verdicts"][name] for row in rows), f"{name}_accuracy"
+            scores[key] = right / len(rows)
+            scores[f"{key}_low"], scores[f"{key}_high"] = wilson_interval(right, len(rows))
         if self.task.exact_steps:
             cot = self.reasoning == "cot"
             hops = self.chain_metric.compute(

@@ -92,9 +92,10 @@ def generate(
     batch_size: int,
     has_answered: Callable[[str], bool],
     progress: bool = False,
+    end_id: int | None = None,
 ) -> list[Generation]:
-    """Continue each prompt until an EOS, a line after which `has_answered` holds, or its limit of new tokens."""
-    end_ids, positions = _end_ids(model, tokenizer), position_limit(model)
+    """Continue each prompt until an EOS or `end_id`, a line after which `has_answered` holds, or its token limit."""
+    end_ids, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
     limits = [min(limit, positions - len(ids) + 1) for ids, limit in zip(prompts, limits, strict=True)]
     written: list[list[int]] = [[] for _ in prompts]
     cut_off = [False] * len(prompts)

@@ -1,5 +1,7 @@
 """95% confidence intervals."""
 
+import math
+
 from scipy.stats import binomtest
 
 
@@ -7,3 +9,20 @@ def wilson_interval(right: int, n: int) -> tuple[float, float]:
     """For a share of n independent rows. Unlike the normal interval, it has a width at 0 and at 1."""
     low, high = binomtest(right, n).proportion_ci(method="wilson")
     return float(low), float(high)
+
+
+def paired_interval(both: int, only_first: int, only_second: int, neither: int) -> tuple[float, float]:
+    """For the second share minus the first, on the same rows: Newcombe's (1998) score interval, his method 10."""
+    n, first, second = both + only_first + only_second + neither, both + only_first, both + only_second
+    agreement, spread = both * neither - only_first * only_second, first * (n - first) * second * (n - second)
+    correlation = (max(agreement - n / 2, 0) if agreement > 0 else agreement) / math.sqrt(spread) if spread else 0
+    (first_low, first_high), (second_low, second_high) = wilson_interval(first, n), wilson_interval(second, n)
+
+    def margin(a: float, b: float) -> float:
+        return math.sqrt(max(a * a - 2 * correlation * a * b + b * b, 0))
+
+    difference = (second - first) / n
+    return (
+        difference - margin(second / n - second_low, first_high - first / n),
+        difference + margin(second_high - second / n, first / n - first_low),
+    )

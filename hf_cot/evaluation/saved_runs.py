@@ -1,18 +1,24 @@
-"""Evaluating a run or a checkpoint from its files. Training ends with this, so it scores the saved model."""
+"""Evaluating a run, a checkpoint or an untuned model from its files. Training ends with this too."""
 
+import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.errors import require
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.files import visible_entries, write_json, write_json_lines
-from hf_cot.models.loading import default_device
-from hf_cot.models.saved import load_run_model, open_weights
+from hf_cot.models.loading import default_device, load_model, load_tokenizer
+from hf_cot.models.saved import load_run_model, open_weights, trained_settings
 from hf_cot.models.symbols import check_symbols
 from hf_cot.runs import EVAL_RESULTS, EVALUATIONS, PREDICTIONS, Run
+from hf_cot.tasks import Reasoning, check_style
+
+EVAL_SETTINGS = "eval_settings.json"
 
 
 def evaluate_weights(
@@ -40,6 +46,14 @@ def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
     write_json(folder / EVAL_RESULTS, evaluation.metrics)
 
 
+def _limit_words(max_samples: int | None, max_new_tokens: int | None) -> list[str]:
+    return [f"{value}{unit}" for value, unit in ((max_samples, "rows"), (max_new_tokens, "tokens")) if value]
+
+
+def _require_empty(out: Path) -> None:
+    require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+
+
 def evaluate_run(
     folder: Path,
     dataset: str | None = None,
@@ -55,14 +69,51 @@ def evaluate_run(
     max_new_tokens = max_new_tokens or run.settings["max_new_tokens"]
     if out is None:
         weights = "final" if run.folder == folder else folder.resolve().name
-        limits = [f"{value}{unit}" for value, unit in ((max_samples, "rows"), (max_new_tokens, "tokens")) if value]
+        limits = _limit_words(max_samples, max_new_tokens)
         out = run.folder / EVALUATIONS / "-".join([weights, data.fingerprint[:8], *limits])
     else:
-        require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+        _require_empty(out)
     out.mkdir(parents=True, exist_ok=True)
     batch_size = batch_size or run.settings["per_device_eval_batch_size"]
     evaluation = evaluate_weights(
         run, folder, data, default_device(), max_samples, max_new_tokens, batch_size, True, trust_remote_code
     )
     save_evaluation(evaluation, out)
+    return evaluation, out
+
+
+def evaluate_model(
+    name: str,
+    dataset: str,
+    reasoning: Reasoning | None = None,
+    style: str | None = None,
+    max_samples: int | None = None,
+    max_new_tokens: int | None = None,
+    batch_size: int | None = None,
+    out: Path | None = None,
+    trust_remote_code: bool = False,
+) -> tuple[Evaluation, Path]:
+    """The same for a Hub model or a plain model folder. A run on the Hub is asked in the way it was trained."""
+    if out is not None:
+        _require_empty(out)
+    data = read_dataset(locate_dataset(dataset)[0])
+    tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
+    tokenizer, trained = load_tokenizer(name, trust_remote_code=trust_remote_code), trained_settings(name)
+    asked: Reasoning = reasoning or trained.get("reasoning", "cot")
+    style = check_style(data.task, style or trained.get("chain_style", data.style))
+    check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
+    evaluator = Evaluator(tests, tokenizer, asked, style, batch_size or 32, max_samples, max_new_tokens)
+    if out is None:
+        # Two models may share the last part of their names.
+        identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
+        words = [Path(name).name, asked, style, identity, *_limit_words(max_samples, max_new_tokens)]
+        out = Path("outputs", EVALUATIONS, "-".join(words))
+    out.mkdir(parents=True, exist_ok=True)
+    device = default_device()
+    model = load_model(name, trust_remote_code, dtype="float32" if device.type == "cpu" else "auto").to(device)
+    evaluation = evaluator.run(model, progress=True)
+    save_evaluation(evaluation, out)
+    settings = {"model": name, "dtype": str(model.dtype).removeprefix("torch."), "reasoning": asked, "style": style}
+    limits = {"max_samples": max_samples, "max_new_tokens": max_new_tokens}
+    write_json(out / EVAL_SETTINGS, {**settings, "dataset": dataset, "dataset_fingerprint": data.fingerprint, **limits})
     return evaluation, out

@@ -2,24 +2,46 @@
 
 from transformers import PreTrainedTokenizerBase
 
+from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
+from hf_cot.tasks.base import CHAT
 
-def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: list[str]) -> list[list[int]]:
-    """With the tokenizer's BOS, if it adds one, and without an EOS that it adds at the end."""
-    encoded = tokenizer(prompts, return_attention_mask=False, verbose=False)["input_ids"]
-    if tokenizer("a")["input_ids"][-1:] == [tokenizer.eos_token_id]:
+
+def _encode(tokenizer: PreTrainedTokenizerBase, texts: list[str], style: str | None) -> list[list[int]]:
+    # A chat template writes its own BOS.
+    special = style != CHAT
+    encoded = tokenizer(texts, add_special_tokens=special, return_attention_mask=False, verbose=False)["input_ids"]
+    if special and tokenizer("a")["input_ids"][-1:] == [tokenizer.eos_token_id]:
         return [ids[:-1] for ids in encoded]
     return encoded
 
 
+def prompt_texts(tokenizer: PreTrainedTokenizerBase, prompts: list[str], style: str | None) -> list[str]:
+    """What the model reads: in the `chat` style, each prompt is a user's message in the model's template."""
+    return chat_prompts(tokenizer, prompts) if style == CHAT else prompts
+
+
+def end_token_id(tokenizer: PreTrainedTokenizerBase, style: str | None) -> int:
+    """The token that a completion is trained to end with."""
+    return turn_ending(tokenizer).token_id if style == CHAT else tokenizer.eos_token_id
+
+
+def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: list[str], style: str | None = None) -> list[list[int]]:
+    """With the tokenizer's BOS, if it adds one, and without an EOS that it adds at the end."""
+    return _encode(tokenizer, prompt_texts(tokenizer, prompts, style), style)
+
+
 def encode_rows(
-    tokenizer: PreTrainedTokenizerBase, prompts: list[str], completions: list[str]
+    tokenizer: PreTrainedTokenizerBase, prompts: list[str], completions: list[str], style: str | None = None
 ) -> list[tuple[list[int], list[int]]]:
-    """For each row, the ids that the model is given and the ids that it is trained to write, the EOS last."""
-    joined = encode_prompts(tokenizer, [prompt + text for prompt, text in zip(prompts, completions, strict=True)])
+    """For each row, the ids that the model is given and the ids that it is trained to write, the end token last."""
+    texts, end = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
+    if style == CHAT:
+        completions = chat_replies(tokenizer, prompts, texts, completions)
+    joined = _encode(tokenizer, [prompt + text for prompt, text in zip(texts, completions, strict=True)], style)
     rows = []
-    for given, whole, text in zip(encode_prompts(tokenizer, prompts), joined, completions, strict=True):
+    for given, whole, text in zip(_encode(tokenizer, texts, style), joined, completions, strict=True):
         # Where a token would span the join, the prompt keeps the tokens that it has in evaluation.
         clean_join = whole[: len(given)] == given
         written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
-        rows.append((given, [*written, tokenizer.eos_token_id]))
+        rows.append((given, [*written, end]))
     return rows

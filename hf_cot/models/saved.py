@@ -1,9 +1,11 @@
 """The model in a run folder, or in one of its checkpoints."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import cached_file
 
 from hf_cot.errors import HfCotError
 from hf_cot.models.loading import load_model, load_tokenizer
@@ -11,10 +13,25 @@ from hf_cot.runs import RECORD, Run, checkpoint_folders
 from hf_cot.seals import damage
 
 
+def belongs_to_run(folder: Path) -> bool:
+    """Whether the folder is a run or one of its checkpoints."""
+    parent = folder.resolve().parent
+    in_a_run = (parent / RECORD).is_file() and folder.resolve() in checkpoint_folders(parent).values()
+    return in_a_run or (folder / RECORD).is_file()
+
+
+def trained_settings(name: str) -> dict[str, Any]:
+    """The settings of a model folder or Hub model that hf_cot trained. Empty for any other."""
+    record = cached_file(
+        name, RECORD, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+    )
+    return Run.open(Path(record).parent).settings if record else {}
+
+
 def open_weights(folder: Path) -> Run:
     """The run that a folder of weights belongs to: the folder itself, or its parent if it is a checkpoint."""
     parent = folder.resolve().parent
-    if (parent / RECORD).is_file() and folder.resolve() in checkpoint_folders(parent).values():
+    if belongs_to_run(folder) and not (folder / RECORD).is_file():
         if problem := damage(folder):
             raise HfCotError(f"{folder} is damaged: {problem}. Use another checkpoint.")
         return Run.open(parent)

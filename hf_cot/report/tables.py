@@ -6,6 +6,8 @@ from typing import Any
 from hf_cot.runs import split_names
 
 Rows = list[list[str]]
+# Format explains much of a score when a rule misses this share of the right answers.
+FORMAT_SHARE = 0.1
 
 
 def _other_accuracies(metrics: dict[str, Any], split: str, splits: list[str]) -> list[str]:
@@ -18,8 +20,11 @@ def _other_accuracies(metrics: dict[str, Any], split: str, splits: list[str]) ->
 def score_table(metrics: dict[str, Any]) -> Rows:
     splits = split_names(metrics)
     shown = list(dict.fromkeys(key for split in splits for key in _other_accuracies(metrics, split, splits)))
+    # On maths, the answer's accuracy is the flexible one.
+    main = "flexible" if "flexible_accuracy" in shown else "answer"
+    shown = [key for key in shown if key != "flexible_accuracy"]
     titles = (re.sub(r"(?<=hop)(?=\d)", " ", key.removesuffix("_accuracy")) for key in shown)
-    rows = [["split", "n", "answer", "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
+    rows = [["split", "n", main, "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
     for split in splits:
         n, accuracy, low, high, *others = (
             metrics.get(f"eval_{split}_{key}", "") for key in ("n", "accuracy", "accuracy_low", "accuracy_high", *shown)
@@ -29,15 +34,29 @@ def score_table(metrics: dict[str, Any]) -> Rows:
     return rows
 
 
+def format_warning(strict: float, flexible: float) -> str | None:
+    if not flexible or flexible - strict < FORMAT_SHARE * flexible:
+        return None
+    return (
+        f"{1 - strict / flexible:.0%} of the right answers lack the marker, so `strict` and `paper` measure format "
+        "more than reasoning here. Compare models on `flexible`."
+    )
+
+
 def score_notes(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the table."""
     reasons = {"cut_off": "were cut off by the token limit", "unparsed": "gave no answer"}
-    return [
+    notes = [
         f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} outputs {reason}, and count as wrong."
         for split in split_names(metrics)
         for key, reason in reasons.items()
         if (count := metrics[f"eval_{split}_{key}"])
     ]
+    for split in split_names(metrics):
+        accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))
+        if warning := format_warning(*accuracies):
+            notes.append(f"{split}: {warning}")
+    return notes
 
 
 def sweep_table(summary: dict[str, Any]) -> Rows:
@@ -50,4 +69,22 @@ def sweep_table(summary: dict[str, Any]) -> Rows:
             mean, spread = (cell[part].get(f"eval_{split}_accuracy") for part in ("mean", "std"))
             row.append("" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))
         rows.append(row)
+    return rows
+
+
+def rule_table(scores: dict[str, Any], rules: tuple[str, ...]) -> Rows:
+    """What `hf-cot score` found in one file."""
+    rows = [["rule", "accuracy", "95% interval", "unparsed"]]
+    for rule in rules:
+        low, high, unparsed = (scores[f"{rule}_{key}"] for key in ("low", "high", "unparsed"))
+        rows.append([rule, f"{scores[rule]:.4f}", f"{low:.4f} to {high:.4f}", f"{unparsed:,}"])
+    return rows
+
+
+def difference_table(difference: dict[str, Any], rules: tuple[str, ...]) -> Rows:
+    rows = [["rule", "difference", "95% interval", "only first", "only second", "p"]]
+    for rule in rules:
+        low, high, *counts, p = (difference[f"{rule}_{k}"] for k in ("low", "high", "only_first", "only_second", "p"))
+        interval, chance = f"{low:+.4f} to {high:+.4f}", "<0.0001" if p < 1e-4 else f"{p:.4f}"
+        rows.append([rule, f"{difference[rule]:+.4f}", interval, *(f"{count:,}" for count in counts), chance])
     return rows

@@ -13,6 +13,8 @@ Chain = Mapping[str, Any]
 Reasoning = Literal["cot", "direct"]
 NoiseTarget = Literal["steps", "answer", "both"]
 Corrupter = Callable[[Chain, Random], tuple[list[str], str]]
+# The style in which `write` gives a user's message and the reply, and the model's chat template does the rest.
+CHAT = "chat"
 
 # The paper's (X, C, Y). A task may add columns, but none called `text`: SFTTrainer would drop the EOS.
 CHAIN_SCHEMA = pa.schema(
@@ -47,6 +49,9 @@ class Task(ABC):
     exact_steps: bool = False
     """Whether each step has one right value, so that whole chains and single hops can be scored."""
 
+    answer_verdicts: tuple[str, ...] = ()
+    """The `verdicts` that judge the final answer, and so are false for an output that was cut off."""
+
     @abstractmethod
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         """The prompt and the completion. They are joined with no separator."""
@@ -77,6 +82,10 @@ class Task(ABC):
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         """The words that must be one token each. Empty for ordinary text."""
         return []
+
+    def can_corrupt(self, step: str) -> bool:
+        """Whether the noise ratio applies to this step."""
+        return True
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """A function from a training row to its steps and answer after noise."""

@@ -1,33 +1,77 @@
-"""Maths word problems in Alpaca form (D.8)."""
+"""Maths word problems, in Alpaca form (D.8) or as a chat."""
 
-from hf_cot.tasks import math_answers
-from hf_cot.tasks.base import Chain, Reading, Reasoning, Task
+from random import Random
+
+import pyarrow as pa
+
+from hf_cot.tasks.base import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.tasks.math_answers import ANSWER_MARKER, final_answer, has_answered, marked_answer, paper_answer
+from hf_cot.tasks.math_noise import noisy_step, off_by_little, result_span
+from hf_cot.tasks.math_values import number_value, same_value
 
 ALPACA_PROMPT = (
     "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
     "### Instruction:\n{question}\n\n### Response:"
 )
 COT_CUE = " Let's think step by step."
+RULES = ("strict", "flexible", "paper")
+
+
+def bare_question(prompt: str) -> str:
+    """The question in a prompt that may be wrapped in Alpaca's form, or end in the CoT cue."""
+    head, wrapped, rest = prompt.partition("### Instruction:")
+    if wrapped and (not head.strip() or "Below is an instruction" in head):
+        prompt = rest.partition("### Response:")[0].replace("### Input:\n", "")
+    return prompt.strip().removesuffix(COT_CUE.strip()).strip()
+
+
+def rule_verdicts(reply: str, whole: str, gold: str) -> dict[str, bool]:
+    """Whether each rule finds the gold answer. `paper` reads `whole`, which may start with an echoed prompt."""
+    marked, final, rounded = marked_answer(reply), final_answer(reply), paper_answer(whole)
+    return {
+        "strict": marked is not None and same_value(marked, gold),
+        "flexible": final is not None and same_value(final, gold),
+        "paper": rounded is not None and rounded == number_value(gold),
+    }
 
 
 class Math(Task):
     name = "math"
-    styles = ("alpaca",)
+    styles = ("alpaca", CHAT)
+    answer_verdicts = ("strict", "flexible")
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        prompt = ALPACA_PROMPT.format(question=row["question"])
-        answer = f"{math_answers.ANSWER_MARKER} {row['answer']}"
-        if reasoning == "direct":
-            return prompt, f" {answer}"
-        return prompt + COT_CUE, " " + "\n".join((*row["steps"], answer))
+        cot = reasoning == "cot"
+        reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
+        if style == CHAT:
+            return row["question"] + f"\n\n{COT_CUE.strip()}" * cot, reply
+        return ALPACA_PROMPT.format(question=row["question"]) + COT_CUE * cot, f" {reply}"
 
     def read(self, output: str, style: str) -> Reading:
-        working = output.partition(math_answers.ANSWER_MARKER)[0]
-        steps = [line.strip() for line in working.split("\n") if line.strip()]
-        return Reading(steps, math_answers.final_answer(output))
+        working = output.partition(ANSWER_MARKER)[0]
+        return Reading([line.strip() for line in working.split("\n") if line.strip()], final_answer(output))
 
     def same_answer(self, answer: str, gold: str) -> bool:
-        return math_answers.same_value(answer, gold)
+        return same_value(answer, gold)
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        return rule_verdicts(output, output, row["answer"])
 
     def has_answered(self, output: str) -> bool:
-        return math_answers.has_answered(output)
+        return has_answered(output)
+
+    def can_corrupt(self, step: str) -> bool:
+        return result_span(step) is not None
+
+    def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
+        """With probability `ratio`, each equation's result is skipped or wrong (D.8), or the answer is wrong."""
+        in_steps, in_answer = ratio * (target != "answer"), ratio * (target != "steps")
+
+        def corrupt(row: Chain, rng: Random) -> tuple[list[str], str]:
+            # Every step takes the same draws at any ratio and target, so a higher ratio only adds noisy steps.
+            draws = [(step, rng.random(), rng.random()) for step in row["steps"]]
+            steps = [noisy_step(step, how) if hit < in_steps else step for step, hit, how in draws]
+            hit, how = rng.random(), rng.random()
+            return steps, off_by_little(row["answer"], how) if hit < in_answer else row["answer"]
+
+        return corrupt

@@ -1,103 +1,155 @@
-"""Finding the final answer in a worked solution, and comparing two answers by value."""
+"""Finding the final answer in a worked solution, by three rules. Each takes time in line with the text."""
 
+import math
 import re
-from fractions import Fraction
+from collections import deque
+from collections.abc import Iterator
+
+from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, NUMBER, tidy
 
 ANSWER_MARKER = "The answer is:"
-# Longer text is not an answer, and would only run the symbolic comparison into its time limit.
-MAX_ANSWER_LENGTH = 500
-TIME_LIMIT_SECONDS = 5
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
-_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:\\?\$)?(?<![\d.])(?:{_DIGITS})(?:/\d+)?")
-_MARKED = re.compile(r"(?:[Tt]he (?:final )?answer is:|(?<!#)#### )[ \t]*(\S[^\n]*)")
-_IN_A_SENTENCE = re.compile(r"[Tt]he (?:final )?answer is[ \t]+(\S[^\n]*)")
-_NEXT_QUESTION = re.compile(r"\n(?:### Instruction|Below is an instruction|Question:|Q:)")
-_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}(?![(A-Za-z])")
+_PHRASE = r"(?:[\s*]|\\\[|\$\$)*+(\S[^\n]*)"
+_MARKED = re.compile(ANSWER_MARKER + _PHRASE)
+_HASHED = re.compile(r"(?<!#)####(?!#)[ \t]*+(\S[^\n]*)")
+_HEADING = re.compile(r"[*\s]*+(?:[A-Za-z]{2}|\d+[.):]\**\s+\S)")
+_ANNOUNCED = re.compile(r"answer\**(?: is\b\**:?|(:))", re.IGNORECASE)
+_END_OF_TURN = re.compile(
+    r"(?:^|\n) ?(?:### Instruction|Below is an instruction|You are an AI assistant)"
+    r"|<\|(?:endoftext|end_of_text|im_end|eot_id)\|>|</s>|<eos>|<end_of_turn>"
+)
+_NEXT_QUESTION = re.compile(r"\n[*\[]*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
+_BOX = re.compile(r"\\(?:boxed|fbox) *(?:\{|([\w.-]+))")
+_FORMULA = re.compile(r"(?<!\\)\$\$?([^$\n]{1,500}+)\$|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.DOTALL)
+_TEXT_GROUP = re.compile(r"\\(?:text[a-z]{0,2}|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}")
+_WORD = re.compile(
+    r"(?<![\\{A-Za-z])(?!sqrt|sin\b|cos\b|tan\b|log\b)"
+    r"(?:(?<!\d)[A-Za-z]{3,}|[A-Za-z]{4,}|is|in|of|to|at|on|so|as|it|[Hh]e|[ckm]m|[km]g|m[lL]|ft|lbs?|oz|hrs?|mph)"
+    r"(?![(^_A-Za-z])"
+)
+_CLAUSE_END = re.compile(r"\.\s|[,;] (?=[a-z]{2,} )| \((?=[A-Za-z]{2,}[ )]|[^()=]{1,80}=)")
+_MATHS = re.compile(r"\d|\\[a-z]")
+_PAPER_NUMBER = re.compile(r"[-+]?\d*[.,/]?\d+")
 
 
-def _own_text(output: str) -> str:
-    """The output up to where the model starts a question of its own."""
-    return _NEXT_QUESTION.split(output, maxsplit=1)[0].replace("−", "-")
+def _last(matches: Iterator[re.Match[str]]) -> re.Match[str] | None:
+    return next(iter(deque(matches, maxlen=1)), None)
+
+
+def _turn_end(output: str) -> int | None:
+    """Where the model starts a question of its own. Before any working, `Question:` only restates the real one."""
+    working = _MATHS.search(output)
+    ends = _END_OF_TURN.search(output), working and _NEXT_QUESTION.search(output, working.start())
+    return min((end.start() for end in ends if end), default=None)
+
+
+def own_text(output: str) -> str:
+    """The model's reply: what follows its `<think>` block, up to the end of its turn."""
+    thought, closed, reply = output[: _turn_end(output)].partition("</think>")
+    return tidy(reply if closed else "" if thought.lstrip().startswith("<think>") else thought)
 
 
 def has_answered(output: str) -> bool:
-    """Whether further text could no longer change `final_answer`."""
-    finished_lines = output[: output.rfind("\n") + 1]
-    return bool(_MARKED.search(finished_lines) or _NEXT_QUESTION.search(output))
+    """Whether generation may stop. `#### N` is not enough, since MetaMathQA's form puts the marker after it."""
+    return _turn_end(output) is not None or bool(_MARKED.search(own_text(output[: output.rfind("\n") + 1])))
 
 
-def _last_box(text: str) -> str | None:
-    start = text.rfind("\\boxed{")
-    if start < 0:
-        return None
-    start, depth = start + len("\\boxed{"), 1
-    for brace in re.finditer(r"\\.|[{}]", text[start:]):
+def last_box(text: str) -> str | None:
+    box = _last(_BOX.finditer(text))
+    if box is None or box[1]:
+        return box and box[1].rstrip(".")
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", text[box.end() :]):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return text[start : start + brace.start()]
+            return text[box.end() : box.end() + brace.start()].strip() or None
     return None
 
 
-def _last_number(text: str) -> str | None:
-    numbers = _NUMBER.findall(text)
-    return numbers[-1] if numbers else None
+def prose_words(text: str) -> list[re.Match[str]]:
+    """The words that are no part of a formula."""
+    masked = _TEXT_GROUP.sub(lambda group: "_" * len(group[0]), text)
+    # `3 and 5` is one answer.
+    return list(_WORD.finditer(re.sub(r"(?<=[\d$,}] )and(?= [-\d$\\])", "___", masked)))
 
 
-def _stated(phrase: str) -> str:
+def _bare(phrase: str) -> str:
+    phrase = re.sub(r"\\[()\]]|(?<!\\)\\\[|\*\*|(?<!\\)\$", "", phrase).lstrip(" :=≈~`\"'")
+    # A factorial aside, trailing punctuation belongs to the sentence.
+    phrase = re.sub(r"(?<=\d) [amg]$|(?<=\d)/$", "", phrase.rstrip(" \t\r.,;:*(`\"'°"))
+    sums, _, result = phrase.rpartition("=")
+    # `3 + 4 = 7` states 7, but `y = 2x` is an answer as a whole.
+    return phrase if re.search(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])", sums) else result.strip()
+
+
+def _stated(phrase: str) -> str | None:
     """The answer in what follows a marker: `18 dollars a day.` gives 18, and an expression stays whole."""
-    if (box := _last_box(phrase)) is not None:
+    if (box := last_box(phrase)) is not None:
         return box
-    phrase = phrase.strip().rstrip(".").strip("* ")
-    result = phrase.rpartition("=")[2].strip()
-    number = _NUMBER.search(result)
-    if number and (_WORD.search(result) or number[0] == result.rstrip("%")):
-        return number[0]
-    return phrase
+    clause = _CLAUSE_END.split(phrase[: 4 * MAX_ANSWER_LENGTH], maxsplit=1)[0]
+    if prose_words(clause):
+        clause = clause.rpartition("=")[2]
+        edges = [0, *(edge for word in prose_words(clause) for edge in word.span()), len(clause)]
+        between = (clause[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        clause = next((part.removeprefix("'s").removeprefix(" a ") for part in between if _MATHS.search(part)), clause)
+    return _bare(clause) or None
+
+
+def marked_answer(output: str) -> str | None:
+    """The `strict` rule: the first `The answer is:` or `####` of the reply."""
+    text = own_text(output)
+    hashed = (line for line in _HASHED.finditer(text) if not _HEADING.match(line[1]) and line[1].rstrip()[-1] != ":")
+    markers = [marker for marker in (_MARKED.search(text), next(hashed, None)) if marker]
+    return _stated(min(markers, key=lambda marker: marker.start())[1]) if markers else None
+
+
+def _announced(text: str) -> str | None:
+    """What follows the last `answer is` or `Answer:`, unless that only opens the working."""
+    words = _last(_ANNOUNCED.finditer(text))
+    phrase = words and re.match(_PHRASE, text[words.end() :])
+    if not words or not phrase:
+        return None
+    sentence, *rest = re.split(r"\.\s|\n", text[words.end() + phrase.start(1) :], maxsplit=1)
+    if words[1] and NUMBER.search("".join(rest)) and not NUMBER.fullmatch(_bare(sentence.replace("=", "_"))):
+        return None
+    named = _MATHS.search(sentence) or re.match(r"\$|\([A-E]\)", sentence) or not NUMBER.search(text)
+    return _stated(sentence) if named else None
+
+
+def _last_value(text: str) -> str | None:
+    """The last number, or the formula that it is part of: `$\\frac{1}{2}$` does not end in 2."""
+    number = _last(NUMBER.finditer(text))
+    if number is None:
+        return None
+    near = text[max(0, number.start() - MAX_ANSWER_LENGTH) : number.end() + MAX_ANSWER_LENGTH]
+    end = min(number.start(), MAX_ANSWER_LENGTH) + len(number[0])
+    for formula in _FORMULA.finditer(near):
+        inside = (formula[1] or formula[2] or formula[3]).strip()
+        if formula.start() < end < formula.end() and not prose_words(inside):
+            return _bare(inside.rpartition("=")[2]) or number[0]
+    token = near[:end].split()[-1] + re.split(r"\s", near[end:], maxsplit=1)[0]
+    if re.search(r"\\(?:d?frac|sqrt|pi)|\d\^", token):
+        return _bare(token.rpartition("=")[2])
+    return number[0] + "%" * near.startswith("%", end)
 
 
 def final_answer(output: str) -> str | None:
-    """The answer however it is written: the first marked line, else the last box, `the answer is`, the last number."""
-    text = _own_text(output)
-    if marked := _MARKED.search(text):
-        return _stated(marked[1])
-    if (box := _last_box(text)) is not None:
-        return box
-    if (sentences := _IN_A_SENTENCE.findall(text)) and _NUMBER.search(sentences[-1]):
-        return _stated(sentences[-1])
-    return _last_number(text)
+    """The `flexible` rule: the marked answer, else the last box, else `the answer is`, else the last number."""
+    text = own_text(output)
+    return marked_answer(output) or last_box(text) or _announced(text) or _last_value(text)
 
 
-def plain_number(text: str) -> str | None:
-    """`-$1,200.50` as `-1200.50`; None unless the text is one number."""
-    text = text.strip().replace("−", "-")
-    return re.sub(r"[\\$,]", "", text) if _NUMBER.fullmatch(text) else None
+def paper_answer(output: str) -> int | None:
+    """The `paper` rule (Table 4): the first number after the last marker anywhere, rounded.
 
-
-def _value(text: str) -> Fraction | None:
-    number = plain_number(text)
+    It keeps the authors' faults: at most one comma, point or slash is read, and 6.7 counts as 7.
+    """
+    _, marker, rest = output.rpartition(f"{ANSWER_MARKER} ")
+    number = _PAPER_NUMBER.search(rest) if marker else None
     if number is None:
         return None
-    numerator, _, denominator = number.partition("/")
-    divisor = int(denominator or 1)
-    return Fraction(numerator) / divisor if divisor else None
-
-
-def same_value(answer: str, gold: str) -> bool:
-    """Exact arithmetic for two plain numbers, math-verify for anything else. Call it from the main thread."""
-    if answer == gold:
-        return True
-    if max(len(answer), len(gold)) > MAX_ANSWER_LENGTH:
-        return False
-    values = _value(answer), _value(gold)
-    if None not in values:
-        return values[0] == values[1]
-
-    from math_verify import parse, verify  # imports SymPy, which most comparisons do not need
-
-    # Without the box, math-verify reads `2\sqrt{3}` as 2.
-    expected, given = (
-        parse(f"$\\boxed{{{plain_number(text) or text.strip('$ ')}}}$", parsing_timeout=TIME_LIMIT_SECONDS)
-        for text in (gold, answer)
-    )
-    return verify(expected, given, timeout_seconds=TIME_LIMIT_SECONDS)
+    numerator, _, denominator = number[0].replace(",", "").partition("/")
+    if not numerator.strip("+-"):
+        return None
+    value = float(numerator) / (float(denominator or 1) or 1)
+    return round(value) if math.isfinite(value) else None

@@ -13,12 +13,15 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl import SFTTrainer, get_peft_config
 
 from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.data.noise import changed_steps_note
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.loading import load_model, load_tokenizer, position_limit
 from hf_cot.models.symbols import check_symbols
 from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.tasks import Reasoning
+from hf_cot.tasks.base import CHAT
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.order import EpochOrder
@@ -78,7 +81,7 @@ def tokenized_rows(
     """The training rows of at most `limit` tokens. A longer one is left out, since cutting it would lose its answer."""
     batches = []
     for rows in row_batches(data.splits["train"]):
-        pairs = encode_rows(tokenizer, *write_rows(data.task, rows, reasoning, style))
+        pairs = encode_rows(tokenizer, *write_rows(data.task, rows, reasoning, style), style)
         pairs = [(given, written) for given, written in pairs if len(given) + len(written) <= limit]
         input_ids = [given + written for given, written in pairs]
         labels = [[IGNORED] * len(given) + written for given, written in pairs]
@@ -107,10 +110,12 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
     name, revision, args = config.model.model_name_or_path, config.model.model_revision, config.trainer
     require(
         not (Path(name) / "adapter_config.json").exists(),
-        f"{name} is an adapter. Name its base model, or merge the two first with peft's merge_and_unload.",
+        f"{name} is an adapter. Name its base model, or merge the two first with `hf-cot merge`.",
     )
     tokenizer = load_tokenizer(name, revision, args.trust_remote_code)
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
+    if style == CHAT:
+        turn_ending(tokenizer)  # a template that will not do is refused before the weights are fetched
     model = load_model(
         name,
         args.trust_remote_code,
@@ -118,6 +123,10 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
         dtype=config.model.dtype,
         attn_implementation=config.model.attn_implementation,
     )
+    if style == CHAT:
+        stop_at_end_of_turn(model, tokenizer)
+    if data.noise and data.noise["target"] != "answer":
+        notify(changed_steps_note(data.noise))
     limit = args.max_length = min(args.max_length, position_limit(model))
     rows = tokenized_rows(data, tokenizer, config.chains.reasoning, style, limit)
     total, too_long = data.sizes["train"], data.sizes["train"] - len(rows)

@@ -35,7 +35,8 @@ def preview_rows(
 
         tokenizer = load_tokenizer(tokenizer_name, trust_remote_code=trust_remote_code)
         check_symbols(tokenizer, task.symbols(data.splits["train"], style), tokenizer_name)
-        encoded = encode_rows(tokenizer, [row["given"][0] for row in shown], [row["trained"][0] for row in shown])
+        prompts, completions = ([row[part][0] for row in shown] for part in ("given", "trained"))
+        encoded = encode_rows(tokenizer, prompts, completions, style)
         for row, parts in zip(shown, encoded, strict=True):
             row["given"], row["trained"] = ([tokenizer.decode([token]) for token in ids] for ids in parts)
     return shown

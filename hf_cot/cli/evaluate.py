@@ -1,0 +1,67 @@
+"""`hf-cot evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from hf_cot.cli.options import Json, TrustRemoteCode
+from hf_cot.cli.output import print_json, print_scores
+from hf_cot.errors import require
+
+_CONFIG_KEYS = ("model", "dataset", "reasoning", "style", "max_samples", "max_new_tokens", "batch_size", "out")
+
+
+def _read_config(context: typer.Context, path: Path | None) -> None:
+    if path is None:
+        return
+    from hf_cot.yaml_files import read_yaml
+
+    settings = {str(key).replace("-", "_"): value for key, value in read_yaml(path.expanduser()).items()}
+    for key, value in settings.items():
+        require(key in _CONFIG_KEYS, f"{path}: unknown key `{key}`. An evaluation takes {', '.join(_CONFIG_KEYS)}.")
+        require(isinstance(value, str | None), f"{path}: `{key}` takes one value. Mend it.")
+    context.default_map = {key: value for key, value in settings.items() if value is not None}
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A run folder, one of its checkpoints, a model folder or a Hub id.")],
+    dataset: Annotated[str | None, typer.Option(help="A folder or Hub id. Default: the run's own.")] = None,
+    reasoning: Annotated[
+        Literal["cot", "direct"] | None, typer.Option(help="The prompt for a model that is no run. Default: cot.")
+    ] = None,
+    style: Annotated[str | None, typer.Option(help="Its style, such as chat. Default: the dataset's.")] = None,
+    max_samples: Annotated[int | None, typer.Option(min=1, help="Rows of each split. Default: all.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: the run's, or the task's.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Default: the run's, or 32.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: under RUN/evaluations or outputs/evaluations.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(is_eager=True, callback=_read_config, help="A YAML file of `model` and these flags.")
+    ] = None,
+    trust_remote_code: TrustRemoteCode = False,
+    as_json: Json = False,
+) -> None:
+    """Let a model write its own chains, score them by split, and save the predictions."""
+    from hf_cot.data.sources import looks_like_hub_id
+    from hf_cot.evaluation.saved_runs import evaluate_model, evaluate_run
+    from hf_cot.models.saved import belongs_to_run, open_weights
+
+    folder = Path(model).expanduser()
+    options = max_samples, max_new_tokens, batch_size, out and out.expanduser(), trust_remote_code
+    has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
+    on_hub = not folder.exists() and (looks_like_hub_id(model) or "/" not in model)
+    if belongs_to_run(folder) or not (has_weights or on_hub):
+        trained = open_weights(folder).settings
+        for flag, given, own in (("reasoning", reasoning, "reasoning"), ("style", style, "chain_style")):
+            require(given in (None, trained[own]), f"{model} was trained with {trained[own]}. Leave out --{flag}.")
+        evaluation, saved_in = evaluate_run(folder, dataset, *options)
+    else:
+        cause = f"{model} is not an hf_cot run" if has_weights else f"There is no run folder {model}"
+        require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
+        name = str(folder.resolve()) if has_weights else model
+        evaluation, saved_in = evaluate_model(name, str(dataset), reasoning, style, *options)
+    if as_json:
+        print_json(evaluation.metrics)
+    else:
+        print_scores(model, evaluation.metrics)
+        print(f"\nScores and predictions: {saved_in}")

@@ -1,0 +1,111 @@
+"""One row of MetaMathQA, its Alpaca form, GSM8K or MATH as a question, steps and an answer."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from hf_cot.errors import HfCotError
+from hf_cot.tasks.math import bare_question
+from hf_cot.tasks.math_answers import ANSWER_MARKER, last_box, prose_words
+from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, plain_number
+
+MAX_ROW_CHARACTERS = 200_000
+QUESTION_COLUMNS = ("question", "query", "problem", "instruction", "prompt")
+_SOLUTION_COLUMNS = ("response", "full_response", "solution", "output", "answer")
+_CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_HASHED_ANSWER = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
+
+
+class Problem(NamedTuple):
+    question: str
+    steps: list[str]
+    answer: str | None
+    type: str | None
+    original_question: str | None
+    """What MetaMathQA rephrased to get the question."""
+
+
+@lru_cache(maxsize=64)
+def _by_name(keys: tuple[str, ...]) -> dict[str, str]:
+    return {str(key).strip().lower(): key for key in keys}
+
+
+def column_names(row: Any, place: str) -> dict[str, str]:
+    """The row's own keys, by their names in lower case."""
+    if not isinstance(row, dict):
+        raise HfCotError(f"{place} is not an object with columns. Give one object a line, or one array of them.")
+    names = _by_name(tuple(row))
+    if len(names) < len(row):
+        raise HfCotError(f"{place} has a column twice ({', '.join(row)}). Keep one of each.")
+    return names
+
+
+def cell_text(row: dict[str, Any], key: str, place: str) -> str:
+    """A text or a number as text, and a null as no text."""
+    value = row[key]
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n") if "\r" in value else value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise HfCotError(f"{place} has a {type(value).__name__} in `{key}`, not one text. Mend or remove the row.")
+    return str(value)
+
+
+def split_solution(solution: str) -> tuple[str, str | None]:
+    """A reference's working and its final answer. A bare answer has no working."""
+    working, marker, answer = solution.rpartition(ANSWER_MARKER)
+    if not marker:
+        working, answer = solution, ""
+    if "####" in working and (hashed := _HASHED_ANSWER.search(working.rstrip())):
+        working, marker, answer = working[: hashed.start()], "####", answer.strip() or hashed[1]
+    if marker or "\\boxed" in solution or "\\fbox" in solution:
+        answer = last_box(answer) or answer.strip() or last_box(working) or ""
+    elif len(solution) <= MAX_ANSWER_LENGTH and len(prose_words(solution)) <= 1:
+        working, answer = "", solution
+    if not answer.isdecimal():
+        if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
+            return working, None
+        answer = " ".join(answer.split())
+        answer = plain_number(answer.removesuffix(".")) or answer
+    return working, answer or None
+
+
+def read_problem(place: str, row: Any) -> Problem:
+    names = column_names(row, place)
+
+    def text(name: str) -> str:
+        value = cell_text(row, names[name], place) if name in names else ""
+        if len(value) > MAX_ROW_CHARACTERS:
+            raise HfCotError(
+                f"{place} has {len(value):,} characters in `{name}`, past the limit of {MAX_ROW_CHARACTERS:,}. "
+                "Remove the row."
+            )
+        if not value.isascii() and _HALF_CHARACTER.search(value):
+            raise HfCotError(f"{place} has half a character in `{name}`. Mend or remove the row.")
+        return value.strip()
+
+    asked = next((name for name in QUESTION_COLUMNS if name in names), None)
+    solved = next((name for name in _SOLUTION_COLUMNS if name in names), None)
+    if asked is None or solved is None:
+        raise HfCotError(
+            f"{place} has the columns {', '.join(row) or 'none'}. It needs a question ({', '.join(QUESTION_COLUMNS)}) "
+            f"and a solution ({', '.join(_SOLUTION_COLUMNS)}). Rename them, or use `hf-cot data chains`."
+        )
+    question, given = bare_question(text(asked)), text("input")
+    if not question:
+        raise HfCotError(f"{place} has no text in `{asked}`. Mend or remove the row.")
+    if given and given not in question:
+        question += f"\n\n{given}"
+    working, answer = split_solution(text(solved))
+    if solved != "answer" and (stated := text("answer")):
+        answer = split_solution(stated)[1] or " ".join(stated.split())
+    if "<<" in working:
+        working = _CALCULATOR_NOTE.sub("", working)
+    # A marker among the steps would teach the model to answer, and be scored, before its chain ends.
+    steps = [step for line in working.split("\n") if (step := line.partition(ANSWER_MARKER)[0].strip())]
+    if "####" in working:
+        steps = [step for step in steps if not (step.startswith("####") and plain_number(step[4:]))]
+    return Problem(question, steps, answer, text("type") or None, text("original_question") or None)

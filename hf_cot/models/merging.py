@@ -1,0 +1,65 @@
+"""An adapter and its base model as one plain model."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from hf_cot.errors import require
+from hf_cot.files import visible_entries
+from hf_cot.models.chat import stop_at_end_of_turn
+from hf_cot.models.loading import load_model, load_tokenizer
+from hf_cot.models.saved import belongs_to_run, open_weights
+from hf_cot.runs import Run
+from hf_cot.tasks.base import CHAT
+
+# Of the largest logit. Rounding in float32 stays far below it.
+_TOLERANCE = 1e-3
+
+
+def _merged_record(run: Run, out: Path, dtype: str) -> Run:
+    """It tells `hf-cot evaluate` the prompts and the dataset. The adapter's scores are not copied."""
+    source = run.dataset["source"]
+    if source["path"] is not None:
+        path = os.path.relpath((run.folder / source["path"]).resolve(), out.resolve())
+        source = source | {"path": Path(path).as_posix()}
+    settings = run.settings | {"use_peft": False, "dtype": dtype}
+    return replace(run, settings=settings, dataset=run.dataset | {"source": source}, finished=True)
+
+
+@torch.no_grad()
+def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote_code: bool = False) -> None:
+    """The sum is taken in float32 on the CPU, and checked against the adapter's own logits."""
+    run = open_weights(adapter) if belongs_to_run(adapter) else None
+    require(
+        (adapter / "adapter_config.json").is_file(),
+        f"{adapter} holds no adapter (adapter_config.json). Name a run that was trained with --use_peft.",
+    )
+    require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+    model = load_model(str(adapter), trust_remote_code, dtype="float32")
+    config = model.active_peft_config
+    require(not config.is_prompt_learning, f"{adapter} adds tokens to the prompt, not weights. Use it unmerged.")
+    own = (adapter / "tokenizer_config.json").is_file()
+    name, revision = (str(adapter), None) if own else (config.base_model_name_or_path, config.revision)
+    tokenizer = load_tokenizer(name, revision, trust_remote_code)
+
+    probe = tokenizer("The answer is: 12 + 30 = 42", return_tensors="pt")["input_ids"]
+    expected = model(input_ids=probe).logits
+    merged = model.merge_and_unload()
+    require(
+        (merged(input_ids=probe).logits - expected).abs().max() <= _TOLERANCE * expected.abs().max(),
+        f"Merging {adapter} changes its logits, as when it adapts one of two tied embeddings. Use it unmerged.",
+    )
+    if run and run.settings["chain_style"] == CHAT:
+        stop_at_end_of_turn(merged, tokenizer)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged:
+        merged.to(getattr(torch, dtype)).save_pretrained(staged)
+        tokenizer.save_pretrained(staged)
+        if run:
+            replace(_merged_record(run, out, dtype), folder=Path(staged)).save()
+        # Without its config the folder does not load, so a kill leaves no model that is half there.
+        for entry in sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "config.json"):
+            entry.replace(out / entry.name)
