@@ -68,8 +68,8 @@ def split_solution(solution: str) -> tuple[str, str | None]:
     if not answer.isdecimal():
         if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
             return working, None
-        answer = " ".join(answer.split())
-        answer = plain_number(answer.removesuffix(".")) or answer
+        answer = re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split()))
+        answer = plain_number(answer) or answer
     return working, answer or None
 
 

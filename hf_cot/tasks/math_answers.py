@@ -75,7 +75,7 @@ def prose_words(text: str) -> list[re.Match[str]]:
 
 def _bare(phrase: str) -> str:
     phrase = re.sub(r"\\[()\]]|(?<!\\)\\\[|\*\*|(?<!\\)\$", "", phrase).lstrip(" :=≈~`\"'")
-    # A factorial aside, trailing punctuation belongs to the sentence.
+    # What is left of `18 a day`, `5 m` or `$4/week` once the words are gone.
     phrase = re.sub(r"(?<=\d) [amg]$|(?<=\d)/$", "", phrase.rstrip(" \t\r.,;:*(`\"'°"))
     sums, _, result = phrase.rpartition("=")
     # `3 + 4 = 7` states 7, but `y = 2x` is an answer as a whole.

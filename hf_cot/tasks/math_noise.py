@@ -9,7 +9,8 @@ _EQUATIONS_TRIED = 8
 _EQUALS = re.compile(r"(?<![<>!=])=(?![=>])[ &]*+(?:\$(?=\\))?")
 _EXPRESSION = re.compile(
     r"(?:\d++(?:[.,]\d++)*+|[-−+*/^_×÷%(){}£€ ]|\\?\$(?=\.?\d)|\.(?=\d)|(?<=[\d)])!|\\%"
-    r"|\\(?!end|begin|text|mbox|q?quad)[A-Za-z]++|[A-Za-z](?![A-Za-z']))++"
+    r"|\\(?!end|begin|text|mbox|q?quad)[A-Za-z]++|[A-Za-z](?![A-Za-z'])"
+    r"|[A-Z]{2,4}(?![A-Za-z])|(?<=\{)[^{}]++)++"
 )
 _BOX = re.compile(r"\\(?:boxed|fbox)")
 _SUBSCRIPT = re.compile(r"_\{[^{}]*$")
