@@ -1,6 +1,7 @@
 """The two kinds of noise in a worked solution (D.8): a skipped result, and a wrong one."""
 
 import re
+from functools import lru_cache
 
 SKIPPED = "..."
 # How many of a step's last `=` are tried. It keeps the cost of a step in line with its length.
@@ -12,6 +13,7 @@ _EXPRESSION = re.compile(
     r"|\\(?!end|begin|text|mbox|q?quad)[A-Za-z]++|[A-Za-z](?![A-Za-z'])"
     r"|[A-Z]{2,4}(?![A-Za-z])|(?<=\{)[^{}]++)++"
 )
+_BRACKET = re.compile(r"[(){}]")
 _BOX = re.compile(r"\\(?:boxed|fbox)")
 _SUBSCRIPT = re.compile(r"_\{[^{}]*$")
 _WHOLE_PART = re.compile(r"(?<![\d._])(?:\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30}(?!\d)|(?=\.\d))")
@@ -21,7 +23,7 @@ _LATEX = re.compile(r"[\\{}]|\$(?!\.?\d)")
 def _balanced(expression: str) -> str:
     """The longest start of the expression that closes every bracket it opens, and no other."""
     depth = end = 0
-    for bracket in re.finditer(r"[(){}]", expression):
+    for bracket in _BRACKET.finditer(expression):
         if depth == 0:
             end = bracket.start()
         depth += 1 if bracket[0] in "({" else -1
@@ -30,17 +32,19 @@ def _balanced(expression: str) -> str:
     return expression[:end] if depth else expression
 
 
+@lru_cache(maxsize=256)  # a row's steps are counted, then corrupted
 def result_span(step: str) -> tuple[int, int] | None:
     """Where the right-hand side of a step's last equation is. One that holds a number is preferred."""
     # A line that ends in `;` is the code of a drawing.
     if "=" not in step or step.endswith(";"):
         return None
     # A box holds the final answer, which stays as it is.
-    end = box.start() if (box := _BOX.search(step)) else len(step)
+    latex = "\\" in step or "{" in step
+    end = box.start() if latex and (box := _BOX.search(step)) else len(step)
     found = None
     for equals in list(_EQUALS.finditer(step, 0, end))[: -_EQUATIONS_TRIED - 1 : -1]:
         expression = _EXPRESSION.match(step, equals.end(), end)
-        if not expression or _SUBSCRIPT.search(step, max(0, equals.start() - 20), equals.start()):
+        if not expression or (latex and _SUBSCRIPT.search(step, max(0, equals.start() - 20), equals.start())):
             continue
         result = _balanced(expression[0]).rstrip("-−+*/^_×÷ ")
         span = equals.end(), equals.end() + len(result)

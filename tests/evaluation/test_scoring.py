@@ -1,0 +1,164 @@
+import json
+import re
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+from scipy.stats import chi2, multinomial
+
+from hf_cot.evaluation.intervals import paired_interval
+from tests.support import cli, refusal
+
+QUESTION = "Ann has 3 pens and .5 cats. What is 2 + 16?"
+ALPACA = f"Below is an instruction that describes a task.\n\n### Instruction:\n{QUESTION}\n\n### Response:"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    numbers = count()
+
+    def save(*rows):
+        path = tmp_path / f"outputs{next(numbers)}.jsonl"
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    return save
+
+
+def score(*words):
+    outcome = cli("score", *words, "--json")
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def rules(scores):
+    return scores["strict"], scores["flexible"], scores["paper"]
+
+
+def test_the_papers_saved_outputs_give_table_4_and_show_what_was_format(real_data):
+    base, cot, direct = (real_data / f"paper_generations/qwen2.5-3b_{name}.jsonl" for name in ("base", "cot", "nocot"))
+    tuned = score(direct, cot)
+    assert [f"{100 * tuned[side]['paper']:.2f}" for side in ("first", "second")] == ["19.21", "78.81"]
+    assert (tuned["n"], tuned["warnings"]) == (1312, [])
+    untuned = score(base)
+    assert 0.69 < untuned["flexible"] < 0.72
+    assert "measure format" in untuned["warnings"][0]
+    gain = score(base, cot)
+    assert (gain["n"], gain["first"]["unpaired"]) == (1312, 7)
+    assert 0.04 < gain["difference"]["flexible_low"] < gain["difference"]["flexible_high"] < 0.12
+
+
+@pytest.mark.parametrize(
+    ("output", "gold", "expected"),
+    [
+        ("The answer is: $12.00", 12, (1, 1, 1)),
+        ("She has 9 pens, in all.", "9", (0, 1, 0)),
+        ("The answer is: 6.7", "7", (0, 0, 1)),
+        ("#### 18\n\nTom has 1 pen and gets 2. How many?\n1 + 2 = 3\n#### 3", "18", (1, 1, 0)),
+        ("The answer is: 1200", "She has 600 * 2 = 1,200.\n#### 1,200", (1, 1, 1)),
+        ("The answer is: 0.5", "So it is $\\boxed{\\frac12}$ of them.", (1, 1, 0)),
+        (None, 0, (0, 0, 0)),
+    ],
+)
+def test_reported_faults_of_other_scorers(saved, output, gold, expected):
+    assert rules(score(saved({"output": output, "answer": gold}))) == expected
+
+
+def test_an_answer_without_the_marker_is_unparsed_when_strict_and_warned_of(saved):
+    path = saved({"output": "She has 9 pens, in all.", "answer": "9"})
+    assert (score(path)["strict_unparsed"], score(path)["flexible_unparsed"]) == (1, 0)
+    assert "100% of the right answers lack the marker" in cli("score", path).err
+
+
+@pytest.mark.parametrize("flag", [{"finish_reason": "length"}, {"cut_off": True}, {"Cut_Off": "TRUE"}])
+def test_a_chain_cut_by_the_token_limit_is_wrong_unless_it_had_answered(saved, flag):
+    outputs = ["First 3 + 4 = 7", "The answer is: 7", "The answer is: 7\nAnd", "It is 7.\n### Instruction:\nAdd 2"]
+    scores = score(saved(*({"output": output, "answer": 7} | flag for output in outputs)))
+    assert (scores["cut_off"], scores["flexible"], scores["strict"], scores["strict_unparsed"]) == (2, 0.5, 0.25, 1)
+
+
+def test_cut_offs_that_were_not_recorded_are_not_reported_as_none(saved):
+    scores = score(saved({"output": "She has 7 pens and then she", "answer": 7}, {"output": "It is 7.", "answer": 7}))
+    assert (scores["cut_off"], scores["mid_sentence"]) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("echo", "columns"),
+    [
+        (ALPACA, {}),
+        (f"<s> {ALPACA} Let's think step by step.", {"question": QUESTION}),
+        (ALPACA.replace(" .5", ".5"), {"query": ALPACA}),
+        (QUESTION, {"prompt": QUESTION}),
+        (f"Question: {QUESTION}\nAnswer:", {"question": QUESTION}),
+        (f"Q: 1 + 1?\nThe answer is: 2\nQ: {QUESTION}", {"prompt": f"Q: 1 + 1?\nThe answer is: 2\nQ: {QUESTION}"}),
+        (f"<|im_start|>user\n{QUESTION}<|im_end|>\n<|im_start|>assistant\n", {}),
+        (f"system\nYou are an AI assistant.\nuser\n{QUESTION}\nassistant\n", {}),
+        (f"<s>[INST] {QUESTION} [/INST]", {}),
+    ],
+)
+def test_an_echoed_prompt_is_no_part_of_the_answer(saved, echo, columns):
+    silent = score(saved({"output": f"{echo} I cannot say.", "answer": 16} | columns))
+    assert (silent["flexible"], silent["flexible_unparsed"]) == (0, 1)
+    assert score(saved({"output": f"{echo} It is 18.", "answer": 18} | columns))["flexible"] == 1
+
+
+def test_a_marker_that_the_prompt_supplies_counts_whether_or_not_it_is_echoed(saved):
+    prompt = f"{ALPACA} The answer is: "
+    rows = ({"prompt": prompt, "output": f"{echo}18\n", "answer": 18} for echo in ("", prompt))
+    assert rules(score(saved(*rows))) == (1, 1, 1)
+
+
+def test_a_file_of_several_types_gets_a_score_for_each(saved):
+    rows = [{"type": kind, "text": "#### 1", "gold": gold} for kind, gold in (("GSM8K", 1), ("math", 2), ("math", 1))]
+    scores = score(saved(*rows), "--output-column", "text", "--answer-column", "gold")
+    assert {kind: (part["n"], part["strict"]) for kind, part in scores["types"].items()} == {
+        "gsm8k": (1, 1),
+        "math": (2, 0.5),
+    }
+
+
+def answers(right, numbers):
+    return [{"question": f"What is {n}?", "output": f"#### {n if n in right else -1}", "answer": n} for n in numbers]
+
+
+def test_two_files_are_paired_by_question_in_any_order(saved):
+    first, second = saved(*answers(range(22), range(51))), saved(*answers(range(2, 34), range(49, -1, -1)))
+    result = score(first, second)
+    difference = result["difference"]
+    assert (result["n"], result["first"]["unpaired"], result["first"]["flexible"]) == (50, 1, 0.44)
+    assert [difference[f"flexible{key}"] for key in ("", "_only_first", "_only_second")] == [0.2, 2, 12]
+    assert (difference["flexible_low"], difference["flexible_high"]) == paired_interval(20, 2, 12, 16)
+    assert difference["flexible_p"] == pytest.approx(2 * (1 + 14 + 91) / 2**14)
+    assert "+0.2000" in cli("score", first, second).out
+
+
+@pytest.mark.parametrize("cells", [(0.4, 0.1, 0.3, 0.2), (0.7, 0.05, 0.05, 0.2), (0.1, 0.5, 0.1, 0.3)])
+def test_the_paired_interval_covers_the_true_difference_95_times_in_100(cells):
+    tables = multinomial.rvs(60, cells, size=500, random_state=0).tolist()
+    intervals = (paired_interval(*table) for table in tables)
+    assert 0.92 < sum(low <= cells[2] - cells[1] <= high for low, high in intervals) / 500 < 0.985
+
+
+def test_on_many_rows_the_paired_interval_is_the_normal_one():
+    margin = (chi2.ppf(0.95, 1) * (0.4 - 0.2**2) / 100_000) ** 0.5
+    assert paired_interval(40_000, 10_000, 30_000, 20_000) == pytest.approx((0.2 - margin, 0.2 + margin), abs=2e-5)
+
+
+def test_files_that_cannot_be_scored_or_paired_are_refused(saved):
+    one, two = ({"output": "1", "answer": n} for n in (1, 2))
+    assert "line 1 has no column `output`, only text, answer" in refusal("score", saved({"text": "1", "answer": 1}))
+    assert "line 2 has no gold answer" in refusal("score", saved(one, {"output": "1", "answer": None}))
+    assert "has a list in `output`" in refusal("score", saved({"output": ["1"], "answer": 1}))
+    assert "no rows" in refusal("score", saved())
+    assert "1 and 2 rows" in refusal("score", saved(one), saved(one, two))
+    assert "gold answers are 1 and 2" in refusal("score", saved(one, two), saved(two, one))
+    assert "no question in common" in refusal("score", saved(*answers([], [1])), saved(*answers([], [2])))
+
+
+def test_scoring_imports_no_torch(saved):
+    path = saved({"output": "\\boxed{\\sqrt{4}}", "answer": 2})
+    command = [sys.executable, "-X", "importtime", "-m", "hf_cot", "score", path, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["flexible"] == 1
+    assert not re.search(r"\| +(torch|transformers|datasets)$", done.stderr, re.MULTILINE)
