@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
-from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import hub_errors, looks_like_hub_id
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.files import read_record, visible_entries, write_json, write_text
-from hf_cot.tasks import Reasoning
+from hf_cot.tasks import Reasoning, for_trl
 
 FORMAT_VERSION = 1
 MANIFEST = "hf_cot_dataset.json"
 _CHAINS = CONFIG_FOLDERS["default"]
-_TEXT_SCHEMA = pa.schema({"prompt": pa.string(), "completion": pa.string()})
 
 
 def describe(data: ChainDataset) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def describe(data: ChainDataset) -> dict[str, Any]:
         "splits": data.sizes,
         "fingerprint": data.fingerprint,
         "graph_fingerprint": data.graph_fingerprint,
-    }
+    } | ({"counts": data.counts} if data.counts else {})
 
 
 def check_output_folder(folder: Path, build: dict[str, Any], overwrite: bool) -> None:
@@ -59,14 +58,16 @@ def _write_split(data: ChainDataset, split: str, folder: Path) -> None:
     table, task, style = data.splits[split], data.task, data.style
     pq.write_table(table, folder / _CHAINS / f"{split}.parquet", row_group_size=100_000)
     reasonings: tuple[Reasoning, ...] = ("cot", "direct")
+    schema = pa.Table.from_pylist([for_trl("", "", style)]).schema
     with ExitStack() as stack:
         writers = {
-            reasoning: stack.enter_context(pq.ParquetWriter(folder / reasoning / f"{split}.parquet", _TEXT_SCHEMA))
+            reasoning: stack.enter_context(pq.ParquetWriter(folder / reasoning / f"{split}.parquet", schema))
             for reasoning in reasonings
         }
         for rows in row_batches(table):
             for reasoning, writer in writers.items():
-                writer.write_table(pa.table(list(write_rows(task, rows, reasoning, style)), schema=_TEXT_SCHEMA))
+                written = [for_trl(*task.write(row, reasoning, style), style) for row in rows]
+                writer.write_table(pa.Table.from_pylist(written, schema=schema))
 
 
 def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> None:
@@ -96,7 +97,7 @@ def locate_dataset(name: str, revision: str | None = None) -> tuple[Path, str | 
     folder = Path(name).expanduser()
     if folder.exists():
         return folder, None
-    mend = "Build one with `hf-cot data composition` or `hf-cot data math`."
+    mend = "Build one with `hf-cot data composition`, `hf-cot data math` or `hf-cot data chains`."
     require(looks_like_hub_id(name), f"There is no dataset folder {name}. {mend}")
 
     from huggingface_hub import snapshot_download
@@ -115,7 +116,7 @@ def read_dataset(folder: Path) -> ChainDataset:
     require(
         (folder / MANIFEST).is_file(),
         f"{folder} is not an hf_cot dataset: it has no {MANIFEST}. Build one with `hf-cot data composition`, "
-        "or convert your files with `hf-cot data math`.",
+        "or convert your files with `hf-cot data math` or `hf-cot data chains`.",
     )
     manifest = read_record(folder / MANIFEST, FORMAT_VERSION)
     mend = "Build it again with --overwrite."
@@ -125,7 +126,8 @@ def read_dataset(folder: Path) -> ChainDataset:
         raise HfCotError(
             f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {mend}"
         ) from None
-    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"])
+    counts = manifest.get("counts", {})
+    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], counts)
     require(
         data.fingerprint == manifest["fingerprint"],
         f"The rows in {folder} are not those that its {MANIFEST} describes. {mend}",
