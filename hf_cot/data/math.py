@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.data.chains import BATCH_ROWS, ChainDataset
+from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
 from hf_cot.data.folder import check_output_folder, write_dataset
 from hf_cot.data.math_rows import Problem, read_problem
 from hf_cot.data.noise import add_noise, check_noise
-from hf_cot.data.sources import Located, hub_errors, read_source, source_label
+from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget
 from hf_cot.tasks.math import Math
@@ -23,21 +23,6 @@ MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), ("in_train", pa.b
 PISSA, PISSA_FOLDER = "fxmeng/pissa-dataset", "metamath"
 # A few rows without an answer are slips in a large set. More mean that the source has another form.
 MAX_UNANSWERED_SHARE = 0.01
-
-
-class MathData(NamedTuple):
-    chains: ChainDataset
-    unanswered: list[str]
-    """Where the training rows are that were left out for having no final answer."""
-
-    @property
-    def overlap(self) -> list[int]:
-        """The test rows, counted from 1, whose question occurs in training."""
-        return [row for row, seen in enumerate(self.chains.splits["test"]["in_train"].to_pylist(), 1) if seen]
-
-    @property
-    def without_steps(self) -> int:
-        return pc.sum(pc.equal(pc.list_value_length(self.chains.splits["train"]["steps"]), 0)).as_py()
 
 
 def _rows(source: str, split: str) -> Iterator[Located]:
@@ -84,32 +69,46 @@ def _test_problems(source: str) -> list[Problem]:
 
 
 def math_build(train: str, test: str, limit: int | None) -> dict[str, Any]:
-    return {"command": "math", "settings": {"train": source_label(train), "test": source_label(test), "limit": limit}}
+    labels = source_labels([train, test])
+    return {"command": "math", "settings": {"train": labels[train], "test": labels[test], "limit": limit}}
 
 
-def read_math(train: str, test: str, limit: int | None = None) -> MathData:
+def _notes(train: pa.Table, in_train: list[bool]) -> Iterator[str]:
+    if seen := [str(row) for row, found in enumerate(in_train, 1) if found]:
+        rows = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
+        yield (
+            f"Warning: {len(seen):,} of {len(in_train):,} test questions also occur in training (test rows {rows}). "
+            "The column `in_train` marks them."
+        )
+    if bare := pc.sum(pc.equal(pc.list_value_length(train["steps"]), 0)).as_py():
+        yield f"Warning: {bare:,} of {len(train):,} training rows have no steps, so CoT trains only their answer."
+
+
+def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
     """The first `limit` rows of `train`, and all of `test`."""
     tests = _test_problems(test)  # the smaller one first, so that a mistake in it shows at once
     unseen = {question_key(problem.question) for problem in tests}
     source = ((place, read_problem(place, row)) for place, row in islice(_rows(train, "train"), limit))
-    batches, unanswered, total = [], [], 0
+    batches, left_out, total = [], [], 0
     while rows := list(islice(source, BATCH_ROWS)):
         total += len(rows)
-        unanswered += [place for place, problem in rows if problem.answer is None]
-        if len(unanswered) > MAX_UNANSWERED_SHARE * total:
-            raise _no_answer(unanswered[0], f" ({len(unanswered):,} of the first {total:,} rows have none)")
+        left_out += [
+            LeftOut(place, "no final answer", "".join(problem.steps[-1:])[-80:])
+            for place, problem in rows
+            if problem.answer is None
+        ]
+        if len(left_out) > MAX_UNANSWERED_SHARE * total:
+            raise _no_answer(left_out[0].place, f" ({len(left_out):,} of the first {total:,} rows have none)")
         if problems := [problem for _, problem in rows if problem.answer is not None]:
             asked = {text for problem in problems for text in (problem.question, problem.original_question) if text}
             unseen.difference_update(map(question_key, asked))
             batches.append(_batch(problems))
     require(batches, f"{train} has no rows. Name another source for --train.")
-    test_rows = _batch(tests, [question_key(problem.question) not in unseen for problem in tests])
-    splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([test_rows])}
-    return MathData(ChainDataset(splits, math_build(train, test, limit)), unanswered)
-
-
-def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
-    return read_math(train, test, limit).chains
+    in_train = [question_key(problem.question) not in unseen for problem in tests]
+    splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([_batch(tests, in_train)])}
+    counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out), "test_questions_in_train": sum(in_train)}
+    notes = tuple(_notes(splits["train"], in_train))
+    return ChainDataset(splits, math_build(train, test, limit), counts=counts, notes=notes, left_out=tuple(left_out))
 
 
 def make_math(
@@ -121,10 +120,9 @@ def make_math(
     noise_target: NoiseTarget = "steps",
     noise_seed: int = 0,
     overwrite: bool = False,
-) -> MathData:
+) -> ChainDataset:
     check_noise(noise_ratio, noise_target, noise_seed)
     check_output_folder(folder, math_build(train, test, limit), overwrite)
-    data = read_math(train, test, limit)
-    data = data._replace(chains=add_noise(data.chains, noise_ratio, noise_target, noise_seed))
-    write_dataset(data.chains, folder, overwrite)
+    data = add_noise(build_math(train, test, limit), noise_ratio, noise_target, noise_seed)
+    write_dataset(data, folder, overwrite)
     return data

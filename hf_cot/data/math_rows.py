@@ -10,7 +10,6 @@ from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.math_answers import ANSWER_MARKER, last_box, prose_words
 from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, plain_number
 
-MAX_ROW_CHARACTERS = 200_000
 QUESTION_COLUMNS = ("question", "query", "problem", "instruction", "prompt")
 _SOLUTION_COLUMNS = ("response", "full_response", "solution", "output", "answer")
 _CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
@@ -54,6 +53,11 @@ def cell_text(row: dict[str, Any], key: str, place: str) -> str:
     return str(value)
 
 
+def _is_bare_answer(text: str) -> bool:
+    """A formula, one word, or a number with its unit."""
+    return not prose_words(text) or bool(re.fullmatch(r"(?:\S*\d\S* )?\S+", text))
+
+
 def split_solution(solution: str) -> tuple[str, str | None]:
     """A reference's working and its final answer. A bare answer has no working."""
     working, marker, answer = solution.rpartition(ANSWER_MARKER)
@@ -63,12 +67,12 @@ def split_solution(solution: str) -> tuple[str, str | None]:
         working, marker, answer = working[: hashed.start()], "####", answer.strip() or hashed[1]
     if marker or "\\boxed" in solution or "\\fbox" in solution:
         answer = last_box(answer) or answer.strip() or last_box(working) or ""
-    elif len(solution) <= MAX_ANSWER_LENGTH and len(prose_words(solution)) <= 1:
+    elif len(solution) <= MAX_ANSWER_LENGTH and _is_bare_answer(solution):
         working, answer = "", solution
     if not answer.isdecimal():
         if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
             return working, None
-        answer = re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split()))
+        answer = re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip()
         answer = plain_number(answer) or answer
     return working, answer or None
 
@@ -78,11 +82,6 @@ def read_problem(place: str, row: Any) -> Problem:
 
     def text(name: str) -> str:
         value = cell_text(row, names[name], place) if name in names else ""
-        if len(value) > MAX_ROW_CHARACTERS:
-            raise HfCotError(
-                f"{place} has {len(value):,} characters in `{name}`, past the limit of {MAX_ROW_CHARACTERS:,}. "
-                "Remove the row."
-            )
         if not value.isascii() and _HALF_CHARACTER.search(value):
             raise HfCotError(f"{place} has half a character in `{name}`. Mend or remove the row.")
         return value.strip()

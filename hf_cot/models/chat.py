@@ -1,5 +1,6 @@
 """A question and its reply as one exchange in a model's own chat template."""
 
+import re
 from datetime import date
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from hf_cot.errors import HfCotError, first_line, require
 
 # Some templates print today's date, which would give a run other prompts tomorrow. This is Llama's own default.
 _TEMPLATE_DATE = date(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\( *(["'])(.*?)\1 *\)""")
 _REPLY = "A reply to find again"
 
 
@@ -34,9 +36,10 @@ def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]
         [{"role": role, "content": text} for role, text in zip(("user", "assistant"), texts, strict=False)]
         for texts in exchanges
     ]
+    template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
     try:
         return tokenizer.apply_chat_template(
-            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) == 1, strftime_now=_TEMPLATE_DATE.strftime
+            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) == 1, chat_template=template
         )
     except TemplateError as error:
         raise HfCotError(f"The chat template of {name} failed ({first_line(error)}). Use the `alpaca` style.") from None

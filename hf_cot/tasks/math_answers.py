@@ -12,7 +12,7 @@ ANSWER_MARKER = "The answer is:"
 _PHRASE = r"(?:[\s*]|\\\[|\$\$)*+(\S[^\n]*)"
 _MARKED = re.compile(ANSWER_MARKER + _PHRASE)
 _HASHED = re.compile(r"(?<!#)####(?!#)[ \t]*+(\S[^\n]*)")
-_HEADING = re.compile(r"[*\s]*+(?:[A-Za-z]{2}|\d+[.):]\**\s+\S)")
+_HEADING = re.compile(r"[*\s]*+(?:[A-Za-z](?! *=)|\d+[.):]\**\s+\S)")
 _ANNOUNCED = re.compile(r"answer\**(?: is\b\**:?|(:))", re.IGNORECASE)
 _END_OF_TURN = re.compile(
     r"(?:^|\n) ?(?:### Instruction|Below is an instruction|You are an AI assistant)"
@@ -112,7 +112,8 @@ def _announced(text: str) -> str | None:
     sentence, *rest = re.split(r"\.\s|\n", text[words.end() + phrase.start(1) :], maxsplit=1)
     if words[1] and NUMBER.search("".join(rest)) and not NUMBER.fullmatch(_bare(sentence.replace("=", "_"))):
         return None
-    named = _MATHS.search(sentence) or re.match(r"\$|\([A-E]\)", sentence) or not NUMBER.search(text)
+    one_word = len(sentence.split()) == 1 and not NUMBER.search(text)
+    named = _MATHS.search(sentence) or re.match(r"\$|\([A-E]\)", sentence) or one_word
     return _stated(sentence) if named else None
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cot import HfCotError, format_cot, format_direct
-from hf_cot.data.math import build_math, read_math
+from hf_cot.data.math import build_math
 from hf_cot.data.math_rows import read_problem
 from tests.support import cli, read, refusal, sum_row, write_sums
 
@@ -57,13 +57,12 @@ def test_files_as_people_save_them_give_the_same_chains(tmp_path, text):
         (b'{"query": "q", "response": ["#### 1"]}', "line 1 has a list in `response`"),
         (b'{"query": "q", "Query": "r", "response": "#### 1"}', "line 1 has a column twice"),
         (b'{"query": "\\ud83d", "response": "#### 1"}', "line 1 has half a character"),
-        (b'{"query": "%s", "response": "#### 1"}' % (b"q" * 200_001), "line 1 has 200,001 characters"),
         (b"[1]", "row 1 is not an object"),
         (LINES[0].encode("utf-16"), "not UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
         (b"", "no rows"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_row_and_cause(tmp_path, content, cause):
     (tmp_path / "bad.jsonl").write_bytes(content)
@@ -113,9 +112,9 @@ def test_real_samples_give_the_answers_that_their_files_state(real_data):
 
 
 def test_the_wrapped_test_file_holds_gsm8k_and_the_overlap_shows_it(real_data):
-    data = read_math(str(real_data / "gsm8k/test.jsonl"), str(real_data / "pissa_metamath_test/test.json"))
-    assert data.overlap == list(range(5001, 6320))
-    train, test = data.chains.splits["train"], data.chains.splits["test"]
+    data = build_math(str(real_data / "gsm8k/test.jsonl"), str(real_data / "pissa_metamath_test/test.json"))
+    train, test = data.splits["train"], data.splits["test"]
+    assert test["in_train"].to_pylist() == [False] * 5000 + [True] * 1319
     assert test["answer"].to_pylist()[5000:] == train["answer"].to_pylist()
     assert not any("### " in question for question in test["question"].to_pylist())
 
@@ -129,8 +128,9 @@ def test_overlap_counts_respelt_and_rephrased_questions_within_the_limit(tmp_pat
     write_sums(tmp_path / "test.jsonl", range(4))
     words = ["data", "math", "--train", write(tmp_path / "train.jsonl", rows), "--test", tmp_path, "--limit", 2]
     outcome = cli(*words, "--out", tmp_path / "out", "--json")
-    assert "2 of 4 test questions also occur in training (test rows 1; 3)" in outcome.err
-    assert (json.loads(outcome.out)["test_in_train"], json.loads(outcome.out)["splits"]["train"]) == (2, 2)
+    assert "2 of 4 test questions also occur in training (test rows 1, 3)" in outcome.err
+    described = json.loads(outcome.out)
+    assert (described["counts"]["test_questions_in_train"], described["splits"]["train"]) == (2, 2)
     saved = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert list(saved["test"]["in_train"]) == [True, False, True, False]
     assert "another dataset" in refusal(*words[:-1], 3, "--out", tmp_path / "out")

@@ -1,5 +1,6 @@
 import pytest
 import yaml
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import REPOSITORY, cli, read, save_text_model, train, weights
 
@@ -7,6 +8,14 @@ RECIPES = {path.stem: path for path in sorted((REPOSITORY / "recipes/paper/table
 MODELS = {"qwen2.5-3b": ("Qwen/Qwen2.5-3B", "qwen2"), "llama3.1-8b": ("meta-llama/Llama-3.1-8B", "llama")}
 D8 = {"lora_r": 16, "lora_alpha": 16, "lora_dropout": 0, "learning_rate": 2e-5, "weight_decay": 0, "max_length": 512}
 D8 |= {"warmup_steps": 0.03, "per_device_train_batch_size": 4, "gradient_accumulation_steps": 1}
+
+
+def small_model(folder, architecture):
+    """Qwen's tokenizer class adds a token when it loads."""
+    model = AutoModelForCausalLM.from_pretrained(save_text_model(folder, architecture, num_key_value_heads=2))
+    model.resize_token_embeddings(len(AutoTokenizer.from_pretrained(folder)), mean_resizing=False)
+    model.save_pretrained(folder)
+    return folder
 
 
 def test_every_cell_of_the_table_has_a_recipe():
@@ -18,7 +27,7 @@ def test_every_cell_of_the_table_has_a_recipe():
 def test_a_recipe_runs_with_a_small_model_of_its_architecture(name, math_folder, tmp_path):
     family, arm, *ratio = name.split("_")
     recipe, (hub_id, architecture) = yaml.safe_load(RECIPES[name].read_text()), MODELS[family]
-    model, out = save_text_model(tmp_path / "model", architecture, num_key_value_heads=2), tmp_path / "out"
+    model, out = small_model(tmp_path / "model", architecture), tmp_path / "out"
     assert recipe.get("out", recipe.get("output_dir")).endswith(name)
     if arm == "before":
         assert recipe["model"] == hub_id
