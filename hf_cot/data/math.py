@@ -12,6 +12,7 @@ from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
 from hf_cot.data.folder import check_output_folder, write_dataset
 from hf_cot.data.math_rows import Problem, read_problem
 from hf_cot.data.noise import add_noise, check_noise
+from hf_cot.data.own_splits import question_key
 from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget
@@ -37,11 +38,6 @@ def _rows(source: str, split: str) -> Iterator[Located]:
     with hub_errors(f"There is no file or folder {source}", f"Download its {PISSA_FOLDER} folder and name that."):
         rows = datasets.load_dataset(source, data_dir=PISSA_FOLDER, split=split)
     return ((f"{source}, {split} row {number}", row) for number, row in enumerate(rows, 1))
-
-
-def question_key(question: str) -> str:
-    """The same for two questions that differ only in spacing, letter case or the kind of apostrophe."""
-    return "".join(question.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
 
 
 def _no_answer(place: str, more: str = "") -> HfCotError:
@@ -106,7 +102,8 @@ def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
     require(batches, f"{train} has no rows. Name another source for --train.")
     in_train = [question_key(problem.question) not in unseen for problem in tests]
     splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([_batch(tests, in_train)])}
-    counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out), "test_questions_in_train": sum(in_train)}
+    counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out)}
+    counts["test_questions_also_in_train"] = sum(in_train)
     notes = tuple(_notes(splits["train"], in_train))
     return ChainDataset(splits, math_build(train, test, limit), counts=counts, notes=notes, left_out=tuple(left_out))
 

@@ -100,7 +100,7 @@ def test_every_form_gives_the_same_chain_and_a_direct_prompt_without_the_cue(tmp
     assert chain["steps"] == ["She has 600 * 2 = 1,200.", "That is all."]
     assert format_cot(chain)["prompt"] == WRAPPED
     for style in ("alpaca", "chat"):
-        assert "step by step" not in "".join(format_direct(chain, style=style).values())
+        assert "step by step" not in str(format_direct(chain, style=style))
 
 
 def test_real_samples_give_the_answers_that_their_files_state(real_data):
@@ -130,7 +130,7 @@ def test_overlap_counts_respelt_and_rephrased_questions_within_the_limit(tmp_pat
     outcome = cli(*words, "--out", tmp_path / "out", "--json")
     assert "2 of 4 test questions also occur in training (test rows 1, 3)" in outcome.err
     described = json.loads(outcome.out)
-    assert (described["counts"]["test_questions_in_train"], described["splits"]["train"]) == (2, 2)
+    assert (described["counts"]["test_questions_also_in_train"], described["splits"]["train"]) == (2, 2)
     saved = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert list(saved["test"]["in_train"]) == [True, False, True, False]
     assert "another dataset" in refusal(*words[:-1], 3, "--out", tmp_path / "out")
