@@ -1,6 +1,6 @@
 """`hf-cot data math`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,12 +10,20 @@ from hf_cot.cli.options import Json, Overwrite
 
 def math(
     out: Out,
-    train: Annotated[str, typer.Option(help="A file, a folder or a Hub id, such as openai/gsm8k.")],
-    test: Annotated[str, typer.Option(help="The same, for the test questions.")],
+    train: Annotated[str, typer.Option(help="A file, a folder or a Hub id, such as meta-math/MetaMathQA.")],
+    test: Annotated[str, typer.Option(help="The same, for the test questions, such as openai/gsm8k.")],
+    limit: Annotated[int | None, typer.Option(min=1, help="Read only this many training rows, the first.")] = None,
+    noise_ratio: Annotated[float, typer.Option(help="The chance that a step with an equation is corrupted.")] = 0.0,
+    noise_target: Literal["steps", "answer", "both"] = "steps",
+    noise_seed: int = 0,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """GSM8K as chains."""
+    """MetaMathQA, its Alpaca form, GSM8K or MATH-500 as chains."""
     from hf_cot.data.math import make_math
+    from hf_cot.data.noise import changed_steps_note
 
-    print_dataset(make_math(out.expanduser(), train, test, overwrite), out, as_json)
+    data = make_math(out.expanduser(), train, test, limit, noise_ratio, noise_target, noise_seed, overwrite)
+    print_dataset(data, out, as_json)
+    if data.noise and not as_json:
+        print(changed_steps_note(data.noise))
