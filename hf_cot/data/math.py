@@ -12,7 +12,7 @@ from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
 from hf_cot.data.folder import check_output_folder, write_dataset
 from hf_cot.data.math_rows import Problem, read_problem
 from hf_cot.data.noise import add_noise, check_noise
-from hf_cot.data.own_splits import question_key
+from hf_cot.data.own_splits import folded
 from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget
@@ -83,7 +83,7 @@ def _notes(train: pa.Table, in_train: list[bool]) -> Iterator[str]:
 def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
     """The first `limit` rows of `train`, and all of `test`."""
     tests = _test_problems(test)  # the smaller one first, so that a mistake in it shows at once
-    unseen = {question_key(problem.question) for problem in tests}
+    unseen = {folded(problem.question) for problem in tests}
     source = ((place, read_problem(place, row)) for place, row in islice(_rows(train, "train"), limit))
     batches, left_out, total = [], [], 0
     while rows := list(islice(source, BATCH_ROWS)):
@@ -97,10 +97,10 @@ def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
             raise _no_answer(left_out[0].place, f" ({len(left_out):,} of the first {total:,} rows have none)")
         if problems := [problem for _, problem in rows if problem.answer is not None]:
             asked = {text for problem in problems for text in (problem.question, problem.original_question) if text}
-            unseen.difference_update(map(question_key, asked))
+            unseen.difference_update(map(folded, asked))
             batches.append(_batch(problems))
     require(batches, f"{train} has no rows. Name another source for --train.")
-    in_train = [question_key(problem.question) not in unseen for problem in tests]
+    in_train = [folded(problem.question) not in unseen for problem in tests]
     splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([_batch(tests, in_train)])}
     counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out)}
     counts["test_questions_also_in_train"] = sum(in_train)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from scipy.stats import binomtest
 
-from hf_cot.data.own_splits import question_key
+from hf_cot.data.own_splits import folded
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
@@ -55,7 +55,7 @@ def _accuracies(judged: list[Judged]) -> dict[str, Any]:
 def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, Any]) -> list[str]:
     unsure = sum(row.mid_sentence and row.right["flexible"] for row in judged)
     not_whole = sum((value := number_value(row.gold)) is None or value.denominator != 1 for row in rows)
-    questions = [question_key(row.question) for row in rows if row.question]
+    questions = [folded(row.question) for row in rows if row.question]
     repeats = len(questions) - len(set(questions))
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)
     counted = {
@@ -93,7 +93,7 @@ def _by_question(rows: list[SavedOutput]) -> dict[tuple[str, int], SavedOutput]:
     """A question's second occurrence pairs with its second in the other file."""
     seen, keyed = Counter[str](), {}
     for row in rows:
-        key = question_key(row.question or "")
+        key = folded(row.question or "")
         seen[key] += 1
         keyed[key, seen[key]] = row
     return keyed
