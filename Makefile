@@ -3,7 +3,7 @@ BIN := .venv/bin
 # For `make bench`: a folder with GSM8K's train and test files, or its Hub id.
 GSM8K ?= $(if $(HF_COT_TEST_DATA),$(HF_COT_TEST_DATA)/gsm8k,openai/gsm8k)
 
-.PHONY: demo install test test-gpu lint bench
+.PHONY: demo install test test-gpu lint bench publish
 
 demo: install
 	$(BIN)/hf-cot demo
@@ -28,6 +28,11 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# PRIVATE=1 makes private repos, and DRY_RUN=1 sends nothing.
+publish: install
+	@test -n "$(NAMESPACE)" || { echo "Name your account or organisation: make publish NAMESPACE=name" >&2; exit 1; }
+	$(BIN)/python recipes/publish.py "$(NAMESPACE)" $(if $(filter-out 0,$(PRIVATE)),--private) $(if $(filter-out 0,$(DRY_RUN)),--dry-run)
 
 bench: install
 	$(BIN)/python -m benchmarks.building

@@ -2,9 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from hf_cot.errors import HfCotError, require
 
@@ -22,8 +25,12 @@ def write_text(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json_text(value))
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
@@ -59,3 +66,18 @@ def visible_entries(folder: Path) -> list[str]:
     """Names in an output folder that count as somebody's work. Hidden files (.git, locks) do not."""
     require(folder.is_dir() or not folder.exists(), f"{folder} is a file. Name a folder to write to.")
     return sorted(path.name for path in folder.glob("*") if not path.name.startswith("."))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when the process ends, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".hf_cot.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise HfCotError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,5 +1,7 @@
 """A run folder: the names of its files, and the record that says how it was made."""
 
+import hashlib
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ TRAIN_RESULTS = "train_results.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
 ANALYSES = "analyses"
+PULLED_RESULTS = Path("outputs", "hub")
 
 
 def checkpoint_folders(folder: Path) -> dict[int, Path]:
@@ -40,6 +43,11 @@ class Run:
 
     finished: bool = False
     versions: dict[str, str] | None = None
+    id: str = ""
+    """The same over every start of one run, and in each of its revisions on the Hub."""
+
+    checkpoint: dict[str, Any] | None = None
+    """Only in a revision that holds a checkpoint: its `step`, and a hash of its `weights`."""
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -47,13 +55,44 @@ class Run:
         require((folder / RECORD).is_file(), f"{folder} is not an hf_cot run: it has no {RECORD}. Name a run's folder.")
         record = read_record(folder / RECORD, FORMAT_VERSION)
         try:
-            return cls(folder, record["settings"], record["dataset"], record["finished"], record["versions"])
+            parts = record["settings"], record["dataset"], record["finished"], record["versions"]
         except KeyError as error:
             raise HfCotError(f"{folder / RECORD} has lost its {error}. Restore it from a copy.") from None
+        run_id = record.get("id") or hashlib.sha256(json.dumps(parts[:2]).encode()).hexdigest()[:32]
+        return cls(folder, *parts, run_id, record.get("checkpoint"))
+
+    def record(self) -> dict[str, Any]:
+        state = {"id": self.id, "finished": self.finished} | (
+            {"checkpoint": self.checkpoint} if self.checkpoint else {}
+        )
+        made = {"settings": self.settings, "dataset": self.dataset, "versions": self.versions}
+        return {"format_version": FORMAT_VERSION, "id": self.id, **state, **made}
 
     def save(self) -> None:
-        record = {"finished": self.finished, "settings": self.settings, "dataset": self.dataset}
-        write_json(self.folder / RECORD, {"format_version": FORMAT_VERSION, **record, "versions": self.versions})
+        write_json(self.folder / RECORD, self.record())
+
+    @property
+    def pulled_from(self) -> str | None:
+        """The repo, if the folder is a snapshot in the Hub's cache."""
+        place = re.search(r"/models--([^/]+)/snapshots/[0-9a-f]{40}$", self.folder.absolute().as_posix())
+        return place[1].replace("--", "/") if place else None
+
+    @property
+    def results_folder(self) -> Path:
+        """Where later commands save. The Hub's cache is never written to."""
+        return PULLED_RESULTS / self.pulled_from if self.pulled_from else self.folder
+
+    def step_of(self, weights: Path) -> int | None:
+        """None for the final model."""
+        if weights != self.folder:
+            return int(weights.resolve().name.removeprefix("checkpoint-"))
+        return self.checkpoint["step"] if self.checkpoint else None
+
+    def name_of(self, weights: Path) -> str:
+        """What the results of some weights are filed under. A revision can move, so its commit is part of it."""
+        step = self.step_of(weights)
+        name = "final" if step is None else f"checkpoint-{step}"
+        return f"{name}-{self.folder.absolute().name[:8]}" if self.pulled_from else name
 
     def history(self) -> list[dict[str, Any]]:
         return read_json_lines(self.folder / HISTORY)

@@ -42,17 +42,17 @@ class Subject:
 
     @property
     def name(self) -> str:
-        return "final" if self.weights == self.run.folder else self.weights.resolve().name
+        return self.run.name_of(self.weights)
 
     @property
     def step(self) -> int:
-        final = self.name == "final"
-        return self.run.train_results()["train_steps"] if final else int(self.name.removeprefix("checkpoint-"))
+        step = self.run.step_of(self.weights)
+        return self.run.train_results()["train_steps"] if step is None else step
 
     @property
     def results_folder(self) -> Path:
         own = self.data.fingerprint == self.run.dataset["fingerprint"]
-        return self.run.folder / ANALYSES / (self.name if own else f"{self.name}-{self.data.fingerprint[:8]}")
+        return self.run.results_folder / ANALYSES / (self.name if own else f"{self.name}-{self.data.fingerprint[:8]}")
 
     def header(self) -> dict[str, Any]:
         """What every saved analysis starts with."""

@@ -10,21 +10,22 @@ from hf_cot.cli.output import print_json, print_table
 from hf_cot.errors import require
 from hf_cot.files import visible_entries, write_json
 from hf_cot.report import analysis_tables as tables
-from hf_cot.runs import ANALYSES, checkpoint_folders
+from hf_cot.runs import ANALYSES
 
 if TYPE_CHECKING:
     from hf_cot.analysis.subject import Subject
 
-RunFolder = Annotated[Path, typer.Argument(help="A run folder, or one of its checkpoints.")]
+RunFolder = Annotated[str, typer.Argument(help="A run folder, one of its checkpoints, or ID[@REVISION].")]
 Dataset = Annotated[str | None, typer.Option(help="Another dataset on the run's graph. Default: the run's own.")]
 Splits = Annotated[list[str] | None, typer.Option("--split", help="A split to analyse; repeat for more.")]
 Examples = Annotated[int, typer.Option(min=1, help="Examples of each split.")]
 
 
-def _open(folder: Path, dataset: str | None = None, trust_remote_code: bool = False) -> "Subject":
+def _open(run: str, dataset: str | None = None, trust_remote_code: bool = False) -> "Subject":
     from hf_cot.analysis.subject import open_subject
+    from hf_cot.hub.pull import locate_run
 
-    return open_subject(folder.expanduser(), dataset, trust_remote_code)
+    return open_subject(locate_run(run), dataset, trust_remote_code)
 
 
 def _save(record: dict[str, Any], folder: Path, name: str) -> Path:
@@ -47,7 +48,7 @@ def _print_circuit(record: dict[str, Any]) -> None:
 
 
 def circuit(
-    runs: Annotated[list[Path], typer.Argument(help="A run folder, or one or more of its checkpoints.")],
+    runs: Annotated[list[str], typer.Argument(help="A run, or some of its checkpoints: folders or ID[@REVISION].")],
     all_checkpoints: Annotated[bool, typer.Option("--all-checkpoints", help="Show how the circuit forms.")] = False,
     splits: Splits = None,
     examples: Examples = 300,
@@ -62,33 +63,35 @@ def circuit(
 ) -> None:
     """Find each stage's circuit by causal tracing, and draw it."""
     from hf_cot.analysis.circuits.finder import CircuitSettings, find_circuits
+    from hf_cot.hub.pull import locate_checkpoints, locate_run
     from hf_cot.models.saved import open_weights
     from hf_cot.report.circuit import formation_figure, save_circuit_figures
     from hf_cot.report.saving import save_figure
 
     settings = CircuitSettings(examples, threshold, min_accuracy, layer_step, seed)
     require(not out or not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
-    runs = [run.expanduser() for run in runs]
     if all_checkpoints:
-        runs = [folder for run in runs for folder in checkpoint_folders(run).values()]
-        require(len(runs) > 1, "The run has under two checkpoints. Train with --save_total_limit 0 to keep them all.")
-    owners = {open_weights(folder).folder.resolve() for folder in runs}
+        folders = [folder for run in runs for folder in locate_checkpoints(run)]
+        require(len(folders) > 1, "The run has under two checkpoints. Train with --save_total_limit 0 to keep all.")
+    else:
+        folders = [locate_run(run) for run in runs]
+    owners = {(owner.id, owner.results_folder.resolve()) for owner in map(open_weights, folders)}
     require(len(owners) == 1, "These folders belong to different runs. Give one run, or checkpoints of one.")
 
     by_step, pictures = {}, []
-    for weights in runs:
-        subject = _open(weights, dataset, trust_remote_code)
+    for weights in folders:
+        subject = _open(str(weights.absolute()), dataset, trust_remote_code)
         record = by_step[subject.step] = find_circuits(subject, settings, splits)
-        folder = subject.results_folder if out is None else out / subject.name if len(runs) > 1 else out
+        folder = subject.results_folder if out is None else out / subject.name if len(folders) > 1 else out
         _save(record, folder, "circuit.json")
         pictures = save_circuit_figures(record, folder)
     records = [record for _, record in sorted(by_step.items())]
     if len(records) > 1:
-        folder = out or subject.run.folder / ANALYSES
+        folder = out or subject.run.results_folder / ANALYSES
         figures = {split: formation_figure(records, split) for split in record["splits"]}
         pictures = [save_figure(figure, folder, f"formation-{split}") for split, figure in figures.items()]
     if as_json:
-        print_json(record if len(runs) == 1 else {"checkpoints": records})
+        print_json(record if len(folders) == 1 else {"checkpoints": records})
         return
     for record in records[:-1]:
         print_table(f"Circuits at step {record['step']:,}", tables.stage_table(record), labels=6)
@@ -101,7 +104,7 @@ def bounds(
     examples: Examples = 300,
     ood_share: Annotated[float, typer.Option(min=0, max=1, help="The paper's alpha; 0 and 1 are always shown.")] = 0.5,
     noise_ratio: Annotated[float | None, typer.Option(min=0, max=1, help="For Theorem 3. Default: the run's.")] = None,
-    clean_run: Annotated[Path | None, typer.Option(help="A run without noise, for Theorem 3's clean KL.")] = None,
+    clean_run: Annotated[str | None, typer.Option(help="A run without noise, for Theorem 3's clean KL.")] = None,
     as_json: Json = False,
 ) -> None:
     """Estimate the terms of Theorems 1 to 3, and show each bound beside the observed gap."""

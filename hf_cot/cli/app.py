@@ -10,6 +10,7 @@ from hf_cot.cli.evaluate import evaluate
 from hf_cot.cli.merge import merge
 from hf_cot.cli.options import Json, Overwrite
 from hf_cot.cli.output import print_json, print_run, print_table
+from hf_cot.cli.push import push
 from hf_cot.cli.score import score
 from hf_cot.errors import require
 
@@ -52,7 +53,7 @@ def train(context: typer.Context) -> None:
     print_run(training.train(config, training.load_training_data(config)), config.chains.json)
 
 
-for command in (evaluate, score, merge):
+for command in (evaluate, score, merge, push):
     app.command()(command)
 
 

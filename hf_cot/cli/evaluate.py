@@ -25,8 +25,10 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A run folder, one of its checkpoints, a model folder or a Hub id.")],
-    dataset: Annotated[str | None, typer.Option(help="A folder or Hub id. Default: the run's own.")] = None,
+    model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or ID[@REVISION].")],
+    dataset: Annotated[
+        str | None, typer.Option(help="A folder or ID[:VARIANT][@REVISION]. Default: the run's.")
+    ] = None,
     reasoning: Annotated[
         Literal["cot", "direct"] | None, typer.Option(help="The prompt for a model that is no run. Default: cot.")
     ] = None,
@@ -42,21 +44,24 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Let a model write its own chains, score them by split, and save the predictions."""
-    from hf_cot.data.sources import looks_like_hub_id
     from hf_cot.evaluation.saved_runs import evaluate_model, evaluate_run
+    from hf_cot.hub.names import model_name
+    from hf_cot.hub.pull import pulled_run
     from hf_cot.models.saved import belongs_to_run, open_weights
 
-    folder = Path(model).expanduser()
+    name_on_hub = model_name(model)
+    # hf_cot pushes under an owner, so a single word is no run on the Hub.
+    folder = ("/" in model and pulled_run(model)) or Path(model).expanduser()
     options = max_samples, max_new_tokens, batch_size, out and out.expanduser(), trust_remote_code
     has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
-    on_hub = not folder.exists() and (looks_like_hub_id(model) or "/" not in model)
+    on_hub = name_on_hub is not None
     if belongs_to_run(folder) or not (has_weights or on_hub):
         trained = open_weights(folder).settings
         for flag, given, own in (("reasoning", reasoning, "reasoning"), ("style", style, "chain_style")):
             require(given in (None, trained[own]), f"{model} was trained with {trained[own]}. Leave out --{flag}.")
         evaluation, saved_in = evaluate_run(folder, dataset, *options)
     else:
-        cause = f"{model} is not an hf_cot run" if has_weights else f"There is no run folder {model}"
+        cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
         name = str(folder.resolve()) if has_weights else model
         evaluation, saved_in = evaluate_model(name, str(dataset), reasoning, style, *options)

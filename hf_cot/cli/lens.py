@@ -33,7 +33,7 @@ def _print(records: dict[str, Any]) -> None:
 
 
 def lens(
-    model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or a Hub id.")],
+    model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or ID[@REVISION].")],
     prompt: str,
     target: Annotated[str | None, typer.Option(help="What follows, with its space. Default: the model's own.")] = None,
     donor: Annotated[str | None, typer.Option(help="Also patch in this prompt's states, one at a time.")] = None,
@@ -56,11 +56,12 @@ def lens(
     require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
 
     from hf_cot.analysis.one_prompt import look_inside
+    from hf_cot.hub.pull import pulled_run
     from hf_cot.models.loading import default_device, load_model, load_tokenizer
     from hf_cot.report.lens import heat_map
     from hf_cot.report.saving import save_figure
 
-    name = str(Path(model).expanduser())
+    name = str(("/" in model and pulled_run(model)) or Path(model).expanduser())
     tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
     device = default_device()
     loaded = load_model(name, trust_remote_code, dtype="float32" if device.type == "cpu" else "auto").to(device)

@@ -9,7 +9,7 @@ from hf_cot.cli.options import TrustRemoteCode
 
 
 def merge(
-    adapter: Annotated[Path, typer.Argument(help="A LoRA run, one of its checkpoints, or any adapter folder.")],
+    adapter: Annotated[str, typer.Argument(help="A LoRA run, a checkpoint, any adapter folder, or ID[@REVISION].")],
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16"], typer.Option(help="16 bits halve the size, and round the update.")
@@ -17,7 +17,8 @@ def merge(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Fold an adapter into its base model, for engines that take no adapters and for further tuning."""
+    from hf_cot.hub.pull import locate_adapter
     from hf_cot.models.merging import merge_adapter
 
-    merge_adapter(adapter.expanduser(), out.expanduser(), dtype, trust_remote_code)
+    merge_adapter(locate_adapter(adapter), out.expanduser(), dtype, trust_remote_code)
     print(f"Wrote {out}")

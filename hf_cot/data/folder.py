@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
-from hf_cot.data.sources import hub_errors, looks_like_hub_id
+from hf_cot.data.sources import looks_like_hub_id
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.files import read_record, visible_entries, write_json, write_text
+from hf_cot.hub.faults import hub_faults
+from hf_cot.hub.names import VARIANTS, HubName, hub_name, variant_folder
 from hf_cot.tasks import Reasoning, for_trl
 
 FORMAT_VERSION = 1
@@ -92,24 +94,39 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
             entry.replace(folder / entry.name)
 
 
-def locate_dataset(name: str, revision: str | None = None) -> tuple[Path, str | None]:
-    """The folder that holds a dataset, and its commit if it was fetched from the Hub."""
-    folder = Path(name).expanduser()
-    if folder.exists():
-        return folder, None
-    mend = "Build one with `hf-cot data composition`, `hf-cot data math` or `hf-cot data chains`."
-    require(looks_like_hub_id(name), f"There is no dataset folder {name}. {mend}")
-
+def _hub_folder(name: HubName, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
-    with hub_errors(f"There is no dataset folder {name}", f"Check the name. {mend}"):
-        patterns = [MANIFEST, f"{_CHAINS}/*"]
-        folder = Path(snapshot_download(name, repo_type="dataset", revision=revision, allow_patterns=patterns))
-    require(
-        (folder / MANIFEST).is_file(),
-        f"{name} on the Hub is not an hf_cot dataset. Convert it first, as in `hf-cot data math --train {name} ...`.",
-    )
-    return folder, folder.name
+    with hub_faults(name):
+        return Path(snapshot_download(name.repo, repo_type="dataset", revision=name.revision, allow_patterns=patterns))
+
+
+def _lacks(name: str, variant: str | None, folder: Path) -> HfCotError:
+    variants = sorted(path.parent.name for path in folder.glob(f"{VARIANTS}/*/{MANIFEST}"))
+    if variants := ["default"] * (folder / MANIFEST).is_file() + variants:
+        lacking = f"no variant {variant}" if variant else "only named variants"
+        return HfCotError(f"{name} has {lacking}. Choose one of {', '.join(variants)}, as in {name}:{variants[-1]}.")
+    return HfCotError(f"{name} is not an hf_cot dataset. Convert it, as in `hf-cot data math --train {name} ...`.")
+
+
+def locate_dataset(text: str, revision: str | None = None, variant: str | None = None) -> tuple[Path, HubName | None]:
+    """The folder that holds a dataset and, if it was fetched from the Hub, its name there at the very commit."""
+    name, folder = hub_name(text, revision, variant), Path(text).expanduser()
+    if folder.exists():
+        require(not revision, f"{text} is a folder, which has no revisions. Leave out --dataset_revision.")
+        if variant and not (folder / variant_folder(variant) / MANIFEST).is_file():
+            raise _lacks(text, variant, folder)
+        return folder / variant_folder(variant), None
+    if not (name and looks_like_hub_id(name.repo)):
+        raise HfCotError(
+            f"There is no dataset folder {text}. "
+            "Build one with `hf-cot data composition`, `hf-cot data math` or `hf-cot data chains`."
+        )
+    prefix = variant_folder(name.variant)
+    folder = _hub_folder(name, [prefix + MANIFEST, f"{prefix}{_CHAINS}/*", "README.md"])
+    if not (folder / prefix / MANIFEST).is_file():
+        raise _lacks(name.repo, name.variant, _hub_folder(name, [f"*{MANIFEST}", "README.md"]))
+    return folder / prefix, HubName(name.repo, name.variant if prefix else None, folder.name)
 
 
 def read_dataset(folder: Path) -> ChainDataset:

@@ -7,6 +7,7 @@ from typing import Any
 
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.composition import DEMO_SETTINGS, CompositionSettings, build_composition
+from hf_cot.data.credits import credits_of
 from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
 from hf_cot.data.noise import add_noise
 from hf_cot.errors import HfCotError, require
@@ -17,23 +18,26 @@ from hf_cot.files import read_json
 class SourcedDataset:
     chains: ChainDataset
     source: dict[str, Any]
-    """`name` as typed, `path` from the run folder or `revision` on the Hub, and the `fingerprint` before any noise
-    that the recipe added."""
+    """`name` as typed and `path` from the run folder, or `name`, `variant` and `revision` on the Hub; and the
+    `fingerprint` before any noise that the recipe added."""
 
     def record(self) -> dict[str, Any]:
-        return describe(self.chains) | {"source": self.source}
+        return describe(self.chains) | {"source": self.source, "credits": credits_of(self.chains)}
 
 
-def open_source(name: str | None, revision: str | None, run_folder: Path) -> SourcedDataset:
+def open_source(name: str | None, revision: str | None, run_folder: Path, variant: str | None = None) -> SourcedDataset:
     """With no name, the demo's graph."""
-    path, commit = None, None
+    source: dict[str, Any] = {"name": name, "path": None, "revision": None}
     if name is None:
         chains = build_composition(DEMO_SETTINGS)
     else:
-        folder, commit = locate_dataset(name, revision)
+        folder, on_hub = locate_dataset(name, revision, variant)
         chains = read_dataset(folder)
-        path = None if commit else Path(os.path.relpath(folder.resolve(), run_folder.resolve())).as_posix()
-    return SourcedDataset(chains, {"name": name, "path": path, "revision": commit, "fingerprint": chains.fingerprint})
+        if on_hub:
+            source |= {"name": on_hub.repo, "revision": on_hub.revision, "variant": on_hub.variant}
+        else:
+            source["path"] = Path(os.path.relpath(folder.resolve(), run_folder.resolve())).as_posix()
+    return SourcedDataset(chains, source | {"fingerprint": chains.fingerprint})
 
 
 def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
@@ -41,8 +45,20 @@ def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
     return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
 
 
+def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
+    """A public run's dataset may be private, or gone. That does not matter if it can be rebuilt."""
+    if not source["revision"]:
+        return None
+    try:
+        return read_dataset(locate_dataset(source["name"], source["revision"], source.get("variant"))[0])
+    except HfCotError:
+        if required:
+            raise
+        return None
+
+
 def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset:
-    """The rows that a run was trained on: from beside the run, under the name typed, rebuilt, or from the Hub."""
+    """The rows that a run was trained on: from beside the run, under the name typed, from the Hub, or rebuilt."""
     source, build = recorded["source"], recorded["build"]
     places = [] if source["path"] is None else [run_folder / source["path"], Path(source["name"]).expanduser()]
     found = [
@@ -50,12 +66,13 @@ def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset
         for folder in places
         if (folder / MANIFEST).is_file() and read_json(folder / MANIFEST).get("fingerprint") == source["fingerprint"]
     ]
-    mend = "Name a folder that holds it with --dataset."
+    mend = "Name a folder or Hub id that holds it with --dataset."
+    rebuildable = build["command"] == "composition" and "triples" not in build["settings"]
     if found:
         chains = read_dataset(found[0])
-    elif source["revision"]:
-        chains = read_dataset(locate_dataset(source["name"], source["revision"])[0])
-    elif build["command"] == "composition" and "triples" not in build["settings"]:
+    elif chains_on_hub := _from_hub(source, required=not rebuildable):
+        chains = chains_on_hub
+    elif rebuildable:
         settings: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in build["settings"].items()}
         chains = build_composition(CompositionSettings(**settings))
     else:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from hf_cot.data.tables import MAX_ROW_CHARACTERS, named_rows, read_cells
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.hub.names import HubName, hub_name
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet", *TABLE_SUFFIXES)
@@ -26,7 +27,8 @@ Located = tuple[str, Any]
 
 
 def looks_like_hub_id(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.lower().endswith((*SUFFIXES, ".txt"))
+    repo = re.split("[:@]", name)[0]
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo)) and not repo.lower().endswith((*SUFFIXES, ".txt"))
 
 
 @contextmanager
@@ -129,8 +131,10 @@ def _hub_dataset(name: str, split: str | None) -> Any:
     import datasets
 
     with hub_errors(f"There is no file or folder {name}", "Check the name, or download the files and name them."):
-        config = _MAIN_CONFIG if _MAIN_CONFIG in datasets.get_dataset_config_names(name) else None
-        return datasets.load_dataset(name, config, split=split)
+        repo, config, revision = hub_name(name) or HubName(name)
+        if not config and _MAIN_CONFIG in datasets.get_dataset_config_names(repo, revision=revision):
+            config = _MAIN_CONFIG
+        return datasets.load_dataset(repo, config, split=split, revision=revision)
 
 
 def hub_splits(name: str) -> list[str]:

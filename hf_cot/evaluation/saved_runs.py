@@ -13,7 +13,7 @@ from hf_cot.errors import require
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.files import visible_entries, write_json, write_json_lines
 from hf_cot.models.loading import default_device, load_model, load_tokenizer
-from hf_cot.models.saved import load_run_model, open_weights, trained_settings
+from hf_cot.models.saved import load_run_model, open_weights
 from hf_cot.models.symbols import check_symbols
 from hf_cot.runs import EVAL_RESULTS, EVALUATIONS, PREDICTIONS, Run
 from hf_cot.tasks import Reasoning, check_style
@@ -68,9 +68,8 @@ def evaluate_run(
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     max_new_tokens = max_new_tokens or run.settings["max_new_tokens"]
     if out is None:
-        weights = "final" if run.folder == folder else folder.resolve().name
         limits = _limit_words(max_samples, max_new_tokens)
-        out = run.folder / EVALUATIONS / "-".join([weights, data.fingerprint[:8], *limits])
+        out = run.results_folder / EVALUATIONS / "-".join([run.name_of(folder), data.fingerprint[:8], *limits])
     else:
         _require_empty(out)
     out.mkdir(parents=True, exist_ok=True)
@@ -93,14 +92,14 @@ def evaluate_model(
     out: Path | None = None,
     trust_remote_code: bool = False,
 ) -> tuple[Evaluation, Path]:
-    """The same for a Hub model or a plain model folder. A run on the Hub is asked in the way it was trained."""
+    """The same for a Hub model or a plain model folder."""
     if out is not None:
         _require_empty(out)
     data = read_dataset(locate_dataset(dataset)[0])
     tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
-    tokenizer, trained = load_tokenizer(name, trust_remote_code=trust_remote_code), trained_settings(name)
-    asked: Reasoning = reasoning or trained.get("reasoning", "cot")
-    style = check_style(data.task, style or trained.get("chain_style", data.style))
+    tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
+    asked: Reasoning = reasoning or "cot"
+    style = check_style(data.task, style or data.style)
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
     evaluator = Evaluator(tests, tokenizer, asked, style, batch_size or 32, max_samples, max_new_tokens)
     if out is None:

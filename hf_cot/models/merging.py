@@ -19,14 +19,21 @@ from hf_cot.tasks.base import CHAT
 _TOLERANCE = 1e-3
 
 
-def _merged_record(run: Run, out: Path, dtype: str) -> Run:
+def _merged_record(run: Run, weights: str, out: Path, dtype: str) -> Run:
     """It tells `hf-cot evaluate` the prompts and the dataset. The adapter's scores are not copied."""
     source = run.dataset["source"]
     if source["path"] is not None:
         path = os.path.relpath((run.folder / source["path"]).resolve(), out.resolve())
         source = source | {"path": Path(path).as_posix()}
     settings = run.settings | {"use_peft": False, "dtype": dtype}
-    return replace(run, settings=settings, dataset=run.dataset | {"source": source}, finished=True)
+    return replace(
+        run,
+        settings=settings,
+        dataset=run.dataset | {"source": source},
+        finished=True,
+        id=f"{run.id}-merged-{weights}",
+        checkpoint=None,
+    )
 
 
 @torch.no_grad()
@@ -59,7 +66,7 @@ def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote
         merged.to(getattr(torch, dtype)).save_pretrained(staged)
         tokenizer.save_pretrained(staged)
         if run:
-            replace(_merged_record(run, out, dtype), folder=Path(staged)).save()
+            replace(_merged_record(run, run.name_of(adapter), out, dtype), folder=Path(staged)).save()
         # Without its config the folder does not load, so a kill leaves no model that is half there.
         for entry in sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "config.json"):
             entry.replace(out / entry.name)

@@ -1,11 +1,9 @@
 """The model in a run folder, or in one of its checkpoints."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
-from transformers.utils import cached_file
 
 from hf_cot.errors import HfCotError
 from hf_cot.models.loading import load_model, load_tokenizer
@@ -20,14 +18,6 @@ def belongs_to_run(folder: Path) -> bool:
     return in_a_run or (folder / RECORD).is_file()
 
 
-def trained_settings(name: str) -> dict[str, Any]:
-    """The settings of a model folder or Hub model that hf_cot trained. Empty for any other."""
-    record = cached_file(
-        name, RECORD, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
-    )
-    return Run.open(Path(record).parent).settings if record else {}
-
-
 def open_weights(folder: Path) -> Run:
     """The run that a folder of weights belongs to: the folder itself, or its parent if it is a checkpoint."""
     parent = folder.resolve().parent
@@ -36,7 +26,7 @@ def open_weights(folder: Path) -> Run:
             raise HfCotError(f"{folder} is damaged: {problem}. Use another checkpoint.")
         return Run.open(parent)
     run = Run.open(folder)
-    if not run.finished:
+    if not (run.finished or run.checkpoint):
         newest = [f", or name a checkpoint such as {path}" for path in checkpoint_folders(folder).values()][-1:]
         raise HfCotError(f"The run in {folder} has not finished. Run its command again to resume it{''.join(newest)}.")
     return run

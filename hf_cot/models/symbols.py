@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.hub.names import model_name
 
 PAD, EOS, UNKNOWN = "<pad>", "<eos>", "<unk>"
 # Room to test on longer chains than were trained: 30 hops with CoT take 62 positions.
@@ -51,8 +52,10 @@ def gpt2_config(n_layer: int, n_embd: int, n_head: int, dropout: float) -> Any:
 
 def named_config(name: str) -> Any:
     """The architecture in a config.json, a model folder or a Hub repo. No weights are read."""
+    on_hub = model_name(name)
+    place = on_hub.repo if on_hub else str(Path(name).expanduser())
     try:
-        return AutoConfig.from_pretrained(str(Path(name).expanduser()), trust_remote_code=False)
+        return AutoConfig.from_pretrained(place, revision=on_hub and on_hub.revision, trust_remote_code=False)
     except Exception as error:  # config validation and the Hub clients share no narrower base
         raise HfCotError(
             f"--model_config {name} is not a readable model config ({first_line(error)}). "

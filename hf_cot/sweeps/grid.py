@@ -64,7 +64,8 @@ def _setting(key: str, value: Any) -> Settings:
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
     if section == "train":
         require(name not in _SET_BY_THE_SWEEP, f"A sweep sets `{name}` itself. Use {_SET_BY_THE_SWEEP.get(name)}.")
-        typed_settings({name: value}, "train")
+        pushes = typed_settings({name: value}, "train").get("push_to_hub")
+        require(not pushes, "Each run of a sweep needs a repo of its own. Push them afterwards with `hf-cot push`.")
         return {(section, name): value}
     close = difflib.get_close_matches(name, _DATA_TYPES, n=1) or [f"one of {', '.join(_DATA_TYPES)}"]
     require(name in _DATA_TYPES, f"Unknown key `data.{name}`. Did you mean {close[0]}?")

@@ -11,13 +11,13 @@ from hf_cot.data.composition import CompositionSettings
 from hf_cot.data.folder import MANIFEST
 from hf_cot.data.jobs import make_composition
 from hf_cot.errors import HfCotError, require
-from hf_cot.files import read_record, visible_entries, write_json
+from hf_cot.files import locked, read_record, visible_entries, write_json
 from hf_cot.runs import RECORD, Run
 from hf_cot.sweeps.grid import PlannedRun, Sweep, read_sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import flag_words, typed_settings
-from hf_cot.training.folder import is_done, locked
+from hf_cot.training.folder import is_done
 from hf_cot.training.plan import dataset_for, planned_run
 from hf_cot.training.progress import notify
 

@@ -13,6 +13,7 @@ class ChainArguments:
     """For every run."""
 
     dataset_name: str | None = _flag(None, "A folder or Hub id made by `hf-cot data`. Default: the demo's graph.")
+    dataset_config: str | None = _flag(None, "The variant, in a Hub repo that holds several datasets.")
     dataset_revision: str | None = _flag(None, "The branch, tag or commit of a dataset on the Hub.")
     reasoning: Literal["cot", "direct"] = _flag("cot", "Train on the steps and the answer, or on the answer alone.")
     chain_style: str | None = _flag(None, "Which of the task's ways of writing a chain. Default: the dataset's.")

@@ -31,7 +31,6 @@ _REFUSED = {
         "models load unquantised, and are spread over devices by an accelerate config for DDP or FSDP"
     ),
     "bf16_full_eval fp16_full_eval": "evaluation picks its own precision",
-    "push_to_hub": "runs are written to a local folder",
 }
 _PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
 _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
@@ -106,6 +105,17 @@ def check_resolved(values: dict[str, Any]) -> None:
         not values["packing"] or values["packing_strategy"] == "bfd",
         f"--packing_strategy {values['packing_strategy']} lets rows be cut or read each other. Use bfd.",
     )
+    for name in ("dataset_config", "dataset_revision"):
+        require(values["dataset_name"] or not values[name], f"--{name} needs --dataset_name. Name the dataset.")
+    if values["push_to_hub"]:
+        require(
+            values["hub_revision"] in (None, "main"),
+            "--hub_revision is not supported: checkpoints go to `step-N`, and the final model to `main`. Leave it out.",
+        )
+        require(
+            values["hub_strategy"] != "checkpoint",
+            "--hub_strategy checkpoint would publish the optimiser, which is a pickle. Use every_save or end.",
+        )
     if values["model_name_or_path"]:
         require(values["dataset_name"], "--model_name_or_path needs --dataset_name. Build one with `hf-cot data math`.")
         return

@@ -11,6 +11,7 @@ import torch
 from trl import ModelConfig, SFTConfig
 
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.hub.names import model_name
 from hf_cot.models.loading import default_device
 from hf_cot.training.arguments import (
     COMMON_DEFAULTS,
@@ -84,6 +85,8 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     if model and Path(model).expanduser().is_dir():
         # An adapter finds its base model by this name, from whatever folder it is loaded.
         values["model_name_or_path"] = str(Path(model).expanduser().resolve())
+    elif model and (on_hub := model_name(model, values["model_revision"])):
+        values |= {"model_name_or_path": on_hub.repo, "model_revision": on_hub.revision or "main"}
     if not values["output_dir"]:
         values["output_dir"] = f"outputs/{Path(model).name + '-' if model else ''}{values['reasoning']}"
     values = {key: value.value if isinstance(value, Enum) else value for key, value in values.items()}
@@ -113,6 +116,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     require(not uses_fsdp() or scratch.n_loops == 1, "FSDP cannot share weights between blocks. Launch with DDP.")
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
+    trainer.push_to_hub = False  # training/uploads.py does it
     return RunConfig(chains, scratch, model, trainer, recorded_settings(values, trainer.world_size))
 
 

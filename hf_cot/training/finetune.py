@@ -1,7 +1,6 @@
 """Fine-tuning a pretrained model through SFTTrainer, fully or with LoRA (D.8)."""
 
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 import datasets
@@ -17,7 +16,7 @@ from hf_cot.data.noise import changed_steps_note
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.encoding import encode_rows
-from hf_cot.models.loading import load_model, load_tokenizer, position_limit
+from hf_cot.models.loading import is_adapter, load_model, load_tokenizer, position_limit
 from hf_cot.models.symbols import check_symbols
 from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.tasks import Reasoning
@@ -109,7 +108,7 @@ def _check_packed_rows_stay_apart(trainer: FineTuner, model: PreTrainedModel) ->
 def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
     name, revision, args = config.model.model_name_or_path, config.model.model_revision, config.trainer
     require(
-        not (Path(name) / "adapter_config.json").exists(),
+        not is_adapter(name, revision),
         f"{name} is an adapter. Name its base model, or merge the two first with `hf-cot merge`.",
     )
     tokenizer = load_tokenizer(name, revision, args.trust_remote_code)

@@ -1,15 +1,12 @@
 """Taking a run folder: new, to resume, to extend, or refused."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from hf_cot import runs
-from hf_cot.errors import HfCotError, require
+from hf_cot.errors import require
 from hf_cot.files import visible_entries
 from hf_cot.runs import Run
 
@@ -17,6 +14,13 @@ from hf_cot.runs import Run
 _FREE = [
     "dataset_name",
     "dataset_revision",
+    "dataset_config",
+    "push_to_hub",
+    "hub_model_id",
+    "hub_private_repo",
+    "hub_strategy",
+    "hub_always_push",
+    "hub_revision",
     "logging_strategy",
     "logging_steps",
     "logging_first_step",
@@ -52,21 +56,6 @@ _OWN_FILES = (
     *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
 )
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when the process ends, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".hf_cot.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise HfCotError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
@@ -122,6 +111,11 @@ def is_done(new: Run, overwrite: bool) -> bool:
         "Restore the settings, choose another folder, or pass --overwrite to discard that run.",
     )
     return old.finished and _length(old.settings) == _length(new.settings)
+
+
+def run_id(new: Run, overwrite: bool) -> str:
+    """A resumed run keeps its id. One that starts again is another run, even with the same settings."""
+    return Run.open(new.folder).id if (new.folder / runs.RECORD).exists() and not overwrite else uuid.uuid4().hex
 
 
 def _remove(paths: list[Path]) -> None:

@@ -10,7 +10,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
-from hf_cot.files import visible_entries, write_json, write_json_lines
+from hf_cot.files import locked, visible_entries, write_json, write_json_lines
 from hf_cot.models.bars import without_library_bars
 from hf_cot.runs import HISTORY, TRAIN_RESULTS, Run
 from hf_cot.seals import flush_to_disk
@@ -23,6 +23,7 @@ from hf_cot.training.progress import notify
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 from hf_cot.training.scratch import scratch_trainer
+from hf_cot.training.uploads import Uploads
 
 
 def load_training_data(config: RunConfig) -> SourcedDataset:
@@ -57,13 +58,16 @@ def _announce(trainer: ChainTrainer) -> None:
     )
 
 
-def _fit(config: RunConfig, data: ChainDataset, run: Run) -> None:
+def _fit(config: RunConfig, data: ChainDataset, run: Run, uploads: Uploads | None) -> None:
     with together():
         trainer = build_trainer(config, data, run.settings["chain_style"])
     with writing("the run's record", run.folder):
         if is_main():
             folder.start(run, config.chains.overwrite)
     _announce(trainer)
+    if uploads:
+        trainer.uploads = uploads
+        uploads.add_earlier()
     trainer.train_or_resume()
     results = trainer.train_results()
     with writing("the model", run.folder):
@@ -81,18 +85,23 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
     run = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack:
         stack.enter_context(without_library_bars())
-        done = False
+        done, uploads = False, None
         with together():
             if is_main():
                 if visible_entries(run.folder):  # refuse other people's folders before putting a lock in them
                     folder.is_done(run, overwrite=True)
-                stack.enter_context(folder.locked(run.folder))
+                stack.enter_context(locked(run.folder))
                 done = folder.is_done(run, asked.overwrite)
+                run.id = folder.run_id(run, asked.overwrite)
+                if run.settings["push_to_hub"]:
+                    uploads = stack.enter_context(Uploads(run, args.hub_token))
         if gather(done)[0]:
             notify(f"The run in {run.folder} has finished already. These are its saved results.")
+            if uploads:
+                uploads.finish()
             return Run.open(run.folder)
 
-        _fit(config, chains, run)
+        _fit(config, chains, run, uploads)
         gc.collect()  # the trained model makes room for the saved one
         evaluation = evaluate_weights(
             run,
@@ -110,4 +119,6 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
             if is_main():
                 save_evaluation(evaluation, run.folder)
                 run.save()
+        if uploads:
+            uploads.finish()
     return run

@@ -5,10 +5,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
 from hf_cot.runs import Run
-from hf_cot.tasks import check_style
+from hf_cot.tasks import Reasoning, check_style
 from hf_cot.training.checks import check_noise_is_seen
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
@@ -17,13 +18,21 @@ _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "n
 def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
     name, reasoning = settings["dataset_name"], settings["reasoning"]
     ratio, target = settings["noise_ratio"], settings["noise_target"]
-    data = open_source(name, settings["dataset_revision"], folder)
+    data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
     if noise := data.chains.noise:
         check_noise_is_seen(reasoning, noise["ratio"], noise["target"], f"The dataset {name}")
     return replace(data, chains=add_noise(data.chains, ratio, target, settings["noise_seed"]))
 
 
+def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, Any]:
+    """The first test question, for the run's card."""
+    split = next((name for name in data.splits if name.startswith("test")), "train")
+    row = data.splits[split].slice(0, 1).to_pylist()[0]
+    return {"prompt": data.task.write(row, reasoning, style)[0], "max_new_tokens": data.task.max_new_tokens(row)}
+
+
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> Run:
     style = check_style(data.chains.task, settings["chain_style"] or data.chains.style)
     versions = {name: version(name) for name in _LIBRARIES}
-    return Run(folder, settings | {"chain_style": style}, data.record(), versions=versions)
+    record = data.record() | {"example": _example(data.chains, settings["reasoning"], style)}
+    return Run(folder, settings | {"chain_style": style}, record, versions=versions)

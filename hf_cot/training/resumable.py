@@ -19,6 +19,7 @@ from hf_cot.seals import damage, read_seal, seal
 from hf_cot.training.progress import notify
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stopping import Interrupted, StopOnSignal
+from hf_cot.training.uploads import Uploads
 
 
 @contextmanager
@@ -46,6 +47,7 @@ class ResumableTrainer(Trainer):
         # Trainer would delete old checkpoints before the new one is sealed.
         self.kept_checkpoints, self.args.save_total_limit = self.args.save_total_limit, None
         self.damaged: set[Path] = set()
+        self.uploads: Uploads | None = None
         self.resumed: dict[str, Any] | None = None
         self.started, self.eval_seconds = time.perf_counter(), 0.0
 
@@ -162,6 +164,8 @@ class ResumableTrainer(Trainer):
         with writing(HISTORY, self.folder):
             if is_main():
                 write_json_lines(self.folder / HISTORY, self.history)
+                if self.uploads:
+                    self.uploads.add(folder)
                 self._delete_old_checkpoints()
 
     def _delete_old_checkpoints(self) -> None:
@@ -169,7 +173,7 @@ class ResumableTrainer(Trainer):
             so_far = [path for step, path in checkpoint_folders(self.folder).items() if step <= self.state.global_step]
             kept = [path for path in so_far if path not in self.damaged][-self.kept_checkpoints :]
             for path in set(so_far) - set(kept):
-                shutil.rmtree(path)
+                self.uploads.discard(path) if self.uploads else shutil.rmtree(path)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, state_dict)

@@ -9,7 +9,7 @@ from hf_cot.cli.output import print_json
 
 
 def show(
-    dataset: Annotated[str, typer.Argument(help="A folder or a Hub id.")],
+    dataset: Annotated[str, typer.Argument(help="A folder or ID[:VARIANT][@REVISION].")],
     split: str = "train",
     rows: Annotated[int, typer.Option(min=1, help="How many, from all over the split.")] = 8,
     reasoning: Annotated[Literal["cot", "direct"] | None, typer.Option(help="Default: both.")] = None,

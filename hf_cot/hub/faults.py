@@ -1,0 +1,71 @@
+"""Each way in which the Hub can fail, as a message with its cause and its mend."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from huggingface_hub import errors
+
+from hf_cot.errors import HfCotError, first_line
+from hf_cot.hub.names import HubName
+
+LOG_IN = "Run `hf auth login`, or set HF_TOKEN"
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """transformers, peft and the Hub client each wrap the error below them."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str | None:
+    status, repo = error.response.status_code, name.repo
+    if isinstance(error, errors.GatedRepoError):
+        return f"{repo} is gated. Ask for access on its Hub page. Then: {LOG_IN}."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{repo} has no revision {name.revision}. Its Hub page lists its branches and tags."
+    if isinstance(error, errors.RepositoryNotFoundError) and not writing:
+        return f"There is no folder or Hub repo {repo}. Check the name. If the repo is private: {LOG_IN}."
+    if status == 401:
+        return f"The Hub did not accept the token for {repo}. {LOG_IN}, with a valid one."
+    if status == 403 and writing:
+        said = f" ({error.server_message})" if error.server_message else ""
+        return f"The token may not write to {repo}{said}. Use a write token, and a namespace that you belong to."
+    if status == 403:
+        return f"The token may not read {repo}. Give it that right in the Hub's settings."
+    if status == 412:
+        return f"{repo} was changed by someone else during the push. Push again."
+    if status == 429:
+        return f"The Hub is limiting your requests (429) for {repo}. Wait a few minutes, and try again."
+    if status >= 500:
+        return f"The Hub had an error of its own ({status}) on {repo}. Try again later."
+    return None
+
+
+def explain(error: BaseException, name: HubName, writing: bool = False) -> str | None:
+    """None if the Hub is not the cause."""
+    uncached = "" if writing else f", and {name} is neither a folder nor in the cache"
+    for cause in causes(error):
+        if isinstance(cause, errors.HfHubHTTPError) and (message := _refusal(cause, name, writing)):
+            return message
+        if isinstance(cause, errors.HFValidationError):
+            return f"{name.repo!r} is not a repo id. Write OWNER/NAME, in letters, digits, `-`, `_` and `.`."
+        if isinstance(cause, errors.OfflineModeIsEnabled):
+            return f"HF_HUB_OFFLINE is set{uncached}. Unset it, and try again."
+        # By name, as releases of the Hub client use different HTTP libraries.
+        if any(kind.__name__ == "TransportError" for kind in type(cause).__mro__):
+            return f"The connection to the Hub failed ({first_line(cause)}){uncached}. Check the network."
+    if any(isinstance(cause, errors.LocalEntryNotFoundError) for cause in causes(error)):
+        return f"The Hub cannot be reached{uncached}. Check the network and HF_HUB_OFFLINE, and try again."
+    return None
+
+
+@contextmanager
+def hub_faults(name: HubName, writing: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except HfCotError:
+        raise
+    except Exception as error:  # the Hub client, its HTTP library and its uploader share no narrower base
+        other = f"The {'push to' if writing else 'pull of'} {name} failed ({first_line(error)}). Try again."
+        raise HfCotError(explain(error, name, writing) or other) from None

@@ -1,0 +1,47 @@
+"""Records and configs as they may be published: without the paths of the machine that wrote them."""
+
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from hf_cot.data.credits import source_names
+from hf_cot.hub.names import hub_name
+
+_PATH_KEY = re.compile(r"(^|_)(path|file|dir|folder)$|^model_config$")
+_ROOTED = re.compile(r"(~|\.\.?|[A-Za-z]:)?[/\\]")
+
+
+def local(path: str) -> str:
+    """The last part alone, marked so that nobody takes it for a Hub id."""
+    return path if path.startswith("local:") else f"local:{PureWindowsPath(path).name}"
+
+
+def is_local(name: str) -> bool:
+    return name.startswith("local:") or name.endswith(".json") or hub_name(name) is None
+
+
+def public_config(value: Any, key: str = "") -> Any:
+    """Only keys that name a file are looked at: a tokenizer's other values may be any text."""
+    if isinstance(value, dict):
+        return {name: public_config(item, name) for name, item in value.items()}
+    return local(value) if value and isinstance(value, str) and _PATH_KEY.search(key) and is_local(value) else value
+
+
+def public_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run's flags. Any of them may have been given a path."""
+    return {
+        key: local(value) if isinstance(value, str) and _ROOTED.match(value) else value
+        for key, value in public_config(settings).items()
+    }
+
+
+def shortened_sources(build: dict[str, Any]) -> dict[str, str]:
+    """A dataset names its sources from the folder that holds them all, which may be the root. Longest first."""
+    deep = sorted((name for name in source_names(build) if name.count("/") > 1), key=len, reverse=True)
+    return {name: name.rpartition("/")[2] for name in deep}
+
+
+def with_short_sources(text: str, build: dict[str, Any]) -> str:
+    for name, short in shortened_sources(build).items():
+        text = text.replace(name, short)
+    return text

@@ -1,0 +1,147 @@
+"""A run's card: what it is, how it scored, and how to use it."""
+
+import io
+from typing import Any
+
+import yaml
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from hf_cot.data.card import PAPER, build_command, fenced, literal
+from hf_cot.data.credits import credit_lines
+from hf_cot.hub.local_paths import is_local
+from hf_cot.hub.names import HubName, step_revision
+from hf_cot.report.tables import score_notes, score_table
+from hf_cot.runs import EVAL_RESULTS, HISTORY, RECORD, Run, split_names
+from hf_cot.tasks.base import CHAT
+
+CURVES = "learning_curves.png"
+_SHOWN = (
+    "reasoning chain_style model_config n_layer n_embd n_head n_loops dropout optimizer atomic_share teacher_forcing "
+    "learning_rate lr_scheduler_type warmup_steps weight_decay per_device_train_batch_size "
+    "gradient_accumulation_steps world_size max_eval_samples max_new_tokens bf16 seed"
+)
+
+
+def curves_image(run: Run) -> bytes | None:
+    """None for a run that was scored less than twice during training."""
+    history = run.history() if (run.folder / HISTORY).is_file() else []
+    if sum(bool(split_names(entry)) for entry in history) < 2:
+        return None
+    from hf_cot.report.curves import learning_curves
+
+    image = io.BytesIO()
+    learning_curves(history).savefig(image, format="png", dpi=150)
+    return image.getvalue()
+
+
+def _snippet(run: Run, repo_id: str) -> str:
+    where = repr(repo_id) + (f", revision={step_revision(run.checkpoint['step'])!r}" if run.checkpoint else "")
+    if run.settings["use_peft"]:
+        loader, imports = "AutoPeftModelForCausalLM", ["from peft import AutoPeftModelForCausalLM"]
+        imports.append("from transformers import AutoTokenizer")
+    else:
+        loader, imports = "AutoModelForCausalLM", ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
+    encode = ['inputs = tokenizer(prompt, return_tensors="pt")']
+    if run.settings["chain_style"] == CHAT:
+        encode = [
+            'messages = [{"role": "user", "content": prompt}]',
+            'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")',
+        ]
+    example = run.dataset["example"]
+    limit = run.settings["max_new_tokens"] or example["max_new_tokens"]
+    lines = [
+        *imports,
+        "",
+        f"tokenizer = AutoTokenizer.from_pretrained({where})",
+        f"model = {loader}.from_pretrained({where})",
+        f"prompt = {example['prompt']!r}",
+        *encode,
+        f"output = model.generate(**inputs, max_new_tokens={limit}, do_sample=False)",
+        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
+    ]
+    return fenced("\n".join(lines), "python")
+
+
+def _hub_results(run: Run, metrics: dict[str, Any]) -> list[EvalResult]:
+    source, task = run.dataset["source"], run.dataset["task"]
+    return [
+        EvalResult(
+            task_type="text-generation",
+            dataset_type=source["name"] if source["revision"] else task,
+            dataset_name=source["name"] if source["revision"] else f"hf_cot {task} {run.dataset['fingerprint']}",
+            dataset_config=source.get("variant"),
+            dataset_revision=source["revision"],
+            dataset_split=split,
+            metric_type=measure,
+            metric_name=name,
+            metric_value=metrics[f"eval_{split}_{measure}"],
+            metric_args={"n": metrics[f"eval_{split}_n"]},
+        )
+        for split in split_names(metrics)
+        for measure, name in (("accuracy", "Answer accuracy"), ("chain_accuracy", "Whole-chain accuracy"))
+        if f"eval_{split}_{measure}" in metrics
+    ]
+
+
+def _results(metrics: dict[str, Any], has_curves: bool) -> list[str]:
+    header, *rows = score_table(metrics)
+    table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
+    parts = ["## Results", "Greedy decoding; the model writes its own steps."]
+    parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(metrics)]
+    return parts + [f"![Accuracy by training step, on a sample of each split]({CURVES})"] * has_curves
+
+
+def _data(run: Run) -> list[str]:
+    data, source = run.dataset, run.dataset["source"]
+    text = f"{data['splits']['train']:,} training rows of the {literal(data['task'])} task"
+    if source["revision"]:
+        text += f", from {literal(str(HubName(source['name'], source.get('variant'), source['revision'])))}"
+    if noise := data["noise"]:
+        text += f". Noise (target {literal(noise['target'])}, ratio {noise['ratio']:g}) changed {noise['rows']:,}"
+    command = fenced(build_command(data["build"], data["noise"]))
+    return ["## Data", f"{text}. This builds them:", command, *credit_lines(data.get("credits", []))]
+
+
+def _settings(run: Run) -> list[str]:
+    settings = run.settings
+    names = [*_SHOWN.split(), "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
+    names += ["max_length"] * bool(settings["model_name_or_path"])
+    names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] * settings["use_peft"]
+    shown = {name: settings[name] for name in names if settings.get(name) is not None}
+    listing = fenced(yaml.safe_dump(shown, sort_keys=False).strip(), "yaml")
+    return ["## Settings", listing, f"`{RECORD}` has every setting, and the versions of the libraries."]
+
+
+def _state(run: Run) -> str:
+    if run.checkpoint:
+        return f"**This is the checkpoint after step {run.checkpoint['step']:,},** not the run's final model."
+    if run.finished:
+        return "This is the final model. Checkpoints that were pushed are the revisions `step-N`."
+    return "**This run has not finished,** so `main` holds no model. Its checkpoints are the revisions `step-N`."
+
+
+def model_card(run: Run, repo_id: str, has_curves: bool) -> str:
+    """`run` has no local paths left in its record."""
+    settings, source = run.settings, run.dataset["source"]
+    base = settings["model_name_or_path"]
+    # A merged adapter has no scores of its own.
+    metrics = run.eval_results() if run.finished and (run.folder / EVAL_RESULTS).is_file() else {}
+    metadata = ModelCardData(
+        model_name=repo_id.rpartition("/")[2],
+        library_name="peft" if settings["use_peft"] else "transformers",
+        pipeline_tag="text-generation",
+        tags=["hf_cot", "chain-of-thought"],
+        base_model=base if base and not is_local(base) else None,
+        datasets=[source["name"]] if source["revision"] else None,
+        eval_results=_hub_results(run, metrics) or None,
+    )
+    kind = "A LoRA adapter for" if settings["use_peft"] else "A fine-tuned"
+    subject = f"{kind} {literal(base)}, trained" if base else "A model trained from scratch"
+    target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
+    parts = [f"# {literal(repo_id)}", f"{subject} on {target} with hf_cot, which implements {PAPER}.", _state(run)]
+    if metrics:
+        parts += _results(metrics, has_curves)
+    if (run.finished or run.checkpoint) and "example" in run.dataset:
+        parts += ["## Use", _snippet(run, repo_id)]
+    body = "\n\n".join([*parts, *_data(run), *_settings(run)])
+    return str(ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}\n"))

@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+from huggingface_hub import DatasetCard
+
+from hf_cot.data.composition import CompositionSettings
+from hf_cot.errors import HfCotError
+from hf_cot.hub.family import paper_datasets, publish
+from tests.hub import stock
+from tests.support import SMALL_GRAPH, cli, write_sums
+
+
+def parquet(folder, name):
+    return pq.read_table(folder / f"{name}.parquet").to_pylist()
+
+
+@pytest.fixture(scope="module")
+def noisy_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("noisy") / "data"
+    assert cli("data", "composition", "--out", folder, *SMALL_GRAPH, "--noise-ratio", 0.5).code == 0
+    return folder
+
+
+def test_variants_are_configs_and_adding_one_keeps_the_others(hub, client, graph_folder, noisy_folder):
+    client.run("push", graph_folder, "ada/variants")
+    repo = hub.repos["dataset", "ada/variants"]
+    edited = repo.files()["README.md"].replace(b"---\n", b"---\nlicense: mit\n", 1) + b"\nAda's own words.\n"
+    repo.commit("main", repo.files() | {"README.md": edited})
+    client.run("push", noisy_folder, "ada/variants:noise-0.5")
+
+    for config, folder, part in (
+        (None, graph_folder, "chains"),
+        ("cot", graph_folder, "cot"),
+        ("noise-0.5", noisy_folder, "chains"),
+        ("noise-0.5-direct", noisy_folder, "direct"),
+    ):
+        assert client.call(stock.rows, "ada/variants", config) == parquet(folder, f"{part}/train")
+    streamed = client.call(stock.rows, "ada/variants", "noise-0.5-cot", "train", True)
+    assert streamed == parquet(noisy_folder, "cot/train") != parquet(graph_folder, "cot/train")
+    card = DatasetCard(repo.files()["README.md"].decode())
+    assert card.data.license == "mit"
+    assert "Ada's own words." in card.text
+    assert card.text.count("hf-cot data composition") == card.text.count("Out of distribution") == 2
+
+    commits = len(repo.commits)
+    client.run("push", noisy_folder, "ada/variants:noise-0.5")
+    client.run("push", graph_folder, "ada/variants")
+    assert len(repo.commits) == commits
+    assert "Choose one of default, noise-0.5" in client.refusal("data", "show", "ada/variants:noise")
+
+
+def test_replaced_rows_are_never_stale_and_old_revisions_stay(hub, client, graph_folder, noisy_folder):
+    def shown(name, **options):
+        return client.run("data", "show", name, "--rows", 50, "--json", **options).out
+
+    client.run("push", graph_folder, "ada/replaced")
+    first = hub.repos["dataset", "ada/replaced"].sha("main")
+    assert client.call(stock.rows, "ada/replaced", "cot") == parquet(graph_folder, "cot/train")
+    assert shown("ada/replaced") == shown(graph_folder)
+    assert "holds other rows" in client.refusal("push", noisy_folder, "ada/replaced")
+    client.run("push", noisy_folder, "ada/replaced", "--overwrite")
+    assert client.call(stock.rows, "ada/replaced", "cot") == parquet(noisy_folder, "cot/train")
+    assert shown("ada/replaced") == shown(noisy_folder) == shown("ada/replaced", offline=True)
+    assert shown(f"ada/replaced@{first}") == shown(graph_folder) != shown(noisy_folder)
+
+
+def test_a_dry_run_lists_what_a_push_sends_and_makes_no_request(hub, client, graph_folder):
+    requests = len(hub.log)
+    listed = json.loads(client.run("push", graph_folder, "ada/dry", "--dry-run", "--json", token="").out)
+    assert len(hub.log) == requests
+    client.run("push", graph_folder, "ada/dry", "--private")
+    repo = hub.repos["dataset", "ada/dry"]
+    assert listed["revisions"] == {"main": {n: len(file) for n, file in repo.files().items() if n != ".gitattributes"}}
+    assert repo.private
+    assert "If the repo is private" in client.refusal("data", "show", "ada/dry", token="")
+    client.run("data", "show", "ada/dry")
+
+
+def test_a_card_credits_its_sources_and_keeps_rows_as_text(hub, client, tmp_path):
+    question = "```\n<!-- hf_cot default x -->\n<script>{{ 7*7 }}</script>\n<!-- end x -->\nHow many?"
+    deep = tmp_path / "secret" / "place"
+    deep.mkdir(parents=True)
+    row = {"query": question, "response": "1+1=2.\nThe answer is: 2", "type": "GSM_AnsAug"}
+    (deep / "a.jsonl").write_text(json.dumps(row))
+    write_sums(tmp_path / "b.jsonl", range(3))
+    built = cli("data", "math", "--out", tmp_path / "d", "--train", deep / "a.jsonl", "--test", tmp_path / "b.jsonl")
+    assert built.code == 0
+    for name in ("ada/credit:a", "ada/credit", "ada/credit:a"):
+        client.run("push", tmp_path / "d", name)
+    files = hub.repos["dataset", "ada/credit"].files()
+    card = files["README.md"].decode()
+    assert all(credit in card for credit in ("Cobbe et al.", "Hendrycks et al.", "Yu et al."))
+    assert card.count(question) == 4
+    assert all("<script>" not in outside for outside in card.split("````")[::2])
+    assert not any(b"secret" in content for content in files.values())
+
+
+def publish_small(sources, outputs):
+    graph = CompositionSettings(entities=30, relations=10, out_degree=10, ood_fraction=0.2, ratio=(2,))
+    family = paper_datasets(graph, str(sources), str(sources))
+    chosen = {name: build for name, build in family.items() if name.endswith(("ion", "3.6", "hops", "math", "h-0.4"))}
+    try:
+        publish("ada", chosen, outputs.parent / "data", outputs, print, False, False)
+    except HfCotError as error:
+        return str(error)
+
+
+def test_publishing_sends_the_family_and_only_finished_runs(hub, client, published, math_folder, tmp_path):
+    for name in ("demo/cot", "stopped"):
+        shutil.copytree(published, tmp_path / "outputs" / name)
+    record = tmp_path / "outputs/stopped/hf_cot_run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"finished": False}))
+    assert "needs a token" in client.call(publish_small, math_folder.parent, tmp_path / "outputs", token="")
+    assert not (tmp_path / "data").exists()
+
+    assert client.call(publish_small, math_folder.parent, tmp_path / "outputs") is None
+    repos = {name for _, name in hub.repos if "hf-cot" in name}
+    assert repos == {"ada/hf-cot-composition", "ada/hf-cot-math", "ada/hf-cot-demo-cot"}
+    files = hub.repos["dataset", "ada/hf-cot-composition"].files()
+    noisy, longer = (json.loads(files[f"variants/{v}/hf_cot_dataset.json"]) for v in ("noise-both-0.4", "train-3-hops"))
+    assert (noisy["noise"]["ratio"], noisy["noise"]["target"]) == (0.4, "both")
+    assert longer["build"]["settings"]["hops"] == [2, 3]
+    assert noisy["graph_fingerprint"] == longer["graph_fingerprint"]

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from hf_cot.hub.local_paths import public_config
+from tests.hub.server import DROP, READ_TOKEN, WRITE_TOKEN
+from tests.support import TINY_MODEL, train_words
+
+
+@pytest.mark.parametrize(
+    ("flags", "token", "message"),
+    [
+        ("--hub_model_id ada/new", "", "needs a token, and there is none"),
+        ("--hub_model_id ada/new", "made-up-wrong-token", "did not accept the token"),
+        ("--hub_model_id ada/new", READ_TOKEN, "may not write to ada/new"),
+        ("--hub_model_id ada/open", READ_TOKEN, "may not write to ada/open"),
+        ("--hub_model_id bob/new", WRITE_TOKEN, "may not write to bob/new"),
+        ("--hub_model_id ada/a/b", WRITE_TOKEN, "is not a repo id"),
+        ("--hub_model_id ada/open --hub_private_repo", WRITE_TOKEN, "exists and is public"),
+        ("--hub_model_id ada/open", WRITE_TOKEN, "holds another model"),
+        ("--hub_strategy checkpoint", WRITE_TOKEN, "pickle"),
+        ("--hub_revision other", WRITE_TOKEN, "--hub_revision is not supported"),
+    ],
+)
+def test_what_would_stop_a_push_is_found_before_training(hub, client, graph_folder, tmp_path, flags, token, message):
+    hub.add("model", "ada/open", {"model.safetensors": b"somebody's"})
+    words = train_words(tmp_path / "run", f"{TINY_MODEL} --push_to_hub {flags}", "--dataset_name", graph_folder)
+    assert message in client.refusal(*words, token=token)
+    assert not list(tmp_path.glob("run/[!.]*"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(401, "token"), (403, "token may not"), (429, "limiting"), (500, "error of its own"), (DROP, "connection")],
+)
+def test_each_failure_of_the_hub_has_its_message(hub, client, published, graph_folder, fault, message):
+    hub.fault = lambda method, path: fault
+    assert message in client.refusal("push", graph_folder, "ada/failing")
+    message = "If the repo is private" if fault == 401 else message  # the Hub hides a private repo behind a 401
+    assert message in client.refusal("evaluate", "ada/run")
+    assert message in client.refusal("data", "show", "ada/graph:small")
+
+
+def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
+    hub.add("model", "ada/gated", {"config.json": b"{}"}, gated=True)
+    hub.add("model", "ada/plain", {"config.json": b"{}"})
+    hub.add("dataset", "ada/plain", {"README.md": b"Rows."} | {"train.csv": b"a\n1\n"})
+    hub.add("model", "ada/later", {"hf_cot_run.json": json.dumps({"format_version": 2}).encode()})
+    hub.add("dataset", "ada/later", {"hf_cot_dataset.json": json.dumps({"format_version": 2}).encode()})
+    for words, message in (
+        (("evaluate", "ada/absent"), "no folder or Hub repo ada/absent"),
+        (("data", "show", "ada/absent"), "no folder or Hub repo ada/absent"),
+        (("mask", "ada/run@step-3"), "ada/run has no revision step-3"),
+        (("data", "show", "ada/graph:small@v9"), "ada/graph has no revision v9"),
+        (("data", "show", "ada/graph"), "only named variants"),
+        (("data", "show", "ada/graph:small-cot"), "--reasoning chooses"),
+        (("data", "show", graph_folder, "--tokenizer", "ada/gated"), "ada/gated is gated"),
+        (("lens", "ada/gated", "a"), "ada/gated is gated"),
+        (("blame", "ada/plain"), "is not an hf_cot run"),
+        (("data", "show", "ada/plain"), "is not an hf_cot dataset"),
+        (("evaluate", "ada/later"), "format version 2"),
+        (("data", "show", "ada/later"), "format version 2"),
+        (("push", graph_folder, "ada/later", "--overwrite"), "format version 2"),
+        (("push", graph_folder, "ada/plain"), "hf_cot did not push"),
+        (("push", graph_folder, "ada/graph:../up"), "cannot name a variant"),
+        (("push", published / "checkpoint-2", "ada/run"), "its checkpoints go with it"),
+    ):
+        assert message in client.refusal(*words), words
+    client.empty_cache()
+    assert "HF_HUB_OFFLINE" in client.refusal("evaluate", "ada/run", offline=True)
+    assert "HF_HUB_OFFLINE" in client.refusal("push", published, "ada/run", offline=True)
+
+
+def test_configs_lose_their_paths_and_keep_their_tokens():
+    config = {"_name_or_path": "/home/ada/m", "vocab_file": "C:\\Users\\ada\\v.txt", "extra": {"content": "/*"}}
+    public = {"_name_or_path": "local:m", "vocab_file": "local:v.txt", "extra": {"content": "/*"}}
+    assert public_config(config) == public
+    assert public_config({"base_model_name_or_path": "ada/base"}) == {"base_model_name_or_path": "ada/base"}
