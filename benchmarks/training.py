@@ -21,6 +21,7 @@ from benchmarks.turns import TakeTurns, hardware, race
 from hf_cot.cli.output import print_table
 from hf_cot.data.composition import DEMO_SETTINGS, CompositionSettings, build_composition
 from hf_cot.models import tuned_gpt2
+from hf_cot.models.products import affine
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 from hf_cot.training.config import build_config
 from hf_cot.training.scratch import scratch_trainer
@@ -120,7 +121,7 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
     while True:
         for shape in shapes:
             x, weight, grad = operands[shape]
-            torch.autograd.grad(tuned_gpt2.affine(x, weight, None), (x, weight), grad)
+            torch.autograd.grad(affine(x, weight, None), (x, weight), grad)
         turns.on_step_end()
 
 

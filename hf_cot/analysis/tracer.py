@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from hf_cot.analysis.hooks import Edit, editing_input, editing_output, evaluating, skipping, wrapping_forward
 from hf_cot.analysis.structure import Component, agree, check_component, find_structure, forward, unsupported
 from hf_cot.errors import first_line, require
+from hf_cot.models.products import FasterProducts
 
 LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
@@ -234,7 +235,8 @@ def _run_only(wanted: Tensor, recorded: Tensor, rows: Tensor, run: Edit, x: Tens
     output = recorded.index_select(0, rows.to(recorded.device))
     index = wanted.flatten().nonzero()[:, 0]
     if len(index):
-        fresh = run(x.flatten(0, 1).index_select(0, index.to(x.device))[None])[0]
+        with FasterProducts():
+            fresh = run(x.flatten(0, 1).index_select(0, index.to(x.device))[None])[0]
         output.view(wanted.numel(), -1).index_copy_(0, index.to(output.device), fresh)
     return output
 

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import GPT2LMHeadModel, PreTrainedModel
 
+from hf_cot.models.products import affine
+
 IGNORED = -100
 # oneDNN builds a kernel for each new shape, so row counts are rounded up to a multiple of this.
 _ROUND_TO = 16
@@ -68,32 +70,6 @@ def static_plan(targets: Tensor, longest_completion: int) -> Plan:
     start = start + torch.arange(rows, device=targets.device)[:, None] * width
     scored = (start + torch.arange(longest_completion, device=targets.device)).flatten()
     return Plan(scored, targets.flatten()[scored])
-
-
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
-
-
-class _OneDnnAffine(torch.autograd.Function):
-    """`x @ weight + bias`. On AMD processors oneDNN is much faster than MKL, which torch uses for float32."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        grad = grad.contiguous()
-        return _product(grad, weight.T), _product(x.T, grad), grad.sum(0) if ctx.needs_input_grad[2] else None
-
-
-def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    plain_cpu = x.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not torch.compiler.is_compiling() and plain_cpu and torch.backends.mkldnn.is_available():
-        return _OneDnnAffine.apply(x, weight, bias)
-    return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
 
 def _take(values: Tensor, index: Tensor | None) -> Tensor:

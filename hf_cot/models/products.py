@@ -1,0 +1,56 @@
+"""Float32 matrix products on a CPU through oneDNN. On AMD processors it is much faster than MKL, which torch uses."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+# Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
+_FEWEST_ROWS = 64
+
+
+def _suits(*tensors: Tensor) -> bool:
+    plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors) and not torch.is_autocast_enabled("cpu")
+    return not torch.compiler.is_compiling() and plain and torch.backends.mkldnn.is_available()
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+
+
+class _OneDnnAffine(torch.autograd.Function):
+    """`x @ weight + bias`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        grad = grad.contiguous()
+        return _product(grad, weight.T), _product(x.T, grad), grad.sum(0) if ctx.needs_input_grad[2] else None
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight + bias` for a matrix `x`, with gradients, on any device."""
+    if _suits(x, weight):
+        return _OneDnnAffine.apply(x, weight, bias)
+    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+
+
+class FasterProducts(TorchFunctionMode):
+    """Within it, the products of any model's Linear and Conv1D layers go through oneDNN. For use without gradients."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
+            x, weight, bias = (args[0], args[1].T, args[2]) if function is F.linear else (args[1], args[2], args[0])
+            given = [x, weight] if bias is None else [x, weight, bias]
+            shaped = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:])
+            ordinary = all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in given)
+            if shaped and ordinary and _suits(*given) and x.shape[:-1].numel() >= _FEWEST_ROWS:
+                return _product(x, weight, bias)
+        return function(*args, **(kwargs or {}))
