@@ -7,6 +7,7 @@ from typing import Any
 _EXPORTS = {
     "GradientNormCallback": "hf_cot.analysis.gradients",
     "HfCotError": "hf_cot.errors",
+    "Reading": "hf_cot.tasks.base",
     "Task": "hf_cot.tasks",
     "format_cot": "hf_cot.tasks",
     "format_direct": "hf_cot.tasks",
