@@ -13,6 +13,7 @@ from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, plain_number
 QUESTION_COLUMNS = ("question", "query", "problem", "instruction", "prompt")
 _SOLUTION_COLUMNS = ("response", "full_response", "solution", "output", "answer")
 _CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _HASHED_ANSWER = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 
@@ -73,7 +74,7 @@ def split_solution(solution: str) -> tuple[str, str | None]:
         if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
             return working, None
         answer = re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip()
-        answer = plain_number(answer) or answer
+        answer = answer.replace(" ", "") if _SPACED_THOUSANDS.fullmatch(answer) else plain_number(answer) or answer
     return working, answer or None
 
 

@@ -91,7 +91,7 @@ def _saved_output(
 
     output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
     gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
-    require(gold, f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.")
+    require(gold.strip("-?. "), f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.")
     prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION_COLUMNS))
     reply = without_echo(output, prompt)
     # The paper's direct arm is prompted with the marker, so its reply is the bare answer.

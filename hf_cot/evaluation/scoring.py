@@ -17,6 +17,7 @@ from hf_cot.tasks.math_answers import final_answer, has_answered, last_box, mark
 from hf_cot.tasks.math_values import TIME_LIMIT_SECONDS, compare_values, number_value, same_value
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.]*,\d{1,2}")
 
 
 class Judged(NamedTuple):
@@ -66,6 +67,9 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
         "gold answers are not whole numbers, which `paper`, a rule for GSM8K, never finds.": not_whole,
         "outputs are right by `paper` alone, which rounds and reads past the end of the reply.": (
             lenient * (lenient >= FORMAT_SHARE * scores["paper"] * len(rows))
+        ),
+        "gold answers look like 12,5 and are read as lists. If those are decimal commas, write points.": sum(
+            bool(_DECIMAL_COMMA.fullmatch(row.gold)) for row in rows
         ),
         "rows repeat a question, so the intervals are too narrow.": repeats,
     }

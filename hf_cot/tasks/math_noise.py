@@ -7,7 +7,7 @@ SKIPPED = "..."
 # How many of a step's last `=` are tried. It keeps the cost of a step in line with its length.
 _EQUATIONS_TRIED = 8
 
-_EQUALS = re.compile(r"(?<![<>!=])=(?![=>])[ &]*+(?:\$(?=\\))?")
+_EQUALS = re.compile(r"=(?<![<>!=]=)(?![=>])[ &]*+(?:\$(?=\\))?")
 _EXPRESSION = re.compile(
     r"(?:\d++(?:[.,]\d++)*+|[-−+*/^_×÷%(){}£€ ]|\\?\$(?=\.?\d)|\.(?=\d)|(?<=[\d)])!|\\%"
     r"|\\(?!end|begin|text|mbox|q?quad)[A-Za-z]++|[A-Za-z](?![A-Za-z'])"
@@ -17,11 +17,13 @@ _BRACKET = re.compile(r"[(){}]")
 _BOX = re.compile(r"\\(?:boxed|fbox)")
 _SUBSCRIPT = re.compile(r"_\{[^{}]*$")
 _WHOLE_PART = re.compile(r"(?<![\d._])(?:\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30}(?!\d)|(?=\.\d))")
-_LATEX = re.compile(r"[\\{}]|\$(?!\.?\d)")
+_LATEX = re.compile(r"[\\{}$](?<!\$(?=\.?\d))")
 
 
 def _balanced(expression: str) -> str:
     """The longest start of the expression that closes every bracket it opens, and no other."""
+    if not _BRACKET.search(expression):
+        return expression
     depth = end = 0
     for bracket in _BRACKET.finditer(expression):
         if depth == 0:
@@ -41,13 +43,16 @@ def result_span(step: str) -> tuple[int, int] | None:
     # A box holds the final answer, which stays as it is.
     latex = "\\" in step or "{" in step
     end = box.start() if latex and (box := _BOX.search(step)) else len(step)
-    found = None
-    for equals in list(_EQUALS.finditer(step, 0, end))[: -_EQUATIONS_TRIED - 1 : -1]:
-        expression = _EXPRESSION.match(step, equals.end(), end)
-        if not expression or (latex and _SUBSCRIPT.search(step, max(0, equals.start() - 20), equals.start())):
+    found, at = None, end
+    for _ in range(_EQUATIONS_TRIED):
+        if (at := step.rfind("=", 0, at)) < 0:
+            break
+        equals = _EQUALS.match(step, at, end)
+        expression = equals and _EXPRESSION.match(step, equals.end(), end)
+        if not expression or (latex and _SUBSCRIPT.search(step, max(0, at - 20), at)):
             continue
-        result = _balanced(expression[0]).rstrip("-−+*/^_×÷ ")
-        span = equals.end(), equals.end() + len(result)
+        result, start = _balanced(expression[0]).rstrip("-−+*/^_×÷ "), expression.start()
+        span = start, start + len(result)
         if _WHOLE_PART.search(result):
             return span
         found = found or (span if result else None)

@@ -58,6 +58,7 @@ def test_the_papers_saved_outputs_give_table_4_and_show_what_was_format(real_dat
         ("#### 18\n\nTom has 1 pen and gets 2. How many?\n1 + 2 = 3\n#### 3", "18", (1, 1, 0)),
         ("The answer is: 1200", "She has 600 * 2 = 1,200.\n#### 1,200", (1, 1, 1)),
         ("The answer is: 0.5", "So it is $\\boxed{\\frac12}$ of them.", (1, 1, 0)),
+        ("The answer is: 1,200", "1 200", (1, 1, 1)),
         (None, 0, (0, 0, 0)),
     ],
 )
@@ -107,6 +108,10 @@ def test_a_marker_that_the_prompt_supplies_counts_whether_or_not_it_is_echoed(sa
     prompt = f"{ALPACA} The answer is: "
     rows = ({"prompt": prompt, "output": f"{echo}18\n", "answer": 18} for echo in ("", prompt))
     assert rules(score(saved(*rows))) == (1, 1, 1)
+
+
+def test_a_gold_answer_that_may_have_a_decimal_comma_is_warned_of(saved):
+    assert "decimal commas" in cli("score", saved({"output": "#### 12.5", "answer": "12,5"})).err
 
 
 def test_a_file_of_several_types_gets_a_score_for_each(saved):
