@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
 from hf_cot.data.folder import check_output_folder, write_dataset
-from hf_cot.data.math_rows import Problem, read_problem
+from hf_cot.data.math_rows import Problem, question_key, read_problem
 from hf_cot.data.noise import add_noise, check_noise
-from hf_cot.data.own_splits import question_key
 from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget

@@ -54,6 +54,11 @@ def cell_text(row: dict[str, Any], key: str, place: str) -> str:
     return str(value)
 
 
+def question_key(question: str) -> str:
+    """The same for two questions that differ only in spacing, letter case or the kind of apostrophe."""
+    return "".join(question.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
+
+
 def _is_bare_answer(text: str) -> bool:
     """A formula, one word, or a number with its unit."""
     return not prose_words(text) or bool(re.fullmatch(r"(?:\S*\d\S* )?\S+", text))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from scipy.stats import binomtest
 
-from hf_cot.data.own_splits import question_key
+from hf_cot.data.math_rows import question_key
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
