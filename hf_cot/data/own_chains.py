@@ -16,7 +16,7 @@ from hf_cot.data.sources import Located, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import Task, check_style, get_task
 from hf_cot.tasks.base import CHAIN_SCHEMA
-from hf_cot.tasks.math_answers import plain_number
+from hf_cot.tasks.math_values import plain_number
 from hf_cot.tasks.text import DEFAULT_MATCHER, TEXT_SCHEMA
 from hf_cot.tasks.text_answers import Matcher, choice_letter
 
