@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from scipy.stats import binomtest
 
-from hf_cot.data.own_splits import folded
+from hf_cot.data.math_rows import question_key
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
@@ -17,6 +17,7 @@ from hf_cot.tasks.math_answers import final_answer, has_answered, last_box, mark
 from hf_cot.tasks.math_values import TIME_LIMIT_SECONDS, compare_values, number_value, same_value
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.]*,\d{1,2}")
 
 
 class Judged(NamedTuple):
@@ -55,7 +56,7 @@ def _accuracies(judged: list[Judged]) -> dict[str, Any]:
 def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, Any]) -> list[str]:
     unsure = sum(row.mid_sentence and row.right["flexible"] for row in judged)
     not_whole = sum((value := number_value(row.gold)) is None or value.denominator != 1 for row in rows)
-    questions = [folded(row.question) for row in rows if row.question]
+    questions = [question_key(row.question) for row in rows if row.question]
     repeats = len(questions) - len(set(questions))
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)
     counted = {
@@ -66,6 +67,9 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
         "gold answers are not whole numbers, which `paper`, a rule for GSM8K, never finds.": not_whole,
         "outputs are right by `paper` alone, which rounds and reads past the end of the reply.": (
             lenient * (lenient >= FORMAT_SHARE * scores["paper"] * len(rows))
+        ),
+        "gold answers look like 12,5 and are read as lists. If those are decimal commas, write points.": sum(
+            bool(_DECIMAL_COMMA.fullmatch(row.gold)) for row in rows
         ),
         "rows repeat a question, so the intervals are too narrow.": repeats,
     }
@@ -93,7 +97,7 @@ def _by_question(rows: list[SavedOutput]) -> dict[tuple[str, int], SavedOutput]:
     """A question's second occurrence pairs with its second in the other file."""
     seen, keyed = Counter[str](), {}
     for row in rows:
-        key = folded(row.question or "")
+        key = question_key(row.question or "")
         seen[key] += 1
         keyed[key, seen[key]] = row
     return keyed
