@@ -50,7 +50,7 @@ class Evaluator:
         prompts = write_rows(self.task, rows, reasoning, style)[0]
         self.prompts, self.end_id = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
         self.prompt_ids = encode_prompts(tokenizer, prompts, style)
-        self.limits = [max_new_tokens or self.task.max_new_tokens(row) for row in rows]
+        self.limits = [max_new_tokens or self.task.max_new_tokens(row | {"style": style}) for row in rows]
         self.answer_metric, self.chain_metric = load_metric("answer_accuracy"), load_metric("chain_accuracy")
 
     def check_fits(self, model: PreTrainedModel) -> None:
