@@ -80,7 +80,7 @@ def circuit(
 
     by_step, pictures = {}, []
     for weights in folders:
-        subject = _open(str(weights.absolute()), dataset, trust_remote_code)
+        subject = _open(str(weights), dataset, trust_remote_code)
         record = by_step[subject.step] = find_circuits(subject, settings, splits)
         folder = subject.results_folder if out is None else out / subject.name if len(folders) > 1 else out
         _save(record, folder, "circuit.json")

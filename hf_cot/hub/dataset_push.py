@@ -64,6 +64,10 @@ class DatasetPush:
         ours = card_configs(self.data, self.variant)
         names = {config["config_name"] for config in ours}
         others = [config for config in old.get("configs", []) if config["config_name"] not in names]
+        # datasets would hold the new rows to the sizes and columns that another tool listed for these configs.
+        listed = old.pop("dataset_info", [])
+        listed = listed if isinstance(listed, list) else [listed]
+        old["dataset_info"] = [info for info in listed if info.get("config_name", "default") not in names] or None
         # The Hub's viewer opens the first config.
         configs = sorted([*others, *ours], key=lambda c: (c["config_name"] not in CONFIG_FOLDERS, c["config_name"]))
         configs.sort(key=lambda config: config["config_name"] != "default")
@@ -104,7 +108,7 @@ class DatasetPush:
         files, own = self.files(repo.id, there), tuple(f"{self.prefix}{part}/" for part in CONFIG_FOLDERS.values())
         message = f"Add the variant {self.variant}" if self.variant else "Add the dataset"
         commit = repo.commit("main", head, files, lambda name: name.startswith(own), message)
-        with suppress(PermissionError):  # somebody else's folder can be pushed too
+        with suppress(OSError):  # a read-only folder can be pushed too
             receipt = {"name": HubName(repo.id, self.variant, commit), "fingerprint": self.data.fingerprint}
             write_json(self.folder / _RECEIPT, receipt)
         return files

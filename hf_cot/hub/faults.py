@@ -27,7 +27,7 @@ def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str 
     if isinstance(error, errors.RepositoryNotFoundError) and not writing:
         return f"There is no folder or Hub repo {repo}. Check the name. If the repo is private: {LOG_IN}."
     if status == 401:
-        return f"The Hub did not accept the token for {repo}. {LOG_IN}, with a valid one."
+        return f"The Hub did not accept the token for {repo}. {LOG_IN} to a valid one."
     if status == 403 and writing:
         said = f" ({error.server_message})" if error.server_message else ""
         return f"The token may not write to {repo}{said}. Use a write token, and a namespace that you belong to."

@@ -17,14 +17,17 @@ def local(path: str) -> str:
 
 
 def is_local(name: str) -> bool:
-    return name.startswith("local:") or name.endswith(".json") or hub_name(name) is None
+    return name.startswith("local:") or name.endswith(".json") or bool(_ROOTED.match(name)) or hub_name(name) is None
 
 
 def public_config(value: Any, key: str = "") -> Any:
     """Only keys that name a file are looked at: a tokenizer's other values may be any text."""
     if isinstance(value, dict):
         return {name: public_config(item, name) for name, item in value.items()}
-    return local(value) if value and isinstance(value, str) and _PATH_KEY.search(key) and is_local(value) else value
+    if not (value and isinstance(value, str) and _PATH_KEY.search(key) and is_local(value)):
+        return value
+    # A tokenizer that is told no `vocab_file` takes the one beside it.
+    return None if key.endswith("_file") else local(value)
 
 
 def public_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,9 @@ def model_file(name: HubName, filename: str) -> Path | None:
         except LocalEntryNotFoundError as error:
             configs = ("config.json", "adapter_config.json")
             cached = (try_to_load_from_cache(name.repo, config, revision=name.revision) for config in configs)
+            # The cache also remembers that a revision lacks a file, and then gives a marker that is no path.
+            if try_to_load_from_cache(name.repo, filename, revision=name.revision) is not None:
+                return None
             answered = any(isinstance(cause, HfHubHTTPError) for cause in causes(error))
             if answered or not any(isinstance(path, str) for path in cached):
                 raise

@@ -38,7 +38,10 @@ def push_folder(
     )
     require(not colon, f"Only datasets have variants, and {folder} is a run. Push it to a repo of its own.")
     run = Run.open(folder)
-    require(not run.checkpoint, f"{folder} is one revision of a published run. Push the folder that it was trained in.")
+    require(
+        not (run.checkpoint or run.pulled_from),
+        f"{folder} was pulled from the Hub. Push the folder that it was trained in.",
+    )
     with nullcontext() if dry_run else locked(folder):
         checkpoints = complete_checkpoints(run, notify)
         revisions = planned_revisions(run, checkpoints, repo_id)

@@ -42,7 +42,7 @@ class Uploads:
     def _send(self, folder: Path) -> bool:
         try:
             push_checkpoint(self.repo, self.run, int(folder.name.removeprefix("checkpoint-")), folder)
-        except (HfCotError, OSError) as error:
+        except Exception as error:  # whatever it is, training goes on
             notify(f"Warning: {folder.name} was not pushed. It is kept, and tried again at the next save. {error}")
             return False
         return True

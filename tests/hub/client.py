@@ -4,6 +4,7 @@ The libraries read their endpoint and their cache folder when they are imported.
 set, does the imports, and forks for each call.
 """
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -36,6 +37,7 @@ def _prepare():
     sys.modules["torch"].set_num_threads(1)
     # The client's retries all happen, without their pauses.
     sys.modules["huggingface_hub.utils._http"].time = mock.Mock(wraps=time, sleep=lambda seconds: None)
+    gc.freeze()  # a collection in a fork would copy every page
 
 
 def _call(function, args, folder, token, offline):

@@ -36,7 +36,6 @@ def test_what_would_stop_a_push_is_found_before_training(hub, client, graph_fold
 def test_each_failure_of_the_hub_has_its_message(hub, client, published, graph_folder, fault, message):
     hub.fault = lambda method, path: fault
     assert message in client.refusal("push", graph_folder, "ada/failing")
-    message = "If the repo is private" if fault == 401 else message  # the Hub hides a private repo behind a 401
     assert message in client.refusal("evaluate", "ada/run")
     assert message in client.refusal("data", "show", "ada/graph:small")
 
@@ -73,6 +72,6 @@ def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
 
 def test_configs_lose_their_paths_and_keep_their_tokens():
     config = {"_name_or_path": "/home/ada/m", "vocab_file": "C:\\Users\\ada\\v.txt", "extra": {"content": "/*"}}
-    public = {"_name_or_path": "local:m", "vocab_file": "local:v.txt", "extra": {"content": "/*"}}
+    public = {"_name_or_path": "local:m", "vocab_file": None, "extra": {"content": "/*"}}
     assert public_config(config) == public
     assert public_config({"base_model_name_or_path": "ada/base"}) == {"base_model_name_or_path": "ada/base"}

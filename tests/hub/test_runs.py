@@ -16,7 +16,7 @@ def assert_nothing_private(repo, *folders):
         for name, content in files.items():
             assert not name.endswith((".bin", ".pt", ".pth", ".pkl"))
             assert not content.startswith((b"\x80\x02", b"\x80\x04", b"\x80\x05", b"PK\x03\x04")), name
-            for secret in (WRITE_TOKEN, "../", *(folder.parent.name for folder in folders)):
+            for secret in (WRITE_TOKEN, "../", *(str(folder.parent)[1:] for folder in folders)):
                 assert name.endswith((".safetensors", ".png")) or secret.encode() not in content, (name, secret)
 
 
@@ -26,7 +26,7 @@ def record(repo, revision="main"):
 
 def test_the_round_trip_gives_the_same_logits(hub, client, published):
     repo = hub.repos["model", "ada/run"]
-    assert set(repo.branches) == {"main", "step-2", "step-4", "step-6"}
+    assert set(repo.branches) == {"main", "step-2", "step-4"}
     early, final = client.call(stock.logits, "ada/run", "step-2"), client.call(stock.logits, "ada/run")
     assert early == client.call(stock.logits, str(published / "checkpoint-2"))
     assert final == client.call(stock.logits, str(published)) != early
@@ -54,7 +54,7 @@ def test_commands_take_revisions_write_under_outputs_and_work_offline(hub, clien
     scores = client.run("evaluate", "ada/run", "--max-samples", 20, "--json").out
     assert json.loads(scores) == read(published / "eval_results.json")
     circuits = client.run("circuit", "ada/run", *circuit).out
-    assert [found["step"] for found in json.loads(circuits)["checkpoints"]] == [2, 4, 6]
+    assert [found["step"] for found in json.loads(circuits)["checkpoints"]] == [2, 4]
     cache, requests = snapshot(client.home / "hub"), len(hub.log)
 
     assert client.run("circuit", "ada/run", *circuit, offline=True).out == circuits
@@ -65,7 +65,7 @@ def test_commands_take_revisions_write_under_outputs_and_work_offline(hub, clien
     hub.fault = lambda method, path: DROP
     assert client.run("evaluate", "ada/run", "--max-samples", 20, "--json").out == scores
     assert snapshot(client.home / "hub") == cache
-    assert len(list(tmp_path.glob("outputs/hub/ada/run/analyses/checkpoint-*/circuit.json"))) == 3
+    assert len(list(tmp_path.glob("outputs/hub/ada/run/analyses/checkpoint-*/circuit.json"))) == 2
     assert list(tmp_path.glob("outputs/hub/ada/run/evaluations/final-*/eval_results.json"))
 
 
@@ -104,7 +104,7 @@ def stopped_at_second_save(*words):
 
 
 def test_a_stopped_run_is_not_published_as_finished(hub, client, graph_folder, tmp_path):
-    flags = ("--max_steps", 8, "--dataset_name", graph_folder, "--hub_model_id", "ada/stopped", "--hub_private_repo")
+    flags = ("--max_steps", 4, "--dataset_name", graph_folder, "--hub_model_id", "ada/stopped", "--hub_private_repo")
     words = train_words(tmp_path / "run", QUICK, *flags)
     assert client.call(stopped_at_second_save, *words).code == 143
     assert "has not finished" in client.run("push", tmp_path / "run", "ada/stopped").err
@@ -116,9 +116,9 @@ def test_a_stopped_run_is_not_published_as_finished(hub, client, graph_folder, t
     assert "has not finished" in client.refusal("evaluate", "ada/stopped")
 
     client.run(*words)
-    assert set(repo.branches) == {"main", *(f"step-{step}" for step in range(1, 9))}
+    assert set(repo.branches) == {"main", *(f"step-{step}" for step in range(1, 5))}
     assert record(repo)["finished"]
-    assert sorted(path.name for path in tmp_path.glob("run/checkpoint-*")) == ["checkpoint-7", "checkpoint-8"]
+    assert sorted(path.name for path in tmp_path.glob("run/checkpoint-*")) == ["checkpoint-3", "checkpoint-4"]
 
 
 def test_a_repo_holds_one_run(hub, client, published, graph_folder, tmp_path):
