@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import validate_repo_id
 
 from hf_cot.errors import require
@@ -89,7 +89,10 @@ class Repo:
                 require(str(self.api.token).encode() not in content, f"{name} holds your Hub token. Take it out.")
         old = [name for name in self.files(parent) if name not in files and replaces(name)]
         with self._faults(branch):
-            operations = [*map(CommitOperationDelete, old), *(CommitOperationAdd(*item) for item in files.items())]
+            operations: list[CommitOperation] = [
+                *map(CommitOperationDelete, old),
+                *(CommitOperationAdd(*item) for item in files.items()),
+            ]
             return self.api.create_commit(
                 self.id, operations, commit_message=message, repo_type=self.kind, revision=branch, parent_commit=parent
             ).oid

@@ -97,6 +97,14 @@ def test_a_card_credits_its_sources_and_keeps_rows_as_text(hub, client, tmp_path
     assert not any(b"secret" in content for content in files.values())
 
 
+def test_a_source_is_read_from_a_revision(hub, client, math_folder, tmp_path):
+    files = {name: (math_folder.parent / name).read_bytes() for name in ("train.jsonl", "test.jsonl")}
+    hub.add("dataset", "ada/sums").commit("v1", files)
+    client.run("data", "math", "--out", tmp_path / "d", "--train", "ada/sums@v1", "--test", "ada/sums@v1")
+    assert parquet(tmp_path / "d", "cot/train") == parquet(math_folder, "cot/train")
+    assert "Built from `ada/sums@v1`" in (tmp_path / "d/README.md").read_text()
+
+
 def publish_small(sources, outputs):
     graph = CompositionSettings(entities=30, relations=10, out_degree=10, ood_fraction=0.2, ratio=(2,))
     family = paper_datasets(graph, str(sources), str(sources))

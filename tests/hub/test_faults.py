@@ -70,6 +70,11 @@ def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
     assert "HF_HUB_OFFLINE" in client.refusal("push", published, "ada/run", offline=True)
 
 
+def test_a_sweep_does_not_push_its_runs_to_one_repo(client, tmp_path):
+    (tmp_path / "sweep.yaml").write_text("train: {push_to_hub: true}\nseeds: [0, 1]\n")
+    assert "a repo of its own" in client.refusal("sweep", tmp_path / "sweep.yaml")
+
+
 def test_configs_lose_their_paths_and_keep_their_tokens():
     config = {"_name_or_path": "/home/ada/m", "vocab_file": "C:\\Users\\ada\\v.txt", "extra": {"content": "/*"}}
     public = {"_name_or_path": "local:m", "vocab_file": None, "extra": {"content": "/*"}}

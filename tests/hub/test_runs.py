@@ -169,9 +169,27 @@ def test_an_adapter_loads_with_stock_libraries_and_merges(hub, client, text_mode
     assert "ada/base is gated" in client.refusal("lens", "ada/lora", "Ann has")
 
 
-def test_a_model_tuned_from_a_folder_does_not_name_it(hub, client, text_model, math_folder, tmp_path):
-    flags = ("--model_name_or_path", text_model, "--dataset_name", math_folder, "--run_name", tmp_path / "name")
-    client.run(*train_words(tmp_path / "full", "--max_steps 1 --max_new_tokens 2 --push_to_hub", *flags))
+def test_a_chat_model_tuned_from_a_folder_does_not_name_it(hub, client, text_model, math_folder, tmp_path):
+    base = shutil.copytree(text_model, tmp_path / "base")
+    (base / "chat_template.jinja").write_text(
+        "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+        "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+    )
+    flags = ("--model_name_or_path", base, "--dataset_name", math_folder, "--run_name", tmp_path / "name")
+    client.run(
+        *train_words(tmp_path / "full", "--max_steps 1 --max_new_tokens 6 --chain_style chat --push_to_hub", *flags)
+    )
     repo = hub.repos["model", "ada/full"]
-    assert_nothing_private(repo, tmp_path / "full", text_model, math_folder)
-    assert ModelCard(repo.files()["README.md"].decode()).data.base_model is None
+    assert_nothing_private(repo, base, math_folder)
+    card = ModelCard(repo.files()["README.md"].decode())
+    assert card.data.base_model is None
+    output = read(tmp_path / "full/predictions/test.jsonl")[0]["output"]
+    assert client.call(stock.snippet_output, card.text).strip() == output.strip()
+
+
+def test_an_architecture_is_read_from_a_revision(hub, client, graph_folder, tmp_path):
+    config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 12, "n_head": 2}
+    hub.add("model", "ada/shape").commit("v1", {"config.json": json.dumps(config).encode()})
+    flags = "--model_config ada/shape@v1 --max_steps 1 --max_eval_samples 2 --eval_strategy no"
+    client.run(*train_words(tmp_path / "run", flags, "--dataset_name", graph_folder))
+    assert read(tmp_path / "run/config.json")["n_embd"] == 12
