@@ -115,6 +115,8 @@ def _settings(run: Run) -> list[str]:
 def _state(run: Run) -> str:
     if run.checkpoint:
         return f"**This is the checkpoint after step {run.checkpoint['step']:,},** not the run's final model."
+    if weights := run.settings.get("merged_from"):
+        return f"This is a run's LoRA adapter ({literal(weights)}), merged into its base model."
     if run.finished:
         return "This is the final model. Checkpoints that were pushed are the revisions `step-N`."
     return "**This run has not finished,** so `main` holds no model. Its checkpoints are the revisions `step-N`."

@@ -25,7 +25,7 @@ def _merged_record(run: Run, weights: str, out: Path, dtype: str) -> Run:
     if source["path"] is not None:
         path = os.path.relpath((run.folder / source["path"]).resolve(), out.resolve())
         source = source | {"path": Path(path).as_posix()}
-    settings = run.settings | {"use_peft": False, "dtype": dtype}
+    settings = run.settings | {"use_peft": False, "dtype": dtype, "merged_from": weights}
     return replace(
         run,
         settings=settings,

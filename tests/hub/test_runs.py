@@ -164,6 +164,7 @@ def test_an_adapter_loads_with_stock_libraries_and_merges(hub, client, text_mode
     client.run("merge", "ada/lora@step-1", "--out", tmp_path / "merged")
     client.run("push", tmp_path / "merged", "ada/merged")
     assert client.call(stock.logits, "ada/merged") == client.call(stock.logits, str(tmp_path / "merged"))
+    assert b"adapter (`checkpoint-1-" in hub.repos["model", "ada/merged"].files()["README.md"]
     base.gated = True
     client.empty_cache()
     assert "ada/base is gated" in client.refusal("lens", "ada/lora", "Ann has")
