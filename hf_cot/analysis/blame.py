@@ -50,7 +50,9 @@ def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[
         odds, hop = probabilities[index, at], min(hops - shown + at, hops - 1)
         true, output = int(targets[index, at]), int(odds.argmax())
         fact = path.entities[hop], path.relations[hop]
-        taught = lessons.get(fact, {}) if at < shown else {}  # a chain that fails to end has no wrong entity
+        # A chain that ends too early or too late has no wrong tail, so no row could explain it.
+        wrong_tail = at < shown and output in names
+        taught = lessons.get(fact, {}) if wrong_tail else {}
         alone = subject.log_probabilities(torch.tensor([reader.ids(fact[0], fact[1:], ())]), 1)[0, 0].exp()
         errors.append(
             {
@@ -58,6 +60,7 @@ def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[
                 "hop": hop + 1,
                 "fact": [*fact, path.entities[hop + 1]],
                 "output": names.get(output) or subject.tokenizer.decode([output]),
+                "wrong_tail": wrong_tail,
                 "probability": {"true": float(odds[true]), "output": float(odds[output])},
                 "probability_as_one_hop": {"true": float(alone[true]), "output": float(alone[output])},
                 "noisy_rows": taught.get(names.get(output, ""), []),
@@ -68,7 +71,7 @@ def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[
 
 
 def blame_noise(subject: Subject, splits: list[str] | None = None) -> dict[str, Any]:
-    """`chance` is the share that would be explained if each wrong output were a random entity."""
+    """`chance` is the share that would be explained if each wrong tail were a random entity."""
     subject.symbols("Blaming the noise")
     require(subject.data.noise, "This run's data has no noise to blame. Use a run that was trained with --noise_ratio.")
     lessons, found = _lessons(subject), {}

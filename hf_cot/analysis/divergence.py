@@ -81,9 +81,9 @@ def _estimates(subject: Subject, examples: int) -> dict[str, dict[str, float]]:
     return found
 
 
-def _beside(theorem: int, ood_share: float, gap: float, bound: Bound) -> dict[str, Any]:
+def _beside(theorem: int, ood_share: float, gap: float | None, bound: Bound) -> dict[str, Any]:
     forms = {
-        form: {"value": value, "below_gap": value < gap, "above_one": value > 1}
+        form: {"value": value, "below_gap": None if gap is None else value < gap, "above_one": value > 1}
         for form, value in asdict(bound).items()
     }
     return {"theorem": theorem, "ood_share": ood_share, "gap": gap, **forms}
@@ -94,8 +94,8 @@ def estimate_bounds(
 ) -> dict[str, Any]:
     """Theorem 3 takes its clean KL from `clean` if given, and else from the subject itself."""
     entities, size = len(subject.symbols("Summing over bridges").entities), subject.run.dataset["splits"]["train"]
-    own_noise = subject.run.dataset["noise"]
-    noise_ratio = own_noise["ratio"] if noise_ratio is None and own_noise else noise_ratio
+    own_ratio = (subject.run.dataset["noise"] or {"ratio": 0.0})["ratio"]
+    noise_ratio = own_ratio if noise_ratio is None else noise_ratio
     if clean:
         require(noise_ratio, "--clean-run is for the noise bound, and this run has no noise. Leave it out.")
         ours, theirs = subject.run.dataset, clean.run.dataset
@@ -119,7 +119,7 @@ def estimate_bounds(
             kl_clean = (1 - alpha) * reference["test_id"]["kl"] + alpha * reference["test_ood"]["kl"]
             # The paper's noise is a random entity, which is the true one once in so many.
             bound = noise_bound(kl_clean, math.log(entities), noise_ratio=noise_ratio, train_size=size)
-            rows.append(_beside(3, alpha, gap, bound))
+            rows.append(_beside(3, alpha, gap if noise_ratio == own_ratio else None, bound))
     noise = {
         "ratio": noise_ratio,
         "kl_noise": math.log(entities),

@@ -47,10 +47,13 @@ def bridge_table(record: Record) -> Rows:
 
 
 def blame_table(record: Record) -> Rows:
-    rows = [["split", "n", "wrong chains", "explained by a noisy row", "by chance"]]
+    rows = [["split", "n", "wrong chains", "not a wrong tail", "explained by a noisy row", "by chance"]]
     for split, found in record["splits"].items():
+        others = sum(not error["wrong_tail"] for error in found["errors"])
         chance = "" if found["chance"] is None else f"{found['chance']:.3f}"
-        rows.append([split, f"{found['n']:,}", f"{len(found['errors']):,}", _share(found["explained"]), chance])
+        rows.append(
+            [split, f"{found['n']:,}", f"{len(found['errors']):,}", f"{others:,}", _share(found["explained"]), chance]
+        )
     return rows
 
 
@@ -83,10 +86,11 @@ def divergence_table(record: Record) -> Rows:
 
 def bound_table(record: Record) -> Rows:
     def shown(form: Record) -> str:
-        return f"{form['value']:.4f}" + " (under the gap)" * form["below_gap"] + " (above 1)" * form["above_one"]
+        return f"{form['value']:.4f}" + " (under the gap)" * bool(form["below_gap"]) + " (above 1)" * form["above_one"]
 
     rows = [["theorem", "OOD share", "observed gap", "bound as printed, with 1/N", "bound for one sample"]]
     for row in record["bounds"]:
-        about = str(row["theorem"]), f"{row['ood_share']:g}", f"{row['gap']:.4f}"
+        theorem = f"3, noise {record['noise']['ratio']:g}" if row["theorem"] == 3 else str(row["theorem"])
+        about = theorem, f"{row['ood_share']:g}", "not measured" if row["gap"] is None else f"{row['gap']:.4f}"
         rows.append([*about, shown(row["paper"]), shown(row["one_sample"])])
     return rows

@@ -5,6 +5,8 @@ import time
 from typing import Any
 
 import torch
+from peft import PeftModel
+from torch.distributed.fsdp import FSDPModule
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, SchedulerType
@@ -25,6 +27,7 @@ class ChainTrainer(ResumableTrainer):
         settings = self.args
         self.slices = settings.world_size * settings.gradient_accumulation_steps
         self.global_batch = settings.per_device_train_batch_size * self.slices
+        self.row_count = len(self.train_dataset)
         self.steps_per_epoch = math.ceil(len(self.train_dataset) / self.global_batch)
         self.data_seed = settings.seed if settings.data_seed is None else settings.data_seed
         # Tells Trainer that a loss is already divided by the labels of the whole step.
@@ -44,6 +47,14 @@ class ChainTrainer(ResumableTrainer):
         """Trainer insists on an `eval_dataset` for its own evaluation loop, which is not used."""
         self.eval_dataset = ()
         super()._validate_args()
+
+    def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        if self.is_fsdp_enabled or isinstance(self.model, PeftModel):
+            super()._load_from_checkpoint(checkpoint, model)
+            return
+        # Some families (GPT-NeoX, Mixtral) are saved under other names than they have in memory. Trainer loads by name
+        # and passes over what does not match, so those weights would silently go back to where they started.
+        self.model.load_state_dict(type(self.model).from_pretrained(checkpoint, dtype=self.model.dtype).state_dict())
 
     def my_slices(self, rows: Any) -> list[Any]:
         """This rank's micro-batches. They are strided, so each has its share of every kind of row."""
@@ -81,6 +92,9 @@ class ChainTrainer(ResumableTrainer):
         start, trained = time.perf_counter(), self.seconds - self.eval_seconds
         # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
         metrics = self.evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
+        for module in self.model.modules():
+            if isinstance(module, FSDPModule):  # with no backward pass, some are left holding whole weights
+                module.reshard()
         self.eval_seconds += time.perf_counter() - start
         self.log(metrics | {"train_seconds": trained})
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -100,10 +114,10 @@ class ChainTrainer(ResumableTrainer):
         return {
             "epoch": self.state.epoch,
             "train_steps": steps,
-            "train_rows": len(self.train_dataset),
+            "train_rows": self.row_count,
             "train_loss": sum(log["loss"] * (log["step"] - at) for log, at in zip(logs, starts, strict=False)) / steps,
             "train_runtime": seconds,
             "train_eval_runtime": self.eval_seconds,
             "train_steps_per_second": steps / seconds,
-            "train_samples_per_second": steps * self.global_batch / seconds,
+            "train_samples_per_second": steps * self.global_batch * self.row_count / len(self.train_dataset) / seconds,
         }

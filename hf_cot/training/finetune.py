@@ -33,7 +33,7 @@ _SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.in
 class FineTuner(ChainTrainer, SFTTrainer):
     def __init__(self, *args: Any, rows_too_long: int = 0, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.rows_too_long = rows_too_long
+        self.rows_too_long, self.row_count = rows_too_long, len(kwargs["train_dataset"])  # before any packing
         lengths = pc.list_value_length(self.train_dataset.with_format("arrow")[:]["input_ids"]).to_numpy()
         grouped = self.args.train_sampling_strategy == "group_by_length"
         self.order = EpochOrder(lengths, self.global_batch, self.data_seed, grouped)

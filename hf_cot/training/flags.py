@@ -92,6 +92,8 @@ def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
             if name not in FIELDS:
                 raise _unknown(str(key), "key")
             require(name not in values, f"`{name}` is set twice. Keep one.")
+            optional = FIELDS[name].default is None
+            require(value is not None or optional, f"`{name}` has no value. Give one, or remove the line.")
             values |= parser.given(flag_words(name, value))
         except HfCotError as error:
             raise HfCotError(f"{place}: {error}") from None

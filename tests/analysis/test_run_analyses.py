@@ -80,6 +80,8 @@ def test_the_noise_bound_takes_its_clean_kl_from_a_clean_run(runs):
     clean = result("bounds", runs / "cot", "--examples", 20)["splits"]["test_id"]["kl"]
     [row] = [row for row in record["bounds"] if (row["theorem"], row["ood_share"]) == (3, 0)]
     assert row["one_sample"]["value"] == pytest.approx(math.sqrt((0.7 * clean + 0.3 * math.log(60)) / 2))
+    asked = result("bounds", runs / "cot", "--noise-ratio", 0.3, "--examples", 20)["bounds"]
+    assert [other for other in asked if other["theorem"] == 3][0]["gap"] is None  # noqa: RUF015
     assert "same --reasoning" in refusal("bounds", runs / "noisy", "--clean-run", runs / "direct")
 
 

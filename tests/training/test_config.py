@@ -42,6 +42,7 @@ def test_epochs_displace_the_default_number_of_steps():
         ("seed: 1\nseed: 2", "line 2 is not valid YAML: `seed` is set twice"),
         ("max_steps: many", "invalid int value"),
         ("reasoning: chain", "invalid choice"),
+        ("reasoning:", "has no value"),
         ("seed:1", "a space after each colon"),
         ("seed: !!python/name:os.system", "not valid YAML"),
     ],

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+import yaml
 
 from tests.support import REPOSITORY, TINY_MODEL, history, read, train, train_words, weights
 from tests.training.children import Child, signal_after
@@ -46,9 +47,13 @@ def record_writes(folder, log):
 
 def assert_close_runs(folder, reference):
     assert read(folder / "hf_cot_run.json")["settings"]["world_size"] == 2
-    torch.testing.assert_close(weights(folder), weights(reference), atol=1e-4, rtol=0)
+    saved, expected = weights(folder), weights(reference)
+    if "lm_head.weight" in saved.keys() - expected.keys():  # FSDP saves a tied head under both its names
+        expected["lm_head.weight"] = expected["transformer.wte.weight"]
+    torch.testing.assert_close(saved, expected, atol=1e-4, rtol=0)
     for ours, theirs in zip(history(folder), history(reference), strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-3)
+        unweighted = dict.fromkeys(("entropy", "mean_token_accuracy"), 0)  # TRL's means over micro-batches
+        assert ours | unweighted == pytest.approx(theirs | unweighted, rel=1e-3)
     for path in (reference / "predictions").iterdir():
         assert read(folder / "predictions" / path.name) == read(path)
 
@@ -82,12 +87,6 @@ def test_fine_tuning_on_two_ranks_matches_one_process_and_one_rank_writes(math_f
     assert not second.out
     assert len(read(tmp_path / "two/predictions/test.jsonl")) == 5
     assert [line for line in (tmp_path / "writes").read_text().splitlines() if "rng_state_1" not in line] == []
-    for folder in ("one", "two"):  # means over micro-batches, which differ in size
-        entries = [
-            {k: v for k, v in e.items() if k not in ("entropy", "mean_token_accuracy")}
-            for e in history(tmp_path / folder)
-        ]
-        (tmp_path / folder / "history.jsonl").write_text("\n".join(map(json.dumps, entries)))
     assert_close_runs(tmp_path / "two", tmp_path / "one")
 
 
@@ -103,3 +102,37 @@ def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(scratch, tm
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
     refused = two_ranks(train_words(tmp_path / "run", flags, "--seed", 1), tmp_path)
     assert [rank.code for rank in refused] == [1, 1]
+
+
+def use_fsdp():
+    """What fsdp.yaml asks of the launcher. accelerate offers FSDP on GPUs only, though torch runs it over gloo too."""
+    from accelerate import DistributedType, PartialState
+    from accelerate.state import AcceleratorState
+
+    launch = yaml.safe_load((REPOSITORY / "recipes/accelerate/fsdp.yaml").read_text())["fsdp_config"]
+    os.environ.update({key.upper(): str(value) for key, value in launch.items()}, ACCELERATE_USE_FSDP="true")
+    start = AcceleratorState.__init__
+
+    def start_sharded(self, *args, fsdp_plugin=None, **kwargs):
+        start(self, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+        if fsdp_plugin:
+            self.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+            self.fsdp_plugin = fsdp_plugin
+
+    AcceleratorState.__init__ = start_sharded
+
+
+@pytest.mark.parametrize("mode", ["scratch", "lora", "full"])
+def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder, text_model, tmp_path, mode):
+    tuned = f"{SCHEDULE} --model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 4"
+    flags = {"scratch": f"{scratch} --optimizer adamw", "lora": f"{tuned} --use_peft"}.get(mode, tuned)
+    flags += " --learning_rate 1e-3 --save_strategy no"
+    train(tmp_path / "one", flags, "--per_device_train_batch_size", 8)
+    words = train_words(tmp_path / "two", flags, "--per_device_train_batch_size", 4)
+    sharded, stop = (use_fsdp,), (signal_after, "transformers.Trainer.training_step", 5, signal.SIGTERM)
+    stopped = two_ranks(words, tmp_path, ((sharded,), (sharded, stop)))
+    assert [rank.code for rank in stopped] == [143, 143], stopped[0].err
+    assert list((tmp_path / "two/checkpoint-5").glob("*fsdp*"))
+    resumed = two_ranks(words, tmp_path, ((sharded,), (sharded,)))
+    assert [rank.code for rank in resumed] == [0, 0], resumed[0].err
+    assert_close_runs(tmp_path / "two", tmp_path / "one")

@@ -90,3 +90,13 @@ def test_a_gsm8k_adapter_on_smollm2_loads_with_stock_peft_and_gives_the_saved_ou
         assert tokenizer.decode(new, skip_special_tokens=True) == row["output"]
     base = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     assert not torch.allclose(model(**batch).logits, base(**batch).logits, atol=1e-2)
+
+
+def test_a_family_that_is_saved_under_other_names_resumes_with_its_trained_weights(math_folder, tmp_path):
+    model = save_text_model(tmp_path / "neox", "gpt_neox")
+    flags = f"--use_cpu --model_name_or_path {model} --dataset_name {math_folder} --max_new_tokens 1"
+    flags += " --learning_rate 1e-2 --lr_scheduler_type constant"
+    train(tmp_path / "unbroken", flags, "--max_steps", 6)
+    for steps in (3, 6):
+        train(tmp_path / "resumed", flags, "--max_steps", steps)
+    torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
