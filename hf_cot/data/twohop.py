@@ -12,7 +12,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.columns import as_text, column_key
 from hf_cot.data.sources import SUFFIXES, read_source
 from hf_cot.errors import HfCotError, require
-from hf_cot.tasks.twohop import TWOHOP_SCHEMA, TwoHop, ask, names
+from hf_cot.tasks.twohop import TWOHOP_SCHEMA, TwoHop, ask, names_answer, names_bridge
 
 _NAMES = ("e1_label", "e2_label", "e3_label", "r1_template", "r2_template")
 _ALIASES = ("e2_aliases", "e3_aliases")
@@ -39,12 +39,8 @@ class Query:
 
     def answered(self, outputs: Mapping[str, str]) -> set[str]:
         """The prompts whose output names what they ask for. `outputs` is by prompt."""
-        bridge, answer = (self.entities[1], self.bridge_aliases), (self.entities[2], self.answer_aliases)
-        return {
-            kind
-            for kind, prompt in self.prompts.items()
-            if names(outputs[prompt], *(bridge if kind == "first_hop" else answer))
-        }
+        judges = dict.fromkeys(self.prompts, names_answer) | {"first_hop": names_bridge}
+        return {kind for kind, prompt in self.prompts.items() if judges[kind](outputs[prompt], vars(self))}
 
 
 def _aliases(place: str, column: str, value: Any) -> tuple[str, ...]:
@@ -86,6 +82,7 @@ def read_queries(source: str) -> tuple[list[Query], dict[str, int]]:
 
     A question that the source answers in several ways takes its first row, and accepts the other answers too.
     """
+    require(source, "--queries is empty. Name Biran et al.'s CSV.")
     folder = Path(source).expanduser()
     files = [str(path) for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES]
     rows = [_query(place, row) for name in files or [source] for place, row in read_source(name, "train")]

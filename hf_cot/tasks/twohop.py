@@ -1,6 +1,7 @@
 """Two-hop questions about the real world (E.1): `the capital of the country of X is`, then ` e2. e3`."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -22,22 +23,50 @@ def ask(subject: str, *templates: str) -> str:
     return " ".join(f"{subject} is".split())
 
 
+def _plain(text: str) -> str:
+    """The same for spellings that look the same."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u2019", "'").split())
+
+
 def _any_name(label: str, aliases: Sequence[str]) -> str:
     """A pattern for an entity on whole words.
 
     Short names must match in case, so that `US` is not `us`. Short aliases in lower case are country codes such as
     `in` and `it`, which any sentence may hold, and do not count.
     """
-    names = [label, *(name for name in aliases if name and not (len(name) <= _SHORT and name.islower()))]
+    kept = [label, *(name for name in aliases if name.strip() and not (len(name) <= _SHORT and name.islower()))]
     patterns = (
         re.escape(name) if len(name) <= _SHORT else f"(?i:{re.escape(name)})"
-        for name in sorted(names, key=len, reverse=True)
+        for name in sorted(map(_plain, kept), key=len, reverse=True)
     )
     return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
 
 
-def names(text: str, label: str, aliases: Sequence[str]) -> bool:
-    return re.search(_any_name(label, aliases), text) is not None
+def names(text: str, label: str, aliases: Sequence[str], others: Sequence[str] = ()) -> bool:
+    """Whether the text names an entity itself, and not only as part of a longer name.
+
+    `others` are the names of the question's other entities: `Bank of Japan` does not name Japan. And an alias does not
+    count straight after a capitalised word, as in `Latin America` or `Canadian dollar`.
+    """
+    text = _plain(text)
+    longer = [found.span() for found in re.finditer(_any_name(others[0], others[1:]), text)] if others else []
+    for found in re.finditer(_any_name(label, aliases), text):
+        inside = any(start <= found.start() and found.end() <= end for start, end in set(longer) - {found.span()})
+        before = text[: found.start()].split(" ")[-2:]
+        qualified = before[1:] == [""] and before[0].isalpha() and before[0].istitle() and before[0] != "The"
+        if not inside and (not qualified or found[0].casefold() == _plain(label).casefold()):
+            return True
+    return False
+
+
+def names_bridge(text: str, row: Chain) -> bool:
+    head, bridge, answer = row["entities"]
+    return names(text, bridge, row["bridge_aliases"], [head, answer, *row["answer_aliases"]])
+
+
+def names_answer(text: str, row: Chain) -> bool:
+    head, bridge, answer = row["entities"]
+    return names(text, answer, row["answer_aliases"], [head, bridge, *row["bridge_aliases"]])
 
 
 def first_line(output: str) -> str:
@@ -59,16 +88,12 @@ class TwoHop(Task):
     def is_right(self, answer: str, row: Chain) -> bool:
         """The last sentence is the answer's name, and nothing else."""
         name = _any_name(row["answer"], row.get("answer_aliases") or ())
-        return re.search(rf"(?:^|\. )(?i:the )?{name}\.?$", answer) is not None
+        return re.search(rf"(?:^|\. )(?i:the )?{name}\.?$", _plain(answer)) is not None
 
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
         """Whether each is named at all. They ask for no format and no end, so they also suit an untuned model."""
-        line, bridge = first_line(output), _any_name(row["steps"][0], row["bridge_aliases"])
-        rest = re.sub(rf"^(?i:the )?{bridge}\. ", "", line)  # a bridge's name may hold the answer's
-        return {
-            "bridge_named": re.search(bridge, line) is not None,
-            "answer_named": names(rest, row["answer"], row["answer_aliases"]),
-        }
+        line = first_line(output)
+        return {"bridge_named": names_bridge(line, row), "answer_named": names_answer(line, row)}
 
     def has_answered(self, output: str) -> bool:
         return "\n" in output.lstrip()

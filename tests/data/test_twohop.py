@@ -19,6 +19,7 @@ from tests.support import REPOSITORY, cli, read, refusal, train
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 COLUMNS = ["e1_label", "e2_label", "e3_label", "r1_template", "r2_template", "e2_aliases", "e3_aliases"]
 ROW = {
+    "entities": ["Bank of U.S. Virgin Islands", "U.S. Virgin Islands", "Washington, D.C."],
     "steps": ["U.S. Virgin Islands"],
     "answer": "Washington, D.C.",
     "bridge_aliases": ["Washington Isles"],
@@ -64,7 +65,8 @@ def test_any_name_is_found_between_words_and_not_inside_one(name):
         (" Peru. the DC\nLima", True, False, True),
         (" Washington Isles. Lima", False, True, False),
         (" Washington. Lima", False, False, True),
-        (" Peru. George Washington", False, False, True),
+        (" Peru. George Washington", False, False, False),
+        (" Bank of U.S. Virgin Islands. Washington,\xa0D.C.", True, False, True),
         (" the city of Washington, which", False, False, True),
     ],
 )
