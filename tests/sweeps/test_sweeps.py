@@ -34,10 +34,10 @@ def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path):
     assert len(list((out / "data").iterdir())) == 1
     sound, impossible = summary["cells"]
     folders = [out / "runs" / name for name in sound["runs"]]
-    values = [read(folder / "eval_results.json")["eval_train_sample_accuracy"] for folder in folders]
+    values = [read(folder / "eval_results.json")["eval_atomic_id_accuracy"] for folder in folders]
     assert values[0] != values[1]
-    assert sound["mean"]["eval_train_sample_accuracy"] == pytest.approx(np.mean(values))
-    assert sound["std"]["eval_train_sample_accuracy"] == pytest.approx(np.std(values, ddof=1))
+    assert sound["mean"]["eval_atomic_id_accuracy"] == pytest.approx(np.mean(values))
+    assert sound["std"]["eval_atomic_id_accuracy"] == pytest.approx(np.std(values, ddof=1))
     assert impossible["mean"] == {}
 
     untouched = snapshot(folders[0])
