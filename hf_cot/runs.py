@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,10 @@ TRAIN_RESULTS = "train_results.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
 ANALYSES = "analyses"
+EXTENDED = (
+    "this run began as a shorter one. Unless its learning rate is constant, it differs from a run that had this length "
+    "from the start."
+)
 PULLED_RESULTS = Path("outputs", "hub")
 
 
@@ -49,6 +53,9 @@ class Run:
     checkpoint: dict[str, Any] | None = None
     """Only in a revision that holds a checkpoint: its `step`, and a hash of its `weights`."""
 
+    extended_from: list[dict[str, float]] = field(default_factory=list)
+    """Each shorter length that the run had before. Its steps up to there followed that length's schedule."""
+
     @classmethod
     def open(cls, folder: Path) -> "Run":
         require(folder.is_dir(), f"There is no run folder {folder}. Check the path, or train one with `hf-cot train`.")
@@ -59,14 +66,14 @@ class Run:
         except KeyError as error:
             raise HfCotError(f"{folder / RECORD} has lost its {error}. Restore it from a copy.") from None
         run_id = record.get("id") or hashlib.sha256(json.dumps(parts[:2]).encode()).hexdigest()[:32]
-        return cls(folder, *parts, run_id, record.get("checkpoint"))
+        return cls(folder, *parts, run_id, record.get("checkpoint"), record.get("extended_from", []))
 
     def record(self) -> dict[str, Any]:
-        state = {"id": self.id, "finished": self.finished} | (
+        state = {"id": self.id, "finished": self.finished, "extended_from": self.extended_from} | (
             {"checkpoint": self.checkpoint} if self.checkpoint else {}
         )
         made = {"settings": self.settings, "dataset": self.dataset, "versions": self.versions}
-        return {"format_version": FORMAT_VERSION, "id": self.id, **state, **made}
+        return {"format_version": FORMAT_VERSION, **state, **made}
 
     def save(self) -> None:
         write_json(self.folder / RECORD, self.record())

@@ -17,9 +17,9 @@ from hf_cot.yaml_files import read_yaml
 MAX_RUNS = 10_000
 _SECTIONS = ("data", "train", "grid", "variants", "seeds")
 _DATA_TYPES: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed", "noise_seed"), int),
-    **dict.fromkeys(("ood_fraction", "ratio", "noise_ratio"), float),
-    **dict.fromkeys(("split_by", "noise_target"), str),
+    **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed"), int),
+    **dict.fromkeys(("ood_fraction", "ratio"), float),
+    "split_by": str,
 }
 _DATA_LISTS = ("ratio", "hops", "test_hops")
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
@@ -62,6 +62,8 @@ def _setting(key: str, value: Any) -> Settings:
     section, _, name = str(key).replace("-", "_").rpartition(".")
     section = section or ("data" if name in _DATA_TYPES and name not in FIELDS else "train")
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
+    # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
+    section = "train" if name.startswith("noise_") else section
     if section == "train":
         require(name not in _SET_BY_THE_SWEEP, f"A sweep sets `{name}` itself. Use {_SET_BY_THE_SWEEP.get(name)}.")
         pushes = typed_settings({name: value}, "train").get("push_to_hub")

@@ -12,12 +12,12 @@ from hf_cot.data.folder import MANIFEST
 from hf_cot.data.jobs import make_composition
 from hf_cot.errors import HfCotError, require
 from hf_cot.files import locked, read_record, visible_entries, write_json
-from hf_cot.runs import RECORD, Run
+from hf_cot.runs import EXTENDED, RECORD, Run
 from hf_cot.sweeps.grid import PlannedRun, Sweep, read_sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import flag_words, typed_settings
-from hf_cot.training.folder import is_done
+from hf_cot.training.folder import earlier_start, is_done
 from hf_cot.training.plan import dataset_for, planned_run
 from hf_cot.training.progress import notify
 
@@ -27,13 +27,12 @@ SUMMARY = "hf_cot_sweep.json"
 
 def _dataset(given: dict[str, Any], parent: Path, built: set[Path]) -> Path:
     """Runs with the same data settings share one folder."""
-    noise = {key: value for key, value in given.items() if key.startswith("noise_")}
-    settings = CompositionSettings(**{key: value for key, value in given.items() if key not in noise})
-    folder = parent / hashlib.sha256(json.dumps([settings.build, noise], sort_keys=True).encode()).hexdigest()[:12]
+    settings = CompositionSettings(**given)
+    folder = parent / hashlib.sha256(json.dumps(settings.build, sort_keys=True).encode()).hexdigest()[:12]
     if folder not in built:
         # Built again even if it is there: that is quick, and mends a build that was killed.
         notify(f"{'Checking' if (folder / MANIFEST).exists() else 'Building'} the dataset {folder}.")
-        make_composition(folder, settings, **noise)
+        make_composition(folder, settings)
         built.add(folder)
     return folder
 
@@ -45,8 +44,10 @@ def _job(plan: PlannedRun, out: Path, built: set[Path]) -> Job | None:
     if plan.data is not None:
         flags["dataset_name"] = str(_dataset(plan.data, out / "data", built))
     settings = recorded_settings(resolve(typed_settings(flags, "train")), world_size=1)
-    if (folder / RECORD).exists() and is_done(planned_run(settings, folder, dataset_for(settings, folder)), False):
-        return None
+    if (folder / RECORD).exists():
+        run = planned_run(settings, folder, dataset_for(settings, folder))
+        if is_done(earlier_start(run, overwrite=False), run):
+            return None
     words = [word for name, value in flags.items() for word in flag_words(name, value)]
     return Job(plan.name, [sys.executable, "-m", "hf_cot", "train", *words], out / "logs" / f"{plan.name}.log")
 
@@ -63,7 +64,8 @@ def _summary(sweep: Sweep, out: Path, finished: set[str], failed: dict[str, str]
     for start in range(0, len(sweep.runs), len(sweep.seeds)):
         plans = sweep.runs[start : start + len(sweep.seeds)]
         names = [plan.name for plan in plans if plan.name in finished]
-        results = [Run.open(out / "runs" / name).eval_results() for name in names]
+        runs = [Run.open(out / "runs" / name) for name in names]
+        results = [run.eval_results() for run in runs]
         # The mean of the runs' intervals is no interval.
         keys = [key for key in (results[0] if results else ()) if not key.endswith(("_low", "_high"))]
         values = {key: [result[key] for result in results] for key in keys}
@@ -71,6 +73,7 @@ def _summary(sweep: Sweep, out: Path, finished: set[str], failed: dict[str, str]
             {
                 "settings": plans[0].cell,
                 "runs": names,
+                "extended": [run.folder.name for run in runs if run.extended_from],
                 "mean": {key: statistics.fmean(seeds) for key, seeds in values.items()},
                 "std": {key: statistics.stdev(seeds) if len(seeds) > 1 else None for key, seeds in values.items()},
             }
@@ -118,4 +121,6 @@ def run_sweep(file: Path, out: Path, jobs: int | None = None) -> dict[str, Any]:
             report(job.name, _failure(job, status) if status else None)
         summary = _summary(sweep, out, finished, failed)
         write_json(out / SUMMARY, summary)
+    for name in (name for cell in summary["cells"] for name in cell["extended"]):
+        notify(f"Warning, {name}: {EXTENDED}")
     return summary

@@ -71,6 +71,12 @@ class ChainTrainer(ResumableTrainer):
     def get_resumed_dataloader(self, dataloader: DataLoader, *args: Any, **kwargs: Any) -> DataLoader:
         return dataloader
 
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        try:
+            return super().create_optimizer(*args, **kwargs)
+        except (ImportError, TypeError, ValueError) as error:
+            raise HfCotError(f"--optim and --optim_args give no optimiser ({first_line(error)}). Mend them.") from None
+
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.args.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY:
             last_third = {"num_decay_steps": max(1, num_training_steps // 3), "decay_type": "linear"}

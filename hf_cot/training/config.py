@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers.integrations import get_available_reporting_integrations
 from trl import ModelConfig, SFTConfig
 
 from hf_cot.errors import HfCotError, first_line, require
@@ -100,6 +101,22 @@ def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]
     return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
 
 
+def _check_libraries(args: SFTConfig) -> None:
+    """Settings that Trainer would fail on only once the run has begun."""
+    missing = set(args.report_to) - set(get_available_reporting_integrations())
+    require(
+        not missing, f"--report_to {' '.join(sorted(missing))} is not installed. Install it, or leave the flag out."
+    )
+    require(
+        not args.torch_compile or args.torch_compile_backend in torch.compiler.list_backends(exclude_tags=()),
+        f"torch has no --torch_compile_backend {args.torch_compile_backend}. Leave the flag out.",
+    )
+    require(
+        args.mixed_precision == ("bf16" if args.bf16 else "fp16" if args.fp16 else "no"),
+        f"The launcher asks for {args.mixed_precision}, and the flags turn it off. Launch with --mixed_precision no.",
+    )
+
+
 def build_config(given: dict[str, Any]) -> RunConfig:
     values = resolve(given)
     try:
@@ -114,6 +131,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
         "Muon needs whole matrices, and FSDP splits them. Add --optimizer adamw, or launch with DDP.",
     )
     require(not uses_fsdp() or scratch.n_loops == 1, "FSDP cannot share weights between blocks. Launch with DDP.")
+    _check_libraries(trainer)
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
     trainer.push_to_hub = False  # training/uploads.py does it

@@ -2,12 +2,13 @@
 
 import shutil
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hf_cot import runs
-from hf_cot.errors import require
-from hf_cot.files import visible_entries
+from hf_cot.errors import HfCotError, require
+from hf_cot.files import read_json, visible_entries
 from hf_cot.runs import Run
 
 # These change what is shown and kept, or how fast it goes, but no weight and no final score.
@@ -59,7 +60,8 @@ _OWN_FILES = (
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
-    noise = {f"noise {key}": value for key, value in (dataset["noise"] or {"ratio": 0}).items() if key != "rows"}
+    given = dataset["noise"] or {"ratio": 0}
+    noise = {f"noise {key}": given[key] for key in ("ratio", "target", "seed") if key in given}
     return {"task": dataset["task"], **dataset["build"]["settings"], **noise}
 
 
@@ -92,30 +94,51 @@ def differences(old: Run, new: Run) -> list[str]:
     return found
 
 
-def is_done(new: Run, overwrite: bool) -> bool:
-    """Whether the folder already holds this very run, finished. Raises if it holds anything that `new` would spoil."""
-    entries = visible_entries(new.folder)
-    if not entries:
-        return False
+def require_run_folder(folder: Path) -> None:
+    entries = visible_entries(folder)
     require(
-        runs.RECORD in entries,
-        f"{new.folder} holds other work ({', '.join(entries[:3])}), not an hf_cot run. Choose a new or empty folder.",
+        not entries or runs.RECORD in entries,
+        f"{folder} holds other work ({', '.join(entries[:3])}), not an hf_cot run. Choose a new or empty folder.",
     )
-    if overwrite:
-        return False
-    old = Run.open(new.folder)
+
+
+def earlier_start(new: Run, overwrite: bool) -> Run | None:
+    """The run in the folder that `new` goes on from, or None to start afresh. Raises if `new` would spoil a run."""
+    require_run_folder(new.folder)
+    if not (new.folder / runs.RECORD).exists():
+        return None
+    try:
+        old = Run.open(new.folder)
+    except HfCotError:
+        if overwrite:
+            return None
+        raise
     found = differences(old, new)
+    if overwrite:
+        # A stopped command is run again as it was typed, and must not discard its own progress.
+        is_own = not (found or old.finished or old.extended_from) and _length(old.settings) == _length(new.settings)
+        return old if is_own else None
+    if not (old.finished or runs.checkpoint_folders(old.folder) or any(old.folder.glob("*.safetensors"))):
+        return None  # it stopped before it had anything to lose
     require(
         not found,
-        f"{new.folder} holds another run: {'; '.join(found)}. "
-        "Restore the settings, choose another folder, or pass --overwrite to discard that run.",
+        f"{new.folder} holds another run: {'; '.join(found)}. Restore the settings or choose another folder. "
+        "To discard that run, delete its folder or train with --overwrite.",
     )
-    return old.finished and _length(old.settings) == _length(new.settings)
+    return old
 
 
-def run_id(new: Run, overwrite: bool) -> str:
+def is_done(old: Run | None, new: Run) -> bool:
+    return old is not None and old.finished and _length(old.settings) == _length(new.settings)
+
+
+def continued(new: Run, old: Run | None) -> Run:
     """A resumed run keeps its id. One that starts again is another run, even with the same settings."""
-    return Run.open(new.folder).id if (new.folder / runs.RECORD).exists() and not overwrite else uuid.uuid4().hex
+    if old is None:
+        return replace(new, id=uuid.uuid4().hex)
+    unit, before = _length(old.settings)
+    longer = _length(new.settings)[1] > before and runs.checkpoint_folders(old.folder)
+    return replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
 
 
 def _remove(paths: list[Path]) -> None:
@@ -123,14 +146,29 @@ def _remove(paths: list[Path]) -> None:
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
 
 
-def start(new: Run, overwrite: bool) -> None:
-    """Record the run as unfinished. Files that hf_cot did not write stay, even with `overwrite`."""
+def _keep_earlier_end(folder: Path) -> None:
+    """A run that is given more steps files the results of its earlier end under that end's step."""
+    if not ((folder / runs.EVAL_RESULTS).exists() and (folder / runs.TRAIN_RESULTS).exists()):
+        return
+    name = f"end-{read_json(folder / runs.TRAIN_RESULTS)['train_steps']}"
+    kept = folder / runs.EVALUATIONS / name
+    kept.mkdir(parents=True, exist_ok=True)
+    finals = [*folder.glob(f"{runs.EVALUATIONS}/final-*"), *folder.glob(f"{runs.ANALYSES}/final*")]
+    moves = {path: path.with_name(path.name.replace("final", name, 1)) for path in finals}
+    moves |= {folder / part: kept / part for part in (runs.PREDICTIONS, runs.EVAL_RESULTS, runs.TRAIN_RESULTS)}
+    for source, target in moves.items():
+        if source.exists():
+            _remove([target])
+            source.rename(target)
+
+
+def start(new: Run, old: Run | None) -> None:
+    """Record the run as unfinished. Files that hf_cot did not write stay, even when a run is discarded."""
     folder = new.folder
-    if overwrite and (folder / runs.RECORD).exists():
+    if old is None and (folder / runs.RECORD).exists():
         # In this order, a kill at any point leaves neither a finished run without files nor another run's checkpoints.
         Run(folder, new.settings | {"seed": "discarded"}, new.dataset).save()
         _remove([*runs.checkpoint_folders(folder).values(), *(p for name in _OWN_FILES for p in folder.glob(name))])
     new.save()
-    # A run that is given more steps no longer has the scores of its earlier end.
-    _remove([folder / runs.EVAL_RESULTS, folder / runs.TRAIN_RESULTS, folder / runs.PREDICTIONS])
-    _remove([*folder.glob(f"{runs.EVALUATIONS}/final-*"), *folder.glob(f"{runs.ANALYSES}/final*")])
+    if old and _length(old.settings) != _length(new.settings):
+        _keep_earlier_end(folder)

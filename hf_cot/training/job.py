@@ -10,9 +10,9 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
-from hf_cot.files import locked, visible_entries, write_json, write_json_lines
+from hf_cot.files import locked, write_json, write_json_lines
 from hf_cot.models.bars import without_library_bars
-from hf_cot.runs import HISTORY, TRAIN_RESULTS, Run
+from hf_cot.runs import EXTENDED, HISTORY, TRAIN_RESULTS, Run
 from hf_cot.seals import flush_to_disk
 from hf_cot.training import folder
 from hf_cot.training.chain_trainer import ChainTrainer
@@ -58,13 +58,15 @@ def _announce(trainer: ChainTrainer) -> None:
     )
 
 
-def _fit(config: RunConfig, data: ChainDataset, run: Run, uploads: Uploads | None) -> None:
+def _fit(config: RunConfig, data: ChainDataset, run: Run, old: Run | None, uploads: Uploads | None) -> None:
     with together():
         trainer = build_trainer(config, data, run.settings["chain_style"])
     with writing("the run's record", run.folder):
         if is_main():
-            folder.start(run, config.chains.overwrite)
+            folder.start(run, old)
     _announce(trainer)
+    if run.extended_from:
+        notify(f"Note: {EXTENDED}")
     if uploads:
         trainer.uploads = uploads
         uploads.add_earlier()
@@ -85,14 +87,13 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
     run = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack:
         stack.enter_context(without_library_bars())
-        done, uploads = False, None
+        done, old, uploads = False, None, None
         with together():
             if is_main():
-                if visible_entries(run.folder):  # refuse other people's folders before putting a lock in them
-                    folder.is_done(run, overwrite=True)
+                folder.require_run_folder(run.folder)  # before putting a lock in somebody else's
                 stack.enter_context(locked(run.folder))
-                done = folder.is_done(run, asked.overwrite)
-                run.id = folder.run_id(run, asked.overwrite)
+                old = folder.earlier_start(run, asked.overwrite)
+                done, run = folder.is_done(old, run), folder.continued(run, old)
                 if run.settings["push_to_hub"]:
                     uploads = stack.enter_context(Uploads(run, args.hub_token))
         if gather(done)[0]:
@@ -101,7 +102,7 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
                 uploads.finish()
             return Run.open(run.folder)
 
-        _fit(config, chains, run, uploads)
+        _fit(config, chains, run, old, uploads)
         gc.collect()  # the trained model makes room for the saved one
         evaluation = evaluate_weights(
             run,

@@ -1,5 +1,7 @@
 """What a run's settings stand for before anything is trained: its rows, and its record."""
 
+import hashlib
+import json
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -8,6 +10,8 @@ from typing import Any
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
+from hf_cot.errors import require
+from hf_cot.models.symbols import named_config
 from hf_cot.runs import Run
 from hf_cot.tasks import Reasoning, check_style
 from hf_cot.training.checks import check_noise_is_seen
@@ -21,6 +25,10 @@ def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
     data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
     if noise := data.chains.noise:
         check_noise_is_seen(reasoning, noise["ratio"], noise["target"], f"The dataset {name}")
+        require(
+            ratio or (target in ("steps", noise["target"]) and settings["noise_seed"] in (0, noise["seed"])),
+            f"{name} has its own noise, which --noise_target and --noise_seed cannot change. Use a clean dataset.",
+        )
     return replace(data, chains=add_noise(data.chains, ratio, target, settings["noise_seed"]))
 
 
@@ -28,11 +36,21 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     """The first test question, for the run's card."""
     split = next((name for name in data.splits if name.startswith("test")), "train")
     row = data.splits[split].slice(0, 1).to_pylist()[0]
-    return {"prompt": data.task.write(row, reasoning, style)[0], "max_new_tokens": data.task.max_new_tokens(row)}
+    return {
+        "prompt": data.task.write(row, reasoning, style)[0],
+        "max_new_tokens": data.task.max_new_tokens(row | {"style": style}),
+    }
 
 
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> Run:
     style = check_style(data.chains.task, settings["chain_style"] or data.chains.style)
     versions = {name: version(name) for name in _LIBRARIES}
     record = data.record() | {"example": _example(data.chains, settings["reasoning"], style)}
+    if settings.get("model_config"):  # the file may be edited under the same name
+        contents = named_config(settings["model_config"]).to_diff_dict()
+        contents = {
+            key: value for key, value in contents.items() if key not in ("transformers_version", "_name_or_path")
+        }
+        digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
+        settings = settings | {"model_config_hash": digest}
     return Run(folder, settings | {"chain_style": style}, record, versions=versions)

@@ -5,7 +5,7 @@ import shutil
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,12 @@ from hf_cot.training.uploads import Uploads
 
 
 @contextmanager
-def writing(what: str, folder: Path) -> Iterator[None]:
-    """A write that every rank waits for, and that fails with its cause on all of them."""
-    with together():
+def writing(what: str, folder: Path, sharded: bool = False) -> Iterator[None]:
+    """A write that every rank waits for, and that fails with its cause on all of them.
+
+    In a `sharded` write the others may be waiting for this rank's shard, so it fails alone and the launcher ends them.
+    """
+    with nullcontext() if sharded else together():
         try:
             yield
         except HfCotError:
@@ -151,8 +154,9 @@ class ResumableTrainer(Trainer):
             with writing(folder.name, self.folder):
                 if is_main() and folder.exists():
                     shutil.rmtree(folder)
-            with writing(folder.name, self.folder):
+            with writing(folder.name, self.folder, self.is_fsdp_enabled):
                 super()._save_checkpoint(model, trial)
+            largest(0)  # every rank's files are there before they are sealed
             with writing(folder.name, self.folder):
                 if is_main():
                     seal(folder, progress)

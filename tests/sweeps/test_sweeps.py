@@ -67,6 +67,14 @@ def test_the_grid_is_every_combination(tmp_path):
     }
 
 
+def test_noise_settings_stay_together_whichever_section_names_them(tmp_path):
+    runs = read_sweep(written(tmp_path, "data: {noise_ratio: 0.4}\ngrid: {noise_target: [steps, both]}")).runs
+    assert [(run.train["noise_ratio"], run.train["noise_target"]) for run in runs] == [
+        ("0.4", "steps"),
+        ("0.4", "both"),
+    ]
+
+
 def test_a_value_cannot_lead_a_run_out_of_the_folder(tmp_path):
     runs = read_sweep(written(tmp_path, "grid: {model_config: [../a, .._a]}")).runs
     assert len({run.name for run in runs}) == 2

@@ -1,7 +1,7 @@
 import pytest
 
 from hf_cot.training import parse_config
-from tests.support import REPOSITORY, TINY_MODEL, refusal, snapshot, train, train_words
+from tests.support import REPOSITORY, TINY_MODEL, cli, refusal, snapshot, train, train_words
 
 
 def test_a_pretrained_model_gets_the_settings_of_appendix_d8():
@@ -74,6 +74,8 @@ def test_a_bad_settings_file_is_named_with_its_cause(tmp_path, text, cause):
         ("--dataset_name /no/such/folder", "no dataset folder"),
         ("--dataset_name {graph} --chain_style alpaca", "no style"),
         ("--dataset_name {graph} --atomic_share 0.001", "would never be trained"),
+        ("--report_to no_such_tracker", "not installed"),
+        ("--torch_compile_backend nope", "torch has no"),
         ("--save_only_model", "not supported"),
     ],
 )
@@ -81,6 +83,20 @@ def test_bad_settings_get_one_message_and_leave_no_run(tmp_path, graph_folder, m
     flags = flags.format(graph=graph_folder, math=math_folder, model=text_model)
     assert cause in refusal(*train_words(tmp_path / "run", flags))
     assert not snapshot(tmp_path)
+
+
+def test_a_start_that_failed_does_not_block_the_mended_command(tmp_path, graph_folder):
+    flags = f"{TINY_MODEL} --max_steps 1 --dataset_name {graph_folder} --optimizer adamw"
+    assert "no optimiser" in refusal(*train_words(tmp_path, flags, "--optim_args", "nonsense"))
+    assert "test_ood" in train(tmp_path, flags).out
+
+
+def test_an_edited_model_config_is_another_run(tmp_path, graph_folder):
+    words = train_words(tmp_path / "run", f"--max_steps 1 --dataset_name {graph_folder} --model_config {tmp_path}")
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_embd": 12, "n_layer": 1}')
+    assert cli(*words).code == 0
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_embd": 12, "n_layer": 2}')
+    assert "--model_config_hash was" in refusal(*words)
 
 
 def test_no_token_reaches_a_file(tmp_path, graph_folder):

@@ -172,8 +172,18 @@ def test_more_steps_at_a_constant_rate_equal_one_longer_run(modes, tmp_path):
 
 
 def test_more_steps_follow_the_longer_schedule_from_the_first_new_step(modes, finished):
-    train(finished, modes["scratch"], "--max_steps", 60, "--logging_steps", 1)
+    before = read(finished / "eval_results.json")
+    assert "began as a shorter one" in train(finished, modes["scratch"], "--max_steps", 60, "--logging_steps", 1).err
+    assert read(finished / "hf_cot_run.json")["extended_from"] == [{"max_steps": 30}]
+    assert read(finished / "evaluations/end-30/eval_results.json") == before
     assert next(entry for entry in history(finished) if entry["step"] == 31)["learning_rate"] == 0.004
+
+
+def test_a_stopped_command_with_overwrite_resumes(modes, finished, unbroken, tmp_path):
+    words = train_words(finished, modes["scratch"], "--overwrite")
+    assert Child(words, tmp_path / "log", (signal_after, STEP, 13, signal.SIGTERM)).wait().code == 143
+    assert "checkpoint-13." in Child(words, tmp_path / "log").wait().err
+    assert_same_run(finished, unbroken / "scratch")
 
 
 def test_overwrite_discards_the_run_and_nothing_else(modes, finished, tmp_path):
