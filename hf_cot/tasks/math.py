@@ -35,6 +35,11 @@ def rule_verdicts(reply: str, whole: str, gold: str) -> dict[str, bool]:
     }
 
 
+def is_matchable(gold: str) -> bool:
+    """Whether an output that states the gold answer word for word is right."""
+    return gold.isdecimal() or same_value(marked_answer(f"{ANSWER_MARKER} {gold}") or "", gold)
+
+
 class Math(Task):
     name = "math"
     styles = ("alpaca", CHAT)

@@ -8,17 +8,29 @@ from collections.abc import Iterator
 from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, NUMBER, tidy
 
 ANSWER_MARKER = "The answer is:"
+# Some models put their reasoning or their answer between tokens such as <|begin_of_thought|>.
+SPECIAL_TOKEN = re.compile(
+    r"<[|\uff5c](?!begin_of_(?!text)|end_of_thought)[^<>\s]{1,60}[|\uff5c]>|</?s>|<(?:pad|unk|bos|eos|end_of_turn)>"
+)
 
 _PHRASE = r"(?:[\s*]|\\\[|\$\$)*+(\S[^\n]*)"
 _MARKED = re.compile(ANSWER_MARKER + _PHRASE)
 _HASHED = re.compile(r"(?<!#)####(?!#)[ \t]*+(\S[^\n]*)")
-_HEADING = re.compile(r"[*\s]*+(?:[A-Za-z](?! *=)|\d+[.):]\**\s+\S)")
+_HEADING = re.compile(
+    r"[^\w\\$(\[{<-]*+(?:[A-Za-z](?! *=)|\d+[.):]\**\s+\S|\(\w{1,3}\)\W{1,4}[A-Za-z]{2}|\d[\d.]*+\W{1,5}[A-Z][a-z]{2})"
+)
+_OPENING = re.compile(rf"(?:\s|{SPECIAL_TOKEN.pattern})*+")
 _ANNOUNCED = re.compile(r"answer\**(?: is\b\**:?|(:))", re.IGNORECASE)
 _END_OF_TURN = re.compile(
     r"(?:^|\n) ?(?:### Instruction|Below is an instruction|You are an AI assistant)"
     r"|<\|(?:endoftext|end_of_text|im_end|eot_id)\|>|</s>|<eos>|<end_of_turn>"
 )
-_NEXT_QUESTION = re.compile(r"\n[*\[]*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
+_NEXT_QUESTION = re.compile(r"\n\[*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
+_BOLD_QUESTION = re.compile(r"\n\*[*\[]*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
+_ANY_ANSWER = re.compile(r"(?i:answer\**(?: is\b|:|>))|\\boxed|\\fbox|#### *+[-$]*+\d[\d,./]*+(?=(?: [a-z]++)? *\n)")
+_CURRENCY = re.compile(r"(?:[₹¥₩]|\bRs\.?) ?(?=\d)")
+_SHORT_UNIT = re.compile(r"(?<=\d)(?: [amgL]| ?[kKMGT]B| ?° ?[CF]|/)$")
+_QUANTITY = re.compile(rf"{NUMBER.pattern}%?[ °/A-Za-z]*")
 _BOX = re.compile(r"\\(?:boxed|fbox) *(?:\{|([\w.-]+))")
 _FORMULA = re.compile(r"(?<!\\)\$\$?([^$\n]{1,500}+)\$|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.DOTALL)
 _TEXT_GROUP = re.compile(r"\\(?:text[a-z]{0,2}|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}")
@@ -36,22 +48,41 @@ def _last(matches: Iterator[re.Match[str]]) -> re.Match[str] | None:
     return next(iter(deque(matches, maxlen=1)), None)
 
 
+def _opening(output: str) -> int:
+    """The length of the space and special tokens before the first word."""
+    opening = _OPENING.match(output)
+    return opening.end() if opening else 0
+
+
 def _turn_end(output: str) -> int | None:
-    """Where the model starts a question of its own. Before any working, `Question:` only restates the real one."""
-    working = _MATHS.search(output)
-    ends = _END_OF_TURN.search(output), working and _NEXT_QUESTION.search(output, working.start())
+    """Where the model writes a special token, or starts a question of its own.
+
+    `Question:` only restates the real one while thinking and before any working, and in bold before any answer.
+    """
+    start = _opening(output)
+    ends = [_END_OF_TURN.search(output), SPECIAL_TOKEN.search(output, start)]
+    if output.startswith("<think>", start):
+        start = len(output.partition("</think>")[0])
+    for earlier, question in ((_MATHS, _NEXT_QUESTION), (_ANY_ANSWER, _BOLD_QUESTION)):
+        if found := earlier.search(output, start):
+            ends.append(question.search(output, found.start()))
     return min((end.start() for end in ends if end), default=None)
 
 
 def own_text(output: str) -> str:
     """The model's reply: what follows its `<think>` block, up to the end of its turn."""
-    thought, closed, reply = output[: _turn_end(output)].partition("</think>")
-    return tidy(reply if closed else "" if thought.lstrip().startswith("<think>") else thought)
+    thought, closed, reply = output[_opening(output) : _turn_end(output)].partition("</think>")
+    return _CURRENCY.sub("", tidy(reply if closed else "" if thought.startswith("<think>") else thought))
 
 
 def has_answered(output: str) -> bool:
     """Whether generation may stop. `#### N` is not enough, since MetaMathQA's form puts the marker after it."""
     return _turn_end(output) is not None or bool(_MARKED.search(own_text(output[: output.rfind("\n") + 1])))
+
+
+def is_settled(output: str) -> bool:
+    """Whether the answer stands even if the token limit cut the output here: a finished `#### N` line is enough."""
+    return has_answered(output) or marked_answer(output[: output.rfind("\n") + 1]) is not None
 
 
 def last_box(text: str) -> str | None:
@@ -76,15 +107,27 @@ def prose_words(text: str) -> list[re.Match[str]]:
 def _bare(phrase: str) -> str:
     phrase = re.sub(r"\\[()\]]|(?<!\\)\\\[|\*\*|(?<!\\)\$", "", phrase).lstrip(" :=≈~`\"'")
     # What is left of `18 a day`, `5 m` or `$4/week` once the words are gone.
-    phrase = re.sub(r"(?<=\d) [amg]$|(?<=\d)/$", "", phrase.rstrip(" \t\r.,;:*(`\"'°"))
+    phrase = _SHORT_UNIT.sub("", phrase.rstrip(" \t\r.,;:*(`\"'°"))
     sums, _, result = phrase.rpartition("=")
     # `3 + 4 = 7` states 7, but `y = 2x` is an answer as a whole.
     return phrase if re.search(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])", sums) else result.strip()
 
 
+def without_unit(answer: str) -> str:
+    """18 for `18 eggs` or `₹18`. Anything but one number and its unit stays as it is."""
+    plain = _CURRENCY.sub("", answer)
+    number = _stated(plain) if len(plain) <= MAX_ANSWER_LENGTH and _QUANTITY.fullmatch(plain) else None
+    return number if number and NUMBER.fullmatch(number.removesuffix("%")) else answer
+
+
+def _boxed(text: str) -> str | None:
+    box = last_box(text)
+    return box and without_unit(box)
+
+
 def _stated(phrase: str) -> str | None:
     """The answer in what follows a marker: `18 dollars a day.` gives 18, and an expression stays whole."""
-    if (box := last_box(phrase)) is not None:
+    if (box := _boxed(phrase)) is not None:
         return box
     clause = _CLAUSE_END.split(phrase[: 4 * MAX_ANSWER_LENGTH], maxsplit=1)[0]
     if prose_words(clause):
@@ -103,7 +146,7 @@ def marked_answer(output: str) -> str | None:
     return _stated(min(markers, key=lambda marker: marker.start())[1]) if markers else None
 
 
-def _announced(text: str) -> str | None:
+def announced_answer(text: str) -> str | None:
     """What follows the last `answer is` or `Answer:`, unless that only opens the working."""
     words = _last(_ANNOUNCED.finditer(text))
     phrase = words and re.match(_PHRASE, text[words.end() :])
@@ -134,10 +177,22 @@ def _last_value(text: str) -> str | None:
     return number[0] + "%" * near.startswith("%", end)
 
 
+def _unmarked(text: str) -> str | None:
+    return _boxed(text) or announced_answer(text) or _last_value(text)
+
+
+def _tagged(text: str) -> str | None:
+    _, opened, inside = text.rpartition("</answer>")[0].rpartition("<answer>")
+    if not opened:
+        return None
+    inside = inside.strip()
+    return _unmarked(inside) if "\n" in inside or prose_words(inside) else _stated(inside)
+
+
 def final_answer(output: str) -> str | None:
-    """The `flexible` rule: the marked answer, else the last box, else `the answer is`, else the last number."""
+    """The `flexible` rule: the marked answer, else the last answer tags, box, `the answer is` or number."""
     text = own_text(output)
-    return marked_answer(output) or last_box(text) or _announced(text) or _last_value(text)
+    return marked_answer(output) or _tagged(text) or _unmarked(text)
 
 
 def paper_answer(output: str) -> int | None:

@@ -79,10 +79,10 @@ def compare_values(answer: str, gold: str) -> bool | None:
     if given is not None and expected is not None:
         # `25%` answers both "what percentage?" (25) and "what share?" (0.25).
         return given == expected or given / 100**given_percent == expected / 100**expected_percent
-    # To math-verify `east` and `seat` are one product, and a number's base is a subscript to drop.
+    # To math-verify `on` and `no` are one product, and a number's base is a subscript to drop.
     words = _WORDS.fullmatch(answer), _WORDS.fullmatch(gold)
-    if words[0] and words[1] and ("\\" in answer + gold or len(gold) > 3):
-        return words[0][1].strip().casefold() == words[1][1].strip().casefold()
+    if words[0] and words[1] and ("\\" in answer + gold or len(gold) > 1):
+        return words[0][1].replace(" ", "").casefold() == words[1][1].replace(" ", "").casefold()
     bases = _IN_A_BASE.fullmatch(answer), _IN_A_BASE.fullmatch(gold)
     if bases[0] and bases[1]:
         return bases[0].groups() == bases[1].groups()

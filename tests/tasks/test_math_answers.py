@@ -63,14 +63,43 @@ PIECES = st.sampled_from(["The answer is: ", "#### ", "\\boxed{", "}", "\n", "12
         ("She has 7.\n\n### Instruction:\nAdd 1 and 2.\n\n### Response: The answer is: 3", "7", True),
         ("Sure.\nQuestion: 3 + 4?\nIt is 7.", "7", True),
         ("<think>The answer is: 6\nNo.</think>It is 7.", "7", True),
+        ("<pad> It is 7.", "7", True),
+        ("<|begin_of_thought|>Maybe 6.<|end_of_thought|>It is 7.", "7", True),
+        ("#### ✅ Final Answer\n\\boxed{18}", "18", True),
+        ("#### (a) Eggs\n\\boxed{18}", "18", True),
+        ("#### 2 Money\n\\boxed{18}", "18", True),
+        ("#### 18 eggs\nin 2 boxes", "18", True),
+        ("In 2 steps.\n**Question:** 9 * 2?\n\\boxed{18}", "18", True),
+        ("\\boxed{18}\n**Question:** 1 + 2?\n\\boxed{3}", "18", True),
+        ("<think>9 eggs.\nQuestion: twice that?</think>\\boxed{18}", "18", True),
+        ("\\boxed{18 dollars}", "18", True),
+        ("\\boxed{3 hours 20 minutes}", "3", False),
+        ("<answer>18</answer> computed in 3 steps", "18", True),
+        *((f"The answer is: {text}", "18", True) for text in ("18 L", "18 GB", "18°F", "₹18", "Rs. 18")),
+        ("The answer is: 2x", "2", False),
+        ("\\boxed{2 x}", "2", False),
+        ("The answer is: 3\\pi", "3", False),
+        ("The answer is: on", "no", False),
+        ("The answer is: ACB", "ABC", False),
     ],
 )
 def test_answers_are_compared_by_value(output, gold, right):
     assert same_value(final_answer(output), gold) is right
 
 
-@given(st.lists(PIECES).map("".join), st.lists(PIECES).map("".join))
-def test_stopping_at_the_answer_never_changes_it(start, rest):
+@pytest.mark.parametrize(
+    "token", ["<pad><pad>", "<unk>", "<|end|>", "<\uff5cend▁of▁sentence\uff5c>", "<|reserved_special_token_250|>"]
+)
+def test_a_special_token_ends_the_turn(token):
+    assert marked_answer(f"The answer is: 18{token}") == final_answer(f"It is 18{token} 3") == "18"
+
+
+TURNS = st.lists(PIECES | st.sampled_from(["<pad>", "<|", "|>", "\n**Question:**", "<answer>", "</answer>"]))
+
+
+@given(st.sampled_from(["", "<think>1\nQ:", "<think>1\nQ:</think>"]), TURNS.map("".join), TURNS.map("".join))
+def test_stopping_at_the_answer_never_changes_it(thinking, start, rest):
+    start = thinking + start
     if has_answered(start):
         assert final_answer(start + rest) == final_answer(start)
 
@@ -139,7 +168,7 @@ def test_any_answer_can_be_compared(answer):
 
 
 @pytest.mark.parametrize(
-    "piece", ["1", "1,111", "1 ", "\\boxed{", "#### a\n", "answer is ", "$\\(", "a", " ", "\\text{"]
+    "piece", ["1", "1,111", "1 ", "\\boxed{", "#### a\n", "answer is ", "$\\(", "a", " ", "\\text{", "<|"]
 )
 def test_long_repetitive_outputs_are_read(piece):
     """At this length, a rule that took quadratic time would not finish."""
