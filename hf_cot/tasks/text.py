@@ -10,13 +10,17 @@ from hf_cot.errors import require
 from hf_cot.tasks.base import CHAIN_SCHEMA, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math import ALPACA_PROMPT, COT_CUE
 from hf_cot.tasks.math_answers import ANSWER_MARKER
-from hf_cot.tasks.text_answers import FORMS, lines_of, split_reply
+from hf_cot.tasks.text_answers import FORMS, lines_of, read_reply
 
 TEXT_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("matcher", pa.string())])
 DEFAULT_MATCHER = "normalised"
 
 _MARKED = re.compile(rf"^[ \t]*{re.escape(ANSWER_MARKER)}[ \t]*(\S.*)", re.MULTILINE)
 _NEXT_QUESTION = re.compile(r"\n(?:### Instruction|Below is an instruction)")
+
+
+def _after_thinking(output: str) -> str:
+    return output.partition("</think>")[2] if output.lstrip().startswith("<think>") else output
 
 
 class Text(Task):
@@ -32,10 +36,10 @@ class Text(Task):
 
     def read(self, output: str, style: str) -> Reading:
         """The first line that opens with the trained marker, or else the answer as an untuned model states it."""
-        own = _NEXT_QUESTION.split(output, maxsplit=1)[0]
+        own = _after_thinking(_NEXT_QUESTION.split(output, maxsplit=1)[0])
         if marked := _MARKED.search(own):
             return Reading(lines_of(own[: marked.start()]), marked[1].strip())
-        return Reading(*split_reply(own.rpartition("</think>")[2]))
+        return Reading(*read_reply(own.rpartition("</think>")[2]))
 
     def same_answer(self, answer: str, gold: str) -> bool:
         return self.is_right(answer, {"answer": gold})
@@ -47,7 +51,7 @@ class Text(Task):
         return form is not None and form == FORMS[matcher](row["answer"])
 
     def has_answered(self, output: str) -> bool:
-        return bool(_MARKED.search(output.rpartition("\n")[0]) or _NEXT_QUESTION.search(output))
+        return bool(_MARKED.search(_after_thinking(output).rpartition("\n")[0]) or _NEXT_QUESTION.search(output))
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """With probability `ratio` a step is dropped or, as often, swapped for a step of another chain."""

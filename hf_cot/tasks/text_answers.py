@@ -9,14 +9,18 @@ Matcher = Literal["exact", "normalised", "choice"]
 
 _TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
 _STATEMENT = re.compile(
-    r"\b(?:the )?(?:(?:final|correct) )?answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ", re.IGNORECASE
+    r"(?:(?<!hope )(?<!hope that )\b(?:the|my|our) (?:[\w*]{1,20} ){0,2}?|\b(?:final|correct) |(?<!\w)(?<!\w ))"
+    r"answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ",
+    re.IGNORECASE,
 )
+_WRAPPED = re.compile(r"(?:\$\$?(.*[^$])\$\$?|\\\((.*)\\\)|\\(?:boxed|text|textbf|mathrm)\{(.*)\})\.?")
 _CONNECTIVE = re.compile(r"(?:^|(?<=[.!?]) )(?:so|thus|hence|therefore)$", re.IGNORECASE)
 _INITIALS = re.compile(r"\.[^\W\d]\.$")
 _NUMBER_OR_CHARACTER = re.compile(r"((?:(?<!\w)-)?(?:(?<!\w)\.)?\d+(?:[.,/:]\d+)*)|(.)", re.DOTALL)
 _THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CHOICE = re.compile(
-    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)|([A-Z])(?= [^A-Za-z]))"
+    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)"
+    r"|([A-Z])(?= [^A-Za-z]|[,;] | because | since ))"
 )
 _ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
 _WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
@@ -70,6 +74,25 @@ def split_reply(reply: str) -> tuple[list[str], str | None]:
     return lines, box or None
 
 
+def read_reply(reply: str) -> tuple[list[str], str | None]:
+    """As `split_reply`, for a model: remarks may follow its answer, and a reply of one line is the answer."""
+    steps, answer = split_reply(reply)
+    if answer is not None:
+        return steps, answer
+    last = max((number for number, line in enumerate(steps, 1) if _STATEMENT.search(line)), default=0)
+    if last:
+        return _last_statement(steps[:last]) or _last_statement(steps[: last + 1]) or (steps, None)
+    return ([], _bare(steps[0]) or None) if len(steps) == 1 else (steps, None)
+
+
+def _unwrapped(text: str) -> str:
+    """B for `$\\boxed{\\text{B}}$`."""
+    for _ in range(3):
+        if wrapped := _WRAPPED.fullmatch(text.strip()):
+            text = wrapped[1] or wrapped[2] or wrapped[3] or text
+    return text
+
+
 def normalised(text: str) -> str:
     """Without case, punctuation or a leading article. Numbers keep their signs and points, and C# is not C."""
 
@@ -80,7 +103,7 @@ def normalised(text: str) -> str:
             return found[2]
         return "" if found[2] in ".'\u2019" else " "
 
-    plain = unicodedata.normalize("NFC", text.casefold()).replace("−", "-")
+    plain = unicodedata.normalize("NFC", _unwrapped(text).casefold()).replace("−", "-")
     words = _NUMBER_OR_CHARACTER.sub(kept, plain).split()
     has_article = len(words) > 1 and words[0] in ("a", "an", "the") and words[1] not in ("+", "=", "<", ">")
     return " ".join(words[has_article:]) or plain.strip()
@@ -88,7 +111,7 @@ def normalised(text: str) -> str:
 
 def choice_letter(text: str) -> str | None:
     """B for `b`, `(B)`, `B. Paris` or `option B`. None for `A dog`, and for `(A) or (B)`."""
-    text = text.replace("**", "").strip()
+    text = _unwrapped(text.replace("**", "")).strip()
     found = _CHOICE.match(text)
     if not found or _ANOTHER_CHOICE.search(text[found.end() :]):
         return None

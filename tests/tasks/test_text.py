@@ -101,3 +101,25 @@ def test_noise_drops_or_swaps_its_share_of_steps_and_keeps_the_answer(ratio, see
 def test_noise_in_the_answer_is_refused():
     with pytest.raises(HfCotError, match="only steps"):
         TASK.corrupter(pa.Table.from_pylist(ROWS), 0.5, "answer")
+
+
+@pytest.mark.parametrize(
+    ("output", "matcher", "gold"),
+    [
+        ("B", "choice", "B"),
+        ("The answer is (B).\nHope that helps!", "choice", "B"),
+        ("The answer is: B, because it fits", "choice", "B"),
+        ("So \\boxed{\\text{B}}", "choice", "B"),
+        ("The answer is: $\\boxed{B}$", "choice", "B"),
+        ("<think>\nThe answer is: A\n</think>\nThe answer is: B", "choice", "B"),
+        (" Paris", "normalised", "Paris"),
+        ("The answer is Paris.\nI hope this answer is helpful!", "normalised", "Paris"),
+    ],
+)
+def test_an_untuned_models_answer_is_read(output, matcher, gold):
+    assert TASK.is_right(TASK.read(output, "chat").answer, {"answer": gold, "matcher": matcher})
+
+
+def test_an_answer_while_thinking_is_not_final():
+    output = "<think>\nThe answer is: A\n"
+    assert (TASK.has_answered(output), TASK.read(output, "chat").answer) == (False, None)
