@@ -15,7 +15,7 @@ from hf_cot.data.noise import add_noise, check_noise
 from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget
-from hf_cot.tasks.math import Math
+from hf_cot.tasks.math import Math, is_matchable
 
 # `type` is the source's own. `in_train` is set on test rows.
 MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), ("in_train", pa.bool_())])
@@ -68,7 +68,12 @@ def math_build(train: str, test: str, limit: int | None) -> dict[str, Any]:
     return {"command": "math", "settings": {"train": labels[train], "test": labels[test], "limit": limit}}
 
 
-def _notes(train: pa.Table, in_train: list[bool]) -> Iterator[str]:
+def _notes(train: pa.Table, tests: list[Problem], in_train: list[bool]) -> Iterator[str]:
+    if lost := [row for row, problem in enumerate(tests, 1) if not is_matchable(problem.answer or "")]:
+        yield (
+            f"Warning: {len(lost):,} of {len(tests):,} test answers would score as wrong if a model wrote them word "
+            f"for word, such as {tests[lost[0] - 1].answer!r:.60} in test row {lost[0]}. Write each as one value."
+        )
     if seen := [str(row) for row, found in enumerate(in_train, 1) if found]:
         rows = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
         yield (
@@ -103,7 +108,7 @@ def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
     splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([_batch(tests, in_train)])}
     counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out)}
     counts["test_questions_also_in_train"] = sum(in_train)
-    notes = tuple(_notes(splits["train"], in_train))
+    notes = tuple(_notes(splits["train"], tests, in_train))
     return ChainDataset(splits, math_build(train, test, limit), counts=counts, notes=notes, left_out=tuple(left_out))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hf_cot.errors import HfCotError
 from hf_cot.tasks.math import bare_question
-from hf_cot.tasks.math_answers import ANSWER_MARKER, last_box, prose_words
+from hf_cot.tasks.math_answers import ANSWER_MARKER, announced_answer, last_box, prose_words, without_unit
 from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, plain_number
 
 QUESTION_COLUMNS = ("question", "query", "problem", "instruction", "prompt")
@@ -15,6 +15,8 @@ _SOLUTION_COLUMNS = ("response", "full_response", "solution", "output", "answer"
 _CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
 _SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# What pandas, Python and spreadsheets write for a missing value.
+PLACEHOLDER = re.compile(r"#?[Nn]/[Aa]|NA|<NA>|[Nn]a[Nn]|None|null|NULL")
 _HASHED_ANSWER = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 
 
@@ -75,10 +77,14 @@ def split_solution(solution: str) -> tuple[str, str | None]:
         answer = last_box(answer) or answer.strip() or last_box(working) or ""
     elif len(solution) <= MAX_ANSWER_LENGTH and _is_bare_answer(solution):
         working, answer = "", solution
+    elif re.search(r"\d", closing := announced_answer(solution.rpartition("\n")[2]) or ""):
+        answer = closing
     if not answer.isdecimal():
+        if PLACEHOLDER.fullmatch(answer) and "\\boxed" not in solution:
+            return working, None
         if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
             return working, None
-        answer = re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip()
+        answer = without_unit(re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip())
         answer = answer.replace(" ", "") if _SPACED_THOUSANDS.fullmatch(answer) else plain_number(answer) or answer
     return working, answer or None
 
@@ -105,7 +111,7 @@ def read_problem(place: str, row: Any) -> Problem:
     if given and given not in question:
         question += f"\n\n{given}"
     working, answer = split_solution(text(solved))
-    if solved != "answer" and (stated := text("answer")):
+    if solved != "answer" and (stated := text("answer")) and not PLACEHOLDER.fullmatch(stated):
         answer = split_solution(stated)[1] or " ".join(stated.split())
     if "<<" in working:
         working = _CALCULATOR_NOTE.sub("", working)

@@ -166,3 +166,13 @@ def test_no_solution_leaves_a_marker_or_a_blank_among_the_steps(pieces):
     problem = read_problem("here", {"query": "q", "response": "".join(pieces)})
     assert all(step == step.strip() != "" and "The answer is:" not in step for step in problem.steps)
     assert problem.answer is None or problem.answer == " ".join(problem.answer.split()) != ""
+
+
+def test_gold_answers_lose_their_units_and_unmatchable_ones_are_warned_of(tmp_path):
+    golds = ["9 * 2\n#### 18 eggs", "18 dollars", "9 * 2 = 18. The answer is 18.", "#### 3 hours 20 minutes"]
+    path = tmp_path / "rows.json"
+    path.write_text(json.dumps([{"question": "q", "answer": gold} for gold in golds]))
+    data = build_math(str(path), str(path))
+    assert data.splits["test"]["answer"].to_pylist() == ["18", "18", "18", "3 hours 20 minutes"]
+    assert "1 of 4 test answers" in data.notes[0]
+    assert read_problem("here", {"question": "q", "answer": "N/A"}).answer is None
