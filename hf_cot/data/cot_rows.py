@@ -6,11 +6,13 @@ import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from hf_cot.data.columns import as_text, column_key
 from hf_cot.errors import HfCotError, require
+from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.text_answers import choice_letter, lines_of, normalised, split_reply
 
 _MESSAGES = ("messages", "conversations")
@@ -21,7 +23,10 @@ _REPLY = ("solution", "response", "output", "completion")
 _ANSWER = ("final_answer", "answer", "target")
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _LIST_IN_A_CELL = re.compile(r"""\[\s*(?:["'{].*)?\]""", re.DOTALL)
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_NUMPY_LIST = re.compile(rf"\[(?:\s*+(?:{_QUOTED.pattern}))++\s*\]")
 _THINK_TAG = re.compile("</?think>")
+_SEVERAL_TURNS = "it is not one user message and one reply"
 _LABEL = re.compile(r"\(?[A-Za-z] ?[).:]")
 
 
@@ -41,11 +46,12 @@ class Columns:
     steps: tuple[str, ...] = ()
     answer: str | None = None
     messages: str | None = None
+    choices: tuple[str, ...] = ()
+    """One column of lists, or the columns A, B and so on."""
 
     def __str__(self) -> str:
-        question, steps = (
-            "` and `".join(filter(None, (self.messages, *names))) for names in (self.question, self.steps)
-        )
+        asked = self.question + self.choices
+        question, steps = ("` and `".join(filter(None, (self.messages, *names))) for names in (asked, self.steps))
         return f"questions are in `{question}`, steps in `{steps or self.answer}`, answers in `{self.answer or steps}`"
 
 
@@ -71,7 +77,9 @@ def find_columns(source: str, present: list[str], named: Columns, lenient: bool)
     if not question and not messages:
         question = usual(_QUESTION)
         require(question, f"{source} has no column of questions or messages. {has}. Name one with --question-column.")
-        question += (usual(("input",)) if column_key(question[0]) == "instruction" else ()) + usual(_CHOICES)
+        question += usual(("input",)) if column_key(question[0]) == "instruction" else ()
+    letters = tuple(takewhile(lambda letter: letter in present and letter not in taken, ascii_uppercase))
+    choices = () if messages else usual(_CHOICES) or (letters if len(letters) > 1 else ())
     if not steps and not messages:
         steps = usual(_REASONING) + usual(_REPLY)
     answer = answer or usual(_ANSWER)
@@ -79,16 +87,18 @@ def find_columns(source: str, present: list[str], named: Columns, lenient: bool)
         steps or answer or messages,
         f"{source} has no column of steps or answers. {has}. Name them with --steps-column and --answer-column.",
     )
-    return Columns(question, steps, next(iter(answer), None), next(iter(messages), None))
+    return Columns(question, steps, next(iter(answer), None), next(iter(messages), None), choices)
 
 
 def _unpacked(value: Any) -> Any:
-    """A list that a CSV cell holds as text: JSON, or Python's notation as pandas writes it."""
+    """A list that a CSV cell holds as text: JSON, or Python's or NumPy's notation as pandas writes it."""
     if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value := value.strip()):
+        # NumPy writes no commas, and Python would join the strings.
+        listed = f"[{','.join(_QUOTED.findall(value))}]" if _NUMPY_LIST.fullmatch(value) else value
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
                 warnings.simplefilter("error")
-                return items if isinstance(items := parse(value), list) else value
+                return items if isinstance(items := parse(listed), list) else value
     return value
 
 
@@ -98,18 +108,21 @@ def _content(place: str, column: str, value: Any) -> str:
         return "\n".join(filter(None, (_content(place, column, item) for item in value)))
     if isinstance(value, dict) and (key := next((k for k in ("content", "value", "text") if k in value), None)):
         text = _content(place, column, value[key])
-        thinking = as_text(place, column, value.get("reasoning_content") or value.get("thinking"))
+        thinking = as_text(
+            place, column, value.get("reasoning_content") or value.get("reasoning") or value.get("thinking")
+        )
         return f"<think>{thinking}</think>{text}" if thinking else text
     return as_text(place, column, value)
 
 
-def _question_part(place: str, column: str, value: Any) -> str:
+def _choices(place: str, column: str, value: Any) -> str:
     """A list of choices gets its letters."""
-    if column_key(column) not in _CHOICES:
-        return _content(place, column, value if isinstance(value, list) else as_text(place, column, value))
     value, labels = _unpacked(value), list(ascii_uppercase)
     if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):
         labels, value = value["label"], value["text"]
+    elif isinstance(value, dict) and all(len(key) == 1 for key in value):
+        labels = [key for key in value if value[key] not in (None, "")]
+        value = [value[key] for key in labels]
     if not isinstance(value, list):
         return as_text(place, column, value)
     choices = [as_text(place, column, item) for item in value]
@@ -131,7 +144,24 @@ def _exchange(place: str, column: str, value: Any) -> tuple[str, str] | None:
     reply = texts.pop() if roles[-1:] == ["assistant"] else ""
     if roles[: len(texts)] not in (["user"], ["system", "user"]):
         return None
-    return "\n\n".join(filter(None, texts)) if texts[-1] else "", reply
+    asked = bare_question(texts.pop())
+    return "\n\n".join(filter(None, (*texts, asked))) if asked else "", reply
+
+
+def _question_part(place: str, column: str, value: Any) -> str | None:
+    """Without Alpaca's wrapping, which the task adds. None for a prompt of several turns."""
+    if column_key(column) in _CHOICES:
+        return _choices(place, column, value)
+    items = _unpacked(value)
+    if isinstance(items, list) and any(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items):
+        exchange = _exchange(place, column, items)
+        return exchange[0] if exchange and not exchange[1] else None
+    return bare_question(_content(place, column, value if isinstance(value, list) else as_text(place, column, value)))
+
+
+def _is_index(answer: str, choices: str) -> bool:
+    """Whether the answer may be a position among choices that are not labelled by numbers."""
+    return choices.startswith(("(A", "A")) and answer in map(str, range(choices.count("\n") + 2))
 
 
 def _all_steps(reply: str) -> list[str]:
@@ -154,10 +184,17 @@ def _steps_and_answer(reply: str) -> tuple[list[str], str | None]:
 
 def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
     questions = [_question_part(place, name, row.get(name)) for name in columns.question]
+    if None in questions:
+        return Parts("", [], str(row.get(columns.question[questions.index(None)])), _SEVERAL_TURNS)
+    first = questions[0] if questions else ""
+    if first and "### Input:" in str(row.get(columns.question[0])):  # the wrapping held the `input` column already
+        questions[1:] = [part for part in questions[1:] if part and part not in first]
+    cells = {name: row.get(name) for name in columns.choices}
+    choices = _choices(place, ", ".join(cells), cells if len(cells) > 1 else next(iter(cells.values()), None))
     replies = [_content(place, name, _unpacked(row.get(name))) for name in columns.steps]
     if columns.messages:
         if (exchange := _exchange(place, columns.messages, row.get(columns.messages))) is None:
-            return Parts("", [], str(row.get(columns.messages)), "it is not one user message and one reply")
+            return Parts("", [], str(row.get(columns.messages)), _SEVERAL_TURNS)
         questions.append(exchange[0])
         replies.append(exchange[1])
     question, reply = "\n".join(filter(None, questions)), "\n".join(replies).strip()
@@ -170,6 +207,10 @@ def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
         steps, answer, reply = steps or (working if stated else []), stated or cell, cell or reply
     if not question:
         return Parts("", steps, reply, "no question")
+    question += f"\n{choices}" if choices else ""
     if not answer or "\n" in answer:
         return Parts(question, steps, reply or question, "no final answer of one line")
+    named = (part for name, part in zip(columns.question, questions, strict=False) if column_key(name) in _CHOICES)
+    if _is_index(answer, choices or next(named, None) or ""):
+        return Parts(question, steps, answer, "the answer may be an index of the choices, and not a letter")
     return Parts(question, steps, answer)

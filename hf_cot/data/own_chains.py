@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut, row_batches
 from hf_cot.data.cot_rows import Columns, find_columns, read_parts
+from hf_cot.data.math_rows import PLACEHOLDER
 from hf_cot.data.own_splits import OOD_SPLIT, Holdout, drawn_for_test, folded, named_tests
 from hf_cot.data.sources import Located, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import Task, check_style, get_task
 from hf_cot.tasks.base import CHAIN_SCHEMA
+from hf_cot.tasks.math_answers import without_unit
 from hf_cot.tasks.math_values import plain_number
 from hf_cot.tasks.text import DEFAULT_MATCHER, TEXT_SCHEMA
 from hf_cot.tasks.text_answers import Matcher, choice_letter
@@ -135,7 +137,11 @@ class _Conversion:
         for row in chain.from_iterable(row_batches(table)):
             row |= {"task": task.name, "style": style, "matcher": matcher}
             if task.name == "math":
-                row["answer"] = plain_number(row["answer"]) or row["answer"]
+                if PLACEHOLDER.fullmatch(row["answer"]):
+                    self.left_out.append(LeftOut(row["place"], "the answer marks a missing value", row["answer"]))
+                    continue
+                gold = without_unit(row["answer"])
+                row["answer"] = plain_number(gold) or gold
                 row["steps"] = list(filter(None, (_CALCULATOR_NOTE.sub("", step).strip() for step in row["steps"])))
             elif matcher == "choice":
                 if not (letter := choice_letter(row["answer"])):
@@ -173,6 +179,13 @@ class _Conversion:
         check_style(task, self.settings.style)
         if not self.settings.task or matcher != self.settings.matcher:
             self.notes.append(f"Chosen from the answers: --task {task.name}{f' --matcher {matcher}' * bool(matcher)}.")
+        answers = [answer for table in tables.values() for answer in table["answer"].to_pylist()]
+        if matcher != "choice" and (letters := list(filter(choice_letter, answers))):
+            self.notes.append(
+                f"Warning: {len(letters):,} of {len(answers):,} answers look like the letter of a choice, such as "
+                f"{letters[0]!r:.60}, but are not compared as one. If they are choices, build them as a dataset of "
+                "their own with --matcher choice."
+            )
         schema = (TEXT_SCHEMA if matcher else CHAIN_SCHEMA).append(_READ_SCHEMA.field("held"))
         for split, source in sources.items():
             tables[split] = _table(self.chains(tables[split], task, matcher), schema)

@@ -104,6 +104,10 @@ def _triples(rows: Iterator[Located]) -> Iterator[tuple[str, Triple, bool]]:
                 "commas, and quote names that hold the separator. A wider table needs the header head, relation, tail."
             )
         head, relation, tail = (_name(place, role, cell) for role, cell in zip(_ROLES, cells, strict=False))
+        require(
+            min(len(head), len(relation), len(tail)) == 1 or not _columns([head, relation, tail]),
+            f"{place} reads as a header: {head}, {relation}, {tail}. Keep one header, in the first row.",
+        )
         yield place, (head, relation, tail), named
 
 

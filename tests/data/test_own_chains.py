@@ -63,8 +63,16 @@ def triples(table):
             ]
         },
         format_cot({"task": "text", "style": "chat", "question": "Why?", "steps": ["One.", "Two."], "answer": "Paris"}),
+        {"instruction": "### Instruction:\nWhy?\n\n### Response: Think.", "output": "One.\nTwo.\n#### Paris"},
+        {"question": "Why?", "steps": "['One.'\n \"Two.\"]", "answer": "Paris"},
+        {
+            "messages": [
+                {"role": "user", "content": "Why?"},
+                {"role": "assistant", "reasoning": "One.", "content": "Two.\nAnswer: Paris"},
+            ]
+        },
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_each_layout_gives_the_same_chain(row):
     assert parts(row) == CHAIN
@@ -76,7 +84,13 @@ def test_nothing_in_a_row_is_lost():
         ["The answer is a sum."],
         "4",
     )
-    for choices in (["x", "y"], {"label": ["A", "B"], "text": ["x", "y"]}, "['(A) x', '(B) y']"):
+    for choices in (
+        ["x", "y"],
+        {"label": ["A", "B"], "text": ["x", "y"]},
+        "['(A) x', '(B) y']",
+        "['x' 'y']",
+        {"A": "x", "B": "y"},
+    ):
         assert parts({"question": "q", "choices": choices, "answer": "B"}).question == "q\n(A) x\n(B) y"
 
 
@@ -240,3 +254,27 @@ def test_real_messages_are_all_accounted_for(real_data):
     data = build_chains(ChainsSettings(str(path)))
     marked = sum("The answer is" in row["messages"][1]["content"].strip().split("\n")[-1] for row in read(path))
     assert marked <= sum(data.sizes.values()) == 100 - len(data.left_out)
+
+
+@pytest.mark.parametrize("choices", [{"choices": ["x", "y"]}, {"A": "x", "B": "y", "C": ""}])
+def test_choices_join_a_named_question_and_an_index_is_left_out(choices):
+    row = {"q": "Why?", "answer": "B"} | choices
+    columns = find_columns("rows", list(row), Columns(("q",)), lenient=False)
+    assert read_parts("here", row, columns) == ("Why?\n(A) x\n(B) y", [], "B", None)
+    assert "index" in read_parts("here", row | {"answer": 1}, columns).problem
+
+
+def test_no_answer_or_question_is_made_up():
+    for remark in ("I hope this answer is helpful!", "I hope the answer is clear."):
+        assert parts({"question": "q", "response": f"It is Paris.\n{remark}"}).problem
+    assert parts({"question": "q", "answer": "Do not answer: call a doctor"}).answer == "Do not answer: call a doctor"
+    turns = chat("Why?", "So.")["messages"]
+    assert "one user message" in parts({"prompt": [*turns, turns[0]], "completion": "Answer: 1"}).problem
+
+
+def test_maths_answers_lose_their_units_and_letters_among_them_are_warned_of(tmp_path):
+    rows = [row | {"answer": answer} for row, answer in zip(ROWS, ["18 eggs", "N/A", "Option D"], strict=False)]
+    source = write(tmp_path / "rows.jsonl", rows)
+    data = build_chains(ChainsSettings(source, (source,), task="math"))
+    assert data.splits["train"]["answer"].to_pylist() == ["18", "Option D"]
+    assert any("letter of a choice, such as 'Option D'" in note for note in data.notes)

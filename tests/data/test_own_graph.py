@@ -203,3 +203,9 @@ def test_real_graphs_build_with_the_defaults(real_data, name):
         tails[row["relations"][-1]].most_common(1)[0][0] == row["answer"] for row in data.splits["test_ood"].to_pylist()
     ]
     assert data.counts["test_ood_guessable_from_last_relation"] == sum(guessed)
+
+
+def test_a_header_in_the_middle_is_no_fact(tmp_path):
+    header = ("head", "relation", "tail")
+    late = write(tmp_path / "late.csv", [*FACTS[:5], header, *FACTS[5:]])
+    assert "line 6 reads as a header" in refusal("data", "composition", "--triples", late, "--out", tmp_path / "out")
