@@ -15,6 +15,8 @@ from hf_cot.evaluation.metrics import load_metric
 from hf_cot.models.encoding import encode_prompts, end_token_id, prompt_texts
 from hf_cot.models.loading import position_limit
 from hf_cot.tasks import Reasoning
+from hf_cot.tasks.math import Math
+from hf_cot.tasks.math_answers import is_settled
 
 Row = dict[str, Any]
 
@@ -87,12 +89,14 @@ class Evaluator:
 
     def _predict(self, row: Row, prompt: str, generation: Generation) -> Row:
         reading = self.task.read(generation.text, self.style)
+        cut_off = generation.cut_off and not (isinstance(self.task, Math) and is_settled(generation.text))
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
-        answer = None if generation.cut_off else reading.answer
+        answer = None if cut_off else reading.answer
         verdicts = self.task.verdicts(generation.text, row, self.reasoning, self.style)
-        if generation.cut_off:
+        if cut_off:
             verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
         return {
+            "task": self.task.name,
             **({"type": row["type"]} if row.get("type") else {}),
             "question": row["question"],
             "prompt": prompt,
@@ -103,7 +107,7 @@ class Evaluator:
             "predicted_answer": answer,
             "correct": bool(answer) and self.task.is_right(answer or "", row),
             "verdicts": verdicts,
-            "cut_off": generation.cut_off,
+            "cut_off": cut_off,
         }
 
     def _groups(self, split: str, rows: list[Row]) -> dict[str, list[int]]:

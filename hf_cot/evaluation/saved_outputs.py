@@ -1,21 +1,29 @@
 """Reading the outputs that some engine saved, and telling a reply from the prompt echoed before it."""
 
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
-from hf_cot.data.math_rows import QUESTION_COLUMNS, cell_text, column_names, split_solution
+from hf_cot.data.math_rows import PLACEHOLDER, QUESTION_COLUMNS, cell_text, column_names, split_solution
 from hf_cot.data.sources import read_source
-from hf_cot.errors import require
-from hf_cot.tasks.math import COT_CUE, bare_question
-from hf_cot.tasks.math_answers import ANSWER_MARKER
+from hf_cot.errors import HfCotError, require
+from hf_cot.tasks import get_task
+from hf_cot.tasks.math import COT_CUE, Math, bare_question
+from hf_cot.tasks.math_answers import ANSWER_MARKER, SPECIAL_TOKEN
 
 _START_TOKENS = re.compile(r"(?:\s|<s>|<bos>|<pad>|</s>|<\|(?:begin_of_text|endoftext|end_of_text|eot_id)\|>)*+")
 _ALPACA_START = re.compile(r"Below is an instruction|### Instruction:")
 _CHAT_START = re.compile(r"(?:<\|\w+\|>|<start_of_turn>)?(?:system|user)(?:\n|<\|)|<\|(?:system|user)\|>|\[INST\]")
-_REPLY_START = re.compile(r"assistant(?:\n|<\|end_header_id\|>)|<\|assistant\|>|(?:^|>)model\n|\[/INST\]", re.MULTILINE)
+_REPLY_START = re.compile(
+    r"assistant(?:\n|<\|end_header_id\|>|<\|im_sep\|>)|<[|\uff5c][Aa]ssistant[|\uff5c]>|(?:^|>)model\n|\[/INST\]",
+    re.MULTILINE,
+)
+_TEMPLATE = re.compile(rf"{SPECIAL_TOKEN.pattern}|<start_of_turn>|\[INST\]")
 _LABEL = re.compile(r"(?:Question|Q|Problem):")
-# Column -> the values that mean the token limit was reached: ours, vLLM's and OpenAI's, Ollama's.
-_CUT_OFF = {"cut_off": ("true", "1", "1.0", "yes"), "finish_reason": ("length",), "done_reason": ("length",)}
+_REASON_COLUMNS = ("finish_reason", "finish reason", "done_reason", "stop_reason")
+_AT_LIMIT = ("length", "max_tokens", "max_new_tokens", "max_output_tokens", "model_length")
+_FINISHED = ("stop", "stop_sequence", "eos", "eos_token", "end_turn")
+_CUT_OFF = ("true", "1", "1.0", "yes")
 _NOT_CUT_OFF = ("false", "0", "0.0", "no")
 
 
@@ -28,6 +36,7 @@ class SavedOutput(NamedTuple):
     """Without an echoed prompt."""
 
     gold: str
+    prompt: str
     question: str | None
     type: str | None
     reached_limit: bool | None
@@ -47,8 +56,18 @@ def _skip(pattern: re.Pattern[str], text: str) -> int:
     return match.end() if match else 0
 
 
-def without_echo(output: str, prompt: str = "") -> str:
-    """What the model wrote after the known prompt, or after an Alpaca or chat prompt that the output starts with."""
+def text_before(prompt: str, output: str) -> str | None:
+    """What the output has before the prompt, without its spaces. None if it does not hold the prompt."""
+    letters = "".join(prompt.split())
+    before, found, _ = "".join(output.split()).partition(letters) if letters else ("", "", "")
+    return before if found else None
+
+
+def without_echo(output: str, prompt: str = "", lead: str | None = None) -> str:
+    """What the model wrote after the known prompt, or after an Alpaca or chat prompt that the output starts with.
+
+    `lead` is what the file's outputs have before their prompts: an instruction, examples or a template.
+    """
     text = output[_skip(_START_TOKENS, output) :]
     for start in (0, _skip(_LABEL, text)):
         if (reply := _after(prompt, text[start:])) is not None:
@@ -57,19 +76,41 @@ def without_echo(output: str, prompt: str = "") -> str:
         return text.partition("### Response:")[2].removeprefix(COT_CUE)
     if _CHAT_START.match(text):
         return "".join(_REPLY_START.split(text, maxsplit=1)[1:])
-    return output
+    if not lead or text_before(prompt, output) != lead:
+        return output
+    reply = _after(lead + prompt, text) or ""
+    if "###Instruction:" in lead:
+        return reply.split("### Response:", 1)[-1].removeprefix(COT_CUE)
+    return _REPLY_START.split(reply, maxsplit=1)[-1] if _TEMPLATE.search(lead) else reply
+
+
+def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
+    output, reply = row.output, without_echo(row.output, row.prompt, lead)
+    # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
+    if row.prompt.rstrip().endswith(ANSWER_MARKER) and not reply.lstrip().startswith(ANSWER_MARKER):
+        echoed, reply = reply != output, f"{ANSWER_MARKER} {reply}"
+        output = output if echoed else reply
+    return row._replace(output=output, reply=reply)
 
 
 def _reached_limit(row: dict[str, Any], names: dict[str, str], place: str) -> bool | None:
-    for name, values in _CUT_OFF.items():
-        if name in names and row[names[name]] not in (None, ""):
-            value = str(row[names[name]]).strip().lower()
-            require(
-                name != "cut_off" or value in (*values, *_NOT_CUT_OFF),
-                f"{place} has {value[:40]!r} in `cut_off`. Write true or false.",
-            )
-            return value in values
+    if "cut_off" in names and row[names["cut_off"]] not in (None, ""):
+        value = str(row[names["cut_off"]]).strip().lower()
+        require(value in (*_CUT_OFF, *_NOT_CUT_OFF), f"{place} has {value[:40]!r} in `cut_off`. Write true or false.")
+        return value in _CUT_OFF
+    for reason in (row[names[name]] for name in _REASON_COLUMNS if name in names):
+        value = str(reason.get("type") if isinstance(reason, dict) else reason).strip().lower()
+        if value in (*_AT_LIMIT, *_FINISHED):
+            return value in _AT_LIMIT
     return None
+
+
+def _is_task(name: str) -> bool:
+    try:
+        get_task(name)
+    except HfCotError:
+        return False
+    return True
 
 
 def _saved_output(
@@ -89,17 +130,23 @@ def _saved_output(
         values = (row[names[name]] for name in columns if name in names)
         return next((value for value in values if isinstance(value, str) and value.strip()), "")
 
+    # Other tools use `task` for a benchmark's name.
+    task = known(("task",))
+    require(
+        task in ("", Math.name) or not (_is_task(task) or "predicted_steps" in names),
+        f"{place} is a prediction of the {task} task, and `score` reads only maths. Use `hf-cot evaluate` on the run.",
+    )
     output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
     gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
-    require(gold.strip("-?. "), f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.")
+    require(
+        gold.strip("-?. ") and not PLACEHOLDER.fullmatch(reference),
+        f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.",
+    )
     prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION_COLUMNS))
-    reply = without_echo(output, prompt)
-    # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
-    if prompt.rstrip().endswith(ANSWER_MARKER) and not reply.lstrip().startswith(ANSWER_MARKER):
-        echoed, reply = reply != output, f"{ANSWER_MARKER} {reply}"
-        output = output if echoed else reply
     question = bare_question(known(QUESTION_COLUMNS) or prompt) or None
-    return SavedOutput(place, output, reply, gold, question, known(("type",)), _reached_limit(row, names, place))
+    return SavedOutput(
+        place, output, output, gold, prompt, question, known(("type",)), _reached_limit(row, names, place)
+    )
 
 
 def read_outputs(
@@ -111,4 +158,12 @@ def read_outputs(
     )
     rows = [_saved_output(*row, output_column, answer_column, prompt_column) for row in read_source(source, "test")]
     require(rows, f"{source} has no rows. Name a file of saved outputs.")
-    return rows
+    if any(row.question for row in rows):
+        for row in rows:
+            require(
+                row.question or row.output.strip(),
+                f"{row.place} has no question and no output, like a row of totals. Mend or remove the row.",
+            )
+    # A model may repeat its question after answering. Only a prompt puts the same text before it in most rows.
+    lead, count = Counter(text_before(row.prompt, row.output) for row in rows).most_common(1)[0]
+    return [_with_reply(row, lead if 2 * count > len(rows) else None) for row in rows]

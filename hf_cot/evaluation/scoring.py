@@ -10,10 +10,10 @@ from hf_cot.data.math_rows import question_key
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
-from hf_cot.evaluation.saved_outputs import SavedOutput
+from hf_cot.evaluation.saved_outputs import SavedOutput, text_before
 from hf_cot.report.tables import FORMAT_SHARE, format_warning
-from hf_cot.tasks.math import RULES, Math, rule_verdicts
-from hf_cot.tasks.math_answers import final_answer, has_answered, last_box, marked_answer, paper_answer
+from hf_cot.tasks.math import RULES, Math, is_matchable, rule_verdicts
+from hf_cot.tasks.math_answers import final_answer, is_settled, last_box, marked_answer, paper_answer
 from hf_cot.tasks.math_values import TIME_LIMIT_SECONDS, compare_values, number_value, same_value
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
@@ -33,7 +33,7 @@ class Judged(NamedTuple):
 def _judge(row: SavedOutput) -> Judged:
     answers = marked_answer(row.reply), final_answer(row.reply), paper_answer(row.output)
     parsed = {rule: answer is not None for rule, answer in zip(RULES, answers, strict=True)}
-    right, answered = rule_verdicts(row.reply, row.output, row.gold), has_answered(row.reply)
+    right, answered = rule_verdicts(row.reply, row.output, row.gold), is_settled(row.reply)
     # `hf-cot evaluate` stops at the answer, so what runs on after one must not count against it here.
     if cut_off := bool(row.reached_limit) and not answered:
         right |= dict.fromkeys(Math.answer_verdicts, False)
@@ -59,7 +59,14 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
     questions = [question_key(row.question) for row in rows if row.question]
     repeats = len(questions) - len(set(questions))
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)
+    echoes = sum(text_before(row.question or "", row.reply) is not None for row in rows)
     counted = {
+        "gold answers would score as wrong if a model wrote them word for word. Write each as one value.": sum(
+            not is_matchable(row.gold) for row in rows
+        ),
+        "replies hold their question. If that is an echo, name the whole prompt with --prompt-column.": (
+            echoes * (2 * echoes > len(rows))
+        ),
         "outputs were cut off by the token limit, and count as wrong.": scores["cut_off"],
         f"outputs stop mid-sentence and may be cut off; {unsure:,} of them count as right. "
         "Save a `finish_reason` or `cut_off` column to settle it.": scores["mid_sentence"],

@@ -167,3 +167,50 @@ def test_scoring_imports_no_torch(saved):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["flexible"] == 1
     assert not re.search(r"\| +(torch|transformers|datasets)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("gold", ["#### 18 eggs", "18 dollars", "9 * 2 = 18. The answer is 18."])
+def test_a_gold_answer_is_read_as_an_output_is(saved, gold):
+    assert rules(score(saved({"output": "The answer is: 18", "answer": gold}))) == (1, 1, 1)
+
+
+def test_a_gold_answer_that_nothing_can_match_is_refused_or_warned_of(saved):
+    for gold in ("N/A", "nan", "None"):
+        assert "no gold answer" in refusal("score", saved({"output": "1", "answer": gold}))
+    assert "word for word" in cli("score", saved({"output": "1", "answer": "3 hours 20 minutes"})).err
+
+
+@pytest.mark.parametrize(
+    ("reason", "cut_off"), [("MAX_TOKENS", 1), ("max_tokens", 1), ({"type": "length"}, 1), ("STOP", 0), ("odd", None)]
+)
+def test_each_engines_finish_reason_is_read(saved, reason, cut_off):
+    rows = ({"output": output, "answer": 7, "finish_reason": reason} for output in ("So 7 and", "#### 7\nAnd so"))
+    assert score(saved(*rows))["cut_off"] == cut_off
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        'End with "The answer is: N".\n{}\n',
+        "Q: 1 + 1?\nThe answer is: 2\n\nQ: {}\nA:",
+        "<\uff5cbegin▁of▁sentence\uff5c><\uff5cUser\uff5c>{}<\uff5cAssistant\uff5c>",
+        "<s>Be brief.\n### Instruction:\n{}\n### Response:",
+    ],
+)
+def test_an_echo_after_text_that_the_rows_share_is_removed(saved, form):
+    replies = {"What is 9 + 9?": "It is 18.", "What is 0 + 18?": "I cannot say."}
+    rows = ({"question": asked, "output": form.format(asked) + text, "answer": 18} for asked, text in replies.items())
+    scores = score(saved(*rows))
+    assert (scores["flexible"], scores["flexible_unparsed"]) == (0.5, 1)
+
+
+def test_a_question_repeated_after_the_answer_is_no_echo(saved):
+    scores = score(saved(*(row | {"output": f"{row['output']}\n{row['question']}"} for row in answers([1, 2], [1, 2]))))
+    assert scores["flexible"] == 1
+    assert "--prompt-column" in "".join(scores["warnings"])
+
+
+def test_totals_and_predictions_of_other_tasks_are_refused(saved):
+    assert "row of totals" in refusal("score", saved(*answers([], [1]), {"question": "", "output": "", "answer": 1}))
+    assert "of the text task" in refusal("score", saved({"task": "text", "output": "1", "answer": 1}))
+    assert score(saved(*({"task": task, "output": "1", "answer": 1} for task in ("math", "gsm8k"))))["flexible"] == 1

@@ -28,13 +28,14 @@ def test_evaluate_and_score_agree_under_every_rule_and_type(text_model, tmp_path
     rows = [sum_row(n) | {"type": "even" if n % 2 == 0 else "odd"} for n in range(5)]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     cli("data", "math", "--out", tmp_path / "data", "--train", tmp_path / "rows.json", "--test", tmp_path / "rows.json")
-    written = [" The answer is: 1", " She has 3 pens.", " The answer is: 4.7", " The answer is: 7", " No idea."]
-    outputs = [Generation(text, cut_off=index == 3) for index, text in enumerate(written)]
+    written = [" #### 1\nSo, The answer is: 1", " She has 3 pens.", " The answer is: 4.7", " The answer is: 7", " No idea."]
+    outputs = [Generation(text, cut_off=index in (0, 3)) for index, text in enumerate(written)]
     monkeypatch.setattr(evaluator, "generate", lambda *_: outputs)
     outcome = cli("evaluate", text_model, "--dataset", tmp_path / "data", "--out", tmp_path / "out")
     assert "50% of the right answers lack the marker" in outcome.out
 
     ours = read(tmp_path / "out/eval_results.json")
+    assert {row["task"] for row in read(tmp_path / "out/predictions/test.jsonl")} == {"math"}
     scored = json.loads(cli("score", tmp_path / "out/predictions/test.jsonl", "--json").out)
     assert [scored[rule] for rule in ("strict", "flexible", "paper")] == [0.2, 0.4, 0.6]
     assert (scored["cut_off"], scored["flexible_unparsed"]) == (ours["eval_test_cut_off"], ours["eval_test_unparsed"])
