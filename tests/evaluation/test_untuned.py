@@ -28,7 +28,13 @@ def test_evaluate_and_score_agree_under_every_rule_and_type(text_model, tmp_path
     rows = [sum_row(n) | {"type": "even" if n % 2 == 0 else "odd"} for n in range(5)]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     cli("data", "math", "--out", tmp_path / "data", "--train", tmp_path / "rows.json", "--test", tmp_path / "rows.json")
-    written = [" #### 1\nSo, The answer is: 1", " She has 3 pens.", " The answer is: 4.7", " The answer is: 7", " No idea."]
+    written = [
+        " #### 1\nSo, The answer is: 1",
+        " She has 3 pens.",
+        " The answer is: 4.7",
+        " The answer is: 7",
+        " No idea.",
+    ]
     outputs = [Generation(text, cut_off=index in (0, 3)) for index, text in enumerate(written)]
     monkeypatch.setattr(evaluator, "generate", lambda *_: outputs)
     outcome = cli("evaluate", text_model, "--dataset", tmp_path / "data", "--out", tmp_path / "out")
