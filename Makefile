@@ -36,6 +36,7 @@ publish: install
 
 bench: install
 	$(BIN)/python -m benchmarks.building
+	$(BIN)/python -m benchmarks.math_data
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)

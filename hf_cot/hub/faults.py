@@ -24,7 +24,8 @@ def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str 
         return f"{repo} is gated. Ask for access on its Hub page. Then: {LOG_IN}."
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{repo} has no revision {name.revision}. Its Hub page lists its branches and tags."
-    if isinstance(error, errors.RepositoryNotFoundError) and not writing:
+    bare_404 = status == 404 and not isinstance(error, errors.EntryNotFoundError)  # as a mirror answers
+    if (isinstance(error, errors.RepositoryNotFoundError) or bare_404) and not writing:
         return f"There is no folder or Hub repo {repo}. Check the name. If the repo is private: {LOG_IN}."
     if status == 401:
         return f"The Hub did not accept the token for {repo}. {LOG_IN} to a valid one."

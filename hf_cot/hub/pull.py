@@ -27,7 +27,9 @@ def model_file(name: HubName, filename: str) -> Path | None:
             # The cache also remembers that a revision lacks a file, and then gives a marker that is no path.
             if try_to_load_from_cache(name.repo, filename, revision=name.revision) is not None:
                 return None
-            answered = any(isinstance(cause, HfHubHTTPError) for cause in causes(error))
+            answered = [cause.response.status_code for cause in causes(error) if isinstance(cause, HfHubHTTPError)]
+            if 404 in answered:  # a mirror, which lacks the header that tells the client what was not found
+                return None
             if answered or not any(isinstance(path, str) for path in cached):
                 raise
             return None

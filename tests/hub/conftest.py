@@ -22,7 +22,7 @@ def shared_client(server, tmp_path_factory):
 @pytest.fixture
 def hub(server):
     yield server
-    server.fault = None
+    server.fault, server.mirror = None, False
 
 
 @pytest.fixture

@@ -58,12 +58,16 @@ class Repo:
 
 
 class Hub(ThreadingHTTPServer):
-    """`fault(method, path)` may return a status to answer with, or DROP. `log` has every request that was served."""
+    """`fault(method, path)` may return a status to answer with, or DROP. `log` has every request that was served.
+
+    As a `mirror`, it answers with a bare status, and none of the headers that say what was wrong.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.log, self.fault = {}, {}, [], None
+        self.mirror = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def add(self, kind, repo_id, files=(), **options):
@@ -96,6 +100,7 @@ class Handler(BaseHTTPRequestHandler):
                 status, headers, answer = answer
         except Refusal as refusal:
             status, headers, answer = refusal.status, refusal.headers, {"error": refusal.headers["X-Error-Message"]}
+            headers = {} if self.server.mirror else headers
         content = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", **headers, "Content-Length": len(content)}.items():

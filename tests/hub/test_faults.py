@@ -70,6 +70,14 @@ def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
     assert "HF_HUB_OFFLINE" in client.refusal("push", published, "ada/run", offline=True)
 
 
+def test_a_model_loads_through_a_mirror_that_does_not_say_what_is_missing(hub, client, text_model):
+    hub.add("model", "ada/mirrored", {path.name: path.read_bytes() for path in text_model.iterdir()})
+    hub.mirror = True
+    pulled, local = (client.run("lens", name, "Ann has", "--json").out for name in ("ada/mirrored", text_model))
+    assert pulled == local
+    assert "no folder or Hub repo ada/absent" in client.refusal("lens", "ada/absent", "Ann has")
+
+
 def test_a_sweep_does_not_push_its_runs_to_one_repo(client, tmp_path):
     (tmp_path / "sweep.yaml").write_text("train: {push_to_hub: true}\nseeds: [0, 1]\n")
     assert "a repo of its own" in client.refusal("sweep", tmp_path / "sweep.yaml")

@@ -28,6 +28,7 @@ def _warn_left_out(data: "ChainDataset") -> None:
 
 def print_dataset(data: "ChainDataset", out: Path, as_json: bool) -> None:
     from hf_cot.data.folder import describe
+    from hf_cot.data.noise import changed_steps_note
 
     for note in data.notes:
         typer.echo(note, err=True)
@@ -45,3 +46,5 @@ def print_dataset(data: "ChainDataset", out: Path, as_json: bool) -> None:
         )
     if data.noise:
         print(f"Noise changed {data.noise['rows']:,} training rows.")
+        if data.graph_fingerprint is None:  # on a graph the ratio is per row, and elsewhere per step
+            print(changed_steps_note(data.noise))

@@ -21,9 +21,6 @@ def math(
 ) -> None:
     """MetaMathQA, its Alpaca form, GSM8K or MATH-500 as chains."""
     from hf_cot.data.math import make_math
-    from hf_cot.data.noise import changed_steps_note
 
     data = make_math(out.expanduser(), train, test, limit, noise_ratio, noise_target, noise_seed, overwrite)
     print_dataset(data, out, as_json)
-    if data.noise and not as_json:
-        print(changed_steps_note(data.noise))
