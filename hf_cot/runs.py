@@ -1,8 +1,9 @@
-"""A run folder: the names of its files, and the record that says how it was made."""
+"""Run and sweep folders: the names of their files, and the record that says how a run was made."""
 
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,23 @@ RECORD = "hf_cot_run.json"
 HISTORY = "history.jsonl"
 EVAL_RESULTS = "eval_results.json"
 TRAIN_RESULTS = "train_results.json"
+EVAL_SETTINGS = "eval_settings.json"
+GRADIENT_NORMS = "gradient_norms.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
+# Ends the name of an evaluation in parts, after the number of hops.
+AT_ONCE = "hops-at-once"
 ANALYSES = "analyses"
+REPORT = "report"
 EXTENDED = (
     "this run began as a shorter one. Unless its learning rate is constant, it differs from a run that had this length "
     "from the start."
 )
 PULLED_RESULTS = Path("outputs", "hub")
+
+SWEEP_FORMAT_VERSION = 1
+SWEEP_RECORD = "hf_cot_sweep.json"
+SWEEP_RUNS = "runs"
 
 
 def checkpoint_folders(folder: Path) -> dict[int, Path]:
@@ -31,7 +41,7 @@ def checkpoint_folders(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(name[1]), folder / name[0]) for name in names if name))
 
 
-def split_names(metrics: dict[str, Any]) -> list[str]:
+def split_names(metrics: Mapping[str, Any]) -> list[str]:
     """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
     return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
 
@@ -85,6 +95,11 @@ class Run:
         return place[1].replace("--", "/") if place else None
 
     @property
+    def merged_checkpoint(self) -> bool:
+        """Whether it is an adapter's checkpoint, merged into the base model."""
+        return self.settings.get("merged_from", "").startswith("checkpoint-")
+
+    @property
     def results_folder(self) -> Path:
         """Where later commands save. The Hub's cache is never written to."""
         return PULLED_RESULTS / self.pulled_from if self.pulled_from else self.folder
@@ -103,6 +118,10 @@ class Run:
 
     def history(self) -> list[dict[str, Any]]:
         return read_json_lines(self.folder / HISTORY)
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Those made during training so far."""
+        return [entry for entry in self.history() if split_names(entry)] if (self.folder / HISTORY).is_file() else []
 
     def eval_results(self) -> dict[str, Any]:
         return read_json(self.folder / EVAL_RESULTS)

@@ -12,8 +12,8 @@ from transformers.trainer_callback import ExportableState
 from hf_cot.analysis.structure import block_matrices, split_qkv
 from hf_cot.errors import require
 from hf_cot.files import write_json
+from hf_cot.runs import GRADIENT_NORMS
 
-FILE_NAME = "gradient_norms.json"
 FORMAT_VERSION = 1
 
 
@@ -100,7 +100,8 @@ class GradientNormCallback(TrainerCallback, ExportableState):
     def _write(self, args: Any, state: Any) -> None:
         self._require_settled()
         if state.is_world_process_zero:
-            write_json(Path(args.output_dir, FILE_NAME), {"format_version": FORMAT_VERSION, "steps": self.records})
+            record = {"format_version": FORMAT_VERSION, "steps": self.records}
+            write_json(Path(args.output_dir, GRADIENT_NORMS), record)
 
     def _require_settled(self) -> None:
         require(

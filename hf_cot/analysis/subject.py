@@ -72,15 +72,20 @@ class Subject:
         return torch.cat([logits.float().log_softmax(-1).cpu() for logits in parts])
 
 
-def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: bool = False) -> Subject:
-    run = open_weights(weights)
+def check_can_be_analysed(run: Run) -> None:
     kind = run.dataset["task"], run.settings["chain_style"]
     require(
         kind in _READERS,
         "This analysis follows the entities of a graph in symbols, or of two-hop questions, and the run's task is "
         f"{kind[0]}, written as {kind[1]}. For single prompts of any model, use `hf-cot lens`.",
     )
+
+
+def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: bool = False) -> Subject:
+    run = open_weights(weights)
+    check_can_be_analysed(run)
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     with without_library_bars():
         model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
-    return Subject(run, weights, data, model, tokenizer, _READERS[kind](data, tokenizer))
+    reader = _READERS[run.dataset["task"], run.settings["chain_style"]](data, tokenizer)
+    return Subject(run, weights, data, model, tokenizer, reader)

@@ -9,10 +9,10 @@ from hf_cot.cli import data
 from hf_cot.cli.evaluate import evaluate
 from hf_cot.cli.merge import merge
 from hf_cot.cli.options import Json, Overwrite
-from hf_cot.cli.output import print_json, print_run, print_table
+from hf_cot.cli.output import print_json, print_run
 from hf_cot.cli.push import push
 from hf_cot.cli.score import score
-from hf_cot.errors import require
+from hf_cot.cli.studies import report, sweep
 
 app = typer.Typer(
     help="Study chain-of-thought training: build datasets, train with and without CoT, and evaluate.",
@@ -53,25 +53,5 @@ def train(context: typer.Context) -> None:
     print_run(training.train(config, training.load_training_data(config)), config.chains.json)
 
 
-for command in (evaluate, score, merge, push):
+for command in (evaluate, score, sweep, report, merge, push):
     app.command()(command)
-
-
-@app.command()
-def sweep(
-    file: Annotated[Path, typer.Argument(help="A YAML file with data, train, grid and seeds.")],
-    out: Annotated[Path | None, typer.Option(help="Default: outputs/ and the file's name.")] = None,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a GPU, or one a core.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Run a grid of settings and seeds. Run it again to resume."""
-    from hf_cot.report.tables import sweep_table
-    from hf_cot.sweeps.runner import run_sweep
-
-    summary = run_sweep(file.expanduser(), (out or Path("outputs") / file.stem).expanduser(), jobs)
-    if as_json:
-        print_json(summary)
-    else:
-        print_table("Accuracy: mean ± standard deviation over seeds", sweep_table(summary), len(summary["grid"]))
-    failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])
-    require(not failures, f"These runs failed, and are in no mean. Their logs are in the sweep's logs/.{failures}")

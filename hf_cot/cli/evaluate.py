@@ -9,7 +9,17 @@ from hf_cot.cli.options import Json, TrustRemoteCode
 from hf_cot.cli.output import print_json, print_scores
 from hf_cot.errors import require
 
-_CONFIG_KEYS = ("model", "dataset", "reasoning", "style", "max_samples", "max_new_tokens", "batch_size", "out")
+_CONFIG_KEYS = (
+    "model",
+    "dataset",
+    "reasoning",
+    "style",
+    "max_samples",
+    "max_new_tokens",
+    "batch_size",
+    "hops_at_once",
+    "out",
+)
 
 
 def _read_config(context: typer.Context, path: Path | None) -> None:
@@ -36,6 +46,9 @@ def evaluate(
     max_samples: Annotated[int | None, typer.Option(min=1, help="Rows of each split. Default: all.")] = None,
     max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: the run's, or the task's.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Default: the run's, or 32.")] = None,
+    hops_at_once: Annotated[
+        int | None, typer.Option(min=1, help="Ask a graph's questions in parts of so many hops.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Default: under RUN/evaluations or outputs/evaluations.")] = None,
     config: Annotated[
         Path | None, typer.Option(is_eager=True, callback=_read_config, help="A YAML file of `model` and these flags.")
@@ -59,8 +72,9 @@ def evaluate(
         trained = open_weights(folder).settings
         for flag, given, own in (("reasoning", reasoning, "reasoning"), ("style", style, "chain_style")):
             require(given in (None, trained[own]), f"{model} was trained with {trained[own]}. Leave out --{flag}.")
-        evaluation, saved_in = evaluate_run(folder, dataset, *options)
+        evaluation, saved_in = evaluate_run(folder, dataset, *options, hops_at_once)
     else:
+        require(not hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out.")
         cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
         name = str(folder.resolve()) if has_weights else model

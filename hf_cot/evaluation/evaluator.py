@@ -63,8 +63,7 @@ class Evaluator:
             f"positions; the longest has {max(lengths):,} tokens. Remove them, or use a model with a longer context.",
         )
 
-    def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
-        """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
+    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
         self.check_fits(model)
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
         prompts, limits = self.prompt_ids[rank::ranks], self.limits[rank::ranks]
@@ -74,12 +73,19 @@ class Evaluator:
         parts = [mine] * ranks
         if ranks > 1:
             dist.all_gather_object(parts, mine)
-        outputs = ((prompt, parts[index % ranks][index // ranks]) for index, prompt in enumerate(self.prompts))
+        rows = (row for split in self.splits.values() for row in split)
+        return [
+            self._predict(row, self.prompts[index], parts[index % ranks][index // ranks])
+            for index, row in enumerate(rows)
+        ]
 
+    def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
+        """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
+        predicted = iter(self._predict_all(model, share_work, progress))
         metrics: dict[str, float] = {}
         predictions = {}
         for name, rows in self.splits.items():
-            predictions[name] = [self._predict(row, *next(outputs)) for row in rows]
+            predictions[name] = [next(predicted) for _ in rows]
             for group, members in self._groups(name, rows).items():
                 scores = self._score(
                     [rows[index] for index in members], [predictions[name][index] for index in members]

@@ -21,6 +21,7 @@ from hf_cot.tasks.twohop import TwoHop, first_line
 
 # As in Biran et al.
 NEW_TOKENS = 10
+BATCH_SIZE = 128
 # Outputs are saved here as they come, so many at a time. It is hidden, and so no part of the dataset.
 SAVED_OUTPUTS = ".outputs"
 _CHUNK = 512
@@ -68,11 +69,21 @@ def saved_outputs(
 
 
 def make_twohop(
-    folder: Path, source: str, model: str, batch_size: int, overwrite: bool = False, trust_remote_code: bool = False
+    folder: Path,
+    source: str,
+    model: str,
+    batch_size: int,
+    overwrite: bool = False,
+    trust_remote_code: bool = False,
+    limit: int | None = None,
 ) -> ChainDataset:
-    build = {"command": "twohop", "settings": {"queries": source_label(source), "model": source_label(model)}}
+    settings = {"queries": source_label(source), "model": source_label(model)}
+    build = {"command": "twohop", "settings": settings | ({"limit": limit} if limit else {})}
     check_output_folder(folder, build, overwrite)
     queries, counts = read_queries(source)
+    if limit and limit < len(queries):  # from all over the file, which may be sorted
+        queries = [queries[index * len(queries) // limit] for index in range(limit)]
+        counts["questions_asked"] = limit
     prompts = {prompt for query in queries for prompt in query.prompts.values()}
     outputs = saved_outputs(model, prompts, folder / SAVED_OUTPUTS, batch_size, trust_remote_code)
     data = select_subsets(queries, outputs, build, counts)

@@ -11,14 +11,13 @@ from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.errors import require
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.evaluation.windows import WindowEvaluator, check_windows
 from hf_cot.files import visible_entries, write_json, write_json_lines
 from hf_cot.models.loading import default_device, load_model, load_tokenizer
 from hf_cot.models.saved import load_run_model, open_weights
 from hf_cot.models.symbols import check_symbols
-from hf_cot.runs import EVAL_RESULTS, EVALUATIONS, PREDICTIONS, Run
+from hf_cot.runs import AT_ONCE, EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, Run
 from hf_cot.tasks import Reasoning, check_style
-
-EVAL_SETTINGS = "eval_settings.json"
 
 
 def evaluate_weights(
@@ -31,11 +30,13 @@ def evaluate_weights(
     batch_size: int,
     progress: bool,
     trust_remote_code: bool = False,
+    hops_at_once: int | None = None,
 ) -> Evaluation:
     model, tokenizer = load_run_model(run, weights, device, trust_remote_code)
     reasoning, style = run.settings["reasoning"], run.settings["chain_style"]
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), str(weights))
-    evaluator = Evaluator(data, tokenizer, reasoning, style, batch_size, max_samples, max_new_tokens)
+    options = data, tokenizer, reasoning, style, batch_size, max_samples, max_new_tokens
+    evaluator = WindowEvaluator(*options, hops_at_once) if hops_at_once else Evaluator(*options)
     return evaluator.run(model, progress=progress)
 
 
@@ -54,6 +55,14 @@ def _require_empty(out: Path) -> None:
     require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
 
 
+def evaluation_folder(
+    run: Run, weights: Path, rows: str, max_samples: int | None, max_new_tokens: int | None, hops_at_once: int | None
+) -> Path:
+    """`rows` is the dataset's fingerprint."""
+    words = [run.name_of(weights), rows[:8], *_limit_words(max_samples, max_new_tokens)]
+    return run.results_folder / EVALUATIONS / "-".join([*words, f"{hops_at_once}{AT_ONCE}"] if hops_at_once else words)
+
+
 def evaluate_run(
     folder: Path,
     dataset: str | None = None,
@@ -62,21 +71,22 @@ def evaluate_run(
     batch_size: int | None = None,
     out: Path | None = None,
     trust_remote_code: bool = False,
+    hops_at_once: int | None = None,
 ) -> tuple[Evaluation, Path]:
     """The scores, and the folder where they were saved. The results that training saved are never replaced."""
     run = open_weights(folder)
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     max_new_tokens = max_new_tokens or run.settings["max_new_tokens"]
+    if hops_at_once:
+        check_windows(data.task.name, run.settings["reasoning"], hops_at_once)
     if out is None:
-        limits = _limit_words(max_samples, max_new_tokens)
-        out = run.results_folder / EVALUATIONS / "-".join([run.name_of(folder), data.fingerprint[:8], *limits])
+        out = evaluation_folder(run, folder, data.fingerprint, max_samples, max_new_tokens, hops_at_once)
     else:
         _require_empty(out)
     out.mkdir(parents=True, exist_ok=True)
     batch_size = batch_size or run.settings["per_device_eval_batch_size"]
-    evaluation = evaluate_weights(
-        run, folder, data, default_device(), max_samples, max_new_tokens, batch_size, True, trust_remote_code
-    )
+    limits = max_samples, max_new_tokens, batch_size
+    evaluation = evaluate_weights(run, folder, data, default_device(), *limits, True, trust_remote_code, hops_at_once)
     save_evaluation(evaluation, out)
     return evaluation, out
 

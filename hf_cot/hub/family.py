@@ -1,5 +1,6 @@
 """The paper's datasets and the user's finished runs, published in one go."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +28,7 @@ _NOISE: dict[NoiseTarget, tuple[float, ...]] = {
     "both": (0.05, 0.1, 0.2, 0.4),
 }
 _MATH_NOISE = (0.4, 0.8, 1.0)
+_LONGEST_NAME = 96
 
 
 def paper_datasets(
@@ -51,7 +53,16 @@ def paper_datasets(
 
 def _run_name(folder: Path, outputs: Path) -> str:
     words = re.findall(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*", folder.relative_to(outputs).as_posix())
-    return "-".join(["hf-cot", *words])
+    name = "-".join(["hf-cot", *words])
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 9].rstrip('-._')}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _why_left_out(run: Run, private: bool) -> str | None:
+    if not run.finished or run.merged_checkpoint:
+        return "it is not a finished run"
+    return "it was trained with --hub_private_repo" if run.settings["hub_private_repo"] and not private else None
 
 
 def publish(
@@ -67,8 +78,8 @@ def publish(
     for number, (folder, name) in enumerate(folders.items(), 1):
         target, count = f"{namespace}/{name}", f"[{number}/{len(folders)}]"
         try:
-            if name not in datasets and not Run.open(folder).finished:
-                notify(f"{count} {folder} is left out: it has not finished.")
+            if name not in datasets and (reason := _why_left_out(Run.open(folder), private)):
+                notify(f"{count} {folder} is left out: {reason}.")
                 continue
             notify(f"{count} {folder} {'would go' if dry_run else 'goes'} to {target}")
             if not dry_run:

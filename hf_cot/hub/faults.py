@@ -40,17 +40,21 @@ def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str 
         return f"The Hub is limiting your requests (429) for {repo}. Wait a few minutes, and try again."
     if status >= 500:
         return f"The Hub had an error of its own ({status}) on {repo}. Try again later."
+    if status != 404 and error.server_message:
+        return f"The Hub refused a request for {repo} ({status}): {error.server_message}"
     return None
 
 
-def explain(error: BaseException, name: HubName, writing: bool = False) -> str | None:
-    """None if the Hub is not the cause."""
-    uncached = "" if writing else f", and {name} is neither a folder nor in the cache"
+def explain(error: BaseException, name: HubName, writing: bool = False, uncached: str | None = None) -> str | None:
+    """None if the Hub is not the cause. `uncached` says why the cache cannot stand in for it."""
+    uncached = "" if writing else f", and {uncached or f'{name} is neither a folder nor in the cache'}"
     for cause in causes(error):
         if isinstance(cause, errors.HfHubHTTPError) and (message := _refusal(cause, name, writing)):
             return message
         if isinstance(cause, errors.HFValidationError):
-            return f"{name.repo!r} is not a repo id. Write OWNER/NAME, in letters, digits, `-`, `_` and `.`."
+            return f"{name.repo!r} is not a repo id. Write OWNER/NAME, in up to 96 letters, digits, `-`, `_` and `.`."
+        if isinstance(cause, ValueError) and str(cause).startswith("Invalid metadata"):
+            return f"{' '.join(str(cause).split())} Mend the card of {name.repo}."
         if isinstance(cause, errors.OfflineModeIsEnabled):
             return f"HF_HUB_OFFLINE is set{uncached}. Unset it, and try again."
         # By name, as releases of the Hub client use different HTTP libraries.
@@ -62,11 +66,11 @@ def explain(error: BaseException, name: HubName, writing: bool = False) -> str |
 
 
 @contextmanager
-def hub_faults(name: HubName, writing: bool = False) -> Iterator[None]:
+def hub_faults(name: HubName, writing: bool = False, uncached: str | None = None) -> Iterator[None]:
     try:
         yield
     except HfCotError:
         raise
     except Exception as error:  # the Hub client, its HTTP library and its uploader share no narrower base
         other = f"The {'push to' if writing else 'pull of'} {name} failed ({first_line(error)}). Try again."
-        raise HfCotError(explain(error, name, writing) or other) from None
+        raise HfCotError(explain(error, name, writing, uncached) or other) from None

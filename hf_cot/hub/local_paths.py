@@ -40,8 +40,18 @@ def public_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def shortened_sources(build: dict[str, Any]) -> dict[str, str]:
     """A dataset names its sources from the folder that holds them all, which may be the root. Longest first."""
-    deep = sorted((name for name in source_names(build) if name.count("/") > 1), key=len, reverse=True)
-    return {name: name.rpartition("/")[2] for name in deep}
+    names = source_names(build)
+
+    def shortest(name: str) -> str:
+        """The last parts that tell it from every other source."""
+        parts = name.split("/")
+        endings = ("/".join(parts[start:]) for start in reversed(range(len(parts))))
+        others = [f"/{other}" for other in names if other != name]
+        return next((end for end in endings if not any(other.endswith(f"/{end}") for other in others)), name)
+
+    # What follows an @ is a revision on the Hub, such as refs/convert/parquet.
+    deep = [name for name in names if name.count("/") > 1 and not re.match(r"[^/]+/[^/]+@refs/", name)]
+    return {name: shortest(name) for name in sorted(deep, key=len, reverse=True)}
 
 
 def with_short_sources(text: str, build: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from hf_cot.data.credits import credit_lines
 from hf_cot.hub.local_paths import is_local
 from hf_cot.hub.names import HubName, step_revision
 from hf_cot.report.tables import score_notes, score_table
-from hf_cot.runs import EVAL_RESULTS, HISTORY, RECORD, Run, split_names
+from hf_cot.runs import EVAL_RESULTS, RECORD, Run, split_names
 from hf_cot.tasks.base import CHAT
 
 CURVES = "learning_curves.png"
@@ -24,13 +24,13 @@ _SHOWN = (
 
 def curves_image(run: Run) -> bytes | None:
     """None for a run that was scored less than twice during training."""
-    history = run.history() if (run.folder / HISTORY).is_file() else []
-    if sum(bool(split_names(entry)) for entry in history) < 2:
+    points = run.evaluations()
+    if len(points) < 2:
         return None
     from hf_cot.report.curves import learning_curves
 
     image = io.BytesIO()
-    learning_curves(history).savefig(image, format="png", dpi=150)
+    learning_curves([points]).savefig(image, format="png", dpi=150)
     return image.getvalue()
 
 
@@ -116,7 +116,8 @@ def _state(run: Run) -> str:
     if run.checkpoint:
         return f"**This is the checkpoint after step {run.checkpoint['step']:,},** not the run's final model."
     if weights := run.settings.get("merged_from"):
-        return f"This is a run's LoRA adapter ({literal(weights)}), merged into its base model."
+        early = " **That is a checkpoint, not the run's final model.**" * run.merged_checkpoint
+        return f"This is a run's LoRA adapter ({literal(weights)}), merged into its base model.{early}"
     if run.finished:
         return "This is the final model. Checkpoints that were pushed are the revisions `step-N`."
     return "**This run has not finished,** so `main` holds no model. Its checkpoints are the revisions `step-N`."
@@ -138,7 +139,8 @@ def model_card(run: Run, repo_id: str, has_curves: bool) -> str:
         eval_results=_hub_results(run, metrics) or None,
     )
     kind = "A LoRA adapter for" if settings["use_peft"] else "A fine-tuned"
-    subject = f"{kind} {literal(base)}, trained" if base else "A model trained from scratch"
+    revision = "" if settings["model_revision"] == "main" else f"@{settings['model_revision']}"
+    subject = f"{kind} {literal(base + revision)}, trained" if base else "A model trained from scratch"
     target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
     parts = [f"# {literal(repo_id)}", f"{subject} on {target} with hf_cot, which implements {PAPER}.", _state(run)]
     if metrics:

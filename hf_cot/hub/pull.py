@@ -12,6 +12,7 @@ from hf_cot.hub.names import HubName, model_name, revision_steps, step_revision
 from hf_cot.runs import PREDICTIONS, RECORD, Run, checkpoint_folders
 
 _UNUSED = [f"{PREDICTIONS}/*", "*.png", "*.bin", "*.pt", "*.pth", "checkpoint-*"]
+_RESULTS = ["*.json", "*.jsonl"]
 
 
 def model_file(name: HubName, filename: str) -> Path | None:
@@ -35,7 +36,7 @@ def model_file(name: HubName, filename: str) -> Path | None:
             return None
 
 
-def pulled_run(text: str) -> Path | None:
+def pulled_run(text: str, results_only: bool = False) -> Path | None:
     """None unless the text names a run on the Hub. One that cannot be used is refused before its weights come."""
     name = model_name(text)
     record = name and model_file(name, RECORD)
@@ -46,8 +47,10 @@ def pulled_run(text: str) -> Path | None:
         run.finished or run.checkpoint,
         f"The run at {name} has not finished, so it has no final model. Name a checkpoint, as in {name.repo}@step-N.",
     )
+    allowed, ignored = (_RESULTS, None) if results_only else (None, _UNUSED)
     with hub_faults(name):
-        return Path(snapshot_download(name.repo, revision=record.parent.name, ignore_patterns=_UNUSED))
+        commit = record.parent.name
+        return Path(snapshot_download(name.repo, revision=commit, allow_patterns=allowed, ignore_patterns=ignored))
 
 
 def _run_name(text: str) -> HubName | None:
@@ -56,11 +59,11 @@ def _run_name(text: str) -> HubName | None:
     return name if name and "/" in name.repo else None
 
 
-def locate_run(text: str) -> Path:
+def locate_run(text: str, results_only: bool = False) -> Path:
     """The folder of a run or a checkpoint, whether it is named by its path or on the Hub."""
     if not _run_name(text):
         return Path(text).expanduser()
-    if folder := pulled_run(text):
+    if folder := pulled_run(text, results_only):
         return folder
     raise HfCotError(f"{text} on the Hub is not an hf_cot run: it has no {RECORD}. Name one that hf_cot pushed.")
 
@@ -85,6 +88,6 @@ def locate_checkpoints(text: str) -> list[Path]:
         cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name.repo, repo_type="model"))
         revisions = [path.name for path in cache.glob("refs/*")]
     else:
-        with hub_faults(name):
+        with hub_faults(name, uncached="only it can list all checkpoints; HF_HUB_OFFLINE=1 takes those in the cache"):
             revisions = [branch.name for branch in HfApi().list_repo_refs(name.repo).branches]
     return [locate_run(f"{name.repo}@{step_revision(step)}") for step in revision_steps(revisions)]

@@ -27,7 +27,7 @@ _MODEL = (
     *("chat_template.jinja", "additional_chat_templates/*.jinja"),
     *("configuration_*.py", "modeling_*.py", "tokenization_*.py"),
 )
-_RESULTS = (runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, f"{runs.PREDICTIONS}/*.jsonl", "gradient_norms.json")
+_RESULTS = (runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, f"{runs.PREDICTIONS}/*.jsonl", runs.GRADIENT_NORMS)
 
 
 def is_run_file(name: str) -> bool:

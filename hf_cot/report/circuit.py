@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
+from hf_cot.report.curves import add_labels, draw_seeds
 from hf_cot.report.saving import save_figure
 
 _BLUE, _ORANGE, _GREY = "#0B5394", "#B84A00", "#9A9A9A"
@@ -116,6 +117,25 @@ def save_circuit_figures(record: dict[str, Any], folder: Path) -> list[Path]:
     for stale in folder.glob("circuit-*.p[nd][gf]"):
         stale.unlink()
     return [save_figure(circuit_figure(record, split), folder, f"circuit-{split}") for split in record["splits"]]
+
+
+def bridge_figure(records: list[dict[str, Any]], title: str) -> Figure | None:
+    """How often the first bridge is the lens's top token, by layer, over some seeds' circuits."""
+    figure = Figure(figsize=(5, 3.8), layout="constrained")
+    axes, lines = figure.subplots(), {}
+    for split, colour in (("test_id", "#0072B2"), ("test_ood", "#D55E00")):
+        lenses = [record["splits"][split][0]["lens"] for record in records if split in record["splits"]]
+        for at, dashes in (("r1", "--"), ("r2", "-")) if lenses else ():
+            seeds = [dict(enumerate(lens[at]["e2"])) for lens in lenses]
+            lines[f"{split}, at {at}"] = draw_seeds(axes, seeds, color=colour, linestyle=dashes, marker=".")
+    if not lines:
+        return None
+    axes.axhline(records[0]["settings"]["resolved_share"], color=_GREY, linewidth=0.8, linestyle=":")
+    axes.set(
+        xlabel="layer", ylabel="share with $e_2$ as the top token", ylim=(-0.02, 1.02), xticks=records[0]["layers"]
+    )
+    add_labels(figure, lines, title, columns=2)
+    return figure
 
 
 def formation_figure(records: list[dict[str, Any]], split: str) -> Figure:

@@ -63,8 +63,15 @@ def sweep_table(summary: dict[str, Any]) -> Rows:
     cells = summary["cells"]
     splits = list(dict.fromkeys(split for cell in cells for split in split_names(cell["mean"])))
     rows = [[*summary["grid"], "runs", *splits]]
+    for before in summary["untuned"]:
+        accuracies = (before["results"].get(f"eval_{split}_accuracy") for split in splits)
+        labels = [f"{before['model']}, untuned", *[""] * len(summary["grid"])]
+        rows.append([*labels, *("" if value is None else f"{value:.3f}" for value in accuracies)])
     for cell in cells:
-        row = [*(str(cell["settings"][key]) for key in summary["grid"]), f"{len(cell['runs'])}/{len(summary['seeds'])}"]
+        row = [
+            *(cell["settings"].get(key, "") for key in summary["grid"]),
+            f"{len(cell['runs'])}/{len(summary['seeds'])}",
+        ]
         for split in splits:
             mean, spread = (cell[part].get(f"eval_{split}_accuracy") for part in ("mean", "std"))
             row.append("" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))

@@ -1,41 +1,38 @@
 """A sweep file as a list of runs. docs/sweeps.md gives the format."""
 
-import difflib
 import hashlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from hf_cot.errors import HfCotError, require
+from hf_cot.sweeps.datasets import GRAPH_KEYS, check_keys, typed_value
 from hf_cot.training.flags import FIELDS, override, typed_settings
 from hf_cot.yaml_files import read_yaml
 
 MAX_RUNS = 10_000
-_SECTIONS = ("data", "train", "grid", "variants", "seeds")
-_DATA_TYPES: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed"), int),
-    **dict.fromkeys(("ood_fraction", "ratio"), float),
-    "split_by": str,
-}
-_DATA_LISTS = ("ratio", "hops", "test_hops")
+_SECTIONS = ("title", "out", "data", "train", "grid", "variants", "seeds", "analyses", "hops_at_once", "untuned")
+_ANALYSES = ("circuit", "bounds", "blame", "mask")
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
 # ("data" or "train", name) -> the value as the file has it
 Settings = dict[tuple[str, str], Any]
+# axis -> label -> what that choice sets
+Axes = dict[str, dict[str, Settings]]
 
 
 @dataclass(frozen=True)
 class PlannedRun:
     name: str
     cell: dict[str, str]
-    """Its value on each axis of the grid."""
+    """Its value on each axis of the grid that it is in."""
 
     data: dict[str, Any] | None
-    """The settings of its composition dataset, typed. None if `train` names the dataset."""
+    """The settings of its dataset, typed. None if `train` names the dataset."""
 
     train: dict[str, Any]
     """The recipe's flags, as text."""
@@ -43,24 +40,20 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Sweep:
+    title: str | None
+    out: str | None
     axes: list[str]
     seeds: list[int]
     runs: list[PlannedRun]
-
-
-def _data_value(name: str, value: Any) -> Any:
-    try:
-        if name in _DATA_LISTS:
-            return tuple(map(_DATA_TYPES[name], value if isinstance(value, list) else [value]))
-        return _DATA_TYPES[name](value)
-    except (TypeError, ValueError):
-        raise HfCotError(f"`data.{name}` must be a number, without separators. Mend it.") from None
+    analyses: list[str]
+    hops_at_once: list[int]
+    untuned: bool
 
 
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, and else the data's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
-    section = section or ("data" if name in _DATA_TYPES and name not in FIELDS else "train")
+    section = section or ("data" if name in GRAPH_KEYS and name not in FIELDS else "train")
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
     # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
     section = "train" if name.startswith("noise_") else section
@@ -69,9 +62,7 @@ def _setting(key: str, value: Any) -> Settings:
         pushes = typed_settings({name: value}, "train").get("push_to_hub")
         require(not pushes, "Each run of a sweep needs a repo of its own. Push them afterwards with `hf-cot push`.")
         return {(section, name): value}
-    close = difflib.get_close_matches(name, _DATA_TYPES, n=1) or [f"one of {', '.join(_DATA_TYPES)}"]
-    require(name in _DATA_TYPES, f"Unknown key `data.{name}`. Did you mean {close[0]}?")
-    return {(section, name): _data_value(name, value)}
+    return {(section, name): typed_value(name, value)}
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
@@ -93,20 +84,29 @@ def _label(value: Any) -> str:
     return "+".join(value) if isinstance(value, list) else "default" if value is None else value
 
 
-def _axes(file: dict[str, Any]) -> dict[str, dict[str, Settings]]:
-    """axis -> label -> what that choice sets."""
-    axes: dict[str, dict[str, Settings]] = {}
-    if variants := _mapping(file.get("variants"), "variants"):
-        axes["variant"] = {str(name): _settings(settings, f"variants.{name}") for name, settings in variants.items()}
-    for key, values in _mapping(file.get("grid"), "grid").items():
-        require(isinstance(values, list) and values, f"`grid.{key}` must be a list of values, as in [2, 4, 8].")
-        choices = [(_setting(key, value), value) for value in values]
-        axes[key] = {_label(value): settings for settings, value in choices}
-        require(len(axes[key]) == len(values), f"`grid.{key}` names a value twice. Name each once.")
-    varied = [key for choices in axes.values() for key in {key for settings in choices.values() for key in settings}]
-    for section, name in varied:
-        require(varied.count((section, name)) == 1, f"`{section}.{name}` is varied in two places. Keep one.")
+def _axes(grid: Any, what: str) -> Axes:
+    axes: Axes = {}
+    for key, values in _mapping(grid, what).items():
+        require(isinstance(values, list) and values, f"`{what}.{key}` must be a list of values, as in [2, 4, 8].")
+        axes[key] = {_label(value): _setting(key, value) for value in values}
+        require(len(axes[key]) == len(values), f"`{what}.{key}` names a value twice. Name each once.")
     return axes
+
+
+def _grids(file: dict[str, Any]) -> list[Axes]:
+    """One for each variant, since a variant may have a grid of its own."""
+    shared, grids = _axes(file.get("grid"), "grid"), []
+    for name, given in _mapping(file.get("variants"), "variants").items():
+        settings = dict(_mapping(given, f"variants.{name}"))
+        own = _axes(settings.pop("grid", None), f"variants.{name}.grid")
+        for key in own.keys() & shared.keys():
+            raise HfCotError(f"`{key}` is varied in two places. Keep one.")
+        grids.append({"variant": {str(name): _settings(settings, f"variants.{name}")}} | shared | own)
+    for axes in grids or [shared]:
+        varied = [key for choices in axes.values() for key in {key for chosen in choices.values() for key in chosen}]
+        for section, name in varied:
+            require(varied.count((section, name)) == 1, f"`{section}.{name}` is varied in two places. Keep one.")
+    return grids or [shared]
 
 
 def _folder_name(cell: dict[str, str], seed: int) -> str:
@@ -116,34 +116,57 @@ def _folder_name(cell: dict[str, str], seed: int) -> str:
     return f"{safe}{'' if safe == name else hashlib.sha256(name.encode()).hexdigest()[:8] + ','}seed={seed}"
 
 
-def _expand(file: dict[str, Any]) -> Sweep:
-    for key in file:
-        require(key in _SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(_SECTIONS)}.")
-    given = file.get("seeds", ["0"])
-    valid = isinstance(given, list) and all(isinstance(seed, str) and seed.isdecimal() for seed in given)
+def _numbers(file: dict[str, Any], key: str, default: list[str], least: int) -> list[int]:
+    given = file.get(key, default)
+    valid = isinstance(given, list) and all(isinstance(text, str) and text.isdecimal() for text in given)
+    numbers = [int(text) for text in given] if valid else []
     require(
-        valid and 0 < len(given) == len(set(map(int, given))), "`seeds` must list distinct numbers, as in [0, 1, 2]."
+        given == default or (numbers and len(numbers) == len(set(numbers)) and min(numbers) >= least),
+        f"`{key}` must list distinct numbers, as in [{least}, {least + 1}, {least + 2}].",
     )
-    seeds = [int(seed) for seed in given]
-    base = _settings(file.get("data"), "data", "data.") | _settings(file.get("train"), "train", "train.")
-    axes = _axes(file)
-    count = len(seeds) * math.prod(map(len, axes.values()))
-    require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
+    return numbers
 
-    runs = []
+
+def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[PlannedRun]:
+    base = _settings(file.get("data"), "data", "data.") | _settings(file.get("train"), "train", "train.")
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
         sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
         for settings in (base, *(axes[axis][label] for axis, label in cell.items())):
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
-        data = sections["data"] if sections["data"] or "data" in file else None
-        named = sections["train"].get("dataset_name")
-        require(data is None or not named, "Both `data` and `train.dataset_name` give a dataset. Keep one.")
-        runs += [
-            PlannedRun(_folder_name(cell, seed), cell, data, sections["train"] | {"seed": str(seed)}) for seed in seeds
-        ]
-    return Sweep(list(axes), seeds, runs)
+        data, train = sections["data"] if sections["data"] or "data" in file else None, sections["train"]
+        if data is not None:
+            require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
+            check_keys(data, train.get("model_name_or_path"))
+        for seed in seeds:
+            yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)})
+
+
+def _expand(file: dict[str, Any]) -> Sweep:
+    for key in file:
+        require(key in _SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(_SECTIONS)}.")
+    for key in ("title", "out"):
+        require(isinstance(file.get(key), str | None), f"`{key}` takes one line of text. Put it in quotes.")
+    analyses, untuned = file.get("analyses") or [], str(file.get("untuned", "false")).lower()
+    require(
+        isinstance(analyses, list) and all(name in _ANALYSES for name in analyses),
+        f"`analyses` must list some of [{', '.join(_ANALYSES)}].",
+    )
+    require(untuned in ("true", "false", "yes", "no"), "`untuned` must be true or false.")
+    seeds, grids = _numbers(file, "seeds", ["0"], 0), _grids(file)
+    count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
+    require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
+    return Sweep(
+        title=file.get("title"),
+        out=file.get("out"),
+        axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
+        seeds=seeds,
+        runs=[run for axes in grids for run in _runs(file, axes, seeds)],
+        analyses=analyses,
+        hops_at_once=_numbers(file, "hops_at_once", [], 1),
+        untuned=untuned in ("true", "yes"),
+    )
 
 
 def read_sweep(path: Path) -> Sweep:

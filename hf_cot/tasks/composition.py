@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from random import Random
+from typing import Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -48,6 +49,22 @@ def _name(token: str) -> str:
 def _names(train: pa.Table, column: str) -> list[str]:
     """Every name in a column, in an order (e2 before e10) that does not depend on which chains were drawn."""
     return sorted(pc.unique(pc.list_flatten(train[column])).to_pylist(), key=lambda name: (len(name), name))
+
+
+def entity_names(train: pa.Table) -> list[str]:
+    return _names(train, "entities")
+
+
+def sub_question(row: Chain, head: str, start: int, hops: int) -> dict[str, Any]:
+    """Up to `hops` of a row's relations from index `start`, asked of `head`. Its truth stays that of the row's path."""
+    *steps, answer = [*row["steps"], row["answer"]][start : start + hops]
+    return dict(row) | {
+        "question": " ".join([symbol(head), *row["question"].split()[1 + start :][:hops]]),
+        "steps": steps,
+        "answer": answer,
+        "entities": [head, *steps, answer],
+        "relations": row["relations"][start : start + hops],
+    }
 
 
 def _in_words(row: Chain, steps: Iterable[str]) -> tuple[str, str]:
@@ -99,12 +116,12 @@ class Composition(Task):
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         if style == "words":
             return []
-        entities = _names(train, "entities")
+        entities = entity_names(train)
         return [*map(symbol, entities), *relation_symbols(_names(train, "relations"), entities)]
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """With probability `ratio`, a row's bridges, its answer or both become other entities (3.4, D.7)."""
-        entities = _names(train, "entities")
+        entities = entity_names(train)
         position = {name: index for index, name in enumerate(entities)}
 
         def another(name: str, rng: Random) -> str:

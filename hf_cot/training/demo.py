@@ -13,7 +13,7 @@ from hf_cot.data.jobs import make_composition
 from hf_cot.errors import require
 from hf_cot.files import visible_entries, write_json, write_text
 from hf_cot.report.circuit import save_circuit_figures
-from hf_cot.report.page import comparison_page
+from hf_cot.report.demo_page import comparison_page
 from hf_cot.runs import Run
 from hf_cot.training.config import build_config
 from hf_cot.training.job import load_training_data, train

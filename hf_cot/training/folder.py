@@ -52,7 +52,7 @@ _FREE = [
 _LENGTH = ("max_steps", "num_train_epochs")
 _OWN_FILES = (
     *(runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, runs.PREDICTIONS, runs.EVALUATIONS, runs.ANALYSES),
-    "gradient_norms.json",
+    runs.GRADIENT_NORMS,
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
     *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),

@@ -160,7 +160,7 @@ def test_from_a_csv_to_a_tuned_model_and_its_circuit(text_model, tmp_path, monke
     assert [tokenizer.decode(ids) for ids in pieces.values()] == texts
 
     flags = f"--model_name_or_path {text_model} --dataset_name {tmp_path / 'data'} --num_train_epochs 3"
-    train(tmp_path / "lora", flags, "--config", REPOSITORY / "recipes/paper/twohop_lora.yaml")
+    train(tmp_path / "lora", flags, "--config", REPOSITORY / "recipes/single/twohop_lora.yaml")
     assert read(tmp_path / "lora/adapter_config.json")["r"] == 32
     assert "eval_test_bridge_named_accuracy" in read(tmp_path / "lora/eval_results.json")
     before = cli("evaluate", text_model, "--dataset", tmp_path / "data", "--out", tmp_path / "before", "--json")

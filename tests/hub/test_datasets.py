@@ -116,16 +116,19 @@ def publish_small(sources, outputs):
 
 
 def test_publishing_sends_the_family_and_only_finished_runs(hub, client, published, math_folder, tmp_path):
-    for name in ("demo/cot", "stopped"):
-        shutil.copytree(published, tmp_path / "outputs" / name)
-    record = tmp_path / "outputs/stopped/hf_cot_run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"finished": False}))
+    changes = {"secret": {"hub_private_repo": True}, "merged": {"merged_from": "checkpoint-2"}}
+    for name in ("demo/cot", "long" * 30, "stopped", *changes):
+        path = shutil.copytree(published, tmp_path / "outputs" / name) / "hf_cot_run.json"
+        record = json.loads(path.read_text())
+        record["settings"] |= changes.get(name, {})
+        path.write_text(json.dumps(record | {"finished": name != "stopped"}))
     assert "needs a token" in client.call(publish_small, math_folder.parent, tmp_path / "outputs", token="")
     assert not (tmp_path / "data").exists()
 
     assert client.call(publish_small, math_folder.parent, tmp_path / "outputs") is None
     repos = {name for _, name in hub.repos if "hf-cot" in name}
-    assert repos == {"ada/hf-cot-composition", "ada/hf-cot-math", "ada/hf-cot-demo-cot"}
+    [long] = repos - {"ada/hf-cot-composition", "ada/hf-cot-math", "ada/hf-cot-demo-cot"}
+    assert (len(repos), long[:19], len(long)) == (4, "ada/hf-cot-longlong", 100)
     files = hub.repos["dataset", "ada/hf-cot-composition"].files()
     noisy, longer = (json.loads(files[f"variants/{v}/hf_cot_dataset.json"]) for v in ("noise-both-0.4", "train-3-hops"))
     assert (noisy["noise"]["ratio"], noisy["noise"]["target"]) == (0.4, "both")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hf_cot.hub.local_paths import public_config
+from hf_cot.hub.local_paths import public_config, with_short_sources
 from tests.hub.server import DROP, READ_TOKEN, WRITE_TOKEN
 from tests.support import TINY_MODEL, train_words
 
@@ -76,6 +76,28 @@ def test_a_model_loads_through_a_mirror_that_does_not_say_what_is_missing(hub, c
     pulled, local = (client.run("lens", name, "Ann has", "--json").out for name in ("ada/mirrored", text_model))
     assert pulled == local
     assert "no folder or Hub repo ada/absent" in client.refusal("lens", "ada/absent", "Ann has")
+
+
+def test_the_hubs_reason_for_a_refusal_is_passed_on(hub, client, graph_folder):
+    hub.fault = lambda method, path: "/commit/" in path and 400
+    assert "(400): Refused" in client.refusal("push", graph_folder, "ada/refused")
+
+
+def test_without_a_connection_all_checkpoints_points_to_the_cache(hub, client):
+    hub.fault = lambda method, path: DROP
+    assert "HF_HUB_OFFLINE=1" in client.refusal("circuit", "ada/run", "--all-checkpoints")
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "public"),
+    [
+        ("home/ada/train.csv", "mnt/bob/test.csv", "train.csv test.csv"),
+        ("home/ada/x/data.csv", "mnt/bob/y/data.csv", "x/data.csv y/data.csv"),
+        ("ada/sums@refs/convert/parquet", "ada/sums", "ada/sums@refs/convert/parquet ada/sums"),
+    ],
+)
+def test_shortened_sources_stay_apart(train, test, public):
+    assert with_short_sources(f"{train} {test}", {"settings": {"train": train, "test": test}}) == public
 
 
 def test_a_sweep_does_not_push_its_runs_to_one_repo(client, tmp_path):

@@ -4,7 +4,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import REPOSITORY, cli, read, save_text_model, train, weights
 
-RECIPES = {path.stem: path for path in sorted((REPOSITORY / "recipes/paper/table4").glob("*.yaml"))}
+RECIPES = {path.stem: path for path in sorted((REPOSITORY / "recipes/single/table4").glob("*.yaml"))}
 MODELS = {"qwen2.5-3b": ("Qwen/Qwen2.5-3B", "qwen2"), "llama3.1-8b": ("meta-llama/Llama-3.1-8B", "llama")}
 D8 = {"lora_r": 16, "lora_alpha": 16, "lora_dropout": 0, "learning_rate": 2e-5, "weight_decay": 0, "max_length": 512}
 D8 |= {"warmup_steps": 0.03, "per_device_train_batch_size": 4, "gradient_accumulation_steps": 1}

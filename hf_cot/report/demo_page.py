@@ -1,17 +1,13 @@
-"""One HTML file that needs nothing beside it: no script, font or image is fetched."""
+"""The demo's page, which explains its two runs side by side."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from hf_cot.files import read_json, read_json_lines
 from hf_cot.report.analysis_tables import bridge_table, stage_table
 from hf_cot.report.circuit import circuit_figure
 from hf_cot.report.curves import learning_curves
+from hf_cot.report.html import embedded, render
 from hf_cot.report.lens import heat_map
 from hf_cot.report.tables import score_notes, score_table
 from hf_cot.runs import ANALYSES, PREDICTIONS, Run
@@ -20,20 +16,14 @@ _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5
 
 
-def _embedded(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-
-
 def _inside(folder: Path) -> dict[str, Any]:
     circuits = read_json(folder / "circuit.json")
     return {
-        "circuits": {split: _embedded(circuit_figure(circuits, split)) for split in ("train_sample", "test_ood")},
+        "circuits": {split: embedded(circuit_figure(circuits, split)) for split in ("train_sample", "test_ood")},
         "rules": circuits["settings"],
         "stages": [row[:5] for row in stage_table(circuits)],
         "bridges": bridge_table(circuits),
-        "lens": _embedded(heat_map(read_json(folder / "lens.json")["lens"])),
+        "lens": embedded(heat_map(read_json(folder / "lens.json")["lens"])),
     }
 
 
@@ -42,7 +32,7 @@ def comparison_page(runs: list[Run]) -> str:
     panels = [
         {
             "title": _TITLES[run.settings["reasoning"]],
-            "curves": _embedded(learning_curves(run.history())),
+            "curves": embedded(learning_curves([run.evaluations()])),
             "metrics": run.eval_results(),
             "table": score_table(run.eval_results()),
             "notes": score_notes(run.eval_results()),
@@ -51,8 +41,8 @@ def comparison_page(runs: list[Run]) -> str:
         }
         for run in runs
     ]
-    templates = Environment(loader=PackageLoader("hf_cot.report", "."), autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("page.html.jinja").render(
+    return render(
+        "demo.html.jinja",
         panels=panels,
         settings=runs[0].settings,
         graph=runs[0].dataset["build"]["settings"],

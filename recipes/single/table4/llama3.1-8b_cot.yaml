@@ -1,11 +1,11 @@
 # Table 4, fine-tuning with CoT. The authors' script runs on four GPUs, so 16 rows make a step.
 #   hf-cot data math --out data/metamath --train meta-math/MetaMathQA --test openai/gsm8k --limit 100000
 #   accelerate launch --multi_gpu --num_processes 4 recipes/sft_cot.py \
-#       --config recipes/paper/table4/qwen2.5-3b_cot.yaml
+#       --config recipes/single/table4/llama3.1-8b_cot.yaml
 # On one GPU, add --gradient_accumulation_steps 4.
-model_name_or_path: Qwen/Qwen2.5-3B
+model_name_or_path: meta-llama/Llama-3.1-8B
 dataset_name: data/metamath
-output_dir: outputs/table4/qwen2.5-3b_cot
+output_dir: outputs/table4/llama3.1-8b_cot
 reasoning: cot
 num_train_epochs: 1
 max_length: 512

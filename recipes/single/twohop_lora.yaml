@@ -1,5 +1,5 @@
 # Appendix E.1. See docs/twohop.md for the commands before and after this one.
-# accelerate launch recipes/sft_cot.py --config recipes/paper/twohop_lora.yaml
+# accelerate launch recipes/sft_cot.py --config recipes/single/twohop_lora.yaml
 # The paper gives the model, the rank and the epochs. The rest is its maths setting (D.8), with alpha equal to the rank.
 model_name_or_path: meta-llama/Llama-2-7b-hf
 dataset_name: data/twohop

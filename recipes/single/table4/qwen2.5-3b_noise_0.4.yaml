@@ -1,13 +1,13 @@
-# Table 4, noise ratio 0.0. The authors' script runs on four GPUs, so 16 rows make a step.
+# Table 4, noise ratio 0.4. The authors' script runs on four GPUs, so 16 rows make a step.
 #   hf-cot data math --out data/metamath --train meta-math/MetaMathQA --test openai/gsm8k --limit 100000
 #   accelerate launch --multi_gpu --num_processes 4 recipes/sft_cot.py \
-#       --config recipes/paper/table4/qwen2.5-3b_noise_0.0.yaml
+#       --config recipes/single/table4/qwen2.5-3b_noise_0.4.yaml
 # On one GPU, add --gradient_accumulation_steps 4.
 model_name_or_path: Qwen/Qwen2.5-3B
 dataset_name: data/metamath
-output_dir: outputs/table4/qwen2.5-3b_noise_0.0
+output_dir: outputs/table4/qwen2.5-3b_noise_0.4
 reasoning: cot
-noise_ratio: 0.0
+noise_ratio: 0.4
 max_steps: 1000
 max_length: 512
 per_device_train_batch_size: 4

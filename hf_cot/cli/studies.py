@@ -1,0 +1,56 @@
+"""`hf-cot sweep` and `hf-cot report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hf_cot.cli.options import Json
+from hf_cot.cli.output import print_json, print_table
+from hf_cot.errors import require
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(help="A YAML file with data, train, grid and seeds.")],
+    out: Annotated[Path | None, typer.Option(help="Default: the file's `out`, or outputs/ and its name.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a GPU, or one a core.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a grid of settings and seeds, and write its report. Run it again to resume."""
+    from hf_cot.report.study import open_study
+    from hf_cot.report.study_page import write_report
+    from hf_cot.report.tables import sweep_table
+    from hf_cot.sweeps.grid import read_sweep
+    from hf_cot.sweeps.runner import run_sweep
+
+    planned = read_sweep(file.expanduser())
+    folder = (out or Path(planned.out or f"outputs/{file.stem}")).expanduser()
+    summary = run_sweep(planned, folder, jobs)
+    if as_json:
+        print_json(summary)
+    else:
+        print_table("Accuracy: mean ± standard deviation over seeds", sweep_table(summary), len(summary["grid"]))
+    if any(cell["runs"] for cell in summary["cells"]):
+        typer.echo(f"\nThe report: {write_report(open_study(folder)).page}", err=as_json)
+    failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])
+    require(not failures, f"These runs failed, and are in no mean. Their logs are in the sweep's logs/.{failures}")
+
+
+def report(
+    folder: Annotated[str, typer.Argument(help="A sweep, a run, a folder of runs, or a run's Hub id.")],
+    out: Annotated[Path | None, typer.Option(help="Default: FOLDER/report. An earlier report is replaced.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
+    from hf_cot.hub.pull import locate_run
+    from hf_cot.report.study import open_study
+    from hf_cot.report.study_page import write_report
+
+    written = write_report(open_study(locate_run(folder, results_only=True)), out and out.expanduser())
+    if as_json:
+        files = {
+            kind: list(map(str, paths)) for kind, paths in (("figures", written.figures), ("tables", written.tables))
+        }
+        print_json({"page": str(written.page), **files})
+    else:
+        print(f"{written.page}\nBeside it: {len(written.figures)} figures, and {len(written.tables)} tables.")

@@ -1,0 +1,80 @@
+"""Long questions asked a few hops at a time (D.4). Each part starts from an entity that the model itself wrote."""
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_cot.data.chains import ChainDataset, write_rows
+from hf_cot.errors import require
+from hf_cot.evaluation.evaluator import Evaluator, Row
+from hf_cot.evaluation.generation import generate
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.tasks import Reasoning
+from hf_cot.tasks.composition import Composition, entity_names, sub_question
+
+
+def check_windows(task: str, reasoning: Reasoning, hops: int) -> None:
+    require(task == Composition.name, f"Only a graph's questions can be asked in parts, and this task is {task}.")
+    require(
+        hops == 1 or reasoning == "cot",
+        "A direct model writes no bridge to start the next part from. Ask it one hop at once.",
+    )
+
+
+class WindowEvaluator(Evaluator):
+    """A window of `hops` relations slides along the question, one hop at a time.
+
+    The model's chain is the first entity that it writes for each window, and all that it writes for the last.
+    """
+
+    def __init__(
+        self,
+        data: ChainDataset,
+        tokenizer: PreTrainedTokenizerBase,
+        reasoning: Reasoning,
+        style: str,
+        batch_size: int,
+        max_samples: int | None,
+        max_new_tokens: int | None,
+        hops: int,
+    ) -> None:
+        check_windows(data.task.name, reasoning, hops)
+        # Asked hop by hop, a direct model also ends with a whole chain to score.
+        super().__init__(data, tokenizer, "cot", style, batch_size, max_samples, max_new_tokens)
+        self.asked_with, self.hops, self.max_new_tokens = reasoning, hops, max_new_tokens
+        self.entities = set(entity_names(data.splits["train"]))
+
+    def _ask(self, model: PreTrainedModel, parts: list[Row], progress: bool) -> list[Row]:
+        prompts = write_rows(self.task, parts, self.asked_with, self.style)[0]
+        limits = [self.max_new_tokens or self.task.max_new_tokens(part | {"style": self.style}) for part in parts]
+        ids = encode_prompts(self.tokenizer, prompts, self.style)
+        outputs = generate(model, self.tokenizer, ids, limits, self.batch_size, self.task.has_answered, progress)
+        return [self._predict(*each) for each in zip(parts, prompts, outputs, strict=True)]
+
+    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
+        rows = [row for split in self.splits.values() for row in split]
+        windows: list[list[Row]] = [[] for _ in rows]
+        heads, start = {index: row["entities"][0] for index, row in enumerate(rows)}, 0
+        while heads:
+            parts = [sub_question(rows[index], head, start, self.hops) for index, head in heads.items()]
+            for index, answered in zip(heads, self._ask(model, parts, progress), strict=True):
+                windows[index].append(answered)
+            start += 1
+            longer = (index for index in heads if start + self.hops <= len(rows[index]["relations"]))
+            heads = {index: head for index in longer if (head := _written(windows[index][-1])[0]) in self.entities}
+        return [self._joined(row, asked) for row, asked in zip(rows, windows, strict=True)]
+
+    def _joined(self, row: Row, windows: list[Row]) -> Row:
+        last, complete = windows[-1], len(windows) + self.hops > len(row["relations"])
+        answer = last["predicted_answer"] if complete else None
+        all_right = complete and all(_written(part) == [*part["steps"], part["answer"]] for part in windows)
+        return last | {
+            **{key: row[key] for key in ("question", "steps", "answer")},
+            **{key: " |".join(part[key] for part in windows) for key in ("prompt", "output")},
+            "predicted_steps": [*(_written(part)[0] for part in windows[:-1]), *last["predicted_steps"]],
+            "predicted_answer": answer,
+            "correct": answer == row["answer"],
+            "verdicts": {"parts": all_right},
+        }
+
+
+def _written(prediction: Row) -> list[str | None]:
+    return [*prediction["predicted_steps"], prediction["predicted_answer"]]

@@ -1,0 +1,76 @@
+"""Circuits, their stages, and the layer where a bridge resolves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hf_cot.report import paper
+from hf_cot.report.analysis_tables import input_table, stage_table
+from hf_cot.report.blocks import Block, Picture, Table, spread, stacked
+from hf_cot.report.circuit import bridge_figure, circuit_figure
+from hf_cot.report.study import Cell, Record, Study, run_label
+from hf_cot.report.tables import Rows
+from hf_cot.runs import Run
+
+Traced = list[tuple[Cell, list[tuple[Run, Record]]]]
+
+
+def _tests(record: Record) -> list[str]:
+    return [split for split in record["splits"] if split.startswith("test")] or list(record["splits"])
+
+
+def _stages(traced: Traced) -> Rows:
+    rows = [["setting", "split", "stage", "depends on, for each seed", "right"]]
+    for cell, records in traced:
+        stages = defaultdict(list)
+        for _, record in records:
+            for split in _tests(record):
+                for number, stage in enumerate(record["splits"][split], 1):
+                    stages[split, str(number)].append(stage)
+        for place, seeds in stages.items():
+            inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds]
+            right = spread([stage["accuracy"]["share"] for stage in seeds if stage["accuracy"]["n"]])
+            rows.append([cell.label, *place, " / ".join(inputs), right])
+    return rows
+
+
+def _bridges(traced: Traced) -> Rows:
+    rows = [
+        ["setting", "split", "bridge", "read at", "layer, for each seed", "of", "highest share", "the paper's, of 8"]
+    ]
+    for cell, records in traced:
+        readings = defaultdict(list)
+        for _, record in records:
+            for split in _tests(record):
+                for found in (found for stage in record["splits"][split] for found in stage["bridges"]):
+                    readings[split, found["bridge"], found["at"]].append(found)
+        for (split, bridge, at), seeds in readings.items():
+            layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds)
+            depth, theirs = records[0][1]["layers"][-1], paper.bridge_layer(records[0][0], split, at)
+            best = spread([found["best_share"] for found in seeds])
+            rows.append([cell.label, split, bridge, at, layers, str(depth), best, str(theirs or "")])
+    return rows
+
+
+def circuits(study: Study) -> Iterator[Block]:
+    traced = [(cell, records) for cell in study.cells if (records := cell.analyses("circuit"))]
+    if not traced:
+        return
+    yield (
+        "A stage writes one entity, and is measured on chains that are right so far. A dot is the residual state of "
+        "one token at one layer. It is solid, and an arrow is drawn, when a donor's state there clearly flips the "
+        "prediction. Orange labels are what the logit lens reads. The pictures are of each setting's first seed."
+    )
+    yield Table("stages", "Stages", _stages(traced), labels=4)
+    rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
+    yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=4)
+    for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
+        rows = stacked((run_label(cell, run), table(record)) for cell, records in traced for run, record in records)
+        yield Table(f"{name}-by-run", title, rows, shown=False)
+    for cell, records in traced:
+        run, record = records[0]
+        for split in _tests(record):
+            title = f"{run_label(cell, run)}: {split}"
+            yield Picture(f"circuit-{cell.label}-{split}", title, circuit_figure(record, split))
+        # With two layers, the table says all that this figure would.
+        if record["layers"][-1] > 2 and (figure := bridge_figure([record for _, record in records], cell.label)):
+            yield Picture(f"bridge-{cell.label}", f"{cell.label}: the bridge by layer", figure)

@@ -1,0 +1,63 @@
+"""Learning curves, and how soon each split is learnt."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hf_cot.report.blocks import Block, Picture, Table, distinct
+from hf_cot.report.curves import compared_curves, learning_curves
+from hf_cot.report.study import Cell, Record, Study, cell_label, run_label
+from hf_cot.runs import HISTORY, split_names
+
+LEARNT = 0.9
+_COMPARED = ("test_id", "test_ood", "test")
+
+
+def first_learnt(points: list[Record], split: str) -> Record | None:
+    return next((point for point in points if point.get(f"eval_{split}_accuracy", 0) >= LEARNT), None)
+
+
+def _comparisons(cells: list[Cell]) -> Iterator[Picture]:
+    """Cells that differ only in their last axis share a figure."""
+    groups = defaultdict(list)
+    for cell in cells:
+        axes = list(cell.settings.items())
+        groups[cell_label(dict(axes[:-1]))].append((cell_label(dict(axes[-1:])), cell.curves))
+    for shared, members in groups.items():
+        splits = [split for split in _COMPARED if all(split in split_names(curves[0][0]) for _, curves in members)]
+        for split in splits if len(members) > 1 else ():
+            title = f"{split}: {shared}" if shared else split
+            yield Picture(f"compared-{title}", title, compared_curves(members, split, title))
+
+
+def _how_soon(cells: list[Cell]) -> Iterator[Table]:
+    seen = distinct(split for cell in cells for split in split_names(cell.curves[0][0]))
+    splits = [split for split in ("train_sample", *_COMPARED) if split in seen]
+    for unit, key in (("step", "step"), ("seconds", "train_seconds")):
+        rows = [["setting", *splits]]
+        for cell in cells:
+            firsts = ([first_learnt(points, split) for points in cell.curves] for split in splits)
+            shown = (" / ".join(f"{point[key]:,.0f}" if point else "never" for point in seeds) for seeds in firsts)
+            rows.append([cell.label, *shown])
+        when = "The first evaluated step" if unit == "step" else "Seconds of training, without evaluation,"
+        yield Table(f"learnt-{unit}", f"{when} at {LEARNT:.2f} accuracy, for each seed", rows)
+
+
+def learning(study: Study) -> Iterator[Block]:
+    cells = [cell for cell in study.cells if any(len(points) > 1 for points in cell.curves)]
+    if not cells:
+        return
+    rows = max(cell.curves[0][0][f"eval_{split}_n"] for cell in cells for split in split_names(cell.curves[0][0]))
+    yield f"A line is the mean over seeds, and its band spans them all. Curves use up to {rows:,} rows of each split."
+    yield from _comparisons(cells)
+    yield from _how_soon(cells)
+    for cell in cells:
+        yield Picture(f"curves-{cell.label}", cell.label, learning_curves(cell.curves, cell.label))
+    points = [
+        [run_label(cell, run), str(entry["step"]), key, repr(value)]
+        for cell, run in study.runs()
+        if (run.folder / HISTORY).is_file()
+        for entry in run.history()
+        for key, value in entry.items()
+        if key.endswith("accuracy") or key == "loss"
+    ]
+    yield Table("curves", "Every point of the curves", [["run", "step", "measure", "value"], *points], shown=False)

@@ -1,0 +1,46 @@
+"""The settings that the runs were made with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hf_cot.hub.local_paths import public_config
+from hf_cot.report.blocks import Block, Table, distinct
+from hf_cot.report.study import Study
+from hf_cot.runs import Run
+
+_BOTH = "reasoning chain_style learning_rate lr_scheduler_type warmup_steps weight_decay"
+_SCRATCH = "n_layer n_embd n_head n_loops dropout optimizer atomic_share teacher_forcing"
+_PRETRAINED = "model_name_or_path use_peft max_length max_new_tokens"
+_LORA = "lora_r lora_alpha"
+
+
+def _text(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _settings(run: Run) -> dict[str, str]:
+    given, noise = public_config(run.settings), run.dataset["noise"] or {}
+    mode = _PRETRAINED if given["model_name_or_path"] else _SCRATCH
+    mode = "model_config optimizer atomic_share teacher_forcing" if given.get("model_config") else mode
+    length = "max_steps" if given["max_steps"] > 0 else "num_train_epochs"
+    names = f"{mode} {_LORA if given['use_peft'] else ''} {_BOTH} {length} max_eval_samples".split()
+    batch = given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * given["world_size"]
+    values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
+    values |= {"training rows": run.dataset["splits"]["train"]}
+    values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
+    values |= {name: given[name] for name in names} | {"rows a step": batch} | (run.versions or {})
+    return {key: _text(value) for key, value in values.items() if value not in (None, [])}
+
+
+def settings(study: Study) -> Iterator[Block]:
+    each = [_settings(cell.runs[0]) for cell in study.cells]
+    keys = distinct(key for found in each for key in found)
+    varied = [key for key in keys if len({found.get(key) for found in each}) > 1]
+    if varied:
+        rows = [
+            [cell.label, *(found.get(key, "") for key in varied)] for cell, found in zip(study.cells, each, strict=True)
+        ]
+        yield Table("settings-varied", "Those that differ", [["setting", *varied], *rows])
+    seeds = ["training seeds", ", ".join(distinct(str(run.settings["seed"]) for _, run in study.runs()))]
+    shared = [[key, each[0][key]] for key in keys if key not in varied]
+    yield Table("settings", "Those that all runs share", [["name", "value"], seeds, *shared], labels=2)

@@ -1,0 +1,42 @@
+"""A sweep's record: which runs have finished, and their means."""
+
+import statistics
+from collections.abc import Collection
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from hf_cot.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, Run
+from hf_cot.sweeps.grid import Sweep
+
+
+def _cell(settings: dict[str, str], runs: list[Run]) -> dict[str, Any]:
+    results = [run.eval_results() for run in runs]
+    # The mean of the runs' intervals is no interval.
+    keys = [key for key in (results[0] if results else ()) if not key.endswith(("_low", "_high"))]
+    values = {key: [result[key] for result in results] for key in keys}
+    return {
+        "settings": settings,
+        "runs": [run.folder.name for run in runs],
+        "extended": [run.folder.name for run in runs if run.extended_from],
+        "mean": {key: statistics.fmean(seeds) for key, seeds in values.items()},
+        "std": {key: statistics.stdev(seeds) if len(seeds) > 1 else None for key, seeds in values.items()},
+    }
+
+
+def summarise(
+    sweep: Sweep, out: Path, finished: Collection[str], failed: dict[str, str], untuned: list[dict[str, Any]]
+) -> dict[str, Any]:
+    cells = [
+        _cell(settings, [Run.open(out / SWEEP_RUNS / plan.name) for plan in plans if plan.name in finished])
+        for settings, plans in groupby(sweep.runs, key=lambda plan: plan.cell)
+    ]
+    return {
+        "format_version": SWEEP_FORMAT_VERSION,
+        "title": sweep.title,
+        "grid": sweep.axes,
+        "seeds": sweep.seeds,
+        "cells": cells,
+        "untuned": untuned,
+        "failed": [{"run": name, "error": error} for name, error in failed.items()],
+    }
