@@ -114,3 +114,14 @@ def save_text_model(folder, model_type="llama", **settings):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def jobs_in_this_process(jobs, places):
+    """For `hf_cot.sweeps.runner.run_jobs`, where a test is about the commands and not the processes."""
+    for job in jobs:
+        for words in json.loads(job.command[-1]):
+            outcome = cli(*words)
+            job.log.write_text(outcome.err)
+            if outcome.code:
+                break
+        yield job, outcome.code

@@ -139,7 +139,7 @@ def model_card(run: Run, repo_id: str, has_curves: bool) -> str:
         eval_results=_hub_results(run, metrics) or None,
     )
     kind = "A LoRA adapter for" if settings["use_peft"] else "A fine-tuned"
-    revision = "" if settings["model_revision"] == "main" else f"@{settings['model_revision']}"
+    revision = "" if settings["model_revision"] in (None, "main") else f"@{settings['model_revision']}"
     subject = f"{kind} {literal(base + revision)}, trained" if base else "A model trained from scratch"
     target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
     parts = [f"# {literal(repo_id)}", f"{subject} on {target} with hf_cot, which implements {PAPER}.", _state(run)]

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 def save_figure(figure: Figure, folder: Path, name: str) -> Path:
     """As PNG, and as PDF with TrueType fonts, which publishers ask for. Returns the PNG."""
     folder.mkdir(parents=True, exist_ok=True)
+    figure.savefig(folder / f"{name}.png", dpi=200)
+    figure.set_layout_engine(None)  # it is laid out now, and doing so again would double the cost of each format
     with rc_context({"pdf.fonttype": 42}):
         figure.savefig(folder / f"{name}.pdf")
-    figure.savefig(folder / f"{name}.png", dpi=200)
     return folder / f"{name}.png"

@@ -59,7 +59,7 @@ def untuned_commands(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Co
     """Scoring a run's model before tuning, with the CoT prompt. Runs that would ask the same share one folder."""
     values = resolve(typed_settings(flags, "train"))
     require(values["model_name_or_path"], "`untuned` is for pretrained models. Name one, or remove it.")
-    revision = "" if values["model_revision"] == "main" else f"@{values['model_revision']}"
+    revision = "" if values["model_revision"] in (None, "main") else f"@{values['model_revision']}"
     parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
     options = {
         "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key]),

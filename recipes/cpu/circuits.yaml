@@ -7,7 +7,7 @@ train:
   n_embd: 64
   atomic_share: 0
   learning_rate: 3.0e-3
-  max_steps: 1800
+  max_steps: 1400
   eval_steps: 100
 variants:
   cot, 8 layers: {reasoning: cot, n_layer: 8}

@@ -11,4 +11,4 @@ train:
 grid:
   ratio: [3.6, 7.2, 12.6]
   n_layer: [2, 4, 8]
-seeds: [0, 1]
+seeds: [0]

@@ -8,7 +8,7 @@ train:
   atomic_share: 0
   learning_rate: 3.0e-3
   n_layer: 2
-  max_steps: 2000
+  max_steps: 1500
   eval_steps: 100
 variants:
   trained on two hops: {hops: 2, test_hops: [2, 3]}

@@ -1,7 +1,7 @@
 # hf-cot sweep recipes/sweeps/time_to_result.yaml
 # How soon does CoT reach 0.90 on test_ood? The demo's graph, with each optimiser and way of filling a batch.
 train:
-  max_steps: 1000
+  max_steps: 600
   eval_steps: 25
   curve_samples: 200
 variants:

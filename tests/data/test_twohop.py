@@ -153,6 +153,10 @@ def test_from_a_csv_to_a_tuned_model_and_its_circuit(text_model, tmp_path, monke
     built = cli("data", "twohop", "--out", tmp_path / "data", "--queries", queries, "--model", text_model, "--json")
     assert json.loads(built.out)["splits"] == {"train": 6, "test": 2}
 
+    some = cli("data", "twohop", "--out", tmp_path / "some", "--queries", queries, "--model", text_model, "--limit", 4)
+    assert some.code == 0
+    assert [path.entities[0] for path in paths_of(read_dataset(tmp_path / "some").splits["test"])] == ["Mr G"]
+
     data, tokenizer = read_dataset(tmp_path / "data"), AutoTokenizer.from_pretrained(text_model)
     path = paths_of(data.splits["train"])[0]
     pieces = TwoHopReader(data, tokenizer).pieces(path.entities[0], path.relations, path.entities[1:2])

@@ -6,9 +6,7 @@ import pytest
 
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.processes import slots
-from hf_cot.training.config import resolve
-from hf_cot.training.flags import typed_settings
-from tests.support import REPOSITORY, cli, read, refusal, snapshot
+from tests.support import cli, jobs_in_this_process, read, refusal, snapshot
 
 SWEEP = """
 data: {entities: 30, relations: 6, out_degree: 5, ood_fraction: 0.2}
@@ -92,6 +90,15 @@ def test_a_value_cannot_lead_a_run_out_of_the_folder(tmp_path):
         ("grid: {n_layer: [2, 2]}", "twice"),
         ("grid: {n_layer: [2], train.n_layer: [3]}", "two places"),
         ("train: {seed: 1}", "`seeds`"),
+        ("grid: {n_layer: [2]}\nvariants: {a: {grid: {n_layer: [3]}}}", "two places"),
+        ("analyses: [circuits]", "must list some of"),
+        ("hops_at_once: [0]", "distinct numbers"),
+        ("untuned: perhaps", "true or false"),
+        ("title: [a]", "one line"),
+        ("data: {command: maths}", "Choose from"),
+        ("data: {command: math, train: a}", "needs `data.test`"),
+        ("data: {command: math, train: a, test: b}", "Name a model"),
+        ("data: {limit: 5}", "no setting of composition"),
         ("seeds: [1, 1]", "distinct"),
         ("data: {entities: 5}\ntrain: {dataset_name: d}", "Keep one"),
     ],
@@ -108,6 +115,38 @@ def test_each_visible_gpu_gets_a_run(monkeypatch):
     assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(3, 9)] == ["3", "5", "3"]
 
 
-@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("recipes/sweeps/*.yaml")), ids=lambda path: path.stem)
-def test_every_run_of_the_shipped_sweeps_has_valid_settings(path):
-    assert all(resolve(typed_settings(run.train, "train")) for run in read_sweep(path).runs)
+def test_a_variant_has_a_grid_of_its_own(tmp_path):
+    text = "grid: {n_layer: [2, 4]}\nvariants:\n  clean: {}\n  noisy: {grid: {noise_ratio: [0.1, 0.2]}}"
+    sweep = read_sweep(written(tmp_path, text))
+    assert sweep.axes == ["variant", "n_layer", "noise_ratio"]
+    assert {(run.train["n_layer"], run.train.get("noise_ratio")) for run in sweep.runs} == {
+        (layers, ratio) for layers in "24" for ratio in (None, "0.1", "0.2")
+    }
+    assert len({run.name for run in sweep.runs}) == 6
+
+
+def test_analyses_that_are_added_later_run_alone_and_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    text = SWEEP.partition("variants")[0] + "grid: {ratio: [2]}\n"
+    assert cli("sweep", written(tmp_path, text), "--out", tmp_path / "out").code == 0
+    [run] = tmp_path.glob("out/runs/*")
+    trained = snapshot(run)
+    more = written(tmp_path, text + "analyses: [mask, blame]\nhops_at_once: [1]")
+    assert cli("sweep", more, "--out", tmp_path / "out").code == 0
+    assert snapshot(run).items() > trained.items()
+    assert [path.name for path in run.glob("analyses/final/*")] == ["mask.json"]
+    assert len(list(run.glob("evaluations/*-1hops-at-once"))) == 1
+    assert "had finished already" in cli("sweep", more, "--out", tmp_path / "out").err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("train: {reasoning: direct}\nhops_at_once: [2]", "writes no bridge"),
+        ("untuned: true", "for pretrained models"),
+    ],
+)
+def test_what_could_not_follow_a_run_is_found_before_it_trains(tmp_path, text, cause):
+    outcome = cli("sweep", written(tmp_path, text), "--out", tmp_path / "out")
+    assert (outcome.code, cause in outcome.err) == (1, True)
+    assert not (tmp_path / "out/runs").exists()

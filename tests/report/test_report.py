@@ -1,0 +1,188 @@
+import csv
+import json
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from hf_cot.report import paper
+from hf_cot.report.curves import compared_curves, learning_curves
+from hf_cot.report.study import open_study
+from hf_cot.runs import Run
+from tests.support import TINY_MODEL, cli, jobs_in_this_process, read, refusal, snapshot, train
+
+SWEEP = r"""
+title: <i>$\nope$</i>
+data: {entities: 30, relations: 6, out_degree: 5, ood_fraction: 0.2, ratio: 2}
+train: {n_embd: 16, max_steps: 20, eval_steps: 10, per_device_train_batch_size: 32, warmup_steps: 0}
+variants:
+  _<b>$\nope$: {noise_ratio: 0.2, noise_target: answer}
+  =1+1: {reasoning: direct}
+seeds: [0, 1]
+analyses: [blame]
+"""
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def table(report, name):
+    with (report / f"tables/{name}.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("swept")
+    (folder / "sweep.yaml").write_text(SWEEP)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+        outcome = cli("sweep", folder / "sweep.yaml", "--out", folder / "out")
+    assert outcome.code == 0, outcome.err
+    return folder / "out"
+
+
+def results(swept, cell):
+    names = read(swept / "hf_cot_sweep.json")["cells"][cell]["runs"]
+    return [read(swept / "runs" / name / "eval_results.json") for name in names]
+
+
+def test_the_tables_are_the_runs_means_and_the_papers_numbers_are_marked(swept):
+    for index, row in enumerate(table(swept / "report", "accuracy")):
+        values = [found["eval_atomic_id_accuracy"] for found in results(swept, index)]
+        assert row["atomic_id"] == f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
+    ours, theirs = table(swept / "report", "paper-noise")
+    chains = [found["eval_test_id_chain_accuracy"] for found in results(swept, 0)]
+    assert (ours["whose"], ours["test_id"][:5]) == ("ours", f"{np.mean(chains):.3f}")
+    assert (theirs["whose"], theirs["test_id"], theirs["test_ood"]) == ("the paper's (Table 1)", "0.951", "0.776")
+    unrounded = [row for row in table(swept / "report", "measures") if row["measure"] == "eval_test_id_accuracy"]
+    assert float(unrounded[1]["value"]) == results(swept, 0)[1]["eval_test_id_accuracy"]
+    assert len({row["run"] for row in table(swept / "report", "blame")}) == 2
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(swept):
+    page = Page(swept / "report/report.html")
+    assert {link[:5] for link in page.links} == {"data:", "#sect"}
+    assert not page.tags & {"b", "script", "link"}
+    assert {r"<i>$\nope$</i>", r"_<b>$\nope$"} <= set(page.texts)
+    assert table(swept / "report", "accuracy")[1]["setting"] == "'=1+1"
+    pictures = list(swept.glob("report/figures/*.png"))
+    assert len(pictures) == sum(link.startswith("data:") for link in page.links) == 4
+    assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in pictures)
+
+
+def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
+    cell = open_study(swept).cells[0]
+    seeds = [[point["eval_test_id_accuracy"] for point in points] for points in cell.curves]
+    assert seeds[0] != seeds[1]
+    figure = compared_curves([(cell.label, cell.curves)], "test_id", "")
+    [line], [band] = figure.axes[0].lines, figure.axes[0].collections
+    assert list(line.get_xdata()) == [0, 10, 20]
+    assert line.get_ydata() == pytest.approx(np.mean(seeds, axis=0))
+    assert set(band.get_paths()[0].vertices[:, 1]) == {*seeds[0], *seeds[1]}
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [r"_<b>$\nope$"]
+
+
+def test_mixed_hop_counts_get_a_line_each():
+    splits = ("atomic_id", "test_id", "test_id_2hop", "test_id_3hop", "test_mixed", "test_mixed_2hop")
+    scores = {f"eval_{split}_{key}": 1 for split in splits for key in ("n", "accuracy")}
+    legend = learning_curves([[scores | {"step": step} for step in (0, 1)]]).legends[0]
+    assert [text.get_text() for text in legend.get_texts()] == ["atomic_id", "test_id_2hop", "test_id_3hop"]
+
+
+def test_it_needs_no_weights_no_data_and_no_torch(swept, tmp_path):
+    unused = shutil.ignore_patterns("*.safetensors", "checkpoint-*", "data", "report", "logs")
+    moved = shutil.copytree(swept, tmp_path / "moved", ignore=unused)
+    command = [sys.executable, "-X", "importtime", "-m", "hf_cot", "report", moved, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not re.search(r"\| +(torch|transformers)$", done.stderr, re.MULTILINE)
+    assert json.loads(done.stdout)["page"] == str(moved / "report/report.html")
+    assert Page(moved / "report/report.html").texts == Page(swept / "report/report.html").texts
+    assert str(swept.parent) not in (moved / "report/report.html").read_text()
+
+
+def test_an_unfinished_run_is_in_no_mean_and_only_the_reports_own_files_are_replaced(swept, tmp_path):
+    folder = shutil.copytree(swept, tmp_path / "out")
+    (folder / "report/figures/mine.png").write_text("mine")
+    for name in read(folder / "hf_cot_sweep.json")["cells"][0]["runs"]:
+        record = folder / "runs" / name / "hf_cot_run.json"
+        record.write_text(json.dumps(read(record) | {"finished": False}))
+    assert cli("report", folder).code == 0
+    assert [row["setting"] for row in table(folder / "report", "accuracy")] == ["'=1+1"]
+    assert "0 of 2 runs have finished" in (folder / "report/report.html").read_text()
+    assert not (folder / "report/tables/paper-noise.csv").exists()
+    assert (folder / "report/figures/mine.png").read_text() == "mine"
+
+    assert cli("report", record.parent).code == 0
+    assert [path.name for path in record.parent.glob("report/figures/*.png")] == ["curves-cot.png"]
+    assert "has not finished" in (record.parent / "report/report.html").read_text()
+
+
+def test_entities_appear_as_typed(tmp_path):
+    names = ["<b>", "$x$", "=cmd", "a&amp;b", "é", "NA"]
+    facts = [f"{head}\tr{step}\t{names[(at + step) % 6]}" for at, head in enumerate(names) for step in range(1, 6)]
+    (tmp_path / "graph.tsv").write_text("\n".join(["head\trelation\ttail", *facts]), encoding="utf-8")
+    assert cli("data", "composition", "--triples", tmp_path / "graph.tsv", "--out", tmp_path / "data").code == 0
+    train(tmp_path / "run", f"{TINY_MODEL} --max_steps 2", "--dataset_name", tmp_path / "data")
+    path = tmp_path / "run/predictions/test_ood.jsonl"
+    rows = [read(path)[0] | {"answer": name, "correct": at < 2} for at, name in enumerate(names[:4])]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert cli("report", tmp_path / "run").code == 0
+    page = Page(tmp_path / "run/report/report.html")
+    assert set(names[:4]) <= set(page.texts)
+    assert "b" not in page.tags
+    assert "Beside the paper" not in page.texts
+    shown = [row["true answer"] for row in table(tmp_path / "run/report", "samples") if row["split"] == "test_ood"]
+    assert shown == ["<b>", "$x$", "'=cmd", "a&amp;b"]
+
+
+def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "demo", ignore=shutil.ignore_patterns("analyses", "checkpoint-*"))
+    record = json.loads(cli("circuit", folder / "cot", "--examples", 60, "--split", "test_ood", "--json").out)
+    bounds = json.loads(cli("bounds", folder / "direct", "--examples", 20, "--json").out)
+    assert cli("report", folder).code == 0
+    assert [row["depends on, for each seed"] for row in table(folder / "report", "stages")] == ["e1 r1", "r2 e2"]
+    at_r2 = next(row for row in table(folder / "report", "bridges") if row["read at"] == "r2")
+    assert at_r2["layer, for each seed"] == str(record["splits"]["test_ood"][0]["bridges"][1]["layer"])
+    assert at_r2["the paper's, of 8"] == "5"
+    assert table(folder / "report", "bounds")[-1]["observed gap"] == f"{bounds['bounds'][-1]['gap']:.4f}"
+    for row, name in zip(table(folder / "report", "learnt-step"), ("cot", "direct"), strict=True):
+        steps = [e["step"] for e in read(folder / name / "history.jsonl") if e.get("eval_test_ood_accuracy", 0) >= 0.9]
+        assert row["test_ood"] == (str(steps[0]) if steps else "never")
+
+
+def test_bad_folders_are_refused_and_left_alone(swept, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    before = snapshot(tmp_path)
+    assert "no run, sweep or folder of runs" in refusal("report", tmp_path)
+    assert "no folder" in refusal("report", tmp_path / "absent")
+    assert "other work" in refusal("report", swept, "--out", tmp_path)
+    assert snapshot(tmp_path) == before
+    (tmp_path / "hf_cot_sweep.json").write_text('{"format_version": 2}')
+    assert "format version 2" in refusal("report", tmp_path)
+
+
+def test_the_papers_noise_tables_agree_with_the_authors_logs(real_data, swept):
+    run = Run.open(next(path for path in swept.glob("runs/*") if "_b_" in path.name))
+    with (real_data / "paper_curves/noise.csv").open() as file:
+        ends = [row for row in csv.DictReader(file) if row["step"] == "20000"]
+    assert len(ends) == 13
+    for row in ends:
+        run.dataset["noise"] = {"target": row["noise_target"], "ratio": float(row["noise_ratio"])}
+        logged = [float(row[split]) for split in paper.SPLITS]
+        assert paper.noise_figures(run).accuracies == pytest.approx(logged, abs=0.0011), row

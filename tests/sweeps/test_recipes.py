@@ -1,0 +1,100 @@
+"""Every shipped sweep: its settings as written, and a few steps of it, shrunk."""
+
+import csv
+import json
+
+import pytest
+import yaml
+
+from hf_cot.data.composition import CompositionSettings
+from hf_cot.evaluation import probe
+from hf_cot.sweeps.grid import read_sweep
+from hf_cot.training.config import resolve
+from hf_cot.training.flags import typed_settings
+from tests.support import REPOSITORY, cli, jobs_in_this_process, read
+
+RECIPES = {
+    f"{path.parent.name}/{path.stem}": path
+    for folder in ("paper", "cpu", "sweeps")
+    for path in sorted(REPOSITORY.glob(f"recipes/{folder}/*.yaml"))
+}
+SECTIONS = {
+    "figure1": "Bounds",
+    "circuits": "Circuits",
+    "noise": "Blaming the noise",
+    "three_hops": "Questions in parts",
+    "gradients": "Gradients",
+    "mask": "The mask test",
+    "table4": "Beside the paper",
+    "twohop": "Beside the paper",
+}
+D2 = {"n_embd": 768, "n_head": 12, "dropout": 0.1, "optimizer": "adamw", "atomic_share": 0, "learning_rate": 1e-4}
+D2 |= {"lr_scheduler_type": "constant_with_warmup", "warmup_steps": 2000, "weight_decay": 0.1}
+D2 |= {"per_device_train_batch_size": 512, "gradient_accumulation_steps": 1}
+
+
+def test_each_of_the_papers_recipes_has_a_twin_and_a_folder_of_its_own():
+    paper, cpu = ({name.split("/")[1] for name in RECIPES if name.startswith(kind)} for kind in ("paper", "cpu"))
+    assert paper == cpu >= SECTIONS.keys()
+    assert all(read_sweep(path).out == f"outputs/{name}" for name, path in RECIPES.items() if "sweeps/" not in name)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_run_has_valid_settings_and_the_controlled_study_has_the_papers(name):
+    sweep = read_sweep(RECIPES[name])
+    for run in sweep.runs[:: len(sweep.seeds)]:
+        settings = resolve(typed_settings(run.train | {"dataset_name": "data"}, "train"))
+        assert settings["max_steps"] > 0 or settings["model_name_or_path"]
+        if name.startswith("paper/") and not settings["model_name_or_path"]:
+            graph = CompositionSettings(**run.data)
+            assert (graph.entities, graph.relations, graph.out_degree, graph.ood_fraction) == (2000, 200, 20, 0.05)
+            assert settings.items() >= D2.items()
+
+
+def shrunk(recipe, small):
+    """The last cell of each variant. What `small` sets wins wherever the recipe sets it."""
+    for part in (recipe, *recipe.get("variants", {}).values()):
+        part.update({"grid": {key: values[-1:] for key, values in part["grid"].items()}} if "grid" in part else {})
+        part.update({key: value for key, value in small.items() if key in part})
+    return recipe | {"train": recipe["train"] | small, "seeds": [0]}
+
+
+@pytest.fixture
+def known_queries(tmp_path, monkeypatch):
+    """The tiny model knows no fact, so its answers before tuning are given."""
+    rows = [[f"Mr {n}", f"Land{n}", f"Town{n}", "the country of {}", "the capital of {}", "[]", "[]"] for n in range(6)]
+    header = ["e1_label", "e2_label", "e3_label", "r1_template", "r2_template", "e2_aliases", "e3_aliases"]
+    with (tmp_path / "two_hop.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    known = {f"the country of {r[0]} is": r[1] for r in rows} | {f"the capital of {r[1]} is": r[2] for r in rows}
+    known |= {f"the capital of the country of {row[0]} is": row[2] for row in rows[:4]}
+    monkeypatch.setattr(probe, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)  # tests/report draws them
+    monkeypatch.chdir(tmp_path)
+    recipe = yaml.safe_load(RECIPES[name].read_text())
+    data = recipe.setdefault("data", {})
+    small = {"max_steps": 2, "max_eval_samples": 4, "eval_strategy": "no", "per_device_train_batch_size": 4}
+    if "command" in data:
+        small |= {"model_name_or_path": str(text_model), "max_new_tokens": 2}
+        recipe["train"].pop("num_train_epochs", None)
+        (tmp_path / "gsm8k").mkdir()
+        (tmp_path / "gsm8k/test.jsonl").write_text((math_folder.parent / "test.jsonl").read_text())
+        data |= {"train": str(math_folder.parent), "test": "gsm8k"} if data["command"] == "math" else {}
+    else:
+        small |= {"n_embd": 8, "n_head": 2, "warmup_steps": 0}
+        data |= {"entities": 12, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
+    (tmp_path / "small.yaml").write_text(yaml.safe_dump(shrunk(recipe, small), sort_keys=False))
+
+    outcome = cli("sweep", "small.yaml", "--out", "out", "--json")
+    assert outcome.code == 0, outcome.err
+    summary = json.loads(outcome.out)
+    assert len(summary["cells"]) == len(recipe.get("variants", [1]))
+    for cell in summary["cells"]:
+        assert read(tmp_path / "out/runs" / cell["runs"][0] / "train_results.json")["train_steps"] == 2
+    assert len(summary["untuned"]) == bool(recipe.get("untuned"))
+    assert f">{SECTIONS.get(name.split('/')[1], 'Scores')}</h2>" in (tmp_path / "out/report/report.html").read_text()
