@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from hf_cot.analysis.facts import Path, paths_by_length
+from hf_cot.analysis.facts import COPY, Path, paths_by_length
 from hf_cot.analysis.shares import share
 from hf_cot.analysis.subject import Subject
 from hf_cot.errors import require
@@ -22,13 +22,12 @@ def _lessons(subject: Subject) -> Lessons:
     The two differ after a wrong bridge: `e1 r1 r2 -> x e3` also says that (x, r2) leads to e3.
     """
     train, tails = subject.data.splits["train"], subject.reader.facts.tails
-    names = {token: name for name, token in subject.symbols("Blaming the noise").entities.items()}
-    vocabulary = subject.tokenizer.get_vocab()
+    settings = subject.run.settings
     lessons: Lessons = defaultdict(lambda: defaultdict(list))
     for row in train.filter(train["clean_answer"].is_valid()).to_pylist():
         true, relations = row["entities"], row["relations"]
-        prompt, completion = subject.data.task.write(row, subject.run.settings["reasoning"], "symbols")
-        written = [names[vocabulary[word]] for word in completion.split()]
+        prompt, completion = subject.data.task.write(row, settings["reasoning"], settings["chain_style"])
+        written = [*(row["steps"] if subject.cot else ()), row["answer"]]
         shown = [*true[: len(true) - len(written)], *written]
         for hop, relation in enumerate(relations):
             for head in dict.fromkeys((true[hop], shown[hop])):
@@ -39,19 +38,24 @@ def _lessons(subject: Subject) -> Lessons:
 
 def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[str, Any]]:
     """Greedy decoding follows the true chain up to its first wrong token, so one pass over that chain finds it."""
-    reader, hops = subject.symbols("Blaming the noise"), len(paths[0].relations)
-    names, shown = {token: name for name, token in reader.entities.items()}, hops if subject.cot else 1
-    rows = torch.tensor([reader.ids(path.entities[0], path.relations, path.entities[-shown:]) for path in paths])
+    reader, hops = subject.symbols("blame"), len(paths[0].relations)
+    names, steps = {token: name for name, token in reader.entities.items()}, slice(1, hops if subject.cot else 1)
+    rows = torch.tensor([[*reader.ids(e[0], relations, e[steps]), reader.entities[e[-1]]] for e, relations in paths])
+    # The part of the chain that each written token is: e2, e3, or a copy such as r2'.
+    first = paths[0]
+    parts = [*reader.pieces(first.entities[0], first.relations, first.entities[steps]), f"e{hops + 1}"][1 + hops :]
+    shown = len(parts)
     targets = torch.cat([rows[:, -shown:], torch.full((len(rows), 1), subject.tokenizer.eos_token_id)], dim=1)
     probabilities = subject.log_probabilities(rows, shown + 1).exp()
     wrong, errors = probabilities.argmax(-1) != targets, []
     for index in wrong.any(1).nonzero()[:, 0].tolist():
         path, at = paths[index], int(wrong[index].int().argmax())
-        odds, hop = probabilities[index, at], min(hops - shown + at, hops - 1)
+        odds, part = probabilities[index, at], parts[min(at, shown - 1)]
+        hop = int(part[1:-1]) - 1 if part.endswith(COPY) else int(part[1:]) - 2
         true, output = int(targets[index, at]), int(odds.argmax())
         fact = path.entities[hop], path.relations[hop]
-        # A chain that ends too early or too late has no wrong tail, so no row could explain it.
-        wrong_tail = at < shown and output in names
+        # A chain that ends too early or too late, or copies wrongly, has no wrong tail, so no row could explain it.
+        wrong_tail = at < shown and not part.endswith(COPY) and output in names
         taught = lessons.get(fact, {}) if wrong_tail else {}
         alone = subject.log_probabilities(torch.tensor([reader.ids(fact[0], fact[1:], ())]), 1)[0, 0].exp()
         errors.append(
@@ -72,7 +76,7 @@ def _errors(subject: Subject, paths: list[Path], lessons: Lessons) -> list[dict[
 
 def blame_noise(subject: Subject, splits: list[str] | None = None) -> dict[str, Any]:
     """`chance` is the share that would be explained if each wrong tail were a random entity."""
-    subject.symbols("Blaming the noise")
+    subject.symbols("blame")
     require(subject.data.noise, "This run's data has no noise to blame. Use a run that was trained with --noise_ratio.")
     lessons, found = _lessons(subject), {}
     chosen = splits or [name for name in subject.data.splits if not name.startswith("train")]

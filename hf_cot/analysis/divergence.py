@@ -39,7 +39,7 @@ class Terms(NamedTuple):
 
 
 def kl_terms(subject: Subject, path: Path) -> Terms:
-    reader = subject.symbols("Summing over bridges")
+    reader = subject.symbols("bounds")
     steps = len(path.relations) - 1 if subject.cot else 0
     row = torch.tensor([reader.ids(path.entities[0], path.relations, path.entities[1 : 1 + steps])])
     answer, prompt = reader.entity_token(path.entities[-1]), row.shape[1] - steps
@@ -93,7 +93,7 @@ def estimate_bounds(
     subject: Subject, examples: int, ood_share: float, noise_ratio: float | None = None, clean: Subject | None = None
 ) -> dict[str, Any]:
     """Theorem 3 takes its clean KL from `clean` if given, and else from the subject itself."""
-    entities, size = len(subject.symbols("Summing over bridges").entities), subject.run.dataset["splits"]["train"]
+    entities, size = len(subject.symbols("bounds").entities), subject.run.dataset["splits"]["train"]
     own_ratio = (subject.run.dataset["noise"] or {"ratio": 0.0})["ratio"]
     noise_ratio = own_ratio if noise_ratio is None else noise_ratio
     if clean:

@@ -12,6 +12,9 @@ import pyarrow.compute as pc
 from hf_cot.data.chains import ChainDataset
 from hf_cot.errors import require
 
+# Ends the name of a piece that the model copied from the question.
+COPY = "'"
+
 
 class Path(NamedTuple):
     """A question with its true entities, from the head to the answer."""
@@ -23,6 +26,11 @@ class Path(NamedTuple):
 def paths_of(table: pa.Table) -> list[Path]:
     columns = zip(table["entities"].to_pylist(), table["relations"].to_pylist(), strict=True)
     return [Path(tuple(entities), tuple(relations)) for entities, relations in columns]
+
+
+def atomic_rows(data: ChainDataset) -> pa.Table:
+    train = data.splits["train"]
+    return train.filter(pc.equal(pc.list_value_length(train["relations"]), 1))
 
 
 def paths_by_length(data: ChainDataset, splits: Sequence[str]) -> dict[str, list[Path]]:
@@ -94,8 +102,7 @@ class SymbolReader(Reader):
     """Every piece is one token."""
 
     def __init__(self, data: ChainDataset, tokenizer: Any) -> None:
-        train = data.splits["train"]
-        atomic = train.filter(pc.equal(pc.list_value_length(train["relations"]), 1))
+        atomic = atomic_rows(data)
         self.facts = Facts.of(paths_of(atomic))
         self.entities: dict[str, int] = {}
         self.relations: dict[str, int] = {}
@@ -119,3 +126,14 @@ class SymbolReader(Reader):
 
     def relation_token(self, name: str) -> int:
         return self.relations[name]
+
+
+class RestatedReader(SymbolReader):
+    """`e1 r1 r2 e1' r1' e2 r2'`: the model copies the head, and each relation before it writes that hop's entity."""
+
+    def pieces(self, head: str, relations: Sequence[str], written: Sequence[str]) -> dict[str, list[int]]:
+        pieces = super().pieces(head, relations, ())
+        for hop, entity in enumerate([head, *written], 1):
+            pieces[f"e{hop}{COPY * (hop == 1)}"] = [self.entities[entity]]
+            pieces[f"r{hop}{COPY}"] = pieces[f"r{hop}"]
+        return pieces

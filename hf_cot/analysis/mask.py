@@ -33,7 +33,7 @@ def _reading(subject: Subject, tracer: Tracer, paths: list[Path], masked: bool) 
 
 def mask_test(subject: Subject) -> dict[str, Any]:
     """For each split and reading, how often e3 and e2 are the top token at the last position."""
-    entities, loops = len(subject.symbols("The mask test").entities), subject.run.settings.get("n_loops", 1)
+    entities, loops = len(subject.symbols("mask").entities), subject.run.settings.get("n_loops", 1)
     require(subject.cot, "The mask stands where a bridge would, and a direct model writes none. Use a CoT run.")
     tracer = Tracer(subject.model)
     readings = {"mask": (tracer, True)}

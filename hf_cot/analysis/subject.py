@@ -1,18 +1,17 @@
 """A run's model, loaded for analysis together with the graph that it was trained on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from hf_cot.analysis.facts import Reader, SymbolReader
-from hf_cot.analysis.text_reader import TwoHopReader
+from hf_cot.analysis.facts import Reader, RestatedReader, SymbolReader
+from hf_cot.analysis.text_reader import TwoHopReader, WordsReader
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
-from hf_cot.errors import HfCotError, require
+from hf_cot.errors import require
 from hf_cot.models.bars import without_library_bars
 from hf_cot.models.loading import default_device
 from hf_cot.models.saved import load_run_model, open_weights
@@ -20,11 +19,8 @@ from hf_cot.runs import ANALYSES, Run
 
 FORMAT_VERSION = 1
 _LOGITS_AT_ONCE = 1 << 22
-# By task and style.
-_READERS: dict[tuple[str, str], Callable[[ChainDataset, Any], Reader]] = {
-    ("composition", "symbols"): SymbolReader,
-    ("twohop", "plain"): TwoHopReader,
-}
+# The styles of a graph that each analysis reads. Bounds and the mask test need the bridge straight after the question.
+_STYLES = {"blame": ("symbols", "restated"), "bounds": ("symbols",), "mask": ("symbols",)}
 
 
 @dataclass(frozen=True)
@@ -60,9 +56,8 @@ class Subject:
         return {"format_version": FORMAT_VERSION, **about}
 
     def symbols(self, analysis: str) -> SymbolReader:
-        if not isinstance(self.reader, SymbolReader):
-            raise HfCotError(f"{analysis} needs one token for each entity. Use a run that was trained on symbols.")
-        return self.reader
+        check_can_be_analysed(self.run, analysis)
+        return cast(SymbolReader, self.reader)
 
     @torch.no_grad()
     def log_probabilities(self, rows: Tensor, last: int) -> Tensor:
@@ -72,13 +67,33 @@ class Subject:
         return torch.cat([logits.float().log_softmax(-1).cpu() for logits in parts])
 
 
-def check_can_be_analysed(run: Run) -> None:
-    kind = run.dataset["task"], run.settings["chain_style"]
+def _style(run: Run) -> str:
+    """With no steps there is nothing to restate."""
+    style = run.settings["chain_style"]
+    return "symbols" if style == "restated" and run.settings["reasoning"] == "direct" else style
+
+
+def check_can_be_analysed(run: Run, analysis: str = "circuit") -> None:
+    task, style = run.dataset["task"], _style(run)
     require(
-        kind in _READERS,
-        "This analysis follows the entities of a graph in symbols, or of two-hop questions, and the run's task is "
-        f"{kind[0]}, written as {kind[1]}. For single prompts of any model, use `hf-cot lens`.",
+        task in ("composition", "twohop"),
+        f"This analysis follows the entities of a graph, or of two-hop questions, and the run's task is {task}. "
+        "For single prompts of any model, use `hf-cot lens`.",
     )
+    styles = _STYLES.get(analysis, (style,))
+    require(
+        style in styles,
+        f"`{analysis}` needs a graph in the style {' or '.join(styles)}, with one token for each entity, and this run "
+        f"is {task} in the style {style}. Use such a run.",
+    )
+
+
+def _reader(run: Run, data: ChainDataset, tokenizer: Any) -> Reader:
+    if run.dataset["task"] == "twohop":
+        return TwoHopReader(data, tokenizer)
+    if _style(run) == "words":
+        return WordsReader(data, tokenizer, run.settings["reasoning"] == "cot")
+    return (RestatedReader if _style(run) == "restated" else SymbolReader)(data, tokenizer)
 
 
 def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: bool = False) -> Subject:
@@ -87,5 +102,4 @@ def open_subject(weights: Path, dataset: str | None = None, trust_remote_code: b
     data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
     with without_library_bars():
         model, tokenizer = load_run_model(run, weights, default_device(), trust_remote_code)
-    reader = _READERS[run.dataset["task"], run.settings["chain_style"]](data, tokenizer)
-    return Subject(run, weights, data, model, tokenizer, reader)
+    return Subject(run, weights, data, model, tokenizer, _reader(run, data, tokenizer))

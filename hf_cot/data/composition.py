@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset
 from hf_cot.data.graph import ID, MIXED, OOD, Graph, HeldOut, SplitBy, hold_out, random_graph
 from hf_cot.data.paths import PathSampler
+from hf_cot.data.people import PEOPLE, TIES, as_people
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import check_style
 from hf_cot.tasks.composition import GRAPH_SCHEMA, Composition, relation_symbols, symbol
@@ -56,6 +57,7 @@ class CompositionSettings:
     split_by: SplitBy = "fact"
     seed: int = 0
     style: str = "symbols"
+    names: Literal["numbered", "people"] = "numbered"
 
     def __post_init__(self) -> None:
         require(self.entities >= 2, f"--entities is {self.entities}, and a graph needs at least 2.")
@@ -94,13 +96,20 @@ class CompositionSettings:
         require(self.split_by in get_args(SplitBy), f"--split-by {self.split_by} is not fact, pair or relation.")
         require(self.seed >= 0, f"--seed is {self.seed}. Choose 0 or more.")
         check_style(Composition(), self.style)
+        require(self.names in ("numbered", "people"), f"--names {self.names} is not numbered or people.")
+        require(
+            self.names == "numbered" or (self.entities <= len(PEOPLE) and self.relations <= len(TIES)),
+            f"--names people has {len(PEOPLE)} entities and {len(TIES)} relations. Lower --entities and --relations, "
+            "or bring a graph with --triples.",
+        )
 
     @property
     def build(self) -> dict[str, Any]:
         """As a dataset records it."""
         settings = asdict(self) | {"test_hops": self.test_hops or self.hops}
-        if self.style == Composition.styles[0]:
-            del settings["style"]
+        for name in ("style", "names"):
+            if settings[name] == getattr(CompositionSettings, name):
+                del settings[name]
         lists = {key: list(value) for key, value in settings.items() if isinstance(value, tuple)}
         return {"command": "composition", "settings": settings | lists}
 
@@ -182,7 +191,7 @@ def _training_chains(settings: CompositionSettings, sampler: PathSampler, ratio:
 
 def build_composition(settings: CompositionSettings) -> ChainDataset:
     graph = random_graph(settings.entities, settings.relations, settings.out_degree, settings.stream("graph"))
-    return chains_on_graph(graph, settings)
+    return chains_on_graph(as_people(graph) if settings.names == "people" else graph, settings)
 
 
 def chains_on_graph(graph: Graph, settings: CompositionSettings) -> ChainDataset:

@@ -25,7 +25,7 @@ from hf_cot.errors import HfCotError, require
 
 MultiTail = Literal["keep-one", "drop"]
 
-RANDOM_GRAPH_SETTINGS = ("entities", "relations", "out_degree")
+RANDOM_GRAPH_SETTINGS = ("entities", "relations", "out_degree", "names")
 OOD_FRACTIONS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 # The 95% interval of an accuracy on this many rows is at most 0.11 wide.
 WANTED_OOD_ROWS = 300

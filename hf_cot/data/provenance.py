@@ -95,7 +95,7 @@ def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
         f"{name} holds the {chains.task.name} task, but the run's is {recorded['task']}. Name such a dataset.",
     )
     own_graph = "triples" in recorded["build"]["settings"]
-    graph_flags = "--triples, --multi-tail" if own_graph else "--entities, --relations, --out-degree"
+    graph_flags = "--triples, --multi-tail" if own_graph else "--entities, --relations, --out-degree, --names"
     require(
         chains.graph_fingerprint == recorded["graph_fingerprint"],
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "

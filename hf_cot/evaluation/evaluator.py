@@ -75,7 +75,7 @@ class Evaluator:
             dist.all_gather_object(parts, mine)
         rows = (row for split in self.splits.values() for row in split)
         return [
-            self._predict(row, self.prompts[index], parts[index % ranks][index // ranks])
+            self._predict(row, self.prompts[index], parts[index % ranks][index // ranks], self.reasoning)
             for index, row in enumerate(rows)
         ]
 
@@ -93,12 +93,12 @@ class Evaluator:
                 metrics |= {f"eval_{group}_{key}": value for key, value in scores.items()}
         return Evaluation(metrics, predictions)
 
-    def _predict(self, row: Row, prompt: str, generation: Generation) -> Row:
+    def _predict(self, row: Row, prompt: str, generation: Generation, reasoning: Reasoning) -> Row:
         reading = self.task.read(generation.text, self.style)
         cut_off = generation.cut_off and not (isinstance(self.task, Math) and is_settled(generation.text))
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         answer = None if cut_off else reading.answer
-        verdicts = self.task.verdicts(generation.text, row, self.reasoning, self.style)
+        verdicts = self.task.verdicts(generation.text, row, reasoning, self.style)
         if cut_off:
             verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
         return {
@@ -133,7 +133,7 @@ class Evaluator:
             task=self.task.name,
             rows=chains,
         )
-        for name in rows[0]["verdicts"]:
+        for name in (name for name in rows[0]["verdicts"] if name != "chain"):
             right, key = sum(row["verdicts"][name] for row in rows), f"{name}_accuracy"
             scores[key] = right / len(rows)
             scores[f"{key}_low"], scores[f"{key}_high"] = wilson_interval(right, len(rows))
@@ -144,6 +144,8 @@ class Evaluator:
                 references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
             )
             scores |= hops if cot else {"chain_accuracy": hops["chain_accuracy"]}
+        if "chain" in rows[0]["verdicts"]:
+            scores["chain_accuracy"] = sum(row["verdicts"]["chain"] and row["correct"] for row in rows) / len(rows)
         scores["cut_off"] = sum(row["cut_off"] for row in rows)
         scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
         return scores

@@ -47,7 +47,7 @@ class WindowEvaluator(Evaluator):
         limits = [self.max_new_tokens or self.task.max_new_tokens(part | {"style": self.style}) for part in parts]
         ids = encode_prompts(self.tokenizer, prompts, self.style)
         outputs = generate(model, self.tokenizer, ids, limits, self.batch_size, self.task.has_answered, progress)
-        return [self._predict(*each) for each in zip(parts, prompts, outputs, strict=True)]
+        return [self._predict(*each, self.asked_with) for each in zip(parts, prompts, outputs, strict=True)]
 
     def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
         rows = [row for split in self.splits.values() for row in split]
@@ -65,7 +65,10 @@ class WindowEvaluator(Evaluator):
     def _joined(self, row: Row, windows: list[Row]) -> Row:
         last, complete = windows[-1], len(windows) + self.hops > len(row["relations"])
         answer = last["predicted_answer"] if complete else None
-        all_right = complete and all(_written(part) == [*part["steps"], part["answer"]] for part in windows)
+        all_right = complete and all(
+            _written(part) == [*part["steps"], part["answer"]] and part["verdicts"].get("chain", True)
+            for part in windows
+        )
         return last | {
             **{key: row[key] for key in ("question", "steps", "answer")},
             **{key: " |".join(part[key] for part in windows) for key in ("prompt", "output")},

@@ -26,8 +26,9 @@ _MOST_CHECKPOINTS = 5
 
 
 def _label(name: str) -> str:
-    """e2 with a subscript. Any other piece is a fixed word, such as the prompt's end."""
-    return f"${name[0]}_{{{name[1:]}}}$" if re.fullmatch(r"[er]\d+", name) else name.replace("$", r"\$")
+    """e2 with a subscript, and a copy with a prime. Any other piece is a fixed word, such as the prompt's end."""
+    part = re.fullmatch(r"([er])(\d+)('?)", name)
+    return f"${part[1]}{part[3]}_{{{part[2]}}}$" if part else name.replace("$", r"\$")
 
 
 def _arrow_width(strength: float) -> float:

@@ -27,8 +27,7 @@ def _follow_ups(sweep: Sweep, run: Run) -> dict[Path, Command]:
     applies = {"blame": bool(run.dataset["noise"]), "mask": settings["reasoning"] == "cot"}
     trust = ["--trust-remote-code"] * bool(settings["trust_remote_code"])
     for name in sweep.analyses:
-        check_can_be_analysed(run)
-        require(name == "circuit" or run.dataset["task"] == "composition", f"`{name}` needs a graph. Remove it.")
+        check_can_be_analysed(run, name)
         if applies.get(name, True):
             words = [name, *(trust if name == "circuit" else ()), "--", str(run.folder)]
             commands[run.folder / ANALYSES / "final" / f"{name}.json"] = words

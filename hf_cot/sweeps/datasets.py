@@ -22,7 +22,7 @@ from hf_cot.training.progress import notify
 GRAPH_KEYS: dict[str, type] = {
     **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed"), int),
     **dict.fromkeys(("ood_fraction", "ratio"), float),
-    "split_by": str,
+    **dict.fromkeys(("split_by", "style", "names"), str),
 }
 _KEYS: dict[str, dict[str, type]] = {
     "composition": GRAPH_KEYS,

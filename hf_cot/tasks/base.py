@@ -68,7 +68,10 @@ class Task(ABC):
         return self.same_answer(answer, row["answer"])
 
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
-        """Further judgements of an output by name. Each is reported as `eval_<split>_<name>_accuracy`."""
+        """Further judgements of an output by name. Each is reported as `eval_<split>_<name>_accuracy`.
+
+        One named `chain` says whether the whole chain is right, in place of a comparison of the steps.
+        """
         return {}
 
     def has_answered(self, output: str) -> bool:

@@ -1,12 +1,14 @@
 """Paths in a knowledge graph (section 3.1): `e1 r1 r2` is followed by `e2 e3` with CoT, and by `e3` without.
 
+The style `restated` repeats each hop before its result, `e1 r1 e2 r2 e3`, and `words` is English.
+
 In every style a row's `question` is in symbols, and its other columns hold the graph's own names. A name has no line
 break and no space at either end.
 """
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from random import Random
 from typing import Any
@@ -67,14 +69,23 @@ def sub_question(row: Chain, head: str, start: int, hops: int) -> dict[str, Any]
     }
 
 
-def _in_words(row: Chain, steps: Iterable[str]) -> tuple[str, str]:
-    """One name a line, so that no punctuation in a name can be taken for its end."""
-    relations = ", then ".join(json.dumps(name, ensure_ascii=False) for name in row["relations"])
-    lines = [f"Step {number}: {name}" for number, name in enumerate(steps, 1)]
-    return (
-        f"Question: Start at {row['entities'][0]} and follow {relations}. Where do you arrive?\nAnswer:",
-        " " + "\n".join([*lines, f"{ANSWER_MARKER} {row['answer']}"]),
-    )
+def question_in_words(head: str, relations: Sequence[str]) -> list[str]:
+    """The prompt, cut after the head and after each relation."""
+    quoted = (json.dumps(name, ensure_ascii=False)[:-1] for name in relations)
+    asked = (('", then ' if hop else " and follow ") + name for hop, name in enumerate(quoted))
+    return [f"Question: Start at {head}", *asked, '". Where do you arrive?\nAnswer:']
+
+
+def line_starts(steps: int) -> list[str]:
+    """What comes before each name that is written. One name a line, so that no punctuation can be taken for its end."""
+    labels = [*(f"Step {number + 1}:" for number in range(steps)), ANSWER_MARKER]
+    return [("\n" if index else " ") + label for index, label in enumerate(labels)]
+
+
+def _in_words(row: Chain, steps: Sequence[str]) -> tuple[str, str]:
+    lines = zip(line_starts(len(steps)), [*steps, row["answer"]], strict=True)
+    prompt = "".join(question_in_words(row["entities"][0], row["relations"]))
+    return prompt, "".join(f"{start} {name}" for start, name in lines)
 
 
 def _from_words(output: str) -> Reading:
@@ -88,20 +99,32 @@ def _from_words(output: str) -> Reading:
 
 class Composition(Task):
     name = "composition"
-    styles = ("symbols", "words")
+    styles = ("symbols", "restated", "words")
     exact_steps = True
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         steps = row["steps"] if reasoning == "cot" else ()
         if style == "words":
             return _in_words(row, steps)
-        return row["question"], " ".join(("", *map(symbol, steps), symbol(row["answer"])))
+        written = [*map(symbol, steps), symbol(row["answer"])]
+        if style == "restated" and reasoning == "cot":
+            head, *relations = row["question"].split()
+            written = [head, *(token for hop in zip(relations, written, strict=True) for token in hop)]
+        return row["question"], " ".join(("", *written))
 
     def read(self, output: str, style: str) -> Reading:
         if style == "words":
             return _from_words(output)
         names = list(map(_name, output.split()))
-        return Reading(names[:-1], names[-1] if names else None)
+        return Reading(names[2:-1:2] if style == "restated" else names[:-1], names[-1] if names else None)
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        """A restated chain is right only if its copies of the question are, which the steps alone do not show."""
+        if style != "restated":
+            return {}
+        tokens = output.split()
+        whole = {"chain": tokens == self.write(row, reasoning, style)[1].split()}
+        return whole | ({"copy": tokens[:1] + tokens[1::2] == row["question"].split()} if reasoning == "cot" else {})
 
     def has_answered(self, output: str) -> bool:
         return _from_words(output.rpartition("\n")[0]).answer is not None
@@ -111,7 +134,7 @@ class Composition(Task):
         if row["style"] == "words":  # no tokenizer needs more than a token a byte
             return len(_in_words(row, row["steps"])[1].encode()) + _SPARE_TOKENS * hops
         # Room for a chain twice too long, and for tokenizers that spend a token on each space.
-        return 2 * hops + 2
+        return 2 * (2 * hops + 1 if row["style"] == "restated" else hops) + 2
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         if style == "words":

@@ -40,6 +40,7 @@ class ScratchArguments:
     model_config: str | None = _flag(None, "Another architecture: a config.json, a model folder or a Hub id.")
     optimizer: Literal["adamw", "muon"] = _flag("muon", "With muon, AdamW still trains all but the block matrices.")
     atomic_share: float = _flag(0.6, "The share of each batch that is one-hop facts. 0 samples all rows evenly.")
+    position_offset: int = _flag(0, "Each training row starts at a random position from 0 to this. Tests start at 0.")
     teacher_forcing: bool = _flag(True, "With false, later hops are trained on the model's own earlier ones.")
 
 

@@ -43,7 +43,7 @@ _AT_LEAST_ONE = (
     "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps"
 )
 _POSITIVE = "learning_rate num_train_epochs logging_steps eval_steps save_steps"
-_NOT_NEGATIVE = "seed data_seed weight_decay warmup_steps max_grad_norm save_total_limit"
+_NOT_NEGATIVE = "seed data_seed position_offset weight_decay warmup_steps max_grad_norm save_total_limit"
 _SHARES = "dropout lora_dropout atomic_share adam_beta1 adam_beta2"
 
 
@@ -72,6 +72,7 @@ def check_given(given: dict[str, Any]) -> None:
         (_NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "0 or more"),
         (_SHARES, lambda value: 0 <= value < 1, "from 0 to below 1"),
         ("max_steps", lambda value: value >= 1 or value == -1, "1 or more"),
+        ("position_offset", lambda value: value <= 100_000, "100,000 or less"),
         ("seed", lambda value: value < 2**32, "a number below 2^32"),
     ):
         for name in given.keys() & names.split():

@@ -25,21 +25,40 @@ from hf_cot.training.order import RowStream
 from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
 
 
+def _placed(input_ids: Tensor, offsets: Tensor | None) -> dict[str, Tensor]:
+    return {} if offsets is None else {"position_ids": tuned_gpt2.position_ids(input_ids, offsets)}
+
+
+@torch.no_grad()
+def _check_offsets_matter(model: PreTrainedModel) -> None:
+    """Rotary positions and ALiBi see only distances, so an offset would leave the run as it is without one."""
+    ids = torch.arange(3)[None]
+    plain, moved = (model.eval()(ids, use_cache=False, **_placed(ids, torch.tensor([at]))).logits for at in (0, 1))
+    require(
+        not torch.allclose(plain, moved, atol=1e-4),
+        f"--position_offset has no effect on {model.config.model_type}, which has no absolute positions. Leave it out.",
+    )
+
+
 def _accept_targets(model: PreTrainedModel, tuned: bool, static: bool, longest_completion: int) -> None:
     """Make `model(input_ids, targets=...)` return the summed loss. DDP, autocast and compile all wrap `forward`."""
     stock = type(model).forward
     share = tuned and not (model.config.embd_pdrop or model.config.attn_pdrop or model.config.resid_pdrop)
 
     @wraps(stock)
-    def forward(self: PreTrainedModel, input_ids: Tensor, *args: Any, targets: Any = None, **kwargs: Any) -> Any:
+    def forward(
+        self: PreTrainedModel, input_ids: Tensor, *args: Any, targets: Any = None, offsets: Any = None, **kwargs: Any
+    ) -> Any:
         if targets is None:
             return stock(self, input_ids, *args, **kwargs)
         if not tuned:  # padding is on the right, where causal attention never looks
-            logits = stock(self, input_ids, use_cache=False).logits.float()
+            logits = stock(self, input_ids, use_cache=False, **_placed(input_ids, offsets)).logits.float()
             return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED, reduction="sum")
         if static:
-            return tuned_gpt2.summed_loss(self, input_ids, tuned_gpt2.static_plan(targets, longest_completion))
-        return tuned_gpt2.summed_loss(self, input_ids, tuned_gpt2.sparse_plan(input_ids, targets, share))
+            plan = tuned_gpt2.static_plan(targets, longest_completion)
+        else:
+            plan = tuned_gpt2.sparse_plan(input_ids, targets, share, offsets)
+        return tuned_gpt2.summed_loss(self, input_ids, plan, offsets)
 
     model.forward = MethodType(forward, model)
 
@@ -54,6 +73,9 @@ class ScratchTrainer(ChainTrainer):
             RowStream(rows, per_step, [self.data_seed, index], device)
             for index, (rows, per_step) in enumerate(self._pools(train_dataset.atomic))
         ]
+        # Each offset many times over, so that one shuffle lasts for many steps.
+        offsets = np.tile(np.arange(options.position_offset + 1), 1 + (1 << 16) // (options.position_offset + 1))
+        self.offsets = RowStream(offsets, self.global_batch, [self.data_seed, len(self.streams)], device)
         # FSDP gathers a block's weights only when the block itself is called.
         tuned = tuned_gpt2.supports(self.model) and not self.is_fsdp_enabled
         _accept_targets(self.model, tuned, device.type != "cpu" or self.args.torch_compile, self.longest_completion)
@@ -82,34 +104,38 @@ class ScratchTrainer(ChainTrainer):
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Tensor]], Tensor]:
         rows = torch.cat([stream.at(self.state.global_step) for stream in self.streams])
-        input_ids, targets = self.input_ids[rows].long(), self.targets[rows].long()
+        whole = {"input_ids": self.input_ids[rows].long(), "targets": self.targets[rows].long()}
+        if self.options.position_offset:
+            whole["offsets"] = self.offsets.at(self.state.global_step)
         batches = [
-            {"input_ids": ids.contiguous(), "targets": wanted.contiguous()}
-            for ids, wanted in zip(self.my_slices(input_ids), self.my_slices(targets), strict=True)
+            {name: part.contiguous() for name, part in zip(whole, parts, strict=True)}
+            for parts in zip(*map(self.my_slices, whole.values()), strict=True)
         ]
-        return batches, (targets != IGNORED).sum()
+        return batches, (whole["targets"] != IGNORED).sum()
 
     @torch.no_grad()
-    def with_own_steps(self, input_ids: Tensor, targets: Tensor) -> Tensor:
+    def with_own_steps(self, input_ids: Tensor, targets: Tensor, offsets: Tensor | None = None) -> Tensor:
         """Definition 3: each bridge in the input is the one that the model itself decodes. The targets stay true."""
         labelled = targets != IGNORED
         first, count = labelled.int().argmax(1, keepdim=True), labelled.sum(1, keepdim=True)
         position = torch.arange(input_ids.shape[1], device=input_ids.device)
         self.model.eval()
         for hop in range(self.longest_completion - 2):  # all of a completion but the answer and the EOS
-            own = self.model(input_ids, use_cache=False).logits.argmax(-1).roll(1, dims=1)
+            own = (
+                self.model(input_ids, use_cache=False, **_placed(input_ids, offsets)).logits.argmax(-1).roll(1, dims=1)
+            )
             input_ids = torch.where((position == first + hop + 1) & (hop < count - 2), own, input_ids)
         self.model.train()
         return input_ids
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Tensor) -> Tensor:
-        input_ids, targets = inputs["input_ids"], inputs["targets"]
+        input_ids, targets, offsets = inputs["input_ids"], inputs["targets"], inputs.get("offsets")
         if not self.options.teacher_forcing:
-            input_ids = self.with_own_steps(input_ids, targets)
+            input_ids = self.with_own_steps(input_ids, targets, offsets)
         if self.args.torch_compile:
             torch.compiler.cudagraph_mark_step_begin()
         # DDP averages the ranks' gradients, and the loss is a sum over them.
-        return model(input_ids, targets=targets) / num_items_in_batch * self.args.world_size
+        return model(input_ids, targets=targets, offsets=offsets) / num_items_in_batch * self.args.world_size
 
 
 def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> ScratchTrainer:
@@ -120,20 +146,25 @@ def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> Scratc
         "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M.",
     )
     tokenizer = symbol_tokenizer(symbols)
+    rows = encode_symbol_rows(data, tokenizer, config.chains.reasoning, style)
+    positions = rows.input_ids.shape[1] + options.position_offset
     if options.model_config:
         architecture = named_config(options.model_config)
     else:
-        architecture = gpt2_config(options.n_layer * options.n_loops, options.n_embd, options.n_head, options.dropout)
+        blocks = options.n_layer * options.n_loops
+        architecture = gpt2_config(blocks, options.n_embd, options.n_head, options.dropout, positions)
     set_seed(config.trainer.seed)
     model = untrained_model(architecture, tokenizer)
     if options.n_loops > 1:
         share_blocks(model, options.n_layer)
-    rows = encode_symbol_rows(data, tokenizer, config.chains.reasoning, style)
     require(
-        rows.input_ids.shape[1] <= position_limit(model),
-        f"The longest row has {rows.input_ids.shape[1]} tokens, and the model has {position_limit(model)} positions. "
-        "Give it more in --model_config.",
+        positions <= position_limit(model),
+        f"The longest row{' at the largest offset' if options.position_offset else ''} needs {positions} positions, "
+        f"and the model has {position_limit(model)}. Give it more in --model_config.",
     )
+    if options.position_offset:
+        _check_offsets_matter(model)
+        model.train()
     return ScratchTrainer(
         model=model, args=config.trainer, train_dataset=rows, processing_class=tokenizer, options=options
     )

@@ -53,7 +53,7 @@ def test_a_donor_changes_one_token_of_its_type_and_has_the_target_that_the_graph
             relations = [donor[f"r{hop}"] for hop in (1, 2, 3)]
             assert walk(donor["e1"], relations)
             target = walk(donor[f"e{stage.written + 1}"], relations[stage.written : stage.hop])
-            assert (target != path.entities[stage.hop]) == stage.bears_on_target(name)
+            assert (target != path.entities[stage.hop]) == stage.bears_on_target(name, list(own))
             if name in ("e1", "r1") and stage.written:
                 assert walk(donor["e1"], relations[: stage.hop]) != target
 

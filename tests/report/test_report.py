@@ -88,9 +88,9 @@ def test_the_page_stands_alone_and_users_text_stays_text(swept):
 
 def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
     cell = open_study(swept).cells[0]
-    seeds = [[point["eval_test_id_accuracy"] for point in points] for points in cell.curves]
+    seeds = [[point["eval_atomic_id_accuracy"] for point in points] for points in cell.curves]
     assert seeds[0] != seeds[1]
-    figure = compared_curves([(cell.label, cell.curves)], "test_id", "")
+    figure = compared_curves([(cell.label, cell.curves)], "atomic_id", "")
     [line], [band] = figure.axes[0].lines, figure.axes[0].collections
     assert list(line.get_xdata()) == [0, 10, 20]
     assert line.get_ydata() == pytest.approx(np.mean(seeds, axis=0))

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from hf_cot import format_cot, format_direct
 from hf_cot.models.symbols import symbol_tokenizer
 from hf_cot.tasks.composition import Composition, relation_symbols, symbol
 
@@ -21,7 +22,7 @@ def test_no_two_names_share_a_token(entities, relations):
 @given(st.lists(NAMES, min_size=2, max_size=5), st.sampled_from(TASK.styles), st.sampled_from(["cot", "direct"]))
 def test_what_is_written_is_read_back(path, style, reasoning):
     row = {
-        "question": "",
+        "question": " ".join(map(symbol, [path[0], *path[1:]])),
         "style": style,
         "entities": path,
         "relations": path[1:],
@@ -44,3 +45,21 @@ def test_words_end_at_the_first_answer():
     assert TASK.has_answered(output)
     assert TASK.read(output + "The answer is: Rome", "words") == (["St. John's"], "Washington, D.C.")
     assert TASK.read(" Step 1: Rome", "words").answer is None
+
+
+def test_restated_chains_and_facts_are_written_alike():
+    chain = {"task": "composition", "style": "symbols", "question": "e1 r1 r2", "steps": ["e2"], "answer": "e3"}
+    fact = chain | {"question": "e2 r2", "steps": []}
+    assert format_cot(chain, style="restated") == {"prompt": "e1 r1 r2", "completion": " e1 r1 e2 r2 e3"}
+    assert format_cot(fact, style="restated") == {"prompt": "e2 r2", "completion": " e2 r2 e3"}
+    assert format_direct(chain, style="restated") == format_direct(chain)
+    assert TASK.verdicts("e1 r1 e2 r9 e3", chain, "cot", "restated") == {"chain": False, "copy": False}
+    assert TASK.verdicts("e1 r1 e9 r2 e3", chain, "cot", "restated") == {"chain": False, "copy": True}
+
+
+def test_words_are_the_documented_ones():
+    row = {"entities": ["São Paulo"], "relations": ['a "b"', "c"], "steps": ["Brazil"], "answer": "Brasília"}
+    assert "".join(TASK.write(row, "cot", "words")) == (
+        'Question: Start at São Paulo and follow "a \\"b\\"", then "c". Where do you arrive?\n'
+        "Answer: Step 1: Brazil\nThe answer is: Brasília"
+    )

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, Trainin
 from hf_cot.training import load_training_data, parse_config
 from hf_cot.training.muon import MOMENTUM, MuonAdamW
 from hf_cot.training.scratch import scratch_trainer
-from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, train, train_words, weights
+from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, refusal, train, train_words, weights
 
 
 @pytest.fixture
@@ -149,3 +149,28 @@ def test_without_teacher_forcing_each_bridge_is_the_models_own(tmp_path):
     torch.testing.assert_close(trainer.compute_loss(trainer.model, batch, torch.tensor(1)), total)
     train(tmp_path / "run", flags)
     assert read(tmp_path / "run/hf_cot_run.json")["finished"]
+
+
+def test_offsets_cover_their_range_and_depend_on_the_step_alone(trainer_for):
+    trainer, resumed = trainer_for("--position_offset 70"), trainer_for("--position_offset 70")
+    offsets = [batch_at(trainer, step)["offsets"] for step in range(60)]
+    assert set(torch.cat(offsets).tolist()) == set(range(71))
+    assert torch.equal(batch_at(resumed, 59)["offsets"], offsets[59])
+    assert trainer.model.config.n_positions == 70 + 5
+
+
+@pytest.mark.parametrize("family", ["gpt2", "opt", "llama", "bloom"])
+def test_offsets_train_later_positions_or_are_refused(graph_folder, tmp_path, family):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 16}
+    (tmp_path / "model.json").write_text(json.dumps({"model_type": family, "intermediate_size": 16, **shape}))
+    flags = f"--dataset_name {graph_folder} --model_config {tmp_path / 'model.json'} --max_steps 2 --weight_decay 0"
+    flags += " --eval_strategy no --max_eval_samples 2"
+    if family in ("llama", "bloom"):
+        assert "no absolute positions" in refusal(*train_words(tmp_path / "run", flags, "--position_offset", 4))
+        return
+    tables = []
+    for offset in (0, 4):
+        train(tmp_path / str(offset), flags, "--position_offset", offset)
+        tables += [w[-16:] for name, w in weights(tmp_path / str(offset)).items() if "wpe" in name or "posit" in name]
+    assert (tables[0] != tables[1]).any(1).tolist() == [True] * 9 + [False] * 7
+    assert "needs 17 positions" in refusal(*train_words(tmp_path / "run", flags, "--position_offset", 12))

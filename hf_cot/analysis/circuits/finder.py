@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from hf_cot.analysis.circuits.readouts import RESOLVED, bridge_layers, read_lens
-from hf_cot.analysis.circuits.stages import Stage, stages_of
+from hf_cot.analysis.circuits.stages import Stage, is_changeable, stages_of
 from hf_cot.analysis.circuits.tracing import BATCH_TOKENS, Flips, count_flips, flatten
 from hf_cot.analysis.facts import Path, paths_by_length
 from hf_cot.analysis.lens import next_tokens
@@ -97,14 +97,14 @@ def _stage(
         return record | {"reason": f"the model is right on only {accuracy['share']:.1%} of {len(reached):,} examples"}
 
     layers, flips, inputs = settings.layers(tracer.layers), {}, {}
-    for name in (name for name in names if name in stage.changeable(hops)):
+    for name in filter(is_changeable, names):
         rng = Random(f"{settings.seed} {stage.hop} {name}")
         pairs = ((path, stage.donor(path, name, rng)) for path in right[: settings.examples])
         examples = [(stage.pieces(path), donor, stage.target(path)) for path, donor in pairs if donor]
         flips[name] = count_flips(tracer, examples, names.index(name), layers)
         strength = share(flips[name].nodes[0, names.index(name)], len(examples))
         inputs[name] = {
-            "donor_target": "another" if stage.bears_on_target(name) else "the same",
+            "donor_target": "another" if stage.bears_on_target(name, names) else "the same",
             "no_donor": min(len(right), settings.examples) - len(examples),
             "depends": _verdict(strength, settings.threshold),
             **strength,
@@ -112,6 +112,18 @@ def _stage(
     depends_on = [name for name, measured in inputs.items() if measured["depends"] == "yes"]
     record |= {"inputs": inputs, "depends_on": depends_on, **_circuit(names, flips, layers, settings.threshold)}
     return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
+
+
+def _right(tracer: Tracer, stage: Stage, paths: list[Path]) -> list[Path]:
+    """Those for which greedy decoding gives the stage's entity, and whatever it has to copy first."""
+    asked = [
+        (path, ids, token)
+        for path in paths
+        for ids, token in (*stage.copies(path), (flatten(stage.pieces(path)), stage.target(path)))
+    ]
+    top = next_tokens(tracer, [ids for _, ids, _ in asked], batch_tokens=BATCH_TOKENS) if asked else []
+    wrong = {path for (path, _, token), given in zip(asked, top, strict=True) if given != token}
+    return [path for path in paths if path not in wrong]
 
 
 def find_circuits(subject: Subject, settings: CircuitSettings, splits: list[str] | None = None) -> dict[str, Any]:
@@ -123,9 +135,7 @@ def find_circuits(subject: Subject, settings: CircuitSettings, splits: list[str]
         reached, found[name] = Random(settings.seed).sample(paths, len(paths)), []
         for stage in stages_of(subject.reader, len(paths[0].relations), subject.cot):
             # Only chains that are right so far go on, so a bridge in the input is the one that the model wrote.
-            rows = [flatten(stage.pieces(path)) for path in reached]
-            top = next_tokens(tracer, rows, batch_tokens=BATCH_TOKENS) if rows else []
-            right = [path for path, token in zip(reached, top, strict=True) if token == stage.target(path)]
+            right = _right(tracer, stage, reached)
             found[name].append(_stage(tracer, stage, reached, right, settings))
             reached = right
     rules = asdict(settings) | {"resolved_share": RESOLVED}

@@ -36,7 +36,14 @@ def composition(
     ] = None,
     test_hops: Annotated[list[int] | None, typer.Option(help="Hops of the tests; repeats. Default: --hops.")] = None,
     split_by: Annotated[Literal["fact", "pair", "relation"], typer.Option(help="What OOD means.")] = "fact",
-    style: Annotated[Literal["symbols", "words"], typer.Option(help="Words are for a pretrained model.")] = "symbols",
+    style: Annotated[
+        Literal["symbols", "restated", "words"],
+        typer.Option(help="`restated` repeats each hop in the chain. `words` is for a pretrained model."),
+    ] = "symbols",
+    names: Annotated[
+        Literal["numbered", "people"] | None,
+        typer.Option(help="A random graph's names: e0 and r0, or Anna and boss. Default: numbered."),
+    ] = None,
     seed: int = 0,
     noise_ratio: Annotated[float, typer.Option(help="The chance that a training chain is corrupted.")] = 0.0,
     noise_target: Literal["steps", "answer", "both"] = "steps",
@@ -51,7 +58,7 @@ def composition(
     sizes = {"entities": entities, "relations": relations, "out_degree": out_degree, "ood_fraction": ood_fraction}
     repeated = {"ratio": ratio, "hops": hops, "test_hops": test_hops}
     given: dict[str, Any] = {"split_by": split_by, "seed": seed, "style": style}
-    given |= {name: value for name, value in sizes.items() if value is not None}
+    given |= {name: value for name, value in (sizes | {"names": names}).items() if value is not None}
     given |= {name: tuple(values) for name, values in repeated.items() if values}
     noise = noise_ratio, noise_target, noise_seed
     if triples is None:
