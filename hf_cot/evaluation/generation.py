@@ -11,6 +11,7 @@ from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.errors import HfCotError
 from hf_cot.models.loading import position_limit
+from hf_cot.models.products import faster_if_large
 
 
 class Generation(NamedTuple):
@@ -115,7 +116,7 @@ def generate(
     # Longest first: like lengths need little padding, and a lack of memory shows at once.
     order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
     bar = tqdm(total=len(order), desc="Generating", unit="row", disable=not progress, delay=2, mininterval=2)
-    with _evaluating(model), bar:
+    with _evaluating(model), faster_if_large(model), bar:
         for start in range(0, len(order), batch_size):
             active = order[start : start + batch_size]
             batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)

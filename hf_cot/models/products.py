@@ -1,5 +1,6 @@
 """Float32 matrix products on a CPU through oneDNN. On AMD processors it is much faster than MKL, which torch uses."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
-_FEWEST_ROWS = 64
+_FEWEST_ROWS = 32
+# In a smaller model, looking at every operation costs more than the products gain.
+_FEWEST_WEIGHTS = 10_000_000
 
 
 def _suits(*tensors: Tensor) -> bool:
@@ -25,14 +28,18 @@ class _OneDnnAffine(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         return _product(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, weight = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
         grad = grad.contiguous()
-        return _product(grad, weight.T), _product(x.T, grad), grad.sum(0) if ctx.needs_input_grad[2] else None
+        return (
+            _product(grad, weight.T) if wanted[0] else None,
+            _product(x.T, grad) if wanted[1] else None,
+            grad.sum(0) if wanted[2] else None,
+        )
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -43,7 +50,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class FasterProducts(TorchFunctionMode):
-    """Within it, the products of any model's Linear and Conv1D layers go through oneDNN. For use without gradients."""
+    """Within it, the products of any model's Linear and Conv1D layers go through oneDNN."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
@@ -52,5 +59,10 @@ class FasterProducts(TorchFunctionMode):
             shaped = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:])
             ordinary = all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in given)
             if shaped and ordinary and _suits(*given) and x.shape[:-1].numel() >= _FEWEST_ROWS:
-                return _product(x, weight, bias)
+                return _OneDnnAffine.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
         return function(*args, **(kwargs or {}))
+
+
+def faster_if_large(model: Any) -> AbstractContextManager[Any]:
+    large = model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
+    return FasterProducts() if large else nullcontext()

@@ -26,7 +26,7 @@ from hf_cot.training.flags import FIELDS, GROUPS, given_settings, override
 
 # How the command was typed, not what the run is. The token must never reach a file.
 _NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
-_CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FIELDS else "gradient_checkpointing"
+CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FIELDS else "gradient_checkpointing"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _machine_defaults(values: dict[str, Any]) -> dict[str, Any]:
     native_bf16 = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     defaults["bf16"] = (native_bf16 or launched == "bf16") and not values.get("fp16", defaults["fp16"])
     pretrained = bool(values.get("model_name_or_path"))
-    defaults[_CHECKPOINTING] = values.get("gradient_checkpointing", cuda and pretrained)
+    defaults[CHECKPOINTING] = values.get("gradient_checkpointing", cuda and pretrained)
     if pretrained:
         # Frozen weights need no float32 copy; weights that are trained do.
         defaults["dtype"] = "bfloat16" if native_bf16 and values.get("use_peft") and not uses_fsdp() else "float32"

@@ -1,6 +1,7 @@
 """Fine-tuning a pretrained model through SFTTrainer, fully or with LoRA (D.8)."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from typing import Any
 
 import datasets
@@ -17,12 +18,13 @@ from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.loading import is_adapter, load_model, load_tokenizer, position_limit
+from hf_cot.models.products import faster_if_large
 from hf_cot.models.symbols import check_symbols
 from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.tasks import Reasoning
 from hf_cot.tasks.base import CHAT
 from hf_cot.training.chain_trainer import ChainTrainer
-from hf_cot.training.config import RunConfig
+from hf_cot.training.config import CHECKPOINTING, RunConfig
 from hf_cot.training.order import EpochOrder
 from hf_cot.training.progress import notify
 
@@ -55,7 +57,10 @@ class FineTuner(ChainTrainer, SFTTrainer):
             output.last_hidden_state = output.last_hidden_state[:, :-1][labelled][None]
 
         causal_model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
-        with causal_model.base_model.register_forward_hook(keep_labelled):
+        # Checkpointing repeats the forward pass outside this block, and needs it to be the same.
+        plain = self.is_fsdp_enabled or getattr(self.args, CHECKPOINTING)
+        products = nullcontext() if plain else faster_if_large(self.model)
+        with causal_model.base_model.register_forward_hook(keep_labelled), products:
             return super().compute_loss(model, {**inputs, "shift_labels": following[labelled][None]}, *args, **kwargs)
 
     def progress(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from hf_cot.errors import HfCotError, require
 from hf_cot.files import read_json, visible_entries
 from hf_cot.runs import Run
 
-# These change what is shown and kept, or how fast it goes, but no weight and no final score.
+# These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
 _FREE = [
     "dataset_name",
     "dataset_revision",
