@@ -15,7 +15,7 @@ from tests.support import REPOSITORY, cli, jobs_in_this_process, read
 
 RECIPES = {
     f"{path.parent.name}/{path.stem}": path
-    for folder in ("paper", "cpu", "sweeps")
+    for folder in ("paper", "cpu", "beyond", "sweeps")
     for path in sorted(REPOSITORY.glob(f"recipes/{folder}/*.yaml"))
 }
 SECTIONS = {
@@ -78,6 +78,7 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     monkeypatch.chdir(tmp_path)
     recipe = yaml.safe_load(RECIPES[name].read_text())
     data = recipe.setdefault("data", {})
+    (tmp_path / "recipes").symlink_to(REPOSITORY / "recipes")
     small = {"max_steps": 2, "max_eval_samples": 4, "eval_strategy": "no", "per_device_train_batch_size": 4}
     if "command" in data:
         small |= {"model_name_or_path": str(text_model), "max_new_tokens": 2}
@@ -85,8 +86,10 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
         (tmp_path / "gsm8k").mkdir()
         (tmp_path / "gsm8k/test.jsonl").write_text((math_folder.parent / "test.jsonl").read_text())
         data |= {"train": str(math_folder.parent), "test": "gsm8k"} if data["command"] == "math" else {}
+    elif "model_name_or_path" in recipe["train"]:  # its own, whose tokenizer has the names
+        small |= {"max_new_tokens": 2}
     else:
-        small |= {"n_embd": 8, "n_head": 2, "warmup_steps": 0}
+        small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2})
         data |= {"entities": 12, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(shrunk(recipe, small), sort_keys=False))
 
