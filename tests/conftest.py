@@ -3,6 +3,7 @@ import os
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,10 @@ from tests import support
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # every training run collects garbage, which would walk the imported libraries each time
 
 
 @pytest.fixture(scope="session")

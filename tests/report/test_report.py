@@ -88,12 +88,14 @@ def test_the_page_stands_alone_and_users_text_stays_text(swept):
 
 def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
     cell = open_study(swept).cells[0]
-    seeds = [[point["eval_atomic_id_accuracy"] for point in points] for points in cell.curves]
-    assert seeds[0] != seeds[1]
+    seeds = [[0, 0.5, 0.75], [0.25, 0.125, 1]]
+    for points, values in zip(cell.curves, seeds, strict=True):
+        for point, value in zip(points, values, strict=True):
+            point["eval_atomic_id_accuracy"] = value
     figure = compared_curves([(cell.label, cell.curves)], "atomic_id", "")
     [line], [band] = figure.axes[0].lines, figure.axes[0].collections
     assert list(line.get_xdata()) == [0, 10, 20]
-    assert line.get_ydata() == pytest.approx(np.mean(seeds, axis=0))
+    assert line.get_ydata() == pytest.approx([0.125, 0.3125, 0.875])
     assert set(band.get_paths()[0].vertices[:, 1]) == {*seeds[0], *seeds[1]}
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [r"_<b>$\nope$"]
 

@@ -59,6 +59,14 @@ def shrunk(recipe, small):
     return recipe | {"train": recipe["train"] | small, "seeds": [0]}
 
 
+def jobs_with_few_examples(jobs, places):
+    def few(words):
+        return [words[0], "--examples=4", *words[1:]] if words[0] in ("circuit", "bounds") else words
+
+    commands = [[json.dumps([few(words) for words in json.loads(job.command[-1])])] for job in jobs]
+    return jobs_in_this_process([job._replace(command=c) for job, c in zip(jobs, commands, strict=True)], places)
+
+
 @pytest.fixture
 def known_queries(tmp_path, monkeypatch):
     """The tiny model knows no fact, so its answers before tuning are given."""
@@ -73,7 +81,7 @@ def known_queries(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_with_few_examples)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)  # tests/report draws them
     monkeypatch.chdir(tmp_path)
     recipe = yaml.safe_load(RECIPES[name].read_text())

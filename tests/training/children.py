@@ -1,5 +1,6 @@
 """`hf-cot` in a real process, with something going wrong at a chosen moment."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -42,6 +43,7 @@ def _main(words, log, faults, environment):
 
     from hf_cot.cli import main
 
+    gc.freeze()  # a collection would copy every page of the server
     os.environ.update(environment)
     torch.set_num_threads(1)
     for stream, suffix in ((1, ".out"), (2, ".err")):
