@@ -141,14 +141,16 @@ def follow(tmp_path, monkeypatch, text_model):
     write_sums(Path("gsm8k/train.jsonl"), range(8))
     write_sums(Path("gsm8k/test.jsonl"), range(8, 10))
     Path("mine.yaml").write_text(blocks("docs/walkthrough.md", "yaml")[0].replace("[0, 1, 2]", "[0]"))
-    swaps = dict.fromkeys(MODELS, str(text_model)) | {"openai/gsm8k": "gsm8k"}
+    swaps = dict.fromkeys(MODELS, str(text_model)) | dict.fromkeys(("openai/gsm8k", "meta-math/MetaMathQA"), "gsm8k")
     swaps |= {"outputs/demo/cot/checkpoint-500": "outputs/demo/cot/checkpoint-2", "100": "2", "256": "2"}
 
     def run(*pages):
         typed = [[swaps.get(word, word) for word in words] for page in pages for words in commands(page)]
         assert typed
         for words in typed:
-            outcome = cli(*words, *(["--max-samples", 4] if words[0] == "evaluate" else []))
+            words += ["--max-samples", 4] if words[0] == "evaluate" else []
+            words += ["--model_name_or_path", text_model, "--use_cpu"] if "--config" in words else []
+            outcome = cli(*words)
             assert outcome.code == 0, (words, outcome.err)
 
     return run
@@ -165,6 +167,14 @@ def test_the_pages_that_go_on_from_the_demo(follow):
     assert cli("demo").code == 0
     follow("docs/evaluation.md", "docs/circuits.md", "docs/reports.md")
     assert "The mask test" in Path("outputs/demo/report/report.html").read_text()
+
+
+def test_the_pages_on_datasets_and_maths(follow):
+    Path("recipes").symlink_to(REPOSITORY / "recipes")
+    for name in ("outputs", "before", "after"):
+        Path(f"{name}.jsonl").write_text(json.dumps({"output": "The answer is: 4", "answer": "4"}))
+    follow("docs/datasets.md", "docs/maths.md", "docs/scoring.md")
+    assert Path("models/qwen-cot/model.safetensors").exists()
 
 
 def test_the_readme_and_the_pages_on_data(follow):

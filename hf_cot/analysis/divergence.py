@@ -124,6 +124,7 @@ def estimate_bounds(
         "ratio": noise_ratio,
         "kl_noise": math.log(entities),
         "clean_kl_from": "clean run" if clean else "this run",
+        "kl_is_noisy": bool(own_ratio) and not clean,
     }
     about = {"train_size": size, "subgaussian": 0.5, "noise": noise if noise_ratio else None}
     return subject.header() | about | {"splits": found, "bounds": sorted(rows, key=lambda row: row["theorem"])}

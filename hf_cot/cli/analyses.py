@@ -118,10 +118,8 @@ def bounds(
         return
     print_table("Error, and KL in nats", tables.divergence_table(record))
     print_table(f"Test error minus training error (R = 1/2, N = {record['train_size']:,})", tables.bound_table(record))
-    if (slack := max(found.get("kl_slack", 0) for found in record["splits"].values())) > 1e-3:
-        print(f"There were too many chains to sum over all, so a KL may be too high by up to {slack:.3f}.")
-    if subject.data.noise and not clean_run:
-        print("Theorem 3 asks for a clean model's KL, and has this noisy model's. Name one with --clean-run.")
+    for note in tables.bound_notes(record):
+        print(note)
     print(f"\nSaved in {path}")
 
 

@@ -19,7 +19,7 @@ def sweep(
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
     from hf_cot.report.study import open_study
     from hf_cot.report.study_page import write_report
-    from hf_cot.report.tables import sweep_table
+    from hf_cot.report.tables import score_notes, sweep_table
     from hf_cot.sweeps.grid import read_sweep
     from hf_cot.sweeps.runner import run_sweep
 
@@ -30,6 +30,9 @@ def sweep(
         print_json(summary)
     else:
         print_table("Accuracy: mean ± standard deviation over seeds", sweep_table(summary), len(summary["grid"]))
+        for before in summary["untuned"]:
+            for note in score_notes(before["results"]):
+                print(f"{before['model']}, untuned, {note}")
     if any(cell["runs"] for cell in summary["cells"]):
         typer.echo(f"\nThe report: {write_report(open_study(folder)).page}", err=as_json)
     failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])

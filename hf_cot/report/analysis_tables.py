@@ -3,6 +3,7 @@
 from typing import Any
 
 from hf_cot.report.tables import Rows
+from hf_cot.tasks.composition import as_typed
 
 Record = dict[str, Any]
 
@@ -62,7 +63,8 @@ def blame_examples(record: Record, count: int) -> Rows:
     errors = [error for found in record["splits"].values() for error in found["errors"] if error["noisy_rows"]]
     for error in errors[:: max(1, len(errors) // count)][:count]:
         noisy, odds = error["noisy_rows"][0], (f"{value:.3f}" for value in error["probability"].values())
-        rows.append([error["question"], " ".join(error["fact"]), error["output"], " ->".join(noisy.values()), *odds])
+        lesson = " -> ".join(map(as_typed, noisy.values()))
+        rows.append([as_typed(error["question"]), " ".join(error["fact"]), error["output"], lesson, *odds])
     return rows
 
 
@@ -82,6 +84,15 @@ def divergence_table(record: Record) -> Rows:
     for split, found in record["splits"].items():
         rows.append([split, f"{found['n']:,}", *(f"{found[key]:.4f}" if key in found else "" for key in columns)])
     return rows
+
+
+def bound_notes(record: Record) -> list[str]:
+    notes = []
+    if (slack := max(found.get("kl_slack", 0) for found in record["splits"].values())) > 1e-3:
+        notes.append(f"There were too many chains to sum over all, so a KL may be too high by up to {slack:.3f}.")
+    if record["noise"] and record["noise"]["kl_is_noisy"]:
+        notes.append("Theorem 3 asks for a clean model's KL, and has this noisy model's. Name one with --clean-run.")
+    return notes
 
 
 def bound_table(record: Record) -> Rows:

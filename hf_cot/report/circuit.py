@@ -121,13 +121,14 @@ def save_circuit_figures(record: dict[str, Any], folder: Path) -> list[Path]:
 
 
 def bridge_figure(records: list[dict[str, Any]], title: str) -> Figure | None:
-    """How often the first bridge is the lens's top token, by layer, over some seeds' circuits."""
+    """How often the first bridge is the lens's top token, by layer, at the first and last piece that can know it."""
     figure = Figure(figsize=(5, 3.8), layout="constrained")
     axes, lines = figure.subplots(), {}
     for split, colour in (("test_id", "#0072B2"), ("test_ood", "#D55E00")):
-        lenses = [record["splits"][split][0]["lens"] for record in records if split in record["splits"]]
-        for at, dashes in (("r1", "--"), ("r2", "-")) if lenses else ():
-            seeds = [dict(enumerate(lens[at]["e2"])) for lens in lenses]
+        stages = [record["splits"][split][0] for record in records if split in record["splits"]]
+        places = [found["at"] for stage in stages for found in stage["bridges"] if found["bridge"] == "e2"]
+        for at, dashes in {places[0]: "--", places[-1]: "-"}.items() if places else ():
+            seeds = [dict(enumerate(stage["lens"][at]["e2"])) for stage in stages]
             lines[f"{split}, at {at}"] = draw_seeds(axes, seeds, color=colour, linestyle=dashes, marker=".")
     if not lines:
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_cot.errors import require
 from hf_cot.files import read_record
+from hf_cot.hub.local_paths import public_config
 from hf_cot.runs import ANALYSES, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, Run
 
 Record = dict[str, Any]
@@ -102,6 +103,10 @@ def open_study(folder: Path) -> Study:
     study = _sweep(folder) if (folder / SWEEP_RECORD).is_file() else _runs(folder)
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
     return study
+
+
+def untuned_label(entry: Record) -> str:
+    return f"{public_config(entry['model'], 'model_name_or_path')}, untuned"
 
 
 def run_label(cell: Cell, run: Run) -> str:

@@ -56,6 +56,12 @@ def score_notes(metrics: dict[str, Any]) -> list[str]:
         accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))
         if warning := format_warning(*accuracies):
             notes.append(f"{split}: {warning}")
+        named = metrics.get(f"eval_{split}_answer_named_accuracy")
+        if named and (missed := 1 - metrics[f"eval_{split}_accuracy"] / named) >= FORMAT_SHARE:
+            notes.append(
+                f"{split}: {missed:.0%} of the outputs that name the answer count as wrong, since they do not end with "
+                "it alone. Compare with an untuned model on `answer_named`."
+            )
     return notes
 
 

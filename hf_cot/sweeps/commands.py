@@ -11,6 +11,7 @@ from hf_cot.errors import require
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.windows import check_windows
 from hf_cot.runs import ANALYSES, EVAL_RESULTS, EVAL_SETTINGS, RECORD, Run
+from hf_cot.sweeps.datasets import model_of
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import flag_words, typed_settings
@@ -31,7 +32,9 @@ def _follow_ups(sweep: Sweep, run: Run) -> dict[Path, Command]:
         if applies.get(name, True):
             words = [name, *(trust if name == "circuit" else ()), "--", str(run.folder)]
             commands[run.folder / ANALYSES / "final" / f"{name}.json"] = words
-    for hops in sweep.hops_at_once:
+    # A direct run can take only single hops. With none of those, it is refused.
+    usable = [hops for hops in sweep.hops_at_once if hops == 1 or settings["reasoning"] == "cot"]
+    for hops in usable or sweep.hops_at_once:
         check_windows(run.dataset["task"], settings["reasoning"], hops)
         rows = settings["max_eval_samples"]
         saved = evaluation_folder(run, run.folder, run.dataset["fingerprint"], rows, settings["max_new_tokens"], hops)
@@ -58,7 +61,6 @@ def untuned_commands(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Co
     """Scoring a run's model before tuning, with the CoT prompt. Runs that would ask the same share one folder."""
     values = resolve(typed_settings(flags, "train"))
     require(values["model_name_or_path"], "`untuned` is for pretrained models. Name one, or remove it.")
-    revision = "" if values["model_revision"] in (None, "main") else f"@{values['model_revision']}"
     parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
     options = {
         "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key]),
@@ -66,7 +68,7 @@ def untuned_commands(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Co
         "max-samples": values["max_eval_samples"],
         "max-new-tokens": values["max_new_tokens"],
     }
-    model = values["model_name_or_path"] + revision
+    model = model_of(values)
     rows = dataset_for(values | {"noise_ratio": 0}, parent).chains.fingerprint
     identity = json.dumps([model, options | {"dataset": rows}])
     folder = parent / f"{Path(values['model_name_or_path']).name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

@@ -17,19 +17,21 @@ from hf_cot.data.jobs import make_composition
 from hf_cot.data.math import make_math
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.probe import BATCH_SIZE, make_twohop
+from hf_cot.training.flags import typed_settings
 from hf_cot.training.progress import notify
 
-GRAPH_KEYS: dict[str, type] = {
+_GRAPH_KEYS: dict[str, type] = {
     **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed"), int),
     **dict.fromkeys(("ood_fraction", "ratio"), float),
     **dict.fromkeys(("split_by", "style", "names"), str),
 }
 _KEYS: dict[str, dict[str, type]] = {
-    "composition": GRAPH_KEYS,
+    "composition": _GRAPH_KEYS,
     "math": {"train": str, "test": str, "limit": int},
     "twohop": {"queries": str, "limit": int},
 }
 _TYPES: dict[str, type] = {"command": str} | {key: kind for keys in _KEYS.values() for key, kind in keys.items()}
+DATA_KEYS = frozenset(_TYPES)
 _NEEDED = ("train", "test", "queries")
 _LISTS = ("ratio", "hops", "test_hops")
 
@@ -57,6 +59,12 @@ def check_keys(data: dict[str, Any], model: str | None) -> None:
     require(command == "composition" or model, f"{command} data is text. Name a model in `train.model_name_or_path`.")
 
 
+def model_of(values: dict[str, Any]) -> str:
+    """The pretrained model of some typed flags, with its revision."""
+    revision = values.get("model_revision")
+    return values["model_name_or_path"] + ("" if revision in (None, "main") else f"@{revision}")
+
+
 def _probed(folder: Path, **settings: Any) -> None:
     make_twohop(folder, batch_size=BATCH_SIZE, **settings)
     gc.collect()  # the runs need the memory that the model had
@@ -70,7 +78,7 @@ class Datasets:
         self.parent = parent
         self.errors: dict[Path, HfCotError | None] = {}
 
-    def folder(self, data: dict[str, Any], model: str | None) -> Path:
+    def folder(self, data: dict[str, Any], flags: dict[str, Any]) -> Path:
         command, given = data.get("command", "composition"), {k: v for k, v in data.items() if k != "command"}
         make: Callable[[Path], object]
         if command == "composition":
@@ -79,8 +87,12 @@ class Datasets:
         elif command == "math":
             identity, make = data, partial(make_math, **given)
         else:  # its subsets depend on what the model knows
+            values = typed_settings(flags, "train")
+            model, trust = model_of(values), values.get("trust_remote_code", False)
             identity = data | {"model": model}
-            make = partial(_probed, source=given["queries"], model=model, limit=given.get("limit"))
+            make = partial(
+                _probed, source=given["queries"], model=model, limit=given.get("limit"), trust_remote_code=trust
+            )
         folder = self.parent / hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
         if folder not in self.errors:
             # Built again even if it is there: that mends a build that was killed, and shows a source that has changed.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.errors import HfCotError, require
-from hf_cot.sweeps.datasets import GRAPH_KEYS, check_keys, typed_value
+from hf_cot.sweeps.datasets import DATA_KEYS, check_keys, typed_value
 from hf_cot.training.flags import FIELDS, override, typed_settings
 from hf_cot.yaml_files import read_yaml
 
@@ -53,7 +53,7 @@ class Sweep:
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, and else the data's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
-    section = section or ("data" if name in GRAPH_KEYS and name not in FIELDS else "train")
+    section = section or ("data" if name in DATA_KEYS and name not in FIELDS else "train")
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
     # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
     section = "train" if name.startswith("noise_") else section

@@ -67,7 +67,7 @@ def _pending(progress: _Progress) -> list[Job]:
         try:
             flags = dict(plan.train)
             if plan.data is not None:
-                flags["dataset_name"] = str(datasets.folder(plan.data, flags.get("model_name_or_path")))
+                flags["dataset_name"] = str(datasets.folder(plan.data, flags))
             commands = run_commands(sweep, flags, out / SWEEP_RUNS / plan.name)
             if sweep.untuned:
                 folder, scoring = untuned_commands(flags, out / "untuned")

@@ -48,6 +48,12 @@ def _name(token: str) -> str:
     return name if symbol(name) == token else f"{token} "
 
 
+def as_typed(text: str) -> str:
+    """A text in symbols, with the names that they stand for. Where one holds a space, dots part them."""
+    names = [_name(token.removesuffix("<relation>")).rstrip(" ") for token in text.split()]
+    return (" · " if any(" " in name for name in names) else " ").join(names)
+
+
 def _names(train: pa.Table, column: str) -> list[str]:
     """Every name in a column, in an order (e2 before e10) that does not depend on which chains were drawn."""
     return sorted(pc.unique(pc.list_flatten(train[column])).to_pylist(), key=lambda name: (len(name), name))

@@ -11,5 +11,7 @@ train:
   lora_r: 32
   lora_alpha: 32
   num_train_epochs: 100
+  gradient_accumulation_steps: 4
+  train_sampling_strategy: random
 untuned: true
 analyses: [circuit]

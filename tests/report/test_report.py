@@ -133,6 +133,7 @@ def test_an_unfinished_run_is_in_no_mean_and_only_the_reports_own_files_are_repl
     assert cli("report", record.parent).code == 0
     assert [path.name for path in record.parent.glob("report/figures/*.png")] == ["curves-cot.png"]
     assert "has not finished" in (record.parent / "report/report.html").read_text()
+    assert table(record.parent / "report", "learnt-step")[0]["test_ood"] == "not yet"
 
 
 def test_entities_appear_as_typed(tmp_path):
@@ -142,11 +143,12 @@ def test_entities_appear_as_typed(tmp_path):
     assert cli("data", "composition", "--triples", tmp_path / "graph.tsv", "--out", tmp_path / "data").code == 0
     train(tmp_path / "run", f"{TINY_MODEL} --max_steps 2", "--dataset_name", tmp_path / "data")
     path = tmp_path / "run/predictions/test_ood.jsonl"
-    rows = [read(path)[0] | {"answer": name, "correct": at < 2} for at, name in enumerate(names[:4])]
+    written = {"question": "%3Cb> r1 r2", "output": " São▁Paulo %3Cb>"}
+    rows = [read(path)[0] | written | {"answer": name, "correct": at < 2} for at, name in enumerate(names[:4])]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert cli("report", tmp_path / "run").code == 0
     page = Page(tmp_path / "run/report/report.html")
-    assert set(names[:4]) <= set(page.texts)
+    assert {*names[:4], "<b> r1 r2", "São Paulo · <b>"} <= set(page.texts)
     assert "b" not in page.tags
     assert "Beside the paper" not in page.texts
     shown = [row["true answer"] for row in table(tmp_path / "run/report", "samples") if row["split"] == "test_ood"]

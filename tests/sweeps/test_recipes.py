@@ -108,4 +108,8 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     for cell in summary["cells"]:
         assert read(tmp_path / "out/runs" / cell["runs"][0] / "train_results.json")["train_steps"] == 2
     assert len(summary["untuned"]) == bool(recipe.get("untuned"))
-    assert f">{SECTIONS.get(name.split('/')[1], 'Scores')}</h2>" in (tmp_path / "out/report/report.html").read_text()
+    page = (tmp_path / "out/report/report.html").read_text()
+    assert f">{SECTIONS.get(name.split('/')[1], 'Scores')}</h2>" in page
+    assert str(tmp_path.parent) not in page
+    assert ("The answer is named" in page) == name.endswith("twohop")
+    assert ("position_offset" in page) == ("position_offset" in RECIPES[name].read_text())

@@ -17,6 +17,9 @@ def bounds(study: Study) -> Iterator[Block]:
     if (rows := _stacked(study, "bounds", tables.bound_table))[1:]:
         note = "The gap is test error minus training error. A bound under the gap fails, and one above 1 says nothing."
         yield Table("bounds", "Theorems 1 to 3", rows, note, 2)
+        notes = _stacked(study, "bounds", lambda record: [["note"], *([text] for text in tables.bound_notes(record))])
+        if notes[1:]:
+            yield Table("bounds-notes", "Before you quote these", notes, labels=2)
         yield Table("divergence", "Error, and KL in nats", _stacked(study, "bounds", tables.divergence_table), labels=2)
 
 

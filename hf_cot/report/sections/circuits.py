@@ -19,35 +19,35 @@ def _tests(record: Record) -> list[str]:
 
 
 def _stages(traced: Traced) -> Rows:
-    rows = [["setting", "split", "stage", "depends on, for each seed", "right"]]
+    rows = [["setting", "split", "stage", "seeds", "depends on, for each seed", "right"]]
     for cell, records in traced:
-        stages = defaultdict(list)
-        for _, record in records:
+        stages: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
+        for run, record in records:
             for split in _tests(record):
                 for number, stage in enumerate(record["splits"][split], 1):
-                    stages[split, str(number)].append(stage)
+                    if stage["accuracy"]["n"]:
+                        stages[split, str(number)][str(run.settings["seed"])] = stage
         for place, seeds in stages.items():
-            inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds]
-            right = spread([stage["accuracy"]["share"] for stage in seeds if stage["accuracy"]["n"]])
-            rows.append([cell.label, *place, " / ".join(inputs), right])
+            inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds.values()]
+            right = spread([stage["accuracy"]["share"] for stage in seeds.values()])
+            rows.append([cell.label, *place, " / ".join(seeds), " / ".join(inputs), right])
     return rows
 
 
 def _bridges(traced: Traced) -> Rows:
-    rows = [
-        ["setting", "split", "bridge", "read at", "layer, for each seed", "of", "highest share", "the paper's, of 8"]
-    ]
+    about = ["setting", "split", "bridge", "read at", "seeds"]
+    rows = [[*about, "layer, for each seed", "of", "highest share", "the paper's, of 8"]]
     for cell, records in traced:
-        readings = defaultdict(list)
-        for _, record in records:
+        readings: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
+        for run, record in records:
             for split in _tests(record):
                 for found in (found for stage in record["splits"][split] for found in stage["bridges"]):
-                    readings[split, found["bridge"], found["at"]].append(found)
+                    readings[split, found["bridge"], found["at"]][str(run.settings["seed"])] = found
         for (split, bridge, at), seeds in readings.items():
-            layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds)
+            layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
             depth, theirs = records[0][1]["layers"][-1], paper.bridge_layer(records[0][0], split, at)
-            best = spread([found["best_share"] for found in seeds])
-            rows.append([cell.label, split, bridge, at, layers, str(depth), best, str(theirs or "")])
+            best = spread([found["best_share"] for found in seeds.values()])
+            rows.append([cell.label, split, bridge, at, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
     return rows
 
 
@@ -60,9 +60,9 @@ def circuits(study: Study) -> Iterator[Block]:
         "one token at one layer. It is solid, and an arrow is drawn, when a donor's state there clearly flips the "
         "prediction. Orange labels are what the logit lens reads. The pictures are of each setting's first seed."
     )
-    yield Table("stages", "Stages", _stages(traced), labels=4)
+    yield Table("stages", "Stages", _stages(traced), labels=5)
     rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
-    yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=4)
+    yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=5)
     for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
         rows = stacked((run_label(cell, run), table(record)) for cell, records in traced for run, record in records)
         yield Table(f"{name}-by-run", title, rows, shown=False)

@@ -38,7 +38,8 @@ def _phases(run: Run, norms: Norms) -> dict[int, tuple[float, float]]:
 
 
 def gradients(study: Study) -> Iterator[Block]:
-    every, phases = [["run", "step", "layer", "matrix", "nuclear norm"]], [["setting", "layer", "up to then", "after"]]
+    every = [["run", "step", "layer", "matrix", "nuclear norm"]]
+    phases = [["setting", "layer", "seeds that reach it", "up to then", "after"]]
     for cell in study.cells:
         records = ((run, saved_record(run.folder / GRADIENT_NORMS)) for run in cell.runs)
         if not (seeds := [(run, norms) for run, record in records if record and (norms := _norms(record))]):
@@ -47,8 +48,9 @@ def gradients(study: Study) -> Iterator[Block]:
         every += [[run_label(cell, run), *map(str, key), repr(x)] for run, norms in seeds for key, x in norms.items()]
         means = [_phases(*seed) for seed in seeds]
         for layer in sorted({layer for found in means for layer in found}):
-            before_and_after = zip(*(found[layer] for found in means if layer in found), strict=True)
-            phases.append([cell.label, str(layer), *map(spread, before_and_after)])
+            pairs = [found[layer] for found in means if layer in found]
+            count = f"{len(pairs)} of {len(cell.runs)}"
+            phases.append([cell.label, str(layer), count, *map(spread, zip(*pairs, strict=True))])
     if phases[1:]:
         title = f"The mean norm of a layer's matrices, until test_id reaches {LEARNT:.2f} and after"
         yield Table(

@@ -1,12 +1,13 @@
 """Learning curves, and how soon each split is learnt."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from hf_cot.report.blocks import Block, Picture, Table, distinct
 from hf_cot.report.curves import compared_curves, learning_curves
 from hf_cot.report.study import Cell, Record, Study, cell_label, run_label
-from hf_cot.runs import HISTORY, split_names
+from hf_cot.runs import HISTORY, Run, split_names
 
 LEARNT = 0.9
 _COMPARED = ("test_id", "test_ood", "test")
@@ -29,15 +30,22 @@ def _comparisons(cells: list[Cell]) -> Iterator[Picture]:
             yield Picture(f"compared-{title}", title, compared_curves(members, split, title))
 
 
+def _when(run: Run, split: str, key: str) -> str:
+    points = run.evaluations()
+    if not points or split not in split_names(points[0]):
+        return ""
+    point = first_learnt(points, split)
+    return f"{point[key]:,.0f}" if point else "never" if run.finished else "not yet"
+
+
 def _how_soon(cells: list[Cell]) -> Iterator[Table]:
     seen = distinct(split for cell in cells for split in split_names(cell.curves[0][0]))
-    splits = [split for split in ("train_sample", *_COMPARED) if split in seen]
+    splits = [split for split in seen if re.fullmatch(r"train_sample|test|test_(id|ood)(_\d+hop)?", split)]
     for unit, key in (("step", "step"), ("seconds", "train_seconds")):
         rows = [["setting", *splits]]
         for cell in cells:
-            firsts = ([first_learnt(points, split) for points in cell.curves] for split in splits)
-            shown = (" / ".join(f"{point[key]:,.0f}" if point else "never" for point in seeds) for seeds in firsts)
-            rows.append([cell.label, *shown])
+            firsts = ([_when(run, split, key) for run in cell.runs] for split in splits)
+            rows.append([cell.label, *(" / ".join(seeds) if any(seeds) else "" for seeds in firsts)])
         when = "The first evaluated step" if unit == "step" else "Seconds of training, without evaluation,"
         yield Table(f"learnt-{unit}", f"{when} at {LEARNT:.2f} accuracy, for each seed", rows)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hf_cot.report import paper
 from hf_cot.report.blocks import Block, Table, spread
-from hf_cot.report.study import Cell, Record, Study
+from hf_cot.report.study import Cell, Record, Study, untuned_label
 from hf_cot.report.tables import Rows
 from hf_cot.runs import Run
 
@@ -67,7 +67,7 @@ def _maths(study: Study, cells: list[Cell]) -> Iterator[Block]:
     if not arms:
         return
     before = [
-        (f"{entry['model']}, untuned", arms[0][1], [entry["results"]], paper.math_figures(entry["model"], "untuned"))
+        (untuned_label(entry), arms[0][1], [entry["results"]], paper.math_figures(entry["model"], "untuned"))
         for entry in study.untuned
     ]
     rows = [["setting", "whose", "the paper's rule", "flexible"]]
@@ -77,21 +77,22 @@ def _maths(study: Study, cells: list[Cell]) -> Iterator[Block]:
         )
         rows += [[*_theirs(label, figure, 4), ""] for figure in published]
     note = (
-        "The paper tunes on 100,000 rows of MetaMathQA. Its figures before tuning measure format: the authors' saved "
-        "outputs of Qwen2.5-3B are about 0.71 right by the flexible rule."
+        "The paper tunes on 100,000 rows of MetaMathQA. Its figures before tuning are not by its own rule, and measure "
+        "format: the authors' saved outputs of Qwen2.5-3B score 0 by that rule, and about 0.71 by the flexible one."
     )
     yield Table("paper-maths", "GSM8K accuracy", rows, note, 2)
 
 
 def _two_hop_counts(cells: list[Cell]) -> Iterator[Block]:
     datasets = {data["fingerprint"]: data for cell in cells if (data := cell.runs[0].dataset)["task"] == "twohop"}
-    rows = [
-        [f"ours ({data['build']['settings']['model']})", *(f"{data['counts'][key]:,}" for key in paper.TWOHOP_COUNTS)]
-        for data in datasets.values()
-    ]
+    rows = []
+    for data in datasets.values():
+        counts = (f"{data['counts'][key]:,}" for key in paper.TWOHOP_COUNTS)
+        asked = f"{limit:,}" if (limit := data["counts"].get("questions_asked")) else "all"
+        rows.append([f"ours ({data['build']['settings']['model']})", asked, *counts])
     if rows:
-        header = ["whose", *(key.replace("_", " ") for key in paper.TWOHOP_COUNTS)]
-        theirs = ["the paper's (E.1, Llama 2 7B)", *(f"{count:,}" for count in paper.TWOHOP_COUNTS.values())]
+        header = ["whose", "questions asked", *(key.replace("_", " ") for key in paper.TWOHOP_COUNTS)]
+        theirs = ["the paper's (E.1, Llama 2 7B)", "all", *(f"{count:,}" for count in paper.TWOHOP_COUNTS.values())]
         yield Table("paper-two-hop", "Two-hop questions", [header, *rows, theirs], "The paper gives no accuracy.")
 
 

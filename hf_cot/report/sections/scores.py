@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hf_cot.files import read_json
 from hf_cot.report.blocks import Block, Table, distinct, spread, stacked
-from hf_cot.report.study import Record, Study, run_label
+from hf_cot.report.study import Record, Study, run_label, untuned_label
 from hf_cot.report.tables import Rows, score_notes, score_table
 from hf_cot.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, split_names
 
@@ -18,7 +18,7 @@ def _over_seeds(groups: list[tuple[str, list[Record]]], measure: str, splits: li
 
 
 def final_scores(study: Study) -> Iterator[Block]:
-    before = [(f"{entry['model']}, untuned", entry["results"]) for entry in study.untuned]
+    before = [(untuned_label(entry), entry["results"]) for entry in study.untuned]
     each = before + [(run_label(cell, run), run.eval_results()) for cell, run in study.runs() if run.finished]
     if not each:
         return
@@ -27,6 +27,9 @@ def final_scores(study: Study) -> Iterator[Block]:
     splits = distinct(split for _, results in each for split in split_names(results))
     note = "The model writes its own chain, greedily. ± is the sample standard deviation over training seeds."
     yield Table("accuracy", "Answer accuracy", _over_seeds(groups, "accuracy", splits), note)
+    if any(key.endswith("_answer_named_accuracy") for _, results in each for key in results):
+        note = "An untuned model does not know the format, so compare before and after tuning here."
+        yield Table("answer-named", "The answer is named", _over_seeds(groups, "answer_named_accuracy", splits), note)
     yield Table("runs", "Each run", stacked((label, score_table(results)) for label, results in each), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:
         yield Table("notes", "Before you quote these", [["run", "note"], *notes], labels=2)
@@ -37,10 +40,11 @@ def final_scores(study: Study) -> Iterator[Block]:
 def scores_in_parts(study: Study) -> Iterator[Block]:
     groups: dict[tuple[str, ...], list[Record]] = {}
     for cell, run in study.runs():
-        own = f"{run.name_of(run.folder)}-{run.dataset['fingerprint'][:8]}-"
+        own = f"{run.name_of(run.folder)}-"
         for path in sorted(run.results_folder.glob(f"{EVALUATIONS}/{own}*{AT_ONCE}/{EVAL_RESULTS}")):
-            *limits, hops = path.parent.name.removeprefix(own).removesuffix(AT_ONCE).split("-")
-            groups.setdefault((cell.label, f"{hops} at once", *limits), []).append(read_json(path))
+            rows, *limits, hops = path.parent.name.removeprefix(own).removesuffix(AT_ONCE).split("-")
+            other = [] if run.dataset["fingerprint"].startswith(rows) else [f"dataset {rows}"]
+            groups.setdefault((cell.label, f"{hops} at once", *other, *limits), []).append(read_json(path))
     if not groups:
         return
     labelled = [(", ".join(key), results) for key, results in groups.items()]
