@@ -105,7 +105,7 @@ def _data(run: Run) -> list[str]:
 def _settings(run: Run) -> list[str]:
     settings = run.settings
     names = [*_SHOWN.split(), "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
-    names += ["position_offset"] * bool(settings["position_offset"])
+    names += ["position_offset"] * bool(settings.get("position_offset"))
     names += ["max_length"] * bool(settings["model_name_or_path"])
     names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] * settings["use_peft"]
     shown = {name: settings[name] for name in names if settings.get(name) is not None}

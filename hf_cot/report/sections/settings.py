@@ -24,7 +24,7 @@ def _settings(run: Run) -> dict[str, str]:
     mode = "model_config optimizer atomic_share teacher_forcing" if given.get("model_config") else mode
     length = "max_steps" if given["max_steps"] > 0 else "num_train_epochs"
     names = f"{mode} {_LORA if given['use_peft'] else ''} {_BOTH} {length} max_eval_samples".split()
-    names += ["position_offset"] * bool(given["position_offset"])
+    names += ["position_offset"] * bool(given.get("position_offset"))
     batch = given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * given["world_size"]
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.dataset["splits"]["train"]}
