@@ -1,4 +1,4 @@
-"""Float32 matrix products on a CPU through oneDNN. On AMD processors it is much faster than MKL, which torch uses."""
+"""Float32 matrix products on a CPU. Torch uses MKL, which is the faster on Intel. On AMD, oneDNN is twice as fast."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+# Only AMD has SSE4a. A timed choice would make the rounding differ from run to run.
+_AMD = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
 _FEWEST_ROWS = 32
 # In a smaller model, looking at every operation costs more than the products gain.
@@ -16,7 +18,7 @@ _FEWEST_WEIGHTS = 10_000_000
 
 def _suits(*tensors: Tensor) -> bool:
     plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors) and not torch.is_autocast_enabled("cpu")
-    return not torch.compiler.is_compiling() and plain and torch.backends.mkldnn.is_available()
+    return _AMD and not torch.compiler.is_compiling() and plain and torch.backends.mkldnn.is_available()
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -64,5 +66,5 @@ class FasterProducts(TorchFunctionMode):
 
 
 def faster_if_large(model: Any) -> AbstractContextManager[Any]:
-    large = model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
+    large = _AMD and model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
     return FasterProducts() if large else nullcontext()
