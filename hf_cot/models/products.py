@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # Only AMD has SSE4a. A timed choice would make the rounding differ from run to run.
-_AMD = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))
+_AMD = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("sse4a"))
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
 _FEWEST_ROWS = 32
 # In a smaller model, looking at every operation costs more than the products gain.
