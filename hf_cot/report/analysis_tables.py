@@ -3,7 +3,6 @@
 from typing import Any
 
 from hf_cot.report.tables import Rows
-from hf_cot.tasks.composition import as_typed
 
 Record = dict[str, Any]
 
@@ -59,6 +58,8 @@ def blame_table(record: Record) -> Rows:
 
 
 def blame_examples(record: Record, count: int) -> Rows:
+    from hf_cot.tasks.composition import as_typed  # `hf-cot --help` loads this module, and no numpy
+
     rows = [["question", "fact", "output", "a noisy row that teaches it", "P(true)", "P(output)"]]
     errors = [error for found in record["splits"].values() for error in found["errors"] if error["noisy_rows"]]
     for error in errors[:: max(1, len(errors) // count)][:count]:
