@@ -30,8 +30,7 @@ def _comparisons(cells: list[Cell]) -> Iterator[Picture]:
             yield Picture(f"compared-{title}", title, compared_curves(members, split, title))
 
 
-def _when(run: Run, split: str, key: str) -> str:
-    points = run.evaluations()
+def _when(run: Run, points: list[Record], split: str, key: str) -> str:
     if not points or split not in split_names(points[0]):
         return ""
     point = first_learnt(points, split)
@@ -41,10 +40,11 @@ def _when(run: Run, split: str, key: str) -> str:
 def _how_soon(cells: list[Cell]) -> Iterator[Table]:
     seen = distinct(split for cell in cells for split in split_names(cell.curves[0][0]))
     splits = [split for split in seen if re.fullmatch(r"train_sample|test|test_(id|ood)(_\d+hop)?", split)]
+    histories = [[(run, run.evaluations()) for run in cell.runs] for cell in cells]
     for unit, key in (("step", "step"), ("seconds", "train_seconds")):
         rows = [["setting", *splits]]
-        for cell in cells:
-            firsts = ([_when(run, split, key) for run in cell.runs] for split in splits)
+        for cell, runs in zip(cells, histories, strict=True):
+            firsts = ([_when(run, points, split, key) for run, points in runs] for split in splits)
             rows.append([cell.label, *(" / ".join(seeds) if any(seeds) else "" for seeds in firsts)])
         when = "The first evaluated step" if unit == "step" else "Seconds of training, without evaluation,"
         yield Table(f"learnt-{unit}", f"{when} at {LEARNT:.2f} accuracy, for each seed", rows)
