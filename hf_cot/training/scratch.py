@@ -33,7 +33,10 @@ def _placed(input_ids: Tensor, offsets: Tensor | None) -> dict[str, Tensor]:
 def _check_offsets_matter(model: PreTrainedModel) -> None:
     """Rotary positions and ALiBi see only distances, so an offset would leave the run as it is without one."""
     ids = torch.arange(3)[None]
-    plain, moved = (model.eval()(ids, use_cache=False, **_placed(ids, torch.tensor([at]))).logits for at in (0, 1))
+    plain, moved = (
+        model.eval()(ids, attention_mask=torch.ones_like(ids), use_cache=False, **_placed(ids, offset)).logits
+        for offset in torch.tensor([[0], [1]])
+    )
     require(
         not torch.allclose(plain, moved, atol=1e-4),
         f"--position_offset has no effect on {model.config.model_type}, which has no absolute positions. Leave it out.",

@@ -203,3 +203,10 @@ def test_an_architecture_is_read_from_a_revision(hub, client, graph_folder, tmp_
     flags = "--model_config ada/shape@v1 --max_steps 1 --max_eval_samples 2 --eval_strategy no"
     client.run(*train_words(tmp_path / "run", flags, "--dataset_name", graph_folder))
     assert read(tmp_path / "run/config.json")["n_embd"] == 12
+
+
+def test_a_card_names_position_offsets_only_where_they_were_used(hub, client, published, graph_folder, tmp_path):
+    client.run(*train_words(tmp_path / "run", TINY_MODEL, "--dataset_name", graph_folder, "--position_offset", 3))
+    client.run("push", tmp_path / "run", "ada/offsets")
+    assert b"position_offset: 3" in hub.repos["model", "ada/offsets"].files()["README.md"]
+    assert b"position_offset" not in hub.repos["model", "ada/run"].files()["README.md"]

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
+from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.processes import slots
 from tests.support import cli, jobs_in_this_process, read, refusal, snapshot
@@ -137,6 +138,28 @@ def test_analyses_that_are_added_later_run_alone_and_once(tmp_path, monkeypatch)
     assert [path.name for path in run.glob("analyses/final/*")] == ["mask.json"]
     assert len(list(run.glob("evaluations/*-1hops-at-once"))) == 1
     assert "had finished already" in cli("sweep", more, "--out", tmp_path / "out").err
+
+
+def test_a_direct_run_takes_single_hops_where_cot_takes_longer_parts_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    text = SWEEP.partition("variants")[0].replace("0.2}", "0.2, ratio: 2}").replace("max_steps: 40", "max_steps: 2")
+    text += "grid: {reasoning: [cot, direct]}\nhops_at_once: [1, 2]"
+    assert cli("sweep", written(tmp_path, text), "--out", tmp_path / "out").code == 0
+    for reasoning, parts in {"cot": ["1hops", "2hops"], "direct": ["1hops"]}.items():
+        saved = tmp_path.glob(f"out/runs/reasoning={reasoning}*/evaluations/*-at-once")
+        assert sorted(folder.name.split("-")[-3] for folder in saved) == parts
+
+
+def test_each_revision_of_a_model_is_probed_for_two_hop_data_of_its_own(tmp_path, monkeypatch):
+    probed = {}
+    monkeypatch.setattr("hf_cot.sweeps.datasets.make_twohop", lambda out, model, **rest: probed.update({model: out}))
+    datasets, data = Datasets(tmp_path), {"command": "twohop", "queries": "two_hop.csv"}
+    folders = [
+        datasets.folder(data, {"model_name_or_path": "ada/model"} | revision)
+        for revision in ({}, {"model_revision": "main"}, {"model_revision": "step1000"})
+    ]
+    assert folders[0] == folders[1] != folders[2]
+    assert probed == {"ada/model": folders[0], "ada/model@step1000": folders[2]}
 
 
 @pytest.mark.parametrize(
