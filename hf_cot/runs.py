@@ -89,6 +89,11 @@ class Run:
         write_json(self.folder / RECORD, self.record())
 
     @property
+    def optimizer(self) -> str:
+        """A record that names none is of fine-tuning with AdamW."""
+        return self.settings.get("optimizer", "adamw")
+
+    @property
     def pulled_from(self) -> str | None:
         """The repo, if the folder is a snapshot in the Hub's cache."""
         place = re.search(r"/models--([^/]+)/snapshots/[0-9a-f]{40}$", self.folder.absolute().as_posix())

@@ -1,6 +1,6 @@
 """The recipe's flags beside TRL's and Trainer's own, and the defaults of its two modes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 
@@ -30,7 +30,7 @@ class ChainArguments:
 
 @dataclass
 class ScratchArguments:
-    """Without --model_name_or_path."""
+    """Without --model_name_or_path. --optimizer also applies with it."""
 
     n_layer: int = _flag(2, "Blocks of the GPT-2.")
     n_embd: int = _flag(128, "Width of the GPT-2.")
@@ -43,6 +43,8 @@ class ScratchArguments:
     position_offset: int = _flag(0, "Each training row starts at a random position from 0 to this. Tests start at 0.")
     teacher_forcing: bool = _flag(True, "With false, later hops are trained on the model's own earlier ones.")
 
+
+SCRATCH_ONLY = frozenset(flag.name for flag in fields(ScratchArguments)) - {"optimizer"}
 
 COMMON_DEFAULTS: dict[str, Any] = {
     "seed": 0,
@@ -73,6 +75,7 @@ PRETRAINED_DEFAULTS: dict[str, Any] = {
     "num_train_epochs": 1.0,
     "per_device_train_batch_size": 4,
     "per_device_eval_batch_size": 32,
+    "optimizer": "adamw",
     "learning_rate": 2e-5,
     "lr_scheduler_type": "cosine",
     "warmup_steps": 0.03,

@@ -1,4 +1,4 @@
-"""What both trainers share: batches chosen by step, and evaluation by generating."""
+"""What both trainers share: batches chosen by step, the optimiser, and evaluation by generating."""
 
 import math
 import time
@@ -13,6 +13,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy, Scheduler
 
 from hf_cot.errors import HfCotError, first_line
 from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.training.muon import muon_optimizer
 from hf_cot.training.progress import Progress
 from hf_cot.training.ranks import is_main
 from hf_cot.training.resumable import ResumableTrainer
@@ -21,8 +22,10 @@ from hf_cot.training.resumable import ResumableTrainer
 class ChainTrainer(ResumableTrainer):
     """A subclass supplies `get_batch_samples`, for the step that `state.global_step` names."""
 
-    def __init__(self, *args: Any, evaluator: Evaluator | None = None, label: str = "Training", **kwargs: Any) -> None:
-        self.evaluator = evaluator
+    def __init__(
+        self, *args: Any, evaluator: Evaluator | None = None, label: str = "Training", muon: bool = False, **kwargs: Any
+    ) -> None:
+        self.evaluator, self.muon = evaluator, muon
         super().__init__(*args, **kwargs)
         settings = self.args
         self.slices = settings.world_size * settings.gradient_accumulation_steps
@@ -72,6 +75,9 @@ class ChainTrainer(ResumableTrainer):
         return dataloader
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        self.optimizer: Any
+        if self.optimizer is None and self.muon:
+            self.optimizer = muon_optimizer(self.model, self.args, set(self.get_decay_parameter_names(self.model)))
         try:
             return super().create_optimizer(*args, **kwargs)
         except (ImportError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Settings that are impossible, or that would be ignored, are refused before any long work."""
 
 import math
+from collections.abc import Set
 from dataclasses import fields
 from typing import Any
 
@@ -9,7 +10,7 @@ from trl import ModelConfig, SFTConfig
 
 from hf_cot.data.noise import check_noise
 from hf_cot.errors import require
-from hf_cot.training.arguments import ScratchArguments
+from hf_cot.training.arguments import SCRATCH_ONLY
 from hf_cot.training.flags import FIELDS
 
 
@@ -47,7 +48,7 @@ _NOT_NEGATIVE = "seed data_seed position_offset weight_decay warmup_steps max_gr
 _SHARES = "dropout lora_dropout atomic_share adam_beta1 adam_beta2"
 
 
-def _refuse_any(given: dict[str, Any], names: set[str], reason: str) -> None:
+def _refuse_any(given: dict[str, Any], names: Set[str], reason: str) -> None:
     for name in sorted(names & given.keys()):
         require(given[name] is False, f"--{name} {reason}")
 
@@ -58,7 +59,7 @@ def check_given(given: dict[str, Any]) -> None:
             harmless = given[name] == (False if name == "logging_nan_inf_filter" else FIELDS[name].default)
             require(harmless, f"--{name} is not supported: {reason}. Leave it out.")
     if given.get("model_name_or_path"):
-        _refuse_any(given, _names(ScratchArguments), "applies only to models trained from scratch. Leave it out.")
+        _refuse_any(given, SCRATCH_ONLY, "applies only to models trained from scratch. Leave it out.")
         require(given.get("teacher_forcing", True), "--teacher_forcing false needs a model trained from scratch.")
         if not given.get("use_peft"):
             _refuse_any(given, _LORA_ONLY, "has no effect without --use_peft. Add that, or leave it out.")
@@ -117,14 +118,14 @@ def check_resolved(values: dict[str, Any]) -> None:
             values["hub_strategy"] != "checkpoint",
             "--hub_strategy checkpoint would publish the optimiser, which is a pickle. Use every_save or end.",
         )
+    require(
+        values["optimizer"] == "adamw" or (values["optim"] == FIELDS["optim"].default and not values["optim_args"]),
+        "--optim and --optim_args have no effect with Muon. Use --optimizer adamw, or leave them out.",
+    )
     if values["model_name_or_path"]:
         require(values["dataset_name"], "--model_name_or_path needs --dataset_name. Build one with `hf-cot data math`.")
         return
     require(
         values["teacher_forcing"] or values["reasoning"] == "cot",
         "--teacher_forcing false feeds back the model's steps, and --reasoning direct has none. Leave one out.",
-    )
-    require(
-        values["optimizer"] == "adamw" or (values["optim"] == FIELDS["optim"].default and not values["optim_args"]),
-        "--optim and --optim_args have no effect with Muon. Add --optimizer adamw, or leave them out.",
     )

@@ -18,6 +18,7 @@ from hf_cot.training.arguments import (
     COMMON_DEFAULTS,
     PRETRAINED_DEFAULTS,
     SCRATCH_DEFAULTS,
+    SCRATCH_ONLY,
     ChainArguments,
     ScratchArguments,
 )
@@ -96,7 +97,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:
-    unused = [field.name for field in fields(ScratchArguments)] if values["model_name_or_path"] else []
+    unused = SCRATCH_ONLY if values["model_name_or_path"] else ()
     left_out = {*_NOT_RECORDED, *unused}
     return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
 
@@ -127,7 +128,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
         raise HfCotError(f"The training settings do not fit together: {first_line(error)}") from None
     chains, scratch, model, trainer = groups
     require(
-        not (uses_fsdp() and not model.model_name_or_path and scratch.optimizer == "muon"),
+        not (uses_fsdp() and scratch.optimizer == "muon"),
         "Muon needs whole matrices, and FSDP splits them. Add --optimizer adamw, or launch with DDP.",
     )
     require(not uses_fsdp() or scratch.n_loops == 1, "FSDP cannot share weights between blocks. Launch with DDP.")

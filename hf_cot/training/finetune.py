@@ -151,6 +151,7 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
             processing_class=tokenizer,
             peft_config=lora,
             rows_too_long=too_long,
+            muon=config.scratch.optimizer == "muon",
         )
     except ValueError as error:  # TRL's and peft's own checks of the settings
         raise HfCotError(f"{name} cannot be tuned with these settings: {first_line(error)}") from None

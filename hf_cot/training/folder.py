@@ -79,7 +79,7 @@ def differences(old: Run, new: Run) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason."""
     found = [
         f"--{key} was {before} and is now {now}"
-        for key, before, now in _changes(old.settings, new.settings)
+        for key, before, now in _changes(old.settings | {"optimizer": old.optimizer}, new.settings)
         if key not in (*_FREE, *_LENGTH, "world_size")
     ]
     if old.settings["world_size"] != new.settings["world_size"]:

@@ -20,7 +20,6 @@ from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
-from hf_cot.training.muon import muon_optimizer
 from hf_cot.training.order import RowStream
 from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
 
@@ -68,7 +67,7 @@ def _accept_targets(model: PreTrainedModel, tuned: bool, static: bool, longest_c
 
 class ScratchTrainer(ChainTrainer):
     def __init__(self, *args: Any, train_dataset: SymbolRows, options: ScratchArguments, **kwargs: Any) -> None:
-        super().__init__(*args, train_dataset=train_dataset, **kwargs)
+        super().__init__(*args, train_dataset=train_dataset, muon=options.optimizer == "muon", **kwargs)
         self.options, device = options, self.args.device
         self.input_ids, self.targets = train_dataset.input_ids.to(device), train_dataset.targets.to(device)
         self.longest_completion = int((train_dataset.targets != IGNORED).sum(1).max())
@@ -95,12 +94,6 @@ class ScratchTrainer(ChainTrainer):
             "trained. Enlarge the batch, or set --atomic_share 0.",
         )
         return [(np.flatnonzero(atomic), count), (np.flatnonzero(~atomic), batch - count)]
-
-    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
-        self.optimizer: Any
-        if self.optimizer is None and self.options.optimizer == "muon":
-            self.optimizer = muon_optimizer(self.model, self.args, set(self.get_decay_parameter_names(self.model)))
-        return super().create_optimizer(*args, **kwargs)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, unshared_weights(self.model) if self.options.n_loops > 1 else state_dict)

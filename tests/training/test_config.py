@@ -65,6 +65,7 @@ def test_a_bad_settings_file_is_named_with_its_cause(tmp_path, text, cause):
         ("--reasoning direct --teacher_forcing false", "has none"),
         ("--use_peft", "only with --model_name_or_path"),
         ("--model_name_or_path {model} --dataset_name {math} --n_layer 3", "from scratch"),
+        ("--model_name_or_path {model} --dataset_name {math} --optimizer muon --optim sgd", "no effect with Muon"),
         ("--model_name_or_path {model} --dataset_name {math} --lora_r 3", "without --use_peft"),
         ("--model_name_or_path {model} --dataset_name {math} --max_length 16", "All 24 training rows are longer"),
         ("--model_name_or_path {model} --dataset_name {graph}", "does not know"),

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 import torch
 from datasets import Dataset, load_dataset
-from peft import AutoPeftModelForCausalLM
+from peft import AutoPeftModelForCausalLM, PeftModel, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
@@ -34,6 +36,43 @@ def test_full_batches_train_like_stock_sft_trainer_on_the_datasets_own_text(
         for key in ("loss", "grad_norm", "num_tokens"):
             assert ours[key] == pytest.approx(theirs[key], rel=1e-4)
     torch.testing.assert_close(weights(tmp_path / "ours"), stock.model.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_an_adapter_with_muon_trains_like_stock_sft_trainer_with_torchs_muon(
+    flags, math_folder, text_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("torch.Tensor.bfloat16", torch.Tensor.clone)  # torch's Muon then iterates in float32, like ours
+    flags += " --use_peft --optimizer muon --per_device_train_batch_size 24 --max_new_tokens 1 --warmup_steps 0"
+    flags += " --learning_rate 1e-3 --weight_decay 10 --lr_scheduler_type constant --save_steps 1 --save_total_limit 0"
+    train(tmp_path / "ours", flags, "--max_steps", 1)
+    base = AutoModelForCausalLM.from_pretrained(text_model)
+    model, start = PeftModel.from_pretrained(base, tmp_path / "ours", is_trainable=True), weights(tmp_path / "ours")
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    muon = torch.optim.Muon(trained, lr=1e-3, weight_decay=10, adjust_lr_fn="match_rms_adamw")
+    saved = torch.load(tmp_path / "ours/checkpoint-1/optimizer.pt")["state"]
+    for weight, state in zip(trained, saved.values(), strict=True):
+        muon.state[weight]["momentum_buffer"] = state["momentum"]
+
+    train(tmp_path / "ours", flags, "--max_steps", 3)
+    text = Dataset.from_list(list(load_dataset(str(math_folder), "cot", split="train", cache_dir=str(tmp_path))))
+    settings = {"max_steps": 2, "lr_scheduler_type": "constant", "save_strategy": "no"}
+    args = SFTConfig(tmp_path / "stock", 24, bf16=False, use_cpu=True, **settings)
+    SFTTrainer(model, args, train_dataset=text, optimizers=(muon, None)).train()
+    ours = weights(tmp_path / "ours")
+    for name, theirs in get_peft_model_state_dict(model).items():
+        assert (ours[name] - theirs).norm() < 1e-3 * (theirs - start[name]).norm()
+
+
+def test_a_record_that_names_no_optimizer_goes_on_with_adamw_alone(flags, tmp_path):
+    flags += " --max_new_tokens 1"
+    train(tmp_path, flags, "--max_steps", 1)
+    record = read(tmp_path / "hf_cot_run.json")
+    assert record["settings"].pop("optimizer") == "adamw"
+    (tmp_path / "hf_cot_run.json").write_text(json.dumps(record))
+    assert cli("report", tmp_path).code == 0
+    assert "optimizer,adamw" in (tmp_path / "report/tables/settings.csv").read_text()
+    assert "was adamw and is now muon" in refusal(*train_words(tmp_path, flags, "--max_steps", 2, "--optimizer=muon"))
+    assert "Resuming from" in train(tmp_path, flags, "--max_steps", 2).err
 
 
 @pytest.mark.parametrize("reasoning", ["cot", "direct"])

@@ -9,7 +9,7 @@ from hf_cot.report.study import Study
 from hf_cot.runs import Run
 
 _BOTH = "reasoning chain_style learning_rate lr_scheduler_type warmup_steps weight_decay"
-_SCRATCH = "n_layer n_embd n_head n_loops dropout optimizer atomic_share teacher_forcing"
+_SCRATCH = "n_layer n_embd n_head n_loops dropout atomic_share teacher_forcing"
 _PRETRAINED = "model_name_or_path use_peft max_length max_new_tokens"
 _LORA = "lora_r lora_alpha"
 
@@ -21,7 +21,7 @@ def _text(value: Any) -> str:
 def _settings(run: Run) -> dict[str, str]:
     given, noise = public_config(run.settings), run.dataset["noise"] or {}
     mode = _PRETRAINED if given["model_name_or_path"] else _SCRATCH
-    mode = "model_config optimizer atomic_share teacher_forcing" if given.get("model_config") else mode
+    mode = "model_config atomic_share teacher_forcing" if given.get("model_config") else mode
     length = "max_steps" if given["max_steps"] > 0 else "num_train_epochs"
     names = f"{mode} {_LORA if given['use_peft'] else ''} {_BOTH} {length} max_eval_samples".split()
     names += ["position_offset"] * bool(given.get("position_offset"))
@@ -29,7 +29,8 @@ def _settings(run: Run) -> dict[str, str]:
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.dataset["splits"]["train"]}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
-    values |= {name: given[name] for name in names} | {"rows a step": batch} | (run.versions or {})
+    values |= {name: given[name] for name in names}
+    values |= {"optimizer": run.optimizer, "rows a step": batch} | (run.versions or {})
     return {key: _text(value) for key, value in values.items() if value not in (None, [])}
 
 
