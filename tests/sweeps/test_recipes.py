@@ -94,6 +94,8 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
         (tmp_path / "gsm8k").mkdir()
         (tmp_path / "gsm8k/test.jsonl").write_text((math_folder.parent / "test.jsonl").read_text())
         data |= {"train": str(math_folder.parent), "test": "gsm8k"} if data["command"] == "math" else {}
+    elif "words" in name:  # its own model, since the tiny one starts every name with the same token
+        small |= {"warmup_steps": 0, "max_new_tokens": 2}
     else:
         small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2})
         data |= {"entities": 12, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
