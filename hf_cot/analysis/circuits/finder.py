@@ -1,7 +1,9 @@
 """From a model and its graph to a pruned circuit for each split and stage, as plain data."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import pairwise
 from random import Random
 from typing import Any
@@ -83,7 +85,12 @@ def _circuit(names: list[str], flips: dict[str, Flips], layers: list[int], thres
 
 
 def _stage(
-    tracer: Tracer, stage: Stage, reached: list[Path], right: list[Path], settings: CircuitSettings
+    tracer: Tracer,
+    stage: Stage,
+    reached: list[Path],
+    right: list[Path],
+    settings: CircuitSettings,
+    announce: Callable[[str], None],
 ) -> dict[str, Any]:
     accuracy = share(len(right), len(reached))
     record = {"target": f"e{stage.hop + 1}", "accuracy": accuracy, "found": False, "reason": None, "pieces": []}
@@ -98,6 +105,7 @@ def _stage(
 
     layers, flips, inputs = settings.layers(tracer.layers), {}, {}
     for name in filter(is_changeable, names):
+        announce(name)
         rng = Random(f"{settings.seed} {stage.hop} {name}")
         pairs = ((path, stage.donor(path, name, rng)) for path in right[: settings.examples])
         examples = [(stage.pieces(path), donor, stage.target(path)) for path, donor in pairs if donor]
@@ -126,17 +134,24 @@ def _right(tracer: Tracer, stage: Stage, paths: list[Path]) -> list[Path]:
     return [path for path in paths if path not in wrong]
 
 
+def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
+    """In a pretrained model, one split takes minutes."""
+    bar.set_postfix_str(f"{split}: changing {changed} for e{stage.hop + 1}", refresh=False)
+    bar.update(0)
+
+
 def find_circuits(subject: Subject, settings: CircuitSettings, splits: list[str] | None = None) -> dict[str, Any]:
     tracer = Tracer(subject.model)
     usual = ("train_sample", "test_id", "test_ood") if "test_ood" in subject.data.splits else ("train", "test")
     groups = paths_by_length(subject.data, splits or [name for name in usual if name in subject.data.splits])
     found: dict[str, list[dict[str, Any]]] = {}
-    for name, paths in tqdm(groups.items(), desc="Tracing", unit="split", delay=5):
+    bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
+    for name, paths in bar:
         reached, found[name] = Random(settings.seed).sample(paths, len(paths)), []
         for stage in stages_of(subject.reader, len(paths[0].relations), subject.cot):
             # Only chains that are right so far go on, so a bridge in the input is the one that the model wrote.
             right = _right(tracer, stage, reached)
-            found[name].append(_stage(tracer, stage, reached, right, settings))
+            found[name].append(_stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage)))
             reached = right
     rules = asdict(settings) | {"resolved_share": RESOLVED}
     return subject.header() | {"settings": rules, "layers": settings.layers(tracer.layers), "splits": found}
