@@ -1,15 +1,22 @@
 # hf-cot sweep recipes/beyond/restated.yaml
-# Offsets put a fact at the positions of a second hop. Strong weight decay wears away the shortcut that a held-out
+# The first variant is the recipe, and each of the others takes one thing away from it.
+# Offsets put a fact at the positions of a second hop. Weight decay is meant to wear away the shortcut that a held-out
 # relation ends the chain, which holds in every training row.
 title: "Held-out relations, with restated hops"
 out: outputs/beyond/restated
-data: {entities: 200, relations: 20, out_degree: 10, ratio: 3.6, split_by: relation, ood_fraction: 0.25, style: restated}
+data: {entities: 200, relations: 20, out_degree: 10, ratio: 3.6, split_by: relation, ood_fraction: 0.25}
 train:
-  per_device_train_batch_size: 96
+  n_embd: 64
+  n_head: 2
+  per_device_train_batch_size: 128
   atomic_share: 0.5
-  eval_steps: 250
+  learning_rate: 4.0e-3
+  max_steps: 4000
+  eval_steps: 500
 variants:
-  offsets and decay: {position_offset: 4, weight_decay: 1.0, learning_rate: 2.0e-3, max_steps: 3000}
-  restated alone: {max_steps: 1200}
+  restated: {chain_style: restated, position_offset: 16, weight_decay: 0.4}
+  plain chains: {chain_style: symbols, position_offset: 16, weight_decay: 0.4}
+  no offsets: {chain_style: restated, position_offset: 0, weight_decay: 0.4}
+  no decay: {chain_style: restated, position_offset: 16, weight_decay: 0.0}
 analyses: [circuit]
 seeds: [0, 1, 2]
