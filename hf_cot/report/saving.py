@@ -1,9 +1,13 @@
 """Figures on disk."""
 
+import logging
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+
+# Matplotlib's maths fonts have dates that fontTools warns of whenever it puts one in a PDF.
+logging.getLogger("fontTools.ttLib.tables._h_e_a_d").setLevel(logging.ERROR)
 
 
 def save_figure(figure: Figure, folder: Path, name: str) -> Path:
