@@ -46,7 +46,9 @@ class _Parser(TrlParser):
         self.add_argument("--config", help="A YAML file whose keys are these flags.")
         for action in self._actions:
             if action.dest in ChainArguments.__annotations__ | ScratchArguments.__annotations__ and action.default:
-                action.help = f"{action.help} Default: {action.default}."
+                tuned = PRETRAINED_DEFAULTS.get(action.dest)
+                other = f", or {tuned} with --model_name_or_path" if tuned else ""
+                action.help = f"{action.help} Default: {action.default}{other}."
             if action.dest in FIELDS and FIELDS[action.dest].type == bool | None:
                 action.nargs, action.const = "?", True
             if action.type is dict:

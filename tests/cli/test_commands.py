@@ -20,6 +20,7 @@ def test_train_help_lists_our_flags_and_trls():
     outcome = cli("train", "--help")
     assert outcome.code == 0
     assert all(flag in outcome.out for flag in ("--reasoning", "--atomic_share", "--use_peft", "--learning_rate"))
+    assert "Default: muon, or adamw with --model_name_or_path." in " ".join(outcome.out.split())
 
 
 def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path):
