@@ -16,9 +16,10 @@ install: .venv/installed
 	$(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# Two workers of one thread each: the tests are many small jobs.
+# Two workers of one thread each: the tests are many small jobs. Work stealing keeps neighbours, which share trained
+# fixtures, on one worker, and leaves neither idle at the end.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not gpu'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu'
 
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'
