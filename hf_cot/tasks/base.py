@@ -15,6 +15,9 @@ NoiseTarget = Literal["steps", "answer", "both"]
 Corrupter = Callable[[Chain, Random], tuple[list[str], str]]
 # The style in which `write` gives a user's message and the reply, and the model's chat template does the rest.
 CHAT = "chat"
+# How chains become training rows. A run keeps the version that it began with, so that it resumes on the same rows and
+# is asked as it was trained. docs/training.md lists what version 1 does otherwise.
+ROW_VERSION = 2
 
 # The paper's (X, C, Y). A task may add columns, but none called `text`: SFTTrainer would drop the EOS.
 CHAIN_SCHEMA = pa.schema(
@@ -52,6 +55,9 @@ class Task(ABC):
     answer_verdicts: tuple[str, ...] = ()
     """The `verdicts` that judge the final answer, and so are false for an output that was cut off."""
 
+    whole_output_verdicts: tuple[str, ...] = ()
+    """The `verdicts` that also read a model's thinking. Everything else is given only the reply after it."""
+
     @abstractmethod
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         """The prompt and the completion. They are joined with no separator."""
@@ -85,6 +91,14 @@ class Task(ABC):
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         """The words that must be one token each. Empty for ordinary text."""
         return []
+
+    def is_fact(self, row: Chain) -> bool:
+        """Whether the row is one of the facts that chains are made of. Facts get a fixed share of each batch."""
+        return False
+
+    def in_first_release(self) -> "Task":
+        """The task as it wrote the rows of runs that have row version 1."""
+        return self
 
     def can_corrupt(self, step: str) -> bool:
         """Whether the noise ratio applies to this step."""

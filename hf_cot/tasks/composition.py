@@ -148,6 +148,9 @@ class Composition(Task):
         entities = entity_names(train)
         return [*map(symbol, entities), *relation_symbols(_names(train, "relations"), entities)]
 
+    def is_fact(self, row: Chain) -> bool:
+        return len(row["relations"]) == 1
+
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """With probability `ratio`, a row's bridges, its answer or both become other entities (3.4, D.7)."""
         entities = entity_names(train)

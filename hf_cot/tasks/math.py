@@ -1,5 +1,6 @@
 """Maths word problems, in Alpaca form (D.8) or as a chat."""
 
+from functools import lru_cache
 from random import Random
 
 import pyarrow as pa
@@ -7,7 +8,8 @@ import pyarrow as pa
 from hf_cot.tasks.base import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math_answers import ANSWER_MARKER, final_answer, has_answered, marked_answer, paper_answer
 from hf_cot.tasks.math_noise import noisy_step, off_by_little, result_span
-from hf_cot.tasks.math_values import number_value, same_value
+from hf_cot.tasks.math_numbers import number_value
+from hf_cot.tasks.math_values import same_value
 
 ALPACA_PROMPT = (
     "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
@@ -25,32 +27,39 @@ def bare_question(prompt: str) -> str:
     return prompt.strip().removesuffix(COT_CUE.strip()).strip()
 
 
+def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+    """A step for each line, and then the marked answer. Only the CoT prompt asks for the steps."""
+    cot = reasoning == "cot"
+    reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
+    if style == CHAT:
+        return row["question"] + f"\n\n{COT_CUE.strip()}" * cot, reply
+    return ALPACA_PROMPT.format(question=row["question"]) + COT_CUE * cot, f" {reply}"
+
+
 def rule_verdicts(reply: str, whole: str, gold: str) -> dict[str, bool]:
     """Whether each rule finds the gold answer. `paper` reads `whole`, which may start with an echoed prompt."""
     marked, final, rounded = marked_answer(reply), final_answer(reply), paper_answer(whole)
     return {
-        "strict": marked is not None and same_value(marked, gold),
-        "flexible": final is not None and same_value(final, gold),
+        "strict": same_value(marked, gold),
+        "flexible": same_value(final, gold),
         "paper": rounded is not None and rounded == number_value(gold),
     }
 
 
+@lru_cache(maxsize=1 << 16)
 def is_matchable(gold: str) -> bool:
     """Whether an output that states the gold answer word for word is right."""
-    return gold.isdecimal() or same_value(marked_answer(f"{ANSWER_MARKER} {gold}") or "", gold)
+    return gold.isdecimal() or same_value(marked_answer(f"{ANSWER_MARKER} {gold}"), gold)
 
 
 class Math(Task):
     name = "math"
     styles = ("alpaca", CHAT)
     answer_verdicts = ("strict", "flexible")
+    whole_output_verdicts = ("paper",)
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        cot = reasoning == "cot"
-        reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
-        if style == CHAT:
-            return row["question"] + f"\n\n{COT_CUE.strip()}" * cot, reply
-        return ALPACA_PROMPT.format(question=row["question"]) + COT_CUE * cot, f" {reply}"
+        return write_problem(row, reasoning, style)
 
     def read(self, output: str, style: str) -> Reading:
         working = output.partition(ANSWER_MARKER)[0]

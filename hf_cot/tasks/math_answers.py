@@ -4,195 +4,189 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
-from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, NUMBER, tidy
+from hf_cot.tasks.math_numbers import MAX_ANSWER_LENGTH, number_value, tidy
+from hf_cot.tasks.math_phrases import first_value, has_value, has_words, last_value, without_unit
+from hf_cot.tasks.replies import BLANK, QUESTION_LABEL, is_quoted, own_turn
 
 ANSWER_MARKER = "The answer is:"
-# Some models put their reasoning or their answer between tokens such as <|begin_of_thought|>.
-SPECIAL_TOKEN = re.compile(
-    r"<[|\uff5c](?!begin_of_(?!text)|end_of_thought)[^<>\s]{1,60}[|\uff5c]>|</?s>|<(?:pad|unk|bos|eos|end_of_turn)>"
-)
 
-_PHRASE = r"(?:[\s*]|\\\[|\$\$)*+(\S[^\n]*)"
-_MARKED = re.compile(ANSWER_MARKER + _PHRASE)
-_HASHED = re.compile(r"(?<!#)####(?!#)[ \t]*+(\S[^\n]*)")
+_PHRASE = rf"(?=(\S[^\n]{{0,{4 * MAX_ANSWER_LENGTH}}}))"
+_MARKER = re.compile(rf"(?:{ANSWER_MARKER}[\s*]*+|(?<!#)####(?!#) *+){_PHRASE}")
+_ANNOUNCED = re.compile(rf"(?i:answer)\*?(?: (?i:is)\b\*?:?|(:))[\s*]*+{_PHRASE}")
 _HEADING = re.compile(
-    r"[^\w\\$(\[{<-]*+(?:[A-Za-z](?! *=)|\d+[.):]\**\s+\S|\(\w{1,3}\)\W{1,4}[A-Za-z]{2}|\d[\d.]*+\W{1,5}[A-Z][a-z]{2})"
+    r"[^\w\\(\[{<-]*+(?:[A-Za-z](?! *=)|\d+[.):]\s+\S|\(\w{1,3}\)\W{1,4}[A-Za-z]{2}|\d[\d.]*+\W{1,5}[A-Z][a-z]{2})"
+    r"|.*:\s*$"
 )
-_OPENING = re.compile(rf"(?:\s|{SPECIAL_TOKEN.pattern})*+")
-_ANNOUNCED = re.compile(r"answer\**(?: is\b\**:?|(:))", re.IGNORECASE)
-_END_OF_TURN = re.compile(
-    r"(?:^|\n) ?(?:### Instruction|Below is an instruction|You are an AI assistant)"
-    r"|<\|(?:endoftext|end_of_text|im_end|eot_id)\|>|</s>|<eos>|<end_of_turn>"
-)
-_NEXT_QUESTION = re.compile(r"\n\[*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
-_BOLD_QUESTION = re.compile(r"\n\*[*\[]*(?:Question|Q|Problem|Human|User)(?:\]|\**:)")
-_ANY_ANSWER = re.compile(r"(?i:answer\**(?: is\b|:|>))|\\boxed|\\fbox|#### *+[-$]*+\d[\d,./]*+(?=(?: [a-z]++)? *\n)")
-_CURRENCY = re.compile(r"(?:[₹¥₩]|\bRs\.?) ?(?=\d)")
-_SHORT_UNIT = re.compile(r"(?<=\d)(?: [amgL]| ?[kKMGT]B| ?° ?[CF]|/)$")
-_QUANTITY = re.compile(rf"{NUMBER.pattern}%?[ °/A-Za-z]*")
+_MID_SENTENCE = re.compile(r"(?:[^\W\d][,:]? \(?|[\"'`“(])$")
+_ASKS = re.compile(r"\?|^\W*(?:Find|Solve|Compute|Calculate|Evaluate|Simplify)\b")
 _BOX = re.compile(r"\\(?:boxed|fbox) *(?:\{|([\w.-]+))")
-_FORMULA = re.compile(r"(?<!\\)\$\$?([^$\n]{1,500}+)\$|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.DOTALL)
-_TEXT_GROUP = re.compile(r"\\(?:text[a-z]{0,2}|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}")
-_WORD = re.compile(
-    r"(?<![\\{A-Za-z])(?!sqrt|sin\b|cos\b|tan\b|log\b)"
-    r"(?:(?<!\d)[A-Za-z]{3,}|[A-Za-z]{4,}|is|in|of|to|at|on|so|as|it|[Hh]e|[ckm]m|[km]g|m[lL]|ft|lbs?|oz|hrs?|mph)"
-    r"(?![(^_A-Za-z])"
+_BETWEEN_BOXES = re.compile(
+    r"[\s$]*(?:\\[(),]|[,;$ ]|\\quad|(?:\\text\{ *)?(?:and|(?P<or>or))(?: *\})?)+(?:[a-z]\S{0,4} ?= ?)?"
 )
-_CLAUSE_END = re.compile(r"\.\s|[,;] (?=[a-z]{2,} )| \((?=[A-Za-z]{2,}[ )]|[^()=]{1,80}=)")
-_MATHS = re.compile(r"\d|\\[a-z]")
+_SIGNS_OF_AN_END = ("###", ANSWER_MARKER, "<", "[", "◁", "**", "Below is an", "You are an", "assistantfinal")
 _PAPER_NUMBER = re.compile(r"[-+]?\d*[.,/]?\d+")
 
 
-def _last(matches: Iterator[re.Match[str]]) -> re.Match[str] | None:
-    return next(iter(deque(matches, maxlen=1)), None)
+class _Box(NamedTuple):
+    start: int
+    end: int
+    content: str
 
 
-def _opening(output: str) -> int:
-    """The length of the space and special tokens before the first word."""
-    opening = _OPENING.match(output)
-    return opening.end() if opening else 0
+def _boxes(text: str) -> list[_Box]:
+    """Those that are closed, and hold more than a blank to fill in."""
+    boxes, depth, opening = [], 0, None
+    for token in re.finditer(rf"{_BOX.pattern}|\\.|[{{}}]", text):
+        if token[1] and not depth:
+            boxes.append(_Box(*token.span(), token[1].rstrip(".")))
+        elif token[0].endswith("{") and token[0] != "\\{" and (depth or len(token[0]) > 1):
+            opening, depth = opening if depth else token, depth + 1
+        elif token[0] == "}" and opening and depth and not (depth := depth - 1):
+            boxes.append(_Box(opening.start(), token.end(), text[opening.end() : token.start()].strip()))
+    stated = [
+        box
+        for box in boxes
+        if box.content and not (BLANK.fullmatch(box.content) or BLANK.fullmatch(f"[{box.content}]"))
+    ]
+    return [box for box in stated if not is_quoted(text, box.start, box.end)] or stated
 
 
-def _turn_end(output: str) -> int | None:
-    """Where the model writes a special token, or starts a question of its own.
+def last_box(text: str) -> str | None:
+    """The last box. With those that stand in one list with it, as in `\\boxed{4} and \\boxed{9}`, the list."""
+    boxes = _boxes(text) if "box" in text else []
+    if not boxes:
+        return None
+    listed, separator = [boxes.pop()], ", "
+    while boxes and (between := _BETWEEN_BOXES.fullmatch(text, boxes[-1].end, listed[-1].start)):
+        listed.append(boxes.pop())
+        separator = " or " if between["or"] else separator
+    contents = [box.content for box in reversed(listed)]
+    return contents[0] if len(set(contents)) == 1 else separator.join(contents)
 
-    `Question:` only restates the real one while thinking and before any working, and in bold before any answer.
+
+def _stated(phrase: str) -> str | None:
+    box = last_box(phrase)
+    return without_unit(box) if box else first_value(phrase)
+
+
+def _markers(text: str) -> Iterator[tuple[re.Match[str], bool]]:
+    """Each marker that an answer follows, and whether it opens a line or a sentence. Any other may be a quotation."""
+    for marker in _MARKER.finditer(text):
+        if not BLANK.match(marker[1]) and not (marker[0].startswith("#") and _HEADING.match(marker[1])):
+            yield marker, not _MID_SENTENCE.search(text, max(0, marker.start() - 4), marker.start())
+
+
+def _marked_phrase(text: str) -> str | None:
+    """What follows the first marker. One within a sentence counts only where it ends the reply."""
+    closing = None
+    for marker, opens in _markers(text):
+        if opens:
+            return marker[1]
+        closing = marker
+    ends = closing and closing.end(1) >= len(text.rstrip()) and not re.search(r"[\"`”]|, [A-Za-z]{1,} ", closing[1])
+    return closing[1] if closing and ends else None
+
+
+def _announced_phrase(text: str) -> str | None:
+    """What follows the last `answer is` or `Answer:`, unless that only opens the working."""
+    stated = (words for words in _ANNOUNCED.finditer(text) if not BLANK.match(words[2]))
+    words = next(iter(deque(stated, maxlen=1)), None)
+    if words is None:
+        return None
+    sentence, *rest = re.split(r"\.\s|\n", text[words.end() :], maxsplit=1)
+    goes_on = has_value("".join(rest))
+    quoted = re.search(r"[\"`“][A-Za-z ]{0,12}$", text[max(0, words.start() - 13) : words.start()])
+    if goes_on and (quoted or (words[1] and number_value(without_unit(sentence.strip(" ."))) is None)):
+        return None
+    one_word = len(sentence.split()) == 1 and not has_value(text)
+    return sentence[: 4 * MAX_ANSWER_LENGTH] if has_value(sentence) or not has_words(sentence) or one_word else None
+
+
+def announced_answer(text: str) -> str | None:
+    phrase = _announced_phrase(tidy(text))
+    return phrase and _stated(phrase)
+
+
+def _next_question(text: str) -> int | None:
+    """Where the model starts a question of its own.
+
+    After a stated answer, any line such as `Q:` does. Before that it may be part of the working, unless it asks
+    something new: with numbers of its own, or in a new paragraph.
     """
-    start = _opening(output)
-    ends = [_END_OF_TURN.search(output), SPECIAL_TOKEN.search(output, start)]
-    if output.startswith("<think>", start):
-        start = len(output.partition("</think>")[0])
-    for earlier, question in ((_MATHS, _NEXT_QUESTION), (_ANY_ANSWER, _BOLD_QUESTION)):
-        if found := earlier.search(output, start):
-            ends.append(question.search(output, found.start()))
-    return min((end.start() for end in ends if end), default=None)
+    labels = list(QUESTION_LABEL.finditer(text))
+    if not labels:
+        return None
+    markers = (marker for marker, opens in _markers(text) if opens)
+    others = (
+        found for found in _ANNOUNCED.finditer(text) if has_value(found[2]) and not (found[1] and has_words(found[2]))
+    )
+    answers = next(markers, None), next(others, None), re.search("</answer>", text)
+    starts = [*(found.start() for found in answers if found), *(box.start for box in _boxes(text))]
+    answered = min(starts, default=len(text))
+    working = re.search(r"\d|\\[a-z]", text)
+    for label in labels:
+        apart = text[max(0, label.start() - 2)] == "\n" or has_value(label["line"])
+        is_new = label["speaker"] or (apart and _ASKS.search(label["line"]))
+        if answered < label.start() or (is_new and working and working.start() < label.start()):
+            return label.start()
+    return None
 
 
-def own_text(output: str) -> str:
-    """The model's reply: what follows its `<think>` block, up to the end of its turn."""
-    thought, closed, reply = output[_opening(output) : _turn_end(output)].partition("</think>")
-    return _CURRENCY.sub("", tidy(reply if closed else "" if thought.startswith("<think>") else thought))
+@lru_cache(maxsize=8)  # each rule reads the same output
+def _own_text(output: str) -> tuple[str, bool]:
+    """The model's reply to the question that it was asked, and whether the output goes past its end."""
+    reply, ended = own_turn(output)
+    # A label in bold is the model's heading for the real question, until it has answered that.
+    text = tidy(re.sub(r"(?m)^\*\*((?:Question|Q|Problem)\**:)(?:\*\*)?", r"\1\n", reply))
+    end = _next_question(text)
+    return text[:end], ended or end is not None
+
+
+def is_plain_working(steps: str) -> bool:
+    """A quick test, for large datasets, that steps hold nothing that could be taken for an answer or an end."""
+    return not any(sign in steps for sign in _SIGNS_OF_AN_END) and not QUESTION_LABEL.search(steps)
 
 
 def has_answered(output: str) -> bool:
     """Whether generation may stop. `#### N` is not enough, since MetaMathQA's form puts the marker after it."""
-    return _turn_end(output) is not None or bool(_MARKED.search(own_text(output[: output.rfind("\n") + 1])))
+    text, ended = _own_text(output)
+    markers = _markers(text[: text.rfind("\n") + 1])
+    return ended or any(opens and marker[0].startswith(ANSWER_MARKER) for marker, opens in markers)
 
 
 def is_settled(output: str) -> bool:
     """Whether the answer stands even if the token limit cut the output here: a finished `#### N` line is enough."""
-    return has_answered(output) or marked_answer(output[: output.rfind("\n") + 1]) is not None
-
-
-def last_box(text: str) -> str | None:
-    box = _last(_BOX.finditer(text))
-    if box is None or box[1]:
-        return box and box[1].rstrip(".")
-    depth = 1
-    for brace in re.finditer(r"\\.|[{}]", text[box.end() :]):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if depth == 0:
-            return text[box.end() : box.end() + brace.start()].strip() or None
-    return None
-
-
-def prose_words(text: str) -> list[re.Match[str]]:
-    """The words that are no part of a formula."""
-    masked = _TEXT_GROUP.sub(lambda group: "_" * len(group[0]), text)
-    # `3 and 5` is one answer.
-    return list(_WORD.finditer(re.sub(r"(?<=[\d$,}] )and(?= [-\d$\\])", "___", masked)))
-
-
-def _bare(phrase: str) -> str:
-    phrase = re.sub(r"\\[()\]]|(?<!\\)\\\[|\*\*|(?<!\\)\$", "", phrase).lstrip(" :=≈~`\"'")
-    # What is left of `18 a day`, `5 m` or `$4/week` once the words are gone.
-    phrase = _SHORT_UNIT.sub("", phrase.rstrip(" \t\r.,;:*(`\"'°"))
-    sums, _, result = phrase.rpartition("=")
-    # `3 + 4 = 7` states 7, but `y = 2x` is an answer as a whole.
-    return phrase if re.search(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])", sums) else result.strip()
-
-
-def without_unit(answer: str) -> str:
-    """18 for `18 eggs` or `₹18`. Anything but one number and its unit stays as it is."""
-    plain = _CURRENCY.sub("", answer)
-    number = _stated(plain) if len(plain) <= MAX_ANSWER_LENGTH and _QUANTITY.fullmatch(plain) else None
-    return number if number and NUMBER.fullmatch(number.removesuffix("%")) else answer
-
-
-def _boxed(text: str) -> str | None:
-    box = last_box(text)
-    return box and without_unit(box)
-
-
-def _stated(phrase: str) -> str | None:
-    """The answer in what follows a marker: `18 dollars a day.` gives 18, and an expression stays whole."""
-    if (box := _boxed(phrase)) is not None:
-        return box
-    clause = _CLAUSE_END.split(phrase[: 4 * MAX_ANSWER_LENGTH], maxsplit=1)[0]
-    if prose_words(clause):
-        clause = clause.rpartition("=")[2]
-        edges = [0, *(edge for word in prose_words(clause) for edge in word.span()), len(clause)]
-        between = (clause[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        clause = next((part.removeprefix("'s").removeprefix(" a ") for part in between if _MATHS.search(part)), clause)
-    return _bare(clause) or None
+    text, ended = _own_text(output)
+    return ended or any(opens for _, opens in _markers(text[: text.rfind("\n") + 1]))
 
 
 def marked_answer(output: str) -> str | None:
     """The `strict` rule: the first `The answer is:` or `####` of the reply."""
-    text = own_text(output)
-    hashed = (line for line in _HASHED.finditer(text) if not _HEADING.match(line[1]) and line[1].rstrip()[-1] != ":")
-    markers = [marker for marker in (_MARKED.search(text), next(hashed, None)) if marker]
-    return _stated(min(markers, key=lambda marker: marker.start())[1]) if markers else None
-
-
-def announced_answer(text: str) -> str | None:
-    """What follows the last `answer is` or `Answer:`, unless that only opens the working."""
-    words = _last(_ANNOUNCED.finditer(text))
-    phrase = words and re.match(_PHRASE, text[words.end() :])
-    if not words or not phrase:
-        return None
-    sentence, *rest = re.split(r"\.\s|\n", text[words.end() + phrase.start(1) :], maxsplit=1)
-    if words[1] and NUMBER.search("".join(rest)) and not NUMBER.fullmatch(_bare(sentence.replace("=", "_"))):
-        return None
-    one_word = len(sentence.split()) == 1 and not NUMBER.search(text)
-    named = _MATHS.search(sentence) or re.match(r"\$|\([A-E]\)", sentence) or one_word
-    return _stated(sentence) if named else None
-
-
-def _last_value(text: str) -> str | None:
-    """The last number, or the formula that it is part of: `$\\frac{1}{2}$` does not end in 2."""
-    number = _last(NUMBER.finditer(text))
-    if number is None:
-        return None
-    near = text[max(0, number.start() - MAX_ANSWER_LENGTH) : number.end() + MAX_ANSWER_LENGTH]
-    end = min(number.start(), MAX_ANSWER_LENGTH) + len(number[0])
-    for formula in _FORMULA.finditer(near):
-        inside = (formula[1] or formula[2] or formula[3]).strip()
-        if formula.start() < end < formula.end() and not prose_words(inside):
-            return _bare(inside.rpartition("=")[2]) or number[0]
-    token = near[:end].split()[-1] + re.split(r"\s", near[end:], maxsplit=1)[0]
-    if re.search(r"\\(?:d?frac|sqrt|pi)|\d\^", token):
-        return _bare(token.rpartition("=")[2])
-    return number[0] + "%" * near.startswith("%", end)
-
-
-def _unmarked(text: str) -> str | None:
-    return _boxed(text) or announced_answer(text) or _last_value(text)
-
-
-def _tagged(text: str) -> str | None:
-    _, opened, inside = text.rpartition("</answer>")[0].rpartition("<answer>")
-    if not opened:
-        return None
-    inside = inside.strip()
-    return _unmarked(inside) if "\n" in inside or prose_words(inside) else _stated(inside)
+    phrase = _marked_phrase(_own_text(output)[0])
+    return phrase and _stated(phrase)
 
 
 def final_answer(output: str) -> str | None:
-    """The `flexible` rule: the marked answer, else the last answer tags, box, `the answer is` or number."""
-    text = own_text(output)
-    return marked_answer(output) or _tagged(text) or _unmarked(text)
+    """The `flexible` rule: the marked answer, else the last answer tags, box, `the answer is` or value.
+
+    The first of these that the reply has decides. If what it gives is in doubt, there is no answer.
+    """
+    text = _own_text(output)[0]
+    if phrase := _marked_phrase(text):
+        return _stated(phrase)
+    _, tagged, inside = text.rpartition("</answer>")[0].rpartition("<answer>")
+    if tagged and (inside := inside.strip()) and not BLANK.fullmatch(inside):
+        if "\n" not in inside and not has_words(inside):
+            return _stated(inside[: 4 * MAX_ANSWER_LENGTH])
+        text = inside
+    if box := last_box(text):
+        return without_unit(box)
+    if phrase := _announced_phrase(text):
+        return _stated(phrase)
+    return last_value(text)
 
 
 def paper_answer(output: str) -> int | None:

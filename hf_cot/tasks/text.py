@@ -7,39 +7,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.errors import require
-from hf_cot.tasks.base import CHAIN_SCHEMA, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.tasks.math import ALPACA_PROMPT, COT_CUE
+from hf_cot.tasks.base import CHAIN_SCHEMA, CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.tasks.math import Math, write_problem
 from hf_cot.tasks.math_answers import ANSWER_MARKER
-from hf_cot.tasks.text_answers import FORMS, lines_of, read_reply
+from hf_cot.tasks.replies import BLANK, own_turn
+from hf_cot.tasks.text_answers import FORMS, lines_of, next_question, read_reply
 
 TEXT_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("matcher", pa.string())])
 DEFAULT_MATCHER = "normalised"
 
-_MARKED = re.compile(rf"^[ \t]*{re.escape(ANSWER_MARKER)}[ \t]*(\S.*)", re.MULTILINE)
-_NEXT_QUESTION = re.compile(r"\n(?:### Instruction|Below is an instruction)")
+_MARKED = re.compile(rf"^[ \t]*{re.escape(ANSWER_MARKER)}[ \t]*+(?!{BLANK.pattern}\W*$)(\S.*)", re.MULTILINE)
 
 
-def _after_thinking(output: str) -> str:
-    return output.partition("</think>")[2] if output.lstrip().startswith("<think>") else output
+def _own_text(output: str) -> tuple[str, bool]:
+    """The model's reply to the question that it was asked, and whether the output goes past its end."""
+    reply, ended = own_turn(output)
+    end = next_question(reply)
+    return reply[:end], ended or end is not None
 
 
 class Text(Task):
     name = "text"
-    styles = ("alpaca", "chat")
+    styles = Math.styles
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        cot = reasoning == "cot"
-        reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
-        if style == "chat":
-            return row["question"], reply
-        return ALPACA_PROMPT.format(question=row["question"]) + COT_CUE * cot, f" {reply}"
+        return write_problem(row, reasoning, style)
+
+    def in_first_release(self) -> Task:
+        return _WithoutChatCue()
 
     def read(self, output: str, style: str) -> Reading:
         """The first line that opens with the trained marker, or else the answer as an untuned model states it."""
-        own = _after_thinking(_NEXT_QUESTION.split(output, maxsplit=1)[0])
+        own = _own_text(output)[0]
         if marked := _MARKED.search(own):
             return Reading(lines_of(own[: marked.start()]), marked[1].strip())
-        return Reading(*read_reply(own.rpartition("</think>")[2]))
+        return Reading(*read_reply(own))
 
     def same_answer(self, answer: str, gold: str) -> bool:
         return self.is_right(answer, {"answer": gold})
@@ -51,7 +53,8 @@ class Text(Task):
         return form is not None and form == FORMS[matcher](row["answer"])
 
     def has_answered(self, output: str) -> bool:
-        return bool(_MARKED.search(_after_thinking(output).rpartition("\n")[0]) or _NEXT_QUESTION.search(output))
+        own, ended = _own_text(output)
+        return ended or bool(_MARKED.search(own.rpartition("\n")[0]))
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         """With probability `ratio` a step is dropped or, as often, swapped for a step of another chain."""
@@ -77,3 +80,9 @@ class Text(Task):
             return steps, row["answer"]
 
         return corrupt
+
+
+class _WithoutChatCue(Text):
+    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+        prompt, completion = super().write(row, reasoning, style)
+        return row["question"] if style == CHAT else prompt, completion

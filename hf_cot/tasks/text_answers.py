@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Callable
 from typing import Literal
 
+from hf_cot.tasks.math_answers import last_box
+from hf_cot.tasks.replies import BLANK, QUESTION_LABEL
+
 Matcher = Literal["exact", "normalised", "choice"]
 
 _TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
@@ -16,28 +19,28 @@ _STATEMENT = re.compile(
 _WRAPPED = re.compile(r"(?:\$\$?(.*[^$])\$\$?|\\\((.*)\\\)|\\(?:boxed|text|textbf|mathrm)\{(.*)\})\.?")
 _CONNECTIVE = re.compile(r"(?:^|(?<=[.!?]) )(?:so|thus|hence|therefore)$", re.IGNORECASE)
 _INITIALS = re.compile(r"\.[^\W\d]\.$")
-_NUMBER_OR_CHARACTER = re.compile(r"((?:(?<!\w)-)?(?:(?<!\w)\.)?\d+(?:[.,/:]\d+)*)|(.)", re.DOTALL)
-_THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+# An answer, and not the opening of the working under `Answer:`.
+_STATED = re.compile(rf"(?<!swer:) *+(?!{BLANK.pattern})\S| *\S+(?: \S+)?\n")
+# The punctuation of sentences. Any other sign may be the answer, as in `O-`, `A*`, `x'` and `5!`.
+_WITHIN_A_WORD = re.compile(r"(?<=[^\W\d])(?:\.|'(?=\w)|(?<=\ws)')")
+_BETWEEN_WORDS = re.compile(
+    r"\*\*|[\"`“”«»„—…。、¿¡;?]|(?<![\d])[!:]|:(?!\d)|[.,](?!\d)|(?<!\d),|(?<=[^\W\d])-(?=\w)|(?<=\d)-(?=[^\W\d]{2})"
+)
+_AROUND = re.compile(r"\(([^()]*)\)|\[([^\[\]]*)\]|(['*_])(.+)\3")
+_ARTICLE = re.compile(r"^(?:(?:an|the) (?=\w)|a (?!(?:and|or)\b)(?=\w\w))")
+_TOKEN = re.compile(r"\.?\d+(?:[.,/:]\d+)*|[^\W\d]+|\S")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_ONE_SPELLING = str.maketrans("\u2212\u2010\u2011\u2013\u2018\u2019\uff0c\uff01\uff1f", "----'',!?")
 _CHOICE = re.compile(
     r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)"
     r"|([A-Z])(?= [^A-Za-z]|[,;] | because | since ))"
 )
-_ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
+_ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&+]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
 _WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
 
 
 def lines_of(text: str) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if line]
-
-
-def _last_box(text: str) -> str | None:
-    _, opened, rest = text.rpartition("\\boxed{")
-    depth = 1
-    for brace in re.finditer(r"\\.|[{}]", rest if opened else ""):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if depth == 0:
-            return rest[: brace.start()].strip()
-    return None
 
 
 def _bare(phrase: str) -> str:
@@ -56,7 +59,7 @@ def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
         before, phrase = lines[-back][: found[-1].start()].rstrip(" ,*#"), lines[-back][found[-1].end() :]
         if back == 2:
             phrase = "" if _bare(phrase) else lines[-1]
-        if answer := _last_box(phrase) or _bare(phrase):
+        if (answer := last_box(phrase) or _bare(phrase)) and not BLANK.fullmatch(answer):
             return lines[:-back] + lines_of(_CONNECTIVE.sub("", before)), answer
     return None
 
@@ -65,7 +68,7 @@ def split_reply(reply: str) -> tuple[list[str], str | None]:
     """The steps of a reply, a line each, and the answer that it states: in tags, in its last line or in a box."""
     if tags := list(_TAG.finditer(reply)):
         return lines_of(reply[: tags[-1].start()] + reply[tags[-1].end() :]), tags[-1][1].strip() or None
-    lines, box = lines_of(reply), _last_box(reply)
+    lines, box = lines_of(reply), last_box(reply)
     stated = _last_statement(lines)
     # After a box, `this answer is plausible` is a remark.
     if stated and (not box or stated[1] == box or not _WORD.match(stated[1])):
@@ -85,6 +88,13 @@ def read_reply(reply: str) -> tuple[list[str], str | None]:
     return ([], _bare(steps[0]) or None) if len(steps) == 1 else (steps, None)
 
 
+def next_question(reply: str) -> int | None:
+    """Where a model that has stated its answer starts a question of its own."""
+    stated = next((found for found in _STATEMENT.finditer(reply) if _STATED.match(reply, found.end())), None)
+    label = stated and QUESTION_LABEL.search(reply, stated.end())
+    return label.start() if label else None
+
+
 def _unwrapped(text: str) -> str:
     """B for `$\\boxed{\\text{B}}$`."""
     for _ in range(3):
@@ -94,19 +104,13 @@ def _unwrapped(text: str) -> str:
 
 
 def normalised(text: str) -> str:
-    """Without case, punctuation or a leading article. Numbers keep their signs and points, and C# is not C."""
-
-    def kept(found: re.Match[str]) -> str:
-        if number := found[1]:
-            return number.replace(",", "") if _THOUSANDS.fullmatch(number) else number
-        if found[2] in "#%" or not unicodedata.category(found[2]).startswith("P"):
-            return found[2]
-        return "" if found[2] in ".'\u2019" else " "
-
-    plain = unicodedata.normalize("NFC", _unwrapped(text).casefold()).replace("−", "-")
-    words = _NUMBER_OR_CHARACTER.sub(kept, plain).split()
-    has_article = len(words) > 1 and words[0] in ("a", "an", "the") and words[1] not in ("+", "=", "<", ">")
-    return " ".join(words[has_article:]) or plain.strip()
+    """Without case, a leading article or the punctuation of sentences. Signs stay: C# is not C, nor O- O."""
+    plain = unicodedata.normalize("NFC", _unwrapped(text).casefold()).translate(_ONE_SPELLING).strip()
+    if around := _AROUND.fullmatch(plain.removesuffix(".")):
+        plain = (around[1] or around[2] or around[4] or plain).strip("* ")
+    words = _BETWEEN_WORDS.sub(" ", _WITHIN_A_WORD.sub("", _ARTICLE.sub("", plain.lstrip('"“'))))
+    tokens = (token.replace(",", "") if _THOUSANDS.fullmatch(token) else token for token in _TOKEN.findall(words))
+    return " ".join(tokens) or plain
 
 
 def choice_letter(text: str) -> str | None:

@@ -22,7 +22,7 @@ ROW = {
 def test_chat_rows_are_messages_so_that_trl_applies_the_template():
     assert TASK.write(ROW, "direct", "chat") == ("Where?", "The answer is: Paris")
     assert format_cot(ROW, style="chat") == {
-        "prompt": [{"role": "user", "content": "Where?"}],
+        "prompt": [{"role": "user", "content": "Where?\n\nLet's think step by step."}],
         "completion": [{"role": "assistant", "content": "In France.\nIts capital.\nThe answer is: Paris"}],
     }
     assert "step by step" not in format_direct(ROW)["prompt"]
@@ -54,11 +54,18 @@ def test_the_stated_answer_is_found(reply, steps, answer):
         ("normalised", "the U.S.", ["US", "u.s", "**US**"], ["Russia", "USA"]),
         ("normalised", "São Paulo", ["sa\u0303o-paulo!"], ["Paulo"]),
         ("normalised", "-1,500.5", ["−1500.5."], ["1500.5", "-15005"]),
-        ("normalised", "5", ["5."], ["-5", ".5", "5%", "5²"]),
+        ("normalised", "5", ["5."], ["-5", ".5", "5%", "5²", "5!", "5-"]),
         ("normalised", "C", ["c."], ["C++", "C#"]),
+        ("normalised", "O", ["o.", "(O)", "*O*", "'O'"], ["O-", "O+", "O\u2212", "O -", "-O", "O*", "O'"]),
+        ("normalised", "A-", ["a-.", "**A\u2212**", "A -"], ["A", "A+", "-"]),
+        ("normalised", "B", ["B!"], ["A, B", "A B", "A or B", "B/"]),
+        ("normalised", "0,125", ["0,125."], ["0125", "125"]),
+        ("normalised", "(a+b)*c", ["(a + b) * c"], ["a+b*c", "(a+b)/c"]),
+        ("normalised", "COVID-19", ["covid 19", "Covid19"], ["covid"]),
+        ("normalised", "Newton's 2nd law", ["newtons 2nd law", "\u201cNewton\u2019s 2nd law\u201d"], ["2nd law"]),
         ("normalised", "A", ["a"], ["the", "?"]),
         ("choice", "A", ["a", "(A)", "A. Both B and C", "option A", "A 1000", "**A**"], ["A dog", "B", "AB"]),
-        ("choice", "A", ["[a]"], ["A or B", "(A) or (B)", "(A), (C)", "A / B", "(A) 5 or (B) 6"]),
+        ("choice", "A", ["[a]"], ["A or B", "(A) or (B)", "(A), (C)", "A / B", "A + B", "A-", "(A) 5 or (B) 6"]),
     ],
 )
 def test_matchers(matcher, gold, right, wrong):
@@ -112,6 +119,11 @@ def test_noise_in_the_answer_is_refused():
         ("So \\boxed{\\text{B}}", "choice", "B"),
         ("The answer is: $\\boxed{B}$", "choice", "B"),
         ("<think>\nThe answer is: A\n</think>\nThe answer is: B", "choice", "B"),
+        ("[THINK]\nThe answer is: A\n[/THINK]The answer is: B", "choice", "B"),
+        ("I end in this form:\nThe answer is: <letter>\nIt is the second.\nThe answer is: B", "choice", "B"),
+        ("The answer is Paris.\n\nQuestion: And of Italy?\nThe answer is Rome.", "normalised", "Paris"),
+        ("Answer: We look it up.\nQ: the capital\nThe answer is: Paris", "normalised", "Paris"),
+        ("The answer is: Paris<|im_end|>", "normalised", "Paris"),
         (" Paris", "normalised", "Paris"),
         ("The answer is Paris.\nI hope this answer is helpful!", "normalised", "Paris"),
     ],

@@ -1,0 +1,213 @@
+"""The judge never accepts a different value, and accepts the same one in any spelling."""
+
+import re
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hf_cot.tasks.math_answers import final_answer, has_answered, marked_answer
+from hf_cot.tasks.math_values import same_value
+
+
+def is_right(output, gold):
+    return same_value(final_answer(output), gold)
+
+
+# An answer as it stands in a box or after the marker, the golds that it equals, and those that it does not.
+VALUES = [
+    ("1.6 \\times 10^{-19}", ["1.6e-19", "16 \\cdot 10^{-20}"], ["3.2 \\times 10^{-19}", "1.6", "0", "19"]),
+    ("2.5 \\times 10^{3}", ["2.5e3", "2500"], ["2.5", "3"]),
+    ("3 × 10⁸ m/s", ["3e8"], ["3", "8", "3108"]),
+    ("\\frac{1}{2^{70}}", ["2^{-70}"], ["\\frac{1}{2^{71}}", "0", "0.0"]),
+    ("\\frac{1}{2^{5000}}", [], ["\\frac{1}{2^{5001}}", "0"]),
+    ("10^{100} + 1", [], ["10^{100}"]),
+    ("0.0000001x", ["\\frac{x}{10^7}"], ["0.0000002x", "0"]),
+    ("(10^{-30}, 1)", [], ["(10^{-31}, 1)"]),
+    ("1.414214", ["\\sqrt{2}"], ["1.414213"]),
+    ("1.4142139", [], ["\\sqrt{2}"]),
+    ("0.0000001", [], ["\\frac{1}{9000000}"]),
+    ("0.\\overline{3}", ["\\frac13"], ["0.3", "0"]),
+    ("0.333...", [], ["0.333"]),
+    ("4:20", ["04:20", "4:20 p.m."], ["1:05", "0.2", "20:4", "4", "20"]),
+    ("4:20 \\text{ a.m.}", ["4:20 AM"], ["4:20 \\text{ p.m.}"]),
+    ("3 5 5 9", ["3, 5, 5, 9"], ["9 5 5 3", "22", "3 5 9"]),
+    ("(3 5)", [], ["(5 3)", "8"]),
+    ("2020-01-05", [], ["2020-05-01", "2014"]),
+    ("1/2/2020", [], ["2/4/2020"]),
+    ("3-5", [], ["4-6", "-2", "5"]),
+    ("4, 9", ["4,9", "(4, 9)", "\\{9, 4\\}"], ["9, 4", "4, 9, 9", "4", "9"]),
+    ("5, 5", [], ["5"]),
+    ("x = 9 \\text{ or } x = 4", ["4, 9"], ["4", "9"]),
+    ("1 + \\sqrt{2}, 1 - \\sqrt{2}", ["1 \\pm \\sqrt{2}"], ["1 + \\sqrt{2}"]),
+    ("±5", ["\\pm 5"], ["5", "-5"]),
+    ("2 < x \\le 7", ["(2,7]"], ["(2,7)", "[2,7]", "7"]),
+    ("x ≥ 3", ["x \\ge 3", "[3, \\infty)"], ["3", "x > 3"]),
+    ("< 5", [], ["5"]),
+    ("\\textbf{(C)}\\ 42", ["42", "C", "\\text{(C)}"], ["B", "43"]),
+    ("½", ["0.5"], ["1", "2", "12"]),
+    ("3¾", ["3.75"], ["3", "33/4", "34"]),
+    ("2³", ["8"], ["23", "2"]),
+    ("2**3", ["8"], ["23"]),
+    ("2√3", ["\\sqrt{12}"], ["2", "3"]),
+    ("3π", ["3\\pi"], ["3"]),
+    ("52₈", ["52_8"], ["528", "52"]),
+    ("\uff0d\uff14\uff12", ["-42"], ["42"]),
+    ("negative 5", ["-5"], ["5"]),
+    ("-€5", ["-5"], ["5"]),
+    ("3\u202f400", ["3400"], ["3", "400"]),
+    ("0,125", [], ["125", "0"]),
+    ("1.5 million", ["1500000"], ["1.5"]),
+    ("3 \\text{ million}", ["3000000"], ["3"]),
+    ("3万", ["30000"], ["3"]),
+    *((f"42 {unit}", ["42"], ["2", "-42"]) for unit in ("años", "€", "m/s", "m/s^2", "km/h", "cm²", "kg/m^3", "N")),
+    *((f"42{unit}", ["42"], ["2"]) for unit in ("个", " рублей", "kg", "^\\circ", " \\text{ cm}^2", "\\,\\mathrm{m}")),
+    *((f"2{variable}", [], ["2"]) for variable in ("t", "h", " ab", "\\mathrm{i}")),
+    ("\\pi r^2 h", [], ["\\pi r^2"]),
+    ("\\text{April } 5", [], ["\\text{March } 5"]),
+    *((text, [], ["3"]) for text in ("3 hours 20 minutes", "3 and a half", "more than 3", "3 out of 4", "3 squared")),
+]
+
+
+@pytest.mark.parametrize(("answer", "same", "different"), VALUES, ids=[ascii(row[0]) for row in VALUES])
+def test_a_stated_answer_equals_its_own_value_and_no_other(answer, same, different):
+    for output in (f"So \\boxed{{{answer}}}.", f"The answer is: {answer}"):
+        assert [gold for gold in same + different if is_right(output, gold)] == same, output
+
+
+@pytest.mark.parametrize(
+    ("output", "value"),
+    [
+        ("The area is 40 m^2.", "40"),
+        ("The area is 40 cm^2.", "40"),
+        ("It falls at 9.8 m s^{-2}, as usual.", "9.8"),
+        ("She needs 3¾ cups.", "3.75"),
+        ("Il reste 3 400 euros.", "3400"),
+        ("Son de 12 metros.", "12"),
+        ("答案是-42。", "-42"),
+        ("We get $x >= 3$.", "x \\ge 3"),
+        ("So, 60% are left (12 of them).", "12"),
+        ("It is $1.2 million a year.", "1200000"),
+        ("They meet at 4:20.", "4:20"),
+        ("That is 2^10.", "1024"),
+        ("She has 5!", "5"),
+        ("There are 5! ways.", "120"),
+        ("It is a 4-week month.", "4"),
+        ("\\[ 5 \\text{ pens} \\times 3 = 15 \\text{ pens} \\]", "15"),
+        ("The roots are \\boxed{4} and \\boxed{9}.", "4, 9"),
+        ("The roots are $x = \\boxed{4}$, $x = \\boxed{9}$.", "4, 9"),
+        ("First \\boxed{4}, and so in all \\boxed{9}.", "9"),
+    ],
+)
+def test_a_number_in_a_sentence_is_read_whole(output, value):
+    assert is_right(output, value)
+    assert not [piece for piece in re.findall(r"\d+", output) if piece != value and is_right(output, piece)]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Es bleiben 7,5 Liter.",
+        "Das sind 1.234,56 Euro.",
+        "It costs 1'200 francs.",
+        "It takes 3 hours and 20 minutes.",
+        "She needs 3 and a half cups.",
+        "It is the square root of 2.",
+        "The total – 42 pens.",  # noqa: RUF001
+        "The totals:\n- 42",
+        "So she has 16 -",
+        "It is 5 pens or 6 pens.",
+        "It is COVID-19.",
+        "The answer is: not 5\nSo 5 it is.",
+        "The answer is: 3 pens and 5 cats",
+    ],
+)
+def test_a_reading_that_is_in_doubt_is_unparsed(output):
+    assert final_answer(output) is None
+
+
+@pytest.mark.parametrize(
+    "working",
+    [
+        "P: 6 litres\nQ: 7 litres\n",
+        "Step 1: we have 6 crates.\nProblem: we lack the total.\n6 * 7 = 42\n",
+        "We have 6 crates.\n\nProblem: we lack the total.\n\n",
+        "We have 6 crates.\nQ: How many bottles are in one?\nA: 7\n",
+        "I must end with #### <answer>.\n6*7=42\n",
+        "The earlier example ended with #### 11, so I use that form.\n6 * 7 = 42.\n",
+        "The earlier example ended with #### 11\n",
+        'I must write "The answer is: 11" as they did.\n',
+        "The form is\nThe answer is: [your answer]\n",
+        "I put it in \\boxed{answer}.\nProblem: 6 crates\n",
+    ],
+)
+def test_working_that_looks_like_an_end_is_none(working):
+    assert not has_answered(working)
+    for ending in ("#### 42", "The answer is: 42", "So \\boxed{42}, in the form `\\boxed{}`.", "So it is 42."):
+        assert final_answer(working + ending) == "42"
+
+
+@pytest.mark.parametrize(
+    "run_on",
+    ["\n\nQuestion: Who has more?\n#### 3", "\nQ: What is 1 + 2?\nThe answer is: 3", "\nProblem: Solve 2x = 6.\nx = 3"],
+)
+def test_an_invented_question_ends_a_reply_that_has_no_marker(run_on):
+    assert (final_answer(f"She has 42.{run_on}"), has_answered(f"She has 42.{run_on}")) == ("42", True)
+
+
+def test_a_marker_within_the_last_sentence_counts():
+    assert marked_answer("She has 6 * 7 pens #### 42") == marked_answer("Thus The answer is: 42.\n") == "42"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}</think>\n{}",
+        "<think>{}</think>{}",
+        "[THINK]{}[/THINK]{}",
+        "<|channel>thought\n{}\n<channel|>{}<turn|>",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}<|return|>",
+        "analysis{}assistantfinal{}",
+    ],
+)
+def test_the_reply_follows_the_thinking(form):
+    output = form.format("The answer is: 7\nNo, I end with `</think>`.\n\nQuestion: is it 8?", "The answer is: 6")
+    assert marked_answer(output) == "6"
+
+
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+FULL_WIDTH = str.maketrans({digit: chr(0xFF10 + int(digit)) for digit in "0123456789"})
+
+
+def spellings(sign, digits, exponent):
+    """Ways to write sign * digits * 10 ** exponent."""
+    plain = f"{digits}{'0' * exponent}" if exponent >= 0 else f"{digits:0{1 - exponent}d}"
+    whole, places = (plain, "") if exponent >= 0 else (plain[:exponent], f".{plain[exponent:]}")
+    unsigned = [
+        *(f"{int(whole):,}".replace(",", gap) + places for gap in ("", ",", " ", "\u202f", "{,}", "\\,")),
+        (whole + places).translate(FULL_WIDTH),
+        f"{digits}e{exponent}",
+        f"{digits} \\times 10^{{{exponent}}}",
+        f"{digits}×10{str(exponent).translate(SUPERSCRIPTS)}",
+        f"{digits} * 10**{exponent}",
+        f"\\frac{{{digits}}}{{10^{{{-exponent}}}}}",
+    ]
+    return [(minus if sign < 0 else "") + text for text in unsigned for minus in ("-", "−", "-$", "negative ")]
+
+
+FRAMES = ["The answer is: {}", "#### {}", "So \\boxed{{{}}}.", "It is {} m^2.", "答案是{}。", "We get $x = {}$ in all."]
+
+
+@settings(max_examples=150)
+@given(st.sampled_from([1, -1]), st.integers(1, 10**12), st.integers(-40, 20), st.randoms(use_true_random=False))
+def test_a_changed_digit_sign_or_exponent_makes_a_right_answer_wrong(sign, digits, exponent, rng):
+    text, place = str(digits), rng.randrange(len(str(digits)))
+    other_digits = int(text[:place] + rng.choice("123456789".replace(text[place], "")) + text[place + 1 :])
+    gold, frame = rng.choice(spellings(sign, digits, exponent)), rng.choice(FRAMES)
+    spelling = rng.randrange(len(spellings(sign, digits, exponent)))
+    value = sign * digits * Fraction(10) ** exponent
+    assert is_right(frame.format(spellings(sign, digits, exponent)[spelling]), f"{value.numerator}/{value.denominator}")
+    assert is_right(frame.format(spellings(sign, digits, exponent)[spelling]), gold)
+    for changed in ((-sign, digits, exponent), (sign, other_digits, exponent), (sign, digits, exponent + 1)):
+        assert not is_right(frame.format(spellings(*changed)[spelling]), gold)
