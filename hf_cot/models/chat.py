@@ -1,18 +1,22 @@
 """A question and its reply as one exchange in a model's own chat template."""
 
 import re
+from contextlib import suppress
+from dataclasses import astuple
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.tasks.replies import KNOWN_THINKING, Thinking
 
 # Some templates print today's date, which would give a run other prompts tomorrow. This is Llama's own default.
 _TEMPLATE_DATE = date(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\( *(["'])(.*?)\1 *\)""")
-_REPLY = "A reply to find again"
+_QUESTION, _THOUGHT, _REPLY = "A question to find again", "A thought to find again", "A reply to find again"
+_LAST_TAG = re.compile(r"[<\[][^<\[]*$")
 
 
 class TurnEnding(NamedTuple):
@@ -25,16 +29,19 @@ class TurnEnding(NamedTuple):
     token_id: int
 
 
-def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]) -> list[str]:
-    """Each exchange is a user's message alone, which gets the opening of a reply, or a message and its reply."""
+def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]], **fields: Any) -> list[str]:
+    """Each exchange is a user's message alone, which gets the opening of a reply, or a message and its reply.
+
+    `fields` are further keys of the reply's message.
+    """
     name = tokenizer.name_or_path or "this model"
     require(
         tokenizer.chat_template,
         f"The tokenizer of {name} has no chat template. Use an instruction model, or the `alpaca` style.",
     )
     chats = [
-        [{"role": role, "content": text} for role, text in zip(("user", "assistant"), texts, strict=False)]
-        for texts in exchanges
+        [{"role": "user", "content": asked}, *({"role": "assistant", "content": text, **fields} for text in reply)]
+        for asked, *reply in exchanges
     ]
     template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
     try:
@@ -51,7 +58,7 @@ def chat_prompts(tokenizer: PreTrainedTokenizerBase, messages: list[str]) -> lis
 
 def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:
     """The end-of-turn token is the first added token after a reply. A template that has none ends in the EOS."""
-    _, found, text = _render(tokenizer, [("A question", _REPLY)])[0].rpartition(_REPLY)
+    _, found, text = _render(tokenizer, [(_QUESTION, _REPLY)])[0].rpartition(_REPLY)
     require(found, f"The chat template of {tokenizer.name_or_path} leaves out the reply. Use the `alpaca` style.")
     added = tokenizer.added_tokens_decoder
     for token_id in tokenizer(text, add_special_tokens=False)["input_ids"]:
@@ -60,16 +67,66 @@ def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:
     return TurnEnding(text, "", tokenizer.eos_token_id)
 
 
+def _shown_thinking(tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], list[str]]:
+    """The openers and the closers that the template shows, with the space around them."""
+
+    def after_question(*reply: str, **fields: Any) -> str:
+        return _render(tokenizer, [(_QUESTION, *reply)], **fields)[0].rpartition(_QUESTION)[2].partition(_REPLY)[0]
+
+    prompt, plain = after_question(), after_question(_REPLY)
+    openers: list[str] = []
+    closers: list[str] = []
+    # Templates take a thought under one of these keys, or as a part of the content.
+    keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
+    parts = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _REPLY}]
+    for fields in (keys, {"content": parts}):
+        with suppress(HfCotError, TypeError):
+            before, found, closer = after_question(_REPLY, **fields).partition(_THOUGHT)
+            if (
+                found and closer.strip() and not before.endswith(("'", '"'))
+            ):  # quotes show that it only printed the list
+                own = before.removeprefix(prompt) if before.startswith(prompt) else ""
+                openers += [own] if own.strip() else _LAST_TAG.findall(before)
+                closers.append(closer)
+    # A template that drops the thinking of a finished reply shows its closer only in its source.
+    for tag in _LAST_TAG.findall(prompt.rstrip()) if not plain.startswith(prompt) else ():
+        if (closer := f"{tag[0]}/{tag[1:]}") in tokenizer.get_chat_template():
+            openers, closers = [*openers, tag], [*closers, f"\n{closer}\n\n"]
+    # What names the channel of a reply that has no thinking before it.
+    if plain.startswith(prompt) and _LAST_TAG.search(lead := plain.removeprefix(prompt)):
+        closers.append(lead)
+    return openers, closers
+
+
+def thinking_of(tokenizer: PreTrainedTokenizerBase) -> Thinking:
+    """The markers of the model's own template, and the usual ones."""
+    openers, closers = ([marker.strip() for marker in markers] for markers in _shown_thinking(tokenizer))
+    return Thinking((*openers, *KNOWN_THINKING.openers), (*closers, *KNOWN_THINKING.closers))
+
+
+def _closing(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
+    """What closes the thinking that the prompt opens."""
+    openers, closers = _shown_thinking(tokenizer)
+    shown = zip((opener.strip() for opener in openers), closers, strict=False)
+    known = ((opener, f"\n{closer}\n\n") for opener, closer in zip(*astuple(KNOWN_THINKING), strict=True))
+    return next(closer for opener, closer in (*shown, *known) if prompt.rstrip().endswith(opener))
+
+
 def chat_replies(
-    tokenizer: PreTrainedTokenizerBase, messages: list[str], prompts: list[str], replies: list[str]
+    tokenizer: PreTrainedTokenizerBase, messages: list[str], prompts: list[str], replies: list[str], closed: bool
 ) -> list[str]:
-    """What follows each rendered prompt, up to the end-of-turn token."""
+    """What follows each rendered prompt, up to the end-of-turn token. With `closed`, never as part of a thought."""
     ending, wholes = turn_ending(tokenizer), _render(tokenizer, list(zip(messages, replies, strict=True)))
     # A template may open a reply otherwise than it shows a finished one. The prompt of evaluation decides.
-    return [
+    texts = [
         (whole[len(prompt) :].removesuffix(ending.text) if whole.startswith(prompt) else reply) + ending.gap
         for prompt, whole, reply in zip(prompts, wholes, replies, strict=True)
     ]
+    thinking = thinking_of(tokenizer)
+    if not (closed and thinking.is_opened_by(prompts[0])):
+        return texts
+    closing = _closing(tokenizer, prompts[0])
+    return [text if thinking.reply(text, opened=True) else closing + text for text in texts]
 
 
 def stop_at_end_of_turn(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:

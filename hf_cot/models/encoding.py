@@ -3,7 +3,7 @@
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
-from hf_cot.tasks.base import CHAT
+from hf_cot.tasks.base import CHAT, ROW_VERSION
 
 
 def _encode(tokenizer: PreTrainedTokenizerBase, texts: list[str], style: str | None) -> list[list[int]]:
@@ -31,12 +31,16 @@ def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: list[str], style
 
 
 def encode_rows(
-    tokenizer: PreTrainedTokenizerBase, prompts: list[str], completions: list[str], style: str | None = None
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: list[str],
+    completions: list[str],
+    style: str | None = None,
+    row_version: int = ROW_VERSION,
 ) -> list[tuple[list[int], list[int]]]:
     """For each row, the ids that the model is given and the ids that it is trained to write, the end token last."""
     texts, end = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
     if style == CHAT:
-        completions = chat_replies(tokenizer, prompts, texts, completions)
+        completions = chat_replies(tokenizer, prompts, texts, completions, closed=row_version > 1)
     joined = _encode(tokenizer, [prompt + text for prompt, text in zip(texts, completions, strict=True)], style)
     rows = []
     for given, whole, text in zip(_encode(tokenizer, texts, style), joined, completions, strict=True):

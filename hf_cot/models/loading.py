@@ -1,12 +1,14 @@
 """Models and tokenizers from a folder or the Hub, with or without a LoRA adapter."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.hub.faults import causes, explain
@@ -14,6 +16,9 @@ from hf_cot.hub.names import HubName, model_name
 from hf_cot.hub.pull import model_file
 
 ADAPTER_CONFIG = "adapter_config.json"
+# The list of blocks that a weight is in.
+_STACK = re.compile(r"^[\w.]*?(?=\.\d+\.)")
+_OLD_BUFFER = re.compile(r"(?:attn|attention)\.(?:masked_)?bias$|rotary_emb\.|causal_mask$")
 
 
 @contextmanager
@@ -29,12 +34,16 @@ def _loading(what: str, name: str, revision: str | None) -> Iterator[tuple[str, 
         if asked and (fault := explain(error, asked)):
             raise HfCotError(f"Could not load the {what} of {name}. {fault}") from None
         mend = "Check the folder." if Path(name).exists() else "There is no such folder: check the path or the Hub id."
-        raise HfCotError(f"Could not load the {what} of {name} ({first_line(error)}). {mend}") from None
+        raise HfCotError(f"Could not load the {what} of {name} ({shorten(first_line(error), 400)}). {mend}") from None
+
+
+def _has_file(name: str, revision: str | None, filename: str) -> bool:
+    on_hub = model_name(name, revision)
+    return bool(model_file(on_hub, filename)) if on_hub else (Path(name) / filename).is_file()
 
 
 def is_adapter(name: str, revision: str | None = None) -> bool:
-    on_hub = model_name(name, revision)
-    return bool(model_file(on_hub, ADAPTER_CONFIG)) if on_hub else (Path(name) / ADAPTER_CONFIG).is_file()
+    return _has_file(name, revision, ADAPTER_CONFIG)
 
 
 def default_device() -> torch.device:
@@ -45,6 +54,10 @@ def load_tokenizer(name: str, revision: str | None = None, trust_remote_code: bo
     """No token is ever added, so an adapter always fits its base model: a missing pad token is the EOS."""
     with _loading("tokenizer", name, revision) as (place, revision):
         tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=trust_remote_code)
+    require(  # without its files, transformers makes a tokenizer that has only special tokens
+        len(tokenizer) > len(tokenizer.all_special_ids),
+        f"The tokenizer of {name} has no vocabulary. Save the tokenizer's files beside the model.",
+    )
     require(
         tokenizer.eos_token is not None,
         f"The tokenizer of {name} has no end-of-text token, so the model could not stop. Use a causal language model.",
@@ -54,23 +67,59 @@ def load_tokenizer(name: str, revision: str | None = None, trust_remote_code: bo
     return tokenizer
 
 
-def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
-    """A causal model in evaluation mode. An adapter gives its base model with the adapter on it."""
-    options["trust_remote_code"] = trust_remote_code
-    adapter = is_adapter(name, options.get("revision"))
-    with _loading("model", name, options.get("revision")) as (place, options["revision"]):
-        if adapter:  # AutoModelForCausalLM would look for the adapter's revision in the base model's repo too
-            from peft import AutoPeftModelForCausalLM
-
-            return AutoPeftModelForCausalLM.from_pretrained(place, **options).eval()
-        model, report = AutoModelForCausalLM.from_pretrained(place, output_loading_info=True, **options)
+def _check_loaded_whole(name: str, model: PreTrainedModel, report: dict[str, Any]) -> None:
     missing = sorted(report["missing_keys"])
     require(
         not missing, f"{name} lacks weights ({', '.join(missing[:3])}), which would be left random. Use another model."
     )
+    # A vision tower or a value head may be left out. A block, or a part of one, may not.
+    stacks = {found[0] for key in model.state_dict() if (found := _STACK.search(key))}
+    stacks |= {stack.removeprefix(f"{model.base_model_prefix}.") for stack in stacks}
+    in_blocks = (key for key in report["unexpected_keys"] if (found := _STACK.search(key)) and found[0] in stacks)
+    unused = sorted(key for key in in_blocks if not _OLD_BUFFER.search(key))
+    require(
+        not unused,
+        f"{name} has weights that its config has no place for ({', '.join(unused[:3])}), so it would run without "
+        "them. Mend its config.json.",
+    )
+
+
+def _drop_unused_flags(config: GenerationConfig) -> None:
+    """Such as a `temperature` without `do_sample`. `generate` ignores them, and saving refuses them."""
+    try:
+        config.validate(strict=True)
+    except ValueError as error:
+        for flag in re.findall(r"^- `(\w+)`", str(error), re.MULTILINE):
+            setattr(config, flag, None)
+
+
+def _load_whole(name: str, options: dict[str, Any]) -> PreTrainedModel:
+    with _loading("model", name, options.get("revision")) as (place, revision):
+        options = options | {"revision": revision, "output_loading_info": True}
+        model, report = AutoModelForCausalLM.from_pretrained(place, **options)
+    _check_loaded_whole(name, model, report)
+    _drop_unused_flags(model.generation_config)
     return model
 
 
-def position_limit(model: PreTrainedModel) -> int:
-    """The most tokens that the model can read."""
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
+    """As AutoPeftModelForCausalLM does, which only warns of weights that the adapter or its base model lacks."""
+    from peft import PeftConfig, PeftModel
+
+    revision = options.get("revision")
+    with _loading("model", name, revision) as (place, commit):
+        config = PeftConfig.from_pretrained(place, revision=commit)
+    require(config.base_model_name_or_path, f"{name} names no base model. Mend its {ADAPTER_CONFIG}.")
+    base = _load_whole(config.base_model_name_or_path, options | {"revision": config.revision})
+    if _has_file(name, revision, "tokenizer_config.json"):  # it may have added tokens
+        size = len(load_tokenizer(name, revision, options["trust_remote_code"]))
+        if size > len(base.get_input_embeddings().weight):
+            base.resize_token_embeddings(size)
+    with _loading("model", name, revision) as (place, commit):
+        return PeftModel.from_pretrained(base, place, revision=commit, strict_adapter_check="error").eval()
+
+
+def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
+    """A causal model in evaluation mode. An adapter gives its base model with the adapter on it."""
+    load = _load_adapter if is_adapter(name, options.get("revision")) else _load_whole
+    return load(name, options | {"trust_remote_code": trust_remote_code})

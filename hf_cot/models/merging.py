@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from hf_cot.errors import require
-from hf_cot.files import visible_entries
+from hf_cot.folders import claimed
 from hf_cot.models.chat import stop_at_end_of_turn
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, open_weights
@@ -29,14 +29,13 @@ def _merged_record(run: Run, weights: str, out: Path, dtype: str) -> Run:
     return replace(
         run,
         settings=settings,
-        dataset=run.dataset | {"source": source},
+        dataset=run.dataset | {"source": source, "rows_trained": run.train_rows},
         finished=True,
         id=f"{run.id}-merged-{weights}",
         checkpoint=None,
     )
 
 
-@torch.no_grad()
 def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote_code: bool = False) -> None:
     """The sum is taken in float32 on the CPU, and checked against the adapter's own logits."""
     run = open_weights(adapter) if belongs_to_run(adapter) else None
@@ -44,7 +43,12 @@ def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote
         (adapter / "adapter_config.json").is_file(),
         f"{adapter} holds no adapter (adapter_config.json). Name a run that was trained with --use_peft.",
     )
-    require(not visible_entries(out), f"{out} holds other work. Choose a new or empty folder for --out.")
+    with claimed(out):
+        _merge(adapter, run, out, dtype, trust_remote_code)
+
+
+@torch.no_grad()
+def _merge(adapter: Path, run: Run | None, out: Path, dtype: str, trust_remote_code: bool) -> None:
     model = load_model(str(adapter), trust_remote_code, dtype="float32")
     config = model.active_peft_config
     require(not config.is_prompt_learning, f"{adapter} adds tokens to the prompt, not weights. Use it unmerged.")
@@ -61,7 +65,6 @@ def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote
     )
     if run and run.settings["chain_style"] == CHAT:
         stop_at_end_of_turn(merged, tokenizer)
-    out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged:
         merged.to(getattr(torch, dtype)).save_pretrained(staged)
         tokenizer.save_pretrained(staged)

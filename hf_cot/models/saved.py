@@ -33,10 +33,13 @@ def open_weights(folder: Path) -> Run:
 
 
 def load_run_model(
-    run: Run, weights: Path, device: torch.device, trust_remote_code: bool = False
+    run: Run, weights: Path, device: torch.device, trust_remote_code: bool = False, attention: str | None = None
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """In the dtype that it was trained in. On a GPU, a pretrained model that was tuned in bf16 also runs in bf16."""
     settings = run.settings
     half = settings["model_name_or_path"] and settings["bf16"] and device.type != "cpu"
-    model = load_model(str(weights), trust_remote_code, dtype="bfloat16" if half else settings["dtype"])
+    dtype = "bfloat16" if half else settings["dtype"]
+    # Kernels for a GPU are not carried to another machine, but a run that had to avoid them all still does.
+    attention = attention or ("eager" if settings.get("attn_implementation") == "eager" else None)
+    model = load_model(str(weights), trust_remote_code, dtype=dtype, attn_implementation=attention)
     return model.to(device), load_tokenizer(str(weights), trust_remote_code=trust_remote_code)

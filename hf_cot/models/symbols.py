@@ -43,10 +43,10 @@ def check_symbols(tokenizer: PreTrainedTokenizerFast, symbols: list[str], model_
     )
 
 
-def gpt2_config(n_layer: int, n_embd: int, n_head: int, dropout: float, positions: int = 0) -> Any:
+def gpt2_config(n_layer: int, n_embd: int, n_head: int, dropout: float, positions: int = MIN_POSITIONS) -> Any:
     dropouts = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), dropout)
     return AutoConfig.for_model(
-        "gpt2", n_layer=n_layer, n_embd=n_embd, n_head=n_head, n_positions=max(MIN_POSITIONS, positions), **dropouts
+        "gpt2", n_layer=n_layer, n_embd=n_embd, n_head=n_head, n_positions=positions, **dropouts
     )
 
 
