@@ -18,6 +18,7 @@ _CONFIG_KEYS = (
     "max_new_tokens",
     "batch_size",
     "hops_at_once",
+    "attn_implementation",
     "out",
 )
 
@@ -49,6 +50,10 @@ def evaluate(
     hops_at_once: Annotated[
         int | None, typer.Option(min=1, help="Ask a graph's questions in parts of so many hops.")
     ] = None,
+    attn_implementation: Annotated[
+        Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"] | None,
+        typer.Option(help="The attention kernel. Default: the model's, or eager for a run that was trained so."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Default: under RUN/evaluations or outputs/evaluations.")] = None,
     config: Annotated[
         Path | None, typer.Option(is_eager=True, callback=_read_config, help="A YAML file of `model` and these flags.")
@@ -72,13 +77,13 @@ def evaluate(
         trained = open_weights(folder).settings
         for flag, given, own in (("reasoning", reasoning, "reasoning"), ("style", style, "chain_style")):
             require(given in (None, trained[own]), f"{model} was trained with {trained[own]}. Leave out --{flag}.")
-        evaluation, saved_in = evaluate_run(folder, dataset, *options, hops_at_once)
+        evaluation, saved_in = evaluate_run(folder, dataset, *options, hops_at_once, attn_implementation)
     else:
         require(not hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out.")
         cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
         name = str(folder.resolve()) if has_weights else model
-        evaluation, saved_in = evaluate_model(name, str(dataset), reasoning, style, *options)
+        evaluation, saved_in = evaluate_model(name, str(dataset), reasoning, style, *options, attn_implementation)
     if as_json:
         print_json(evaluation.metrics)
     else:

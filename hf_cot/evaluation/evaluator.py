@@ -1,24 +1,27 @@
 """A model writes its own chain for every question of every split, and the chains are scored."""
 
 from dataclasses import dataclass
-from typing import Any
+from textwrap import shorten
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
-from hf_cot.errors import require
-from hf_cot.evaluation.generation import Generation, generate
-from hf_cot.evaluation.groups import rows_by_type
-from hf_cot.evaluation.intervals import wilson_interval
-from hf_cot.evaluation.metrics import load_metric
-from hf_cot.models.encoding import encode_prompts, end_token_id, prompt_texts
-from hf_cot.models.loading import position_limit
+from hf_cot.errors import HfCotError
+from hf_cot.evaluation.generation import Continuation, continue_prompts, decoded, room_for
+from hf_cot.evaluation.measures import Measures
+from hf_cot.models.chat import thinking_of
+from hf_cot.models.encoding import encode_rows, end_token_id, prompt_texts
+from hf_cot.models.positions import position_limit
+from hf_cot.notices import notify
 from hf_cot.tasks import Reasoning
+from hf_cot.tasks.base import CHAT
 from hf_cot.tasks.math import Math
 from hf_cot.tasks.math_answers import is_settled
 
 Row = dict[str, Any]
+_NAMED_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,23 @@ class Evaluation:
 
     predictions: dict[str, list[Row]]
     """By split, in the dataset's order."""
+
+
+class Question(NamedTuple):
+    row: Row
+    reasoning: Reasoning
+    prompt: str
+    """As the model reads it."""
+
+    ids: list[int]
+    limit: int
+    """The most tokens that the model may write."""
+
+    needed: int
+    """The tokens of the row's own completion, with its end token."""
+
+    def has_room(self, positions: int) -> bool:
+        return self.needed <= room_for(self.ids, positions, self.limit)
 
 
 class Evaluator:
@@ -43,70 +63,105 @@ class Evaluator:
         max_samples: int | None = None,
         max_new_tokens: int | None = None,
     ) -> None:
-        self.task, self.tokenizer, self.batch_size = data.task, tokenizer, batch_size
-        self.reasoning, self.style = reasoning, style
+        self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
+        self.batch_size, self.max_new_tokens = batch_size, max_new_tokens
+        self.end_id = end_token_id(tokenizer, style)
+        self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.splits = {
-            name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()
+            name: self._questions(evenly_spaced(table, max_samples).to_pylist(), reasoning)
+            for name, table in data.evaluation_splits.items()
         }
-        rows = [row for split in self.splits.values() for row in split]
-        prompts = write_rows(self.task, rows, reasoning, style)[0]
-        self.prompts, self.end_id = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
-        self.prompt_ids = encode_prompts(tokenizer, prompts, style)
-        self.limits = [max_new_tokens or self.task.max_new_tokens(row | {"style": style}) for row in rows]
-        self.answer_metric, self.chain_metric = load_metric("answer_accuracy"), load_metric("chain_accuracy")
+        self.measures = Measures(self.task, reasoning)
+
+    def _questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
+        prompts, completions = write_rows(self.task, rows, reasoning, self.style)
+        texts = prompt_texts(self.tokenizer, prompts, self.style)
+        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.row_version)
+        limits = (self.max_new_tokens or self.task.max_new_tokens(row | {"style": self.style}) for row in rows)
+        return [
+            Question(row, reasoning, text, ids, limit, len(written))
+            for row, text, (ids, written), limit in zip(rows, texts, encoded, limits, strict=True)
+        ]
 
     def check_fits(self, model: PreTrainedModel) -> None:
-        lengths, limit = [len(ids) for ids in self.prompt_ids], position_limit(model)
-        require(
-            max(lengths) <= limit,
-            f"{sum(length > limit for length in lengths):,} test prompts are longer than the model's {limit:,} "
-            f"positions; the longest has {max(lengths):,} tokens. Remove them, or use a model with a longer context.",
+        """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
+        positions = position_limit(model)
+        for split, questions in self.splits.items():
+            if unread := [question for question in questions if len(question.ids) > positions]:
+                raise HfCotError(
+                    f"{len(unread):,} test prompts are longer than the model's {positions:,} positions, such as "
+                    f"{_named(unread)} in {split}; the longest has {max(len(each.ids) for each in unread):,} tokens. "
+                    "Remove them, or use a model with a longer context."
+                )
+        for split, questions in self.splits.items():
+            if tight := [question for question in questions if not question.has_room(positions)]:
+                whole, new = max(len(each.ids) + each.needed - 1 for each in tight), max(each.needed for each in tight)
+                needs = [f"{whole:,} positions, and the model has {positions:,}"] * (whole > positions)
+                needs += [f"a token limit of {new:,}"] * any(each.needed > each.limit for each in tight)
+                notify(
+                    f"Warning: {len(tight):,} of {len(questions):,} rows of {split} have no room for their own chain, "
+                    f"such as {_named(tight)}. They need up to {', and '.join(needs)}."
+                )
+
+    def _reply(self, output: str, prompt: str) -> str:
+        if self.thinking is None:
+            return output
+        # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
+        return self.thinking.reply(output, self.data.row_version > 1 and self.thinking.is_opened_by(prompt))
+
+    def _continue(self, model: PreTrainedModel, questions: list[Question], progress: bool) -> list[Continuation]:
+        def has_answered(index: int, output: str) -> bool:
+            return self.task.has_answered(self._reply(output, questions[index].prompt))
+
+        prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
+        return continue_prompts(
+            model, self.tokenizer, prompts, limits, self.batch_size, has_answered, progress, self.end_id
         )
 
     def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
-        self.check_fits(model)
+        questions = [question for split in self.splits.values() for question in split]
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
-        prompts, limits = self.prompt_ids[rank::ranks], self.limits[rank::ranks]
-        mine = generate(
-            model, self.tokenizer, prompts, limits, self.batch_size, self.task.has_answered, progress, self.end_id
-        )
+        mine = self._continue(model, questions[rank::ranks], progress)
         parts = [mine] * ranks
         if ranks > 1:
             dist.all_gather_object(parts, mine)
-        rows = (row for split in self.splits.values() for row in split)
+        positions = position_limit(model)
         return [
-            self._predict(row, self.prompts[index], parts[index % ranks][index // ranks], self.reasoning)
-            for index, row in enumerate(rows)
+            self._predict(question, parts[index % ranks][index // ranks], positions)
+            for index, question in enumerate(questions)
         ]
 
     def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
         """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
         predicted = iter(self._predict_all(model, share_work, progress))
-        metrics: dict[str, float] = {}
-        predictions = {}
-        for name, rows in self.splits.items():
-            predictions[name] = [next(predicted) for _ in rows]
-            for group, members in self._groups(name, rows).items():
-                scores = self._score(
-                    [rows[index] for index in members], [predictions[name][index] for index in members]
-                )
-                metrics |= {f"eval_{group}_{key}": value for key, value in scores.items()}
-        return Evaluation(metrics, predictions)
+        predictions = {name: [next(predicted) for _ in questions] for name, questions in self.splits.items()}
+        chains = {name: [question.row for question in questions] for name, questions in self.splits.items()}
+        return Evaluation(self.measures.of_splits(chains, predictions), predictions)
 
-    def _predict(self, row: Row, prompt: str, generation: Generation, reasoning: Reasoning) -> Row:
-        reading = self.task.read(generation.text, self.style)
-        cut_off = generation.cut_off and not (isinstance(self.task, Math) and is_settled(generation.text))
+    def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
+        row, output = question.row, decoded(self.tokenizer, written.ids)
+        reply = self._reply(output, question.prompt)
+        reading = self.task.read(reply, self.style)
+        cut_off = written.cut_off and not (isinstance(self.task, Math) and is_settled(reply))
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         answer = None if cut_off else reading.answer
-        verdicts = self.task.verdicts(generation.text, row, reasoning, self.style)
+        verdicts = self.task.verdicts(reply, row, question.reasoning, self.style)
+        if reply != output and self.task.whole_output_verdicts:
+            of_whole = self.task.verdicts(output, row, question.reasoning, self.style)
+            verdicts |= {name: of_whole[name] for name in self.task.whole_output_verdicts}
         if cut_off:
             verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
+        troubles = {
+            "no_room": not question.has_room(positions),
+            "no_end_token": self.style == CHAT and written.end_token != self.end_id,
+        }
         return {
             "task": self.task.name,
             **({"type": row["type"]} if row.get("type") else {}),
             "question": row["question"],
-            "prompt": prompt,
-            "output": generation.text,
+            "prompt": question.prompt,
+            "output": output,
+            **({"reply": reply} if reply != output else {}),
             "steps": row["steps"],
             "answer": row["answer"],
             "predicted_steps": reading.steps,
@@ -114,38 +169,9 @@ class Evaluator:
             "correct": bool(answer) and self.task.is_right(answer or "", row),
             "verdicts": verdicts,
             "cut_off": cut_off,
+            **{name: True for name, met in troubles.items() if met},
         }
 
-    def _groups(self, split: str, rows: list[Row]) -> dict[str, list[int]]:
-        """Row numbers of the split and, if it mixes hop counts or types, of each: `test_id_2hop`, `test_gsm8k`."""
-        groups, hops = {split: list(range(len(rows)))}, [len(row["steps"]) + 1 for row in rows]
-        if self.task.exact_steps and len(set(hops)) > 1:
-            groups |= {f"{split}_{k}hop": [index for index, n in enumerate(hops) if n == k] for k in sorted(set(hops))}
-        types = {
-            f"{split}_{name}": members for name, members in rows_by_type([row.get("type") for row in rows]).items()
-        }
-        return groups | {name: members for name, members in types.items() if name not in self.splits}
 
-    def _score(self, chains: list[Row], rows: list[Row]) -> dict[str, float]:
-        scores = self.answer_metric.compute(
-            predictions=[row["predicted_answer"] or "" for row in rows],
-            references=[row["answer"] for row in rows],
-            task=self.task.name,
-            rows=chains,
-        )
-        for name in (name for name in rows[0]["verdicts"] if name != "chain"):
-            right, key = sum(row["verdicts"][name] for row in rows), f"{name}_accuracy"
-            scores[key] = right / len(rows)
-            scores[f"{key}_low"], scores[f"{key}_high"] = wilson_interval(right, len(rows))
-        if self.task.exact_steps:
-            cot = self.reasoning == "cot"
-            hops = self.chain_metric.compute(
-                predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
-                references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
-            )
-            scores |= hops if cot else {"chain_accuracy": hops["chain_accuracy"]}
-        if "chain" in rows[0]["verdicts"]:
-            scores["chain_accuracy"] = sum(row["verdicts"]["chain"] and row["correct"] for row in rows) / len(rows)
-        scores["cut_off"] = sum(row["cut_off"] for row in rows)
-        scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
-        return scores
+def _named(questions: list[Question]) -> str:
+    return ", ".join(repr(shorten(question.row["question"], 60)) for question in questions[:_NAMED_ROWS])

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import tqdm
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.errors import HfCotError
-from hf_cot.models.loading import position_limit
+from hf_cot.models.positions import position_limit
 from hf_cot.models.products import faster_if_large
 
 
@@ -20,12 +21,32 @@ class Generation(NamedTuple):
     """It reached its token limit, or the model's last position, before it ended."""
 
 
+class Continuation(NamedTuple):
+    ids: list[int]
+    cut_off: bool
+    end_token: int | None
+    """The token that ended it, which is not among the ids. None if it was stopped or cut off."""
+
+
+def room_for(prompt: list[int], positions: int, limit: int) -> int:
+    """How many tokens can follow the prompt. The last one is never read, so it takes no position."""
+    return min(limit, positions - len(prompt) + 1)
+
+
+def decoded(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> str:
+    return tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+
 @contextmanager
 def _evaluating(model: torch.nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
-        with torch.no_grad():
+        # cuDNN's attention is reported to give wrong greedy output on padded batches (pytorch 193893).
+        with (
+            torch.no_grad(),
+            sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
+        ):
             yield
     finally:
         for module, training in modes:
@@ -85,30 +106,35 @@ class _Batch:
             self.cache.reorder_cache(index)
 
 
-def generate(
+def continue_prompts(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     prompts: list[list[int]],
     limits: list[int],
     batch_size: int,
-    has_answered: Callable[[str], bool],
+    has_answered: Callable[[int, str], bool],
     progress: bool = False,
     end_id: int | None = None,
-) -> list[Generation]:
-    """Continue each prompt until an EOS or `end_id`, a line after which `has_answered` holds, or its token limit."""
+) -> list[Continuation]:
+    """Continue each prompt until an EOS or `end_id`, a line after which `has_answered` holds, or its token limit.
+
+    `has_answered` is given the prompt's index and the text so far.
+    """
     end_ids, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
-    limits = [min(limit, positions - len(ids) + 1) for ids, limit in zip(prompts, limits, strict=True)]
+    limits = [room_for(ids, positions, limit) for ids, limit in zip(prompts, limits, strict=True)]
     written: list[list[int]] = [[] for _ in prompts]
     cut_off = [False] * len(prompts)
+    end_tokens: list[int | None] = [None] * len(prompts)
     ends_line: dict[int, bool] = {}
 
     def goes_on(row: int, token: int) -> bool:
         if token in end_ids:
+            end_tokens[row] = token
             return False
         written[row].append(token)
         if token not in ends_line:
             ends_line[token] = "\n" in tokenizer.decode([token])
-        if ends_line[token] and has_answered(tokenizer.decode(written[row])):
+        if ends_line[token] and has_answered(row, decoded(tokenizer, written[row])):
             return False
         cut_off[row] = len(written[row]) >= limits[row]
         return not cut_off[row]
@@ -127,5 +153,17 @@ def generate(
                 if 0 < len(kept) < len(active):
                     batch.keep(kept)
                 active = [active[slot] for slot in kept]
-    texts = (tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in written)
-    return [Generation(text, cut) for text, cut in zip(texts, cut_off, strict=True)]
+    return [Continuation(*each) for each in zip(written, cut_off, end_tokens, strict=True)]
+
+
+def generate(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: list[list[int]],
+    limits: list[int],
+    batch_size: int,
+    has_answered: Callable[[str], bool],
+) -> list[Generation]:
+    """`continue_prompts` as text, for prompts that all stop by one rule."""
+    written = continue_prompts(model, tokenizer, prompts, limits, batch_size, lambda _, text: has_answered(text))
+    return [Generation(decoded(tokenizer, each.ids), each.cut_off) for each in written]

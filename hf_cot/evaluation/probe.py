@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.folder import check_output_folder, write_dataset
+from hf_cot.data.folder import building, write_dataset
 from hf_cot.data.sources import source_label
 from hf_cot.data.twohop import read_queries, select_subsets
 from hf_cot.errors import require
@@ -16,7 +16,8 @@ from hf_cot.evaluation.generation import generate
 from hf_cot.files import read_json, write_json
 from hf_cot.models.bars import without_library_bars
 from hf_cot.models.encoding import encode_prompts
-from hf_cot.models.loading import default_device, load_model, load_tokenizer, position_limit
+from hf_cot.models.loading import default_device, load_model, load_tokenizer
+from hf_cot.models.positions import position_limit
 from hf_cot.tasks.twohop import TwoHop, first_line
 
 # As in Biran et al.
@@ -79,13 +80,13 @@ def make_twohop(
 ) -> ChainDataset:
     settings = {"queries": source_label(source), "model": source_label(model)}
     build = {"command": "twohop", "settings": settings | ({"limit": limit} if limit else {})}
-    check_output_folder(folder, build, overwrite)
-    queries, counts = read_queries(source)
-    if limit and limit < len(queries):  # from all over the file, which may be sorted
-        queries = [queries[index * len(queries) // limit] for index in range(limit)]
-        counts["questions_asked"] = limit
-    prompts = {prompt for query in queries for prompt in query.prompts.values()}
-    outputs = saved_outputs(model, prompts, folder / SAVED_OUTPUTS, batch_size, trust_remote_code)
-    data = select_subsets(queries, outputs, build, counts)
-    write_dataset(data, folder, overwrite)
+    with building(folder, build, overwrite):
+        queries, counts = read_queries(source)
+        if limit and limit < len(queries):  # from all over the file, which may be sorted
+            queries = [queries[index * len(queries) // limit] for index in range(limit)]
+            counts["questions_asked"] = limit
+        prompts = {prompt for query in queries for prompt in query.prompts.values()}
+        outputs = saved_outputs(model, prompts, folder / SAVED_OUTPUTS, batch_size, trust_remote_code)
+        data = select_subsets(queries, outputs, build, counts)
+        write_dataset(data, folder, overwrite)
     return data

@@ -4,12 +4,15 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from hf_cot.data.math_rows import PLACEHOLDER, QUESTION_COLUMNS, cell_text, column_names, split_solution
+from hf_cot.data.columns import spreadsheet_error
+from hf_cot.data.gold_answers import check_separators
+from hf_cot.data.math_rows import QUESTION_COLUMNS, cell_text, column_names, says_no_answer, split_solution
 from hf_cot.data.sources import read_source
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import get_task
 from hf_cot.tasks.math import COT_CUE, Math, bare_question
-from hf_cot.tasks.math_answers import ANSWER_MARKER, SPECIAL_TOKEN
+from hf_cot.tasks.math_answers import ANSWER_MARKER
+from hf_cot.tasks.replies import KNOWN_THINKING, SPECIAL_TOKEN
 
 _START_TOKENS = re.compile(r"(?:\s|<s>|<bos>|<pad>|</s>|<\|(?:begin_of_text|endoftext|end_of_text|eot_id)\|>)*+")
 _ALPACA_START = re.compile(r"Below is an instruction|### Instruction:")
@@ -41,6 +44,15 @@ class SavedOutput(NamedTuple):
     type: str | None
     reached_limit: bool | None
     """None if the row does not say."""
+
+    judged: bool
+    """It is a prediction that hf_cot saved."""
+
+
+class SavedOutputs(NamedTuple):
+    rows: list[SavedOutput]
+    left_out: list[str]
+    """The places of the rows that have no gold answer to be scored by."""
 
 
 def _after(prompt: str, output: str) -> str | None:
@@ -86,6 +98,10 @@ def without_echo(output: str, prompt: str = "", lead: str | None = None) -> str:
 
 def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
     output, reply = row.output, without_echo(row.output, row.prompt, lead)
+    if row.reply != row.output:  # `hf-cot evaluate` found it, by the model's template
+        return row
+    if KNOWN_THINKING.is_opened_by(row.prompt) and not row.judged:
+        return row._replace(reply=KNOWN_THINKING.reply(reply, opened=True))
     # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
     if row.prompt.rstrip().endswith(ANSWER_MARKER) and not reply.lstrip().startswith(ANSWER_MARKER):
         echoed, reply = reply != output, f"{ANSWER_MARKER} {reply}"
@@ -115,7 +131,8 @@ def _is_task(name: str) -> bool:
 
 def _saved_output(
     place: str, row: Any, output_column: str, answer_column: str, prompt_column: str | None
-) -> SavedOutput:
+) -> SavedOutput | None:
+    """None for a row whose gold answer marks a missing value, or that a spreadsheet has spoilt."""
     names = column_names(row, place)
 
     def chosen(column: str, flag: str) -> str:
@@ -137,27 +154,30 @@ def _saved_output(
         f"{place} is a prediction of the {task} task, and `score` reads only maths. Use `hf-cot evaluate` on the run.",
     )
     output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
+    check_separators(place, row, names[answer_column.lower()])
+    if spreadsheet_error((reference, output)) or ("predicted_steps" not in names and says_no_answer(reference)):
+        return None
     gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
-    require(
-        gold.strip("-?. ") and not PLACEHOLDER.fullmatch(reference),
-        f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.",
-    )
+    require(gold.strip(". "), f"{place} has no gold answer in `{answer_column}`. Mend or remove the row.")
     prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION_COLUMNS))
     question = bare_question(known(QUESTION_COLUMNS) or prompt) or None
-    return SavedOutput(
-        place, output, output, gold, prompt, question, known(("type",)), _reached_limit(row, names, place)
-    )
+    judged, at_limit = "predicted_steps" in names, _reached_limit(row, names, place)
+    reply = cell_text(row, names["reply"], place) if judged and row.get("reply") is not None else output
+    return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged)
 
 
 def read_outputs(
     source: str, output_column: str = "output", answer_column: str = "answer", prompt_column: str | None = None
-) -> list[SavedOutput]:
+) -> SavedOutputs:
     require(
         output_column.lower() != answer_column.lower(),
         f"`{answer_column}` is named as both the output and the gold answer. Name two columns.",
     )
-    rows = [_saved_output(*row, output_column, answer_column, prompt_column) for row in read_source(source, "test")]
-    require(rows, f"{source} has no rows. Name a file of saved outputs.")
+    columns = output_column, answer_column, prompt_column
+    read = [(place, _saved_output(place, row, *columns)) for place, row in read_source(source, "test")]
+    require(read, f"{source} has no rows. Name a file of saved outputs.")
+    rows, left_out = [row for _, row in read if row], [place for place, row in read if not row]
+    require(rows, f"{source} has no gold answer in any row of `{answer_column}`, only marks for a missing value.")
     if any(row.question for row in rows):
         for row in rows:
             require(
@@ -166,4 +186,4 @@ def read_outputs(
             )
     # A model may repeat its question after answering. Only a prompt puts the same text before it in most rows.
     lead, count = Counter(text_before(row.prompt, row.output) for row in rows).most_common(1)[0]
-    return [_with_reply(row, lead if 2 * count > len(rows) else None) for row in rows]
+    return SavedOutputs([_with_reply(row, lead if 2 * count > len(rows) else None) for row in rows], left_out)

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 from scipy.stats import binomtest
 
+from hf_cot.data.gold_answers import gold_warnings
 from hf_cot.data.math_rows import question_key
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
-from hf_cot.evaluation.saved_outputs import SavedOutput, text_before
+from hf_cot.evaluation.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.report.tables import FORMAT_SHARE, format_warning
-from hf_cot.tasks.math import RULES, Math, is_matchable, rule_verdicts
+from hf_cot.tasks.math import RULES, Math, rule_verdicts
 from hf_cot.tasks.math_answers import final_answer, is_settled, last_box, marked_answer, paper_answer
-from hf_cot.tasks.math_values import TIME_LIMIT_SECONDS, compare_values, number_value, same_value
+from hf_cot.tasks.math_numbers import number_value
+from hf_cot.tasks.math_values import TIME_LIMIT_SECONDS, compare_values, same_value
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
-_DECIMAL_COMMA = re.compile(r"-?\d[\d.]*,\d{1,2}")
 
 
 class Judged(NamedTuple):
@@ -61,9 +62,6 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)
     echoes = sum(text_before(row.question or "", row.reply) is not None for row in rows)
     counted = {
-        "gold answers would score as wrong if a model wrote them word for word. Write each as one value.": sum(
-            not is_matchable(row.gold) for row in rows
-        ),
         "replies hold their question. If that is an echo, name the whole prompt with --prompt-column.": (
             echoes * (2 * echoes > len(rows))
         ),
@@ -75,16 +73,14 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
         "outputs are right by `paper` alone, which rounds and reads past the end of the reply.": (
             lenient * (lenient >= FORMAT_SHARE * scores["paper"] * len(rows))
         ),
-        "gold answers look like 12,5 and are read as lists. If those are decimal commas, write points.": sum(
-            bool(_DECIMAL_COMMA.fullmatch(row.gold)) for row in rows
-        ),
         "rows repeat a question, so the intervals are too narrow.": repeats,
     }
     warning = format_warning(scores["strict"], scores["flexible"])
-    return ([warning] if warning else []) + [f"{n:,} of {len(rows):,} {text}" for text, n in counted.items() if n]
+    warnings = [*([warning] if warning else []), *gold_warnings([(row.place, row.gold) for row in rows])]
+    return warnings + [f"{n:,} of {len(rows):,} {text}" for text, n in counted.items() if n]
 
 
-def _summary(rows: list[SavedOutput], judged: list[Judged]) -> dict[str, Any]:
+def _summary(rows: list[SavedOutput], judged: list[Judged], left_out: list[str]) -> dict[str, Any]:
     scores = _accuracies(judged)
     recorded = any(row.reached_limit is not None for row in rows)
     scores["cut_off"] = sum(row.cut_off for row in judged) if recorded else None
@@ -92,12 +88,18 @@ def _summary(rows: list[SavedOutput], judged: list[Judged]) -> dict[str, Any]:
     scores["timed_out"] = sum(row.timed_out for row in judged)
     groups = rows_by_type([row.type for row in rows])
     scores["types"] = {name: _accuracies([judged[index] for index in members]) for name, members in groups.items()}
-    return scores | {"warnings": _warnings(rows, judged, scores)}
+    warnings = _warnings(rows, judged, scores)
+    if left_out:
+        warnings.append(
+            f"{len(left_out):,} rows were left out, as their gold answer marks a missing value or a cell holds a "
+            f"spreadsheet's error. The first is {left_out[0]}."
+        )
+    return scores | {"left_out": len(left_out), "warnings": warnings}
 
 
-def score_outputs(rows: list[SavedOutput]) -> dict[str, Any]:
+def score_outputs(saved: SavedOutputs) -> dict[str, Any]:
     """docs/scoring.md lists the keys."""
-    return _summary(rows, [_judge(row) for row in rows])
+    return _summary(saved.rows, [_judge(row) for row in saved.rows], saved.left_out)
 
 
 def _by_question(rows: list[SavedOutput]) -> dict[tuple[str, int], SavedOutput]:
@@ -131,9 +133,9 @@ def _pairs(first: list[SavedOutput], second: list[SavedOutput]) -> list[tuple[Sa
     return pairs
 
 
-def compare_outputs(first: list[SavedOutput], second: list[SavedOutput]) -> dict[str, Any]:
+def compare_outputs(first: SavedOutputs, second: SavedOutputs) -> dict[str, Any]:
     """Both files on the questions that they share. Under each rule's name is the second minus the first."""
-    pairs = _pairs(first, second)
+    pairs = _pairs(first.rows, second.rows)
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     judged = [[_judge(row) for row in rows] for rows in sides]
     difference: dict[str, Any] = {}
@@ -146,7 +148,7 @@ def compare_outputs(first: list[SavedOutput], second: list[SavedOutput]) -> dict
         measures = {"low": low, "high": high, "p": p, "only_first": lost, "only_second": gained}
         difference |= {rule: (gained - lost) / len(pairs)} | {f"{rule}_{key}": value for key, value in measures.items()}
 
-    unpaired, warnings = [len(first) - len(pairs), len(second) - len(pairs)], []
+    unpaired, warnings = [len(first.rows) - len(pairs), len(second.rows) - len(pairs)], []
     if any(unpaired):
         warnings.append(
             f"{unpaired[0]:,} rows of the first file and {unpaired[1]:,} of the second have no partner: left out."
@@ -159,8 +161,8 @@ def compare_outputs(first: list[SavedOutput], second: list[SavedOutput]) -> dict
             )
     return {
         "n": len(pairs),
-        "first": _summary(sides[0], judged[0]) | {"unpaired": unpaired[0]},
-        "second": _summary(sides[1], judged[1]) | {"unpaired": unpaired[1]},
+        "first": _summary(sides[0], judged[0], first.left_out) | {"unpaired": unpaired[0]},
+        "second": _summary(sides[1], judged[1], second.left_out) | {"unpaired": unpaired[1]},
         "difference": difference,
         "warnings": warnings,
     }

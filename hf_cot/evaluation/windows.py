@@ -2,11 +2,10 @@
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.data.chains import ChainDataset, write_rows
+from hf_cot.data.chains import ChainDataset
 from hf_cot.errors import require
 from hf_cot.evaluation.evaluator import Evaluator, Row
-from hf_cot.evaluation.generation import generate
-from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.positions import position_limit
 from hf_cot.tasks import Reasoning
 from hf_cot.tasks.composition import Composition, entity_names, sub_question
 
@@ -39,18 +38,19 @@ class WindowEvaluator(Evaluator):
         check_windows(data.task.name, reasoning, hops)
         # Asked hop by hop, a direct model also ends with a whole chain to score.
         super().__init__(data, tokenizer, "cot", style, batch_size, max_samples, max_new_tokens)
-        self.asked_with, self.hops, self.max_new_tokens = reasoning, hops, max_new_tokens
+        self.asked_with, self.hops = reasoning, hops
         self.entities = set(entity_names(data.splits["train"]))
 
+    def check_fits(self, model: PreTrainedModel) -> None:
+        """The whole questions are never asked. A part that has no room is counted."""
+
     def _ask(self, model: PreTrainedModel, parts: list[Row], progress: bool) -> list[Row]:
-        prompts = write_rows(self.task, parts, self.asked_with, self.style)[0]
-        limits = [self.max_new_tokens or self.task.max_new_tokens(part | {"style": self.style}) for part in parts]
-        ids = encode_prompts(self.tokenizer, prompts, self.style)
-        outputs = generate(model, self.tokenizer, ids, limits, self.batch_size, self.task.has_answered, progress)
-        return [self._predict(*each, self.asked_with) for each in zip(parts, prompts, outputs, strict=True)]
+        questions, positions = self._questions(parts, self.asked_with), position_limit(model)
+        outputs = self._continue(model, questions, progress)
+        return [self._predict(*each, positions) for each in zip(questions, outputs, strict=True)]
 
     def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
-        rows = [row for split in self.splits.values() for row in split]
+        rows = [question.row for split in self.splits.values() for question in split]
         windows: list[list[Row]] = [[] for _ in rows]
         heads, start = {index: row["entities"][0] for index, row in enumerate(rows)}, 0
         while heads:
@@ -76,6 +76,7 @@ class WindowEvaluator(Evaluator):
             "predicted_answer": answer,
             "correct": answer == row["answer"],
             "verdicts": {"parts": all_right},
+            **({"no_room": True} if any("no_room" in part for part in windows) else {}),
         }
 
 
