@@ -2,12 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from hf_cot.errors import HfCotError, require
 
@@ -37,16 +34,20 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def read_json(path: Path) -> Any:
+def _parsed(text: bytes, place: str) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        return json.loads(text)
     except ValueError as error:
-        raise HfCotError(f"{path} is damaged ({error}). Restore it from a copy, or use another folder.") from None
+        raise HfCotError(f"{place} is damaged ({error}). Restore it from a copy, or use another folder.") from None
+
+
+def read_json(path: Path) -> Any:
+    return _parsed(path.read_bytes(), str(path))
 
 
 def read_json_lines(path: Path) -> list[Any]:
-    with path.open(encoding="utf-8-sig") as file:
-        return [json.loads(line) for line in file]
+    with path.open("rb") as file:
+        return [_parsed(line, f"{path}, line {number}") for number, line in enumerate(file, 1) if line.strip()]
 
 
 def read_record(path: Path, newest_version: int) -> dict[str, Any]:
@@ -60,24 +61,3 @@ def read_record(path: Path, newest_version: int) -> dict[str, Any]:
         f"{path} has format version {version}, and this hf_cot reads up to {newest_version}. Upgrade hf_cot.",
     )
     return record
-
-
-def visible_entries(folder: Path) -> list[str]:
-    """Names in an output folder that count as somebody's work. Hidden files (.git, locks) do not."""
-    require(folder.is_dir() or not folder.exists(), f"{folder} is a file. Name a folder to write to.")
-    return sorted(path.name for path in folder.glob("*") if not path.name.startswith("."))
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when the process ends, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".hf_cot.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise HfCotError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
-    try:
-        yield
-    finally:
-        lock.release()

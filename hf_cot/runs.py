@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,22 +28,61 @@ EXTENDED = (
     "this run began as a shorter one. Unless its learning rate is constant, it differs from a run that had this length "
     "from the start."
 )
+# Counts of outputs that are among the scores only where they are not 0.
+RARE_COUNTS = ("no_room", "no_end_token")
 PULLED_RESULTS = Path("outputs", "hub")
 
 SWEEP_FORMAT_VERSION = 1
 SWEEP_RECORD = "hf_cot_sweep.json"
 SWEEP_RUNS = "runs"
 
+# What the libraries save, as patterns.
+MODEL_FILES = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+)
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
+TRAINER_FILES = (
+    *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_[0-9]*.pth", "trainer_state.json"),
+    *("training_args.bin", "optimizer.bin", "pytorch_model_fsdp.bin", "*_0/__*.distcp", "*_0/.metadata"),
+)
+SEAL = "hf_cot_checkpoint.json"
+# Marks the folder of a deleted checkpoint, which stays for the files that somebody else put in it.
+REMOVED = ".hf_cot_removed"
+CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, SEAL)
+# What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
+_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|{AT_ONCE})|attention_\w+))*"
+
+
+def matching(folder: Path, patterns: Iterable[str]) -> list[str]:
+    return [path.relative_to(folder).as_posix() for pattern in patterns for path in folder.glob(pattern)]
+
 
 def checkpoint_folders(folder: Path) -> dict[int, Path]:
     """By step, oldest first, whether complete or not."""
     names = (re.fullmatch(r"checkpoint-([0-9]+)", path.name) for path in folder.glob("checkpoint-*") if path.is_dir())
-    return dict(sorted((int(name[1]), folder / name[0]) for name in names if name))
+    found = ((int(name[1]), folder / name[0]) for name in names if name)
+    return dict(sorted((step, path) for step, path in found if (path / SEAL).exists() or not (path / REMOVED).exists()))
+
+
+def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
+    """The folders that hf_cot named, in `analyses/` or `evaluations/`, for the weights of this name or for any."""
+    name = re.escape(weights) if weights else r"(?:final|checkpoint-\d+|end-\d+)"
+    return sorted(path for path in parent.glob("*") if re.fullmatch(name + _RESULT_WORDS, path.name) and path.is_dir())
 
 
 def split_names(metrics: Mapping[str, Any]) -> list[str]:
     """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
     return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
+
+
+def row_version(dataset: Mapping[str, Any]) -> int:
+    """That of a run's `dataset`, or of a dataset's manifest. The first release recorded none."""
+    return dataset.get("row_version", 1)
 
 
 @dataclass
@@ -92,6 +131,13 @@ class Run:
     def optimizer(self) -> str:
         """A record that names none is of fine-tuning with AdamW."""
         return self.settings.get("optimizer", "adamw")
+
+    @property
+    def train_rows(self) -> int:
+        """The rows that it trains on, which are fewer than its dataset's if some are too long."""
+        if "rows_trained" not in self.dataset and (self.folder / TRAIN_RESULTS).is_file():
+            return self.train_results()["train_rows"]
+        return self.dataset.get("rows_trained", self.dataset["splits"]["train"])
 
     @property
     def pulled_from(self) -> str | None:

@@ -6,14 +6,16 @@ file written is a seal, which lists every other file with its hash.
 
 import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from hf_cot.errors import HfCotError
 from hf_cot.files import read_json, read_record, write_json
+from hf_cot.folders import files_under, remove_files
+from hf_cot.runs import CHECKPOINT_FILES, REMOVED, SEAL, matching
 
 FORMAT_VERSION = 1
-SEAL = "hf_cot_checkpoint.json"
 
 
 def _hash(path: Path) -> str:
@@ -27,9 +29,9 @@ def flush_to_disk(paths: list[Path]) -> None:
             os.fsync(file.fileno())
 
 
-def seal(folder: Path, progress: dict[str, Any]) -> None:
-    """`progress` is what a resumed run needs beyond Trainer's own state."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+def seal(folder: Path, progress: dict[str, Any], others: Collection[str] = ()) -> None:
+    """`progress` is what a resumed run needs beyond Trainer's own state. `others` are files that were there before."""
+    paths = [folder / name for name in files_under(folder) if name not in others]
     flush_to_disk(paths)
     files = {path.relative_to(folder).as_posix(): _hash(path) for path in paths}
     write_json(folder / SEAL, {"format_version": FORMAT_VERSION, "files": files, "progress": progress})
@@ -53,3 +55,14 @@ def damage(folder: Path) -> str | None:
         if _hash(folder / name) != digest:
             return f"{name} is cut short or changed"
     return None
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Its sealed files or, if its save did not finish, those with the names that a save writes."""
+    try:
+        names = [*read_seal(folder)["files"], SEAL]
+    except (HfCotError, OSError):
+        names = [] if (folder / REMOVED).exists() else matching(folder, CHECKPOINT_FILES)
+    remove_files(folder, names)
+    if folder.is_dir():
+        (folder / REMOVED).touch() if any(folder.iterdir()) else folder.rmdir()

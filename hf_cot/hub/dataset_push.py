@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_cot.data.card import CONFIG_FOLDERS, card_configs, dataset_card
-from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, read_dataset
+from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, parquet_files, read_dataset
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.files import json_text, read_json, read_record, write_json
 from hf_cot.hub.local_paths import with_short_sources
@@ -84,30 +84,33 @@ class DatasetPush:
     def files(self, repo_id: str, there: DatasetCard | None = None) -> Files:
         return self.rows | {CARD: self._joined_card(repo_id, there).encode()}
 
-    def _check_place(self, repo: Repo, head: str, present: list[str], overwrite: bool) -> None:
+    def _check_place(self, repo: Repo, head: str, present: list[str], overwrite: bool) -> list[str]:
+        """Gives the splits of the dataset that is there now."""
         name = HubName(repo.id, self.variant)
         require(
             overwrite or set(present) <= BLANK or any(path.endswith(MANIFEST) for path in present),
             f"{repo.id} holds a dataset that hf_cot did not push. Choose another repo id, or pass --overwrite.",
         )
-        if self.prefix + MANIFEST in present:
-            with repo.fetched(self.prefix + MANIFEST, head) as path:
-                fingerprint = read_record(path, FORMAT_VERSION)["fingerprint"]
-            require(
-                overwrite or fingerprint == self.data.fingerprint,
-                f"{name} holds other rows. Add these beside them as {repo.id}:VARIANT, or pass --overwrite.",
-            )
+        if self.prefix + MANIFEST not in present:
+            return []
+        with repo.fetched(self.prefix + MANIFEST, head) as path:
+            manifest = read_record(path, FORMAT_VERSION)
+        require(
+            overwrite or manifest["fingerprint"] == self.data.fingerprint,
+            f"{name} holds other rows. Add these beside them as {repo.id}:VARIANT, or pass --overwrite.",
+        )
+        return list(manifest["splits"])
 
     def push(self, repo: Repo, overwrite: bool) -> Files:
         head = repo.branches()["main"]
         present, there = repo.files(head), None
-        self._check_place(repo, head, present, overwrite)
+        earlier_splits = self._check_place(repo, head, present, overwrite)
         if CARD in present:
             with repo.fetched(CARD, head) as path:
                 there = _card(path.read_text(encoding="utf-8"), f"the card of {repo.id}")
-        files, own = self.files(repo.id, there), tuple(f"{self.prefix}{part}/" for part in CONFIG_FOLDERS.values())
+        files, own = self.files(repo.id, there), {self.prefix + name for name in parquet_files(earlier_splits)}
         message = f"Add the variant {self.variant}" if self.variant else "Add the dataset"
-        commit = repo.commit("main", head, files, lambda name: name.startswith(own), message)
+        commit = repo.commit("main", head, files, own.__contains__, message)
         with suppress(OSError):  # a read-only folder can be pushed too
             receipt = {"name": HubName(repo.id, self.variant, commit), "fingerprint": self.data.fingerprint}
             write_json(self.folder / _RECEIPT, receipt)

@@ -93,7 +93,10 @@ def _results(metrics: dict[str, Any], has_curves: bool) -> list[str]:
 
 def _data(run: Run) -> list[str]:
     data, source = run.dataset, run.dataset["source"]
-    text = f"{data['splits']['train']:,} training rows of the {literal(data['task'])} task"
+    size, trained = data["splits"]["train"], run.train_rows
+    text = f"{size:,} training rows of the {literal(data['task'])} task"
+    if trained < size:
+        text = f"The {trained:,} that fit `max_length`, of {text}"
     if source["revision"]:
         text += f", from {literal(str(HubName(source['name'], source.get('variant'), source['revision'])))}"
     if noise := data["noise"]:
@@ -105,8 +108,8 @@ def _data(run: Run) -> list[str]:
 def _settings(run: Run) -> list[str]:
     settings = run.settings
     names = [*_SHOWN.split(), "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
-    names += ["position_offset"] * bool(settings.get("position_offset"))
-    names += ["max_length"] * bool(settings["model_name_or_path"])
+    names += [name for name in ("position_offset", "n_positions") if settings.get(name)]
+    names += ["max_length", "same_rows"] * bool(settings["model_name_or_path"])
     names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] * settings["use_peft"]
     shown = {name: settings[name] for name in names if settings.get(name) is not None}
     listing = fenced(yaml.safe_dump(shown, sort_keys=False).strip(), "yaml")

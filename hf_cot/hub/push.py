@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_cot.data.folder import MANIFEST
 from hf_cot.errors import require
-from hf_cot.files import locked
+from hf_cot.folders import claimed
 from hf_cot.hub.dataset_push import DatasetPush
 from hf_cot.hub.repo import Files, Repo, check_repo_id, sizes
 from hf_cot.hub.run_push import Notify, complete_checkpoints, open_run_repo, planned_revisions, push_run
@@ -42,7 +42,7 @@ def push_folder(
         not (run.checkpoint or run.pulled_from),
         f"{folder} was pulled from the Hub. Push the folder that it was trained in.",
     )
-    with nullcontext() if dry_run else locked(folder):
+    with nullcontext() if dry_run else claimed(folder, "an hf_cot run", RECORD):
         checkpoints = complete_checkpoints(run, notify)
         revisions = planned_revisions(run, checkpoints, repo_id)
         repo = None if dry_run else open_run_repo(run, repo_id, private, overwrite=overwrite)

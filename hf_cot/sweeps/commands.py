@@ -2,28 +2,38 @@
 
 import hashlib
 import json
-import shutil
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from hf_cot.analysis.circuits.finder import CircuitSettings
 from hf_cot.analysis.subject import check_can_be_analysed
 from hf_cot.errors import require
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.windows import check_windows
-from hf_cot.runs import ANALYSES, EVAL_RESULTS, EVAL_SETTINGS, RECORD, Run
+from hf_cot.folders import remove_files
+from hf_cot.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, Run
+from hf_cot.saved_analyses import results_of
 from hf_cot.sweeps.datasets import model_of
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import flag_words, typed_settings
 from hf_cot.training.folder import earlier_start, is_done
+from hf_cot.training.own_files import evaluation_files
 from hf_cot.training.plan import dataset_for, planned_run
 
 Command = list[str]
 
 
-def _follow_ups(sweep: Sweep, run: Run) -> dict[Path, Command]:
-    """By the file that each leaves. What the run could never give is refused here, before it trains."""
-    settings, commands = run.settings, {}
+def _is_the_sweeps(record: dict[str, Any], run: Run) -> bool:
+    """With the default options, on the run's own rows. The first release recorded options only for circuits."""
+    usual = asdict(CircuitSettings()).items() <= record.get("settings", asdict(CircuitSettings())).items()
+    return usual and not record.get("options") and record["dataset"] == run.dataset["fingerprint"]
+
+
+def _follow_ups(sweep: Sweep, run: Run) -> list[tuple[Command, bool]]:
+    """Each with whether its result is there. What the run could never give is refused here, before it trains."""
+    settings, commands = run.settings, []
     # A grid may mix clean runs with noisy ones, and direct with CoT.
     applies = {"blame": bool(run.dataset["noise"]), "mask": settings["reasoning"] == "cot"}
     trust = ["--trust-remote-code"] * bool(settings["trust_remote_code"])
@@ -31,7 +41,7 @@ def _follow_ups(sweep: Sweep, run: Run) -> dict[Path, Command]:
         check_can_be_analysed(run, name)
         if applies.get(name, True):
             words = [name, *(trust if name == "circuit" else ()), "--", str(run.folder)]
-            commands[run.folder / ANALYSES / "final" / f"{name}.json"] = words
+            commands.append((words, any(_is_the_sweeps(record, run) for record in results_of(run, name))))
     # A direct run can take only single hops. With none of those, it is refused.
     usable = [hops for hops in sweep.hops_at_once if hops == 1 or settings["reasoning"] == "cot"]
     for hops in usable or sweep.hops_at_once:
@@ -39,7 +49,8 @@ def _follow_ups(sweep: Sweep, run: Run) -> dict[Path, Command]:
         rows = settings["max_eval_samples"]
         saved = evaluation_folder(run, run.folder, run.dataset["fingerprint"], rows, settings["max_new_tokens"], hops)
         limit = [f"--max-samples={rows}"] if rows else []
-        commands[saved / EVAL_RESULTS] = ["evaluate", f"--hops-at-once={hops}", *limit, *trust, "--", str(run.folder)]
+        words = ["evaluate", f"--hops-at-once={hops}", *limit, *trust, "--", str(run.folder)]
+        commands.append((words, (saved / EVAL_RESULTS).exists()))
     return commands
 
 
@@ -53,8 +64,8 @@ def run_commands(sweep: Sweep, flags: dict[str, Any], folder: Path) -> list[Comm
     run = planned_run(settings, folder, dataset_for(settings, folder))
     follow_ups = _follow_ups(sweep, run)
     if is_done(earlier_start(run, overwrite=False), run):
-        return [words for saved, words in follow_ups.items() if not saved.exists()]
-    return [train, *follow_ups.values()]
+        return [words for words, done in follow_ups if not done]
+    return [train, *(words for words, _ in follow_ups)]
 
 
 def untuned_commands(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Command]]:
@@ -69,12 +80,12 @@ def untuned_commands(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Co
         "max-new-tokens": values["max_new_tokens"],
     }
     model = model_of(values)
-    rows = dataset_for(values | {"noise_ratio": 0}, parent).chains.fingerprint
-    identity = json.dumps([model, options | {"dataset": rows}])
+    rows = dataset_for(values | {"noise_ratio": 0}, parent).chains
+    identity = json.dumps([model, options | {"dataset": rows.fingerprint}])
     folder = parent / f"{Path(values['model_name_or_path']).name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     if (folder / EVAL_SETTINGS).exists():  # it is written last
         return folder, []
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_files(folder, evaluation_files(folder, list(rows.splits)))
     options |= {"batch-size": values["per_device_eval_batch_size"], "out": folder}
     words = [f"--{name}={value}" for name, value in options.items() if value]
     return folder, [["evaluate", *words, *["--trust-remote-code"] * bool(values["trust_remote_code"]), "--", model]]

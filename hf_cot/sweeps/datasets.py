@@ -17,8 +17,10 @@ from hf_cot.data.jobs import make_composition
 from hf_cot.data.math import make_math
 from hf_cot.errors import HfCotError, require
 from hf_cot.evaluation.probe import BATCH_SIZE, make_twohop
+from hf_cot.files import read_json
+from hf_cot.notices import notify
+from hf_cot.runs import row_version
 from hf_cot.training.flags import typed_settings
-from hf_cot.training.progress import notify
 
 _GRAPH_KEYS: dict[str, type] = {
     **dict.fromkeys(("entities", "relations", "out_degree", "hops", "test_hops", "seed"), int),
@@ -71,6 +73,11 @@ def _probed(folder: Path, **settings: Any) -> None:
     torch.cuda.empty_cache()
 
 
+def _is_from_first_release(folder: Path) -> bool:
+    """It read some answers otherwise, and its runs must go on with the rows that they began with."""
+    return (folder / MANIFEST).exists() and row_version(read_json(folder / MANIFEST)) == 1
+
+
 class Datasets:
     """Runs with the same data settings share one folder."""
 
@@ -101,7 +108,10 @@ class Datasets:
             try:
                 make(folder)
             except HfCotError as error:
-                self.errors[folder] = error
+                if _is_from_first_release(folder):
+                    notify(f"Warning: the sweep keeps the rows that an earlier release built, though: {error}")
+                else:
+                    self.errors[folder] = error
         if failure := self.errors[folder]:
             raise failure
         return folder

@@ -11,6 +11,8 @@ import torch
 
 from hf_cot.training.stopping import Interrupted, StopOnSignal
 
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
 
 class Job(NamedTuple):
     name: str
@@ -18,20 +20,27 @@ class Job(NamedTuple):
     log: Path
 
 
+def _cores() -> int:
+    """Those that this process may use, within any limit that the user has set on threads."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_LIMITS)
+    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+
+
 def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
     """The environment of each place to run. It ignores how many runs are left: a thread count changes rounding."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    gpus = torch.cuda.device_count()
+    cores, gpus = _cores(), torch.cuda.device_count()
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")[:gpus]
     count = min(jobs or gpus or cores, runs)
-    threads = {"OMP_NUM_THREADS": str(max(1, cores // count))}
+    threads = {name: str(max(1, cores // count)) for name in _THREAD_LIMITS if name in {*os.environ, _THREAD_LIMITS[0]}}
     return [threads | ({"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus else {}) for slot in range(count)]
 
 
 def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    """Its standard input is a pipe that closes when this process ends, however it ends."""
     with job.log.open("ab") as log:
         return subprocess.Popen(
-            job.command, stdout=log, stderr=log, stdin=subprocess.DEVNULL, env=os.environ | environment
+            job.command, stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment
         )
 
 
@@ -44,7 +53,9 @@ def run_jobs(jobs: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Jo
             while (waiting or running) and not stop.received:
                 for slot, place in enumerate(places):
                     if slot in running and (status := running[slot][1].poll()) is not None:
-                        yield running.pop(slot)[0], status
+                        job, process = running.pop(slot)
+                        process.communicate()
+                        yield job, status
                     if slot not in running and waiting:
                         job = waiting.pop()
                         running[slot] = job, _start(job, place)
@@ -53,6 +64,6 @@ def run_jobs(jobs: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Jo
             for _, process in running.values():
                 process.terminate()
             for _, process in running.values():
-                process.wait()
+                process.communicate()
     if stop.received:
         raise Interrupted("The sweep was stopped. Run the same command to resume it.", stop.received)

@@ -5,15 +5,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hf_cot.errors import HfCotError, require
-from hf_cot.files import locked, read_json, read_record, visible_entries, write_json
+from hf_cot.errors import HfCotError
+from hf_cot.files import read_json, read_record, write_json
+from hf_cot.folders import claimed
+from hf_cot.notices import notify
 from hf_cot.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.sweeps.commands import Command, run_commands, untuned_commands
 from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
 from hf_cot.sweeps.summary import summarise
-from hf_cot.training.progress import notify
 
 
 def _failure(job: Job, status: int) -> str:
@@ -57,7 +58,7 @@ def _pending(progress: _Progress) -> list[Job]:
     datasets = Datasets(out / "data")
 
     def add(name: str, commands: list[Command]) -> None:
-        command = [sys.executable, "-m", "hf_cot.cli.batch", json.dumps(commands)]
+        command = [sys.executable, "-m", "hf_cot.cli.batch", str(out / "logs" / f".{name}.lock"), json.dumps(commands)]
         if commands:
             jobs.append(Job(name, command, out / "logs" / f"{name}.log"))
         else:
@@ -81,13 +82,9 @@ def _pending(progress: _Progress) -> list[Job]:
 
 
 def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None) -> dict[str, Any]:
-    entries, progress = visible_entries(out), _Progress(sweep, out)
-    require(
-        not entries or SWEEP_RECORD in entries,
-        f"{out} holds other work ({', '.join(entries[:3])}), not a sweep. Choose a new or empty folder for --out.",
-    )
-    with locked(out):
-        read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION) if entries else progress.save()
+    progress = _Progress(sweep, out)
+    with claimed(out, "a sweep", SWEEP_RECORD):
+        read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION) if (out / SWEEP_RECORD).exists() else progress.save()
         (out / "logs").mkdir(exist_ok=True)
         pending, places = _pending(progress), slots(jobs, len(sweep.runs) + len(progress.untuned))
         summary = progress.save()

@@ -13,8 +13,8 @@ from hf_cot.sweeps.grid import Sweep
 def _cell(settings: dict[str, str], runs: list[Run]) -> dict[str, Any]:
     results = [run.eval_results() for run in runs]
     # The mean of the runs' intervals is no interval.
-    keys = [key for key in (results[0] if results else ()) if not key.endswith(("_low", "_high"))]
-    values = {key: [result[key] for result in results] for key in keys}
+    keys = [key for result in results for key in result if not key.endswith(("_low", "_high"))]
+    values = {key: [result.get(key, 0) for result in results] for key in keys}  # a count of 0 may be left out
     return {
         "settings": settings,
         "runs": [run.folder.name for run in runs],

@@ -1,13 +1,18 @@
+import csv
 import json
 import shutil
+import time
 
 import numpy as np
+import psutil
 import pytest
 
+from hf_cot import HfCotError
 from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.processes import slots
-from tests.support import cli, jobs_in_this_process, read, refusal, snapshot
+from tests.support import cli, jobs_in_this_process, read, refusal, snapshot, write_sums
+from tests.training.children import Child
 
 SWEEP = """
 data: {entities: 30, relations: 6, out_degree: 5, ood_fraction: 0.2}
@@ -116,6 +121,33 @@ def test_each_visible_gpu_gets_a_run(monkeypatch):
     assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(3, 9)] == ["3", "5", "3"]
 
 
+def test_the_users_limit_on_threads_holds(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    for limit, runs, threads in (("1", 1, ["1"]), ("1", 9, ["1"]), ("4", 2, ["2", "2"]), ("", 2, ["8", "8"])):
+        monkeypatch.setenv("OMP_NUM_THREADS", limit)
+        assert [place["OMP_NUM_THREADS"] for place in slots(None, runs)] == threads
+
+
+def test_a_killed_sweeps_run_saves_and_stops_and_the_next_sweep_finishes_it(tmp_path):
+    text = SWEEP.partition("variants")[0].replace("max_steps: 40", "max_steps: 200, eval_strategy: no")
+    words = ["sweep", str(written(tmp_path, text + "grid: {ratio: [2]}")), "--out", str(tmp_path / "out")]
+    first = Child(words, tmp_path / "log")
+    while not list(tmp_path.glob("out/runs/*/checkpoint-*")):
+        assert first.process.is_alive()
+        time.sleep(0.05)
+    [orphan] = psutil.Process(first.process.pid).children()
+    orphan.suspend()  # so that it is still there when the next sweep starts
+    first.process.kill()
+    second = Child(words, tmp_path / "log")
+    while not psutil.Process(second.process.pid).children():
+        time.sleep(0.05)
+    orphan.resume()
+    assert second.wait().code == 0
+    [log] = tmp_path.glob("out/logs/*.log")
+    assert log.read_text().index("Stopped by SIGTERM") < log.read_text().index("Resuming from")
+
+
 def test_a_variant_has_a_grid_of_its_own(tmp_path):
     text = "grid: {n_layer: [2, 4]}\nvariants:\n  clean: {}\n  noisy: {grid: {noise_ratio: [0.1, 0.2]}}"
     sweep = read_sweep(written(tmp_path, text))
@@ -138,6 +170,34 @@ def test_analyses_that_are_added_later_run_alone_and_once(tmp_path, monkeypatch)
     assert [path.name for path in run.glob("analyses/final/*")] == ["mask.json"]
     assert len(list(run.glob("evaluations/*-1hops-at-once"))) == 1
     assert "had finished already" in cli("sweep", more, "--out", tmp_path / "out").err
+
+
+def test_an_analysis_with_other_options_is_not_the_sweeps_and_is_shown_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+    text = SWEEP.partition("variants")[0].replace("40", "2, eval_strategy: no") + "grid: {ratio: [2]}\nseeds: [0, 1]\n"
+    assert cli("sweep", written(tmp_path, text), "--out", tmp_path / "out").code == 0
+    run = min(tmp_path.glob("out/runs/*"))
+    assert cli("circuit", run, "--examples", 5).code == 0
+    assert cli("sweep", written(tmp_path, text + "analyses: [circuit]"), "--out", tmp_path / "out").code == 0
+    saved = snapshot(run / "analyses")
+    assert sorted(read(path)["settings"]["examples"] for path in saved) == [5, 300]
+    assert cli("circuit", run, "--examples", 5).code == 0
+    assert snapshot(run / "analyses") == saved
+    with (tmp_path / "out/report/tables/stages.csv").open(encoding="utf-8-sig") as file:
+        seeds = {row["setting"]: row["seeds"] for row in csv.DictReader(file) if row["stage"] == "1"}
+    assert seeds == {"ratio 2 (examples 300)": "0 / 1", "ratio 2 (examples 5)": "0"}
+
+
+def test_a_sweep_keeps_the_rows_that_the_first_release_built(tmp_path, math_folder):
+    data = {"command": "math", "train": str(shutil.copy(math_folder.parent / "test.jsonl", tmp_path))}
+    data["test"] = data["train"]
+    manifest = Datasets(tmp_path).folder(data, {}) / "hf_cot_dataset.json"
+    write_sums(tmp_path / "test.jsonl", [1])
+    with pytest.raises(HfCotError, match="another dataset"):
+        Datasets(tmp_path).folder(data, {})
+    manifest.write_text(json.dumps({key: value for key, value in read(manifest).items() if key != "row_version"}))
+    assert read(Datasets(tmp_path).folder(data, {}) / manifest.name)["splits"]["train"] == 5
 
 
 def test_a_direct_run_takes_single_hops_where_cot_takes_longer_parts_too(tmp_path, monkeypatch):
