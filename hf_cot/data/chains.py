@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.tasks import Reasoning, Task, get_task
+from hf_cot.tasks.base import ROW_VERSION
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
@@ -43,9 +44,13 @@ class ChainDataset:
     left_out: tuple[LeftOut, ...] = ()
     """These two are for whoever builds the dataset. They name local files, so they are not saved."""
 
+    row_version: int = ROW_VERSION
+    """That of the run which the rows are for."""
+
     @property
     def task(self) -> Task:
-        return get_task(self.splits["train"]["task"][0].as_py())
+        task = get_task(self.splits["train"]["task"][0].as_py())
+        return task if self.row_version > 1 else task.in_first_release()
 
     @property
     def style(self) -> str:

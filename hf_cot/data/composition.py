@@ -14,6 +14,7 @@ from hf_cot.data.graph import ID, MIXED, OOD, Graph, HeldOut, SplitBy, hold_out,
 from hf_cot.data.paths import PathSampler
 from hf_cot.data.people import PEOPLE, TIES, as_people
 from hf_cot.errors import HfCotError, require
+from hf_cot.notices import progress_bar
 from hf_cot.tasks import check_style
 from hf_cot.tasks.composition import GRAPH_SCHEMA, Composition, relation_symbols, symbol
 
@@ -24,6 +25,10 @@ MAX_FACTS = 5_000_000
 MAX_RELATIONS = 10_000
 MAX_HOPS = 30
 MAX_TRAINING_CHAINS = 20_000_000
+# Over all training chains. Each takes about 30 bytes in the dataset.
+MAX_TRAINING_HOPS = 60_000_000
+# Entities times relations: a random graph draws a number for each pair.
+MAX_GRAPH_DRAWS = 5_000_000_000
 
 # Each purpose has a random stream of its own, so that changing one setting moves nothing else. Add only at the end.
 _STREAMS = (
@@ -77,6 +82,11 @@ class CompositionSettings:
             "Lower --entities or --out-degree.",
         )
         require(
+            self.entities * self.relations <= MAX_GRAPH_DRAWS,
+            f"--entities times --relations is {self.entities * self.relations:,}, past the limit of "
+            f"{MAX_GRAPH_DRAWS:,}. Lower one of them.",
+        )
+        require(
             0 < self.ood_fraction < 1,
             f"--ood-fraction {self.ood_fraction:g} would leave the OOD split or the training chains empty. "
             "Choose a share above 0 and below 1.",
@@ -113,6 +123,10 @@ class CompositionSettings:
         lists = {key: list(value) for key, value in settings.items() if isinstance(value, tuple)}
         return {"command": "composition", "settings": settings | lists}
 
+    def most_chains(self, hops: int) -> int:
+        """The limit on the training chains of one length."""
+        return min(MAX_TRAINING_CHAINS, MAX_TRAINING_HOPS // hops) // len(self.hops)
+
     def stream(self, purpose: str, hops: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, _STREAMS.index(purpose), hops])
 
@@ -148,7 +162,11 @@ def _rows(graph: Graph, groups: list[np.ndarray], style: str) -> pa.Table:
         }
         return pa.RecordBatch.from_pydict(columns, schema=GRAPH_SCHEMA)
 
-    batches = [batch(paths[at : at + BATCH_ROWS]) for paths in groups for at in range(0, len(paths), BATCH_ROWS)]
+    batches = []
+    with progress_bar("Naming", sum(map(len, groups)), "row") as bar:
+        for paths in (group[at : at + BATCH_ROWS] for group in groups for at in range(0, len(group), BATCH_ROWS)):
+            batches.append(batch(paths))
+            bar.update(len(paths))
     return pa.Table.from_batches(batches, schema=GRAPH_SCHEMA)
 
 
@@ -175,9 +193,9 @@ def _training_chains(settings: CompositionSettings, sampler: PathSampler, ratio:
     id_facts = int((~sampler.held_out.facts).sum())
     wanted = round(min(ratio * id_facts, 1e18))
     require(
-        min(wanted, sampler.count) * len(settings.hops) <= MAX_TRAINING_CHAINS,
+        min(wanted, sampler.count) <= settings.most_chains(sampler.hops),
         f"--ratio {ratio:g} asks for {wanted:,} chains of {sampler.hops} hops, past the limit of "
-        f"{MAX_TRAINING_CHAINS // len(settings.hops):,}. Lower it.",
+        f"{settings.most_chains(sampler.hops):,}. Lower it.",
     )
     chains = sampler.sample(wanted, settings.stream("train", sampler.hops), exclude=test)
     if len(chains) < wanted:

@@ -1,16 +1,12 @@
 """Question, steps and answer from a row of someone's CoT dataset: in columns, chat messages, tags or a box."""
 
-import ast
-import json
 import re
-import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from hf_cot.data.columns import as_text, column_key
+from hf_cot.data.columns import SPOILT, as_text, column_key, spreadsheet_error, unpacked
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.text_answers import choice_letter, lines_of, normalised, split_reply
@@ -22,9 +18,6 @@ _REASONING = ("steps", "reasoning", "rationale", "cot", "chain_of_thought", "thi
 _REPLY = ("solution", "response", "output", "completion")
 _ANSWER = ("final_answer", "answer", "target")
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
-_LIST_IN_A_CELL = re.compile(r"""\[\s*(?:["'{].*)?\]""", re.DOTALL)
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
-_NUMPY_LIST = re.compile(rf"\[(?:\s*+(?:{_QUOTED.pattern}))++\s*\]")
 _THINK_TAG = re.compile("</?think>")
 _SEVERAL_TURNS = "it is not one user message and one reply"
 _LABEL = re.compile(r"\(?[A-Za-z] ?[).:]")
@@ -48,6 +41,10 @@ class Columns:
     messages: str | None = None
     choices: tuple[str, ...] = ()
     """One column of lists, or the columns A, B and so on."""
+
+    @property
+    def used(self) -> list[str]:
+        return [name for name in (*self.question, *self.steps, self.answer, self.messages, *self.choices) if name]
 
     def __str__(self) -> str:
         asked = self.question + self.choices
@@ -90,18 +87,6 @@ def find_columns(source: str, present: list[str], named: Columns, lenient: bool)
     return Columns(question, steps, next(iter(answer), None), next(iter(messages), None), choices)
 
 
-def _unpacked(value: Any) -> Any:
-    """A list that a CSV cell holds as text: JSON, or Python's or NumPy's notation as pandas writes it."""
-    if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value := value.strip()):
-        # NumPy writes no commas, and Python would join the strings.
-        listed = f"[{','.join(_QUOTED.findall(value))}]" if _NUMPY_LIST.fullmatch(value) else value
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
-                warnings.simplefilter("error")
-                return items if isinstance(items := parse(listed), list) else value
-    return value
-
-
 def _content(place: str, column: str, value: Any) -> str:
     """The text of a value, a list of values, a message or the parts of one."""
     if isinstance(value, list):
@@ -117,7 +102,7 @@ def _content(place: str, column: str, value: Any) -> str:
 
 def _choices(place: str, column: str, value: Any) -> str:
     """A list of choices gets its letters."""
-    value, labels = _unpacked(value), list(ascii_uppercase)
+    value, labels = unpacked(value), list(ascii_uppercase)
     if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):
         labels, value = value["label"], value["text"]
     elif isinstance(value, dict) and all(len(key) == 1 for key in value):
@@ -135,7 +120,7 @@ def _choices(place: str, column: str, value: Any) -> str:
 
 def _exchange(place: str, column: str, value: Any) -> tuple[str, str] | None:
     """The question, after any system message, and the reply. None for any other conversation."""
-    messages = _unpacked(value) or []
+    messages = unpacked(value) or []
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         raise HfCotError(f"{place} needs a list of objects with `role` and `content` in `{column}`. Mend the row.")
     speakers = (str(message.get("role") or message.get("from")).lower() for message in messages)
@@ -152,7 +137,7 @@ def _question_part(place: str, column: str, value: Any) -> str | None:
     """Without Alpaca's wrapping, which the task adds. None for a prompt of several turns."""
     if column_key(column) in _CHOICES:
         return _choices(place, column, value)
-    items = _unpacked(value)
+    items = unpacked(value)
     if isinstance(items, list) and any(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items):
         exchange = _exchange(place, column, items)
         return exchange[0] if exchange and not exchange[1] else None
@@ -183,6 +168,8 @@ def _steps_and_answer(reply: str) -> tuple[list[str], str | None]:
 
 
 def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
+    if error := spreadsheet_error(map(row.get, columns.used)):
+        return Parts("", [], error, SPOILT)
     questions = [_question_part(place, name, row.get(name)) for name in columns.question]
     if None in questions:
         return Parts("", [], str(row.get(columns.question[questions.index(None)])), _SEVERAL_TURNS)
@@ -191,7 +178,7 @@ def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
         questions[1:] = [part for part in questions[1:] if part and part not in first]
     cells = {name: row.get(name) for name in columns.choices}
     choices = _choices(place, ", ".join(cells), cells if len(cells) > 1 else next(iter(cells.values()), None))
-    replies = [_content(place, name, _unpacked(row.get(name))) for name in columns.steps]
+    replies = [_content(place, name, unpacked(row.get(name))) for name in columns.steps]
     if columns.messages:
         if (exchange := _exchange(place, columns.messages, row.get(columns.messages))) is None:
             return Parts("", [], str(row.get(columns.messages)), _SEVERAL_TURNS)

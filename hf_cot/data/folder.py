@@ -1,8 +1,8 @@
 """Dataset folders: a Hub dataset repo of Parquet files, with a card and a manifest."""
 
-import shutil
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,16 @@ from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import looks_like_hub_id
 from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.files import read_record, visible_entries, write_json, write_text
+from hf_cot.files import read_record, write_json, write_text
+from hf_cot.folders import check_folder, claimed, replacing
 from hf_cot.hub.faults import hub_faults
 from hf_cot.hub.names import VARIANTS, HubName, hub_name, variant_folder
+from hf_cot.notices import notify, progress_bar
 from hf_cot.tasks import Reasoning, for_trl
 
 FORMAT_VERSION = 1
 MANIFEST = "hf_cot_dataset.json"
+_CARD = "README.md"
 _CHAINS = CONFIG_FOLDERS["default"]
 
 
@@ -33,20 +36,26 @@ def describe(data: ChainDataset) -> dict[str, Any]:
         "splits": data.sizes,
         "fingerprint": data.fingerprint,
         "graph_fingerprint": data.graph_fingerprint,
+        "row_version": data.row_version,
     } | ({"counts": data.counts} if data.counts else {})
 
 
-def check_output_folder(folder: Path, build: dict[str, Any], overwrite: bool) -> None:
-    """Refuse, before any long work, a folder that holds something other than the dataset that `build` describes."""
-    entries = visible_entries(folder)
-    if not entries:
-        return
-    require(
-        MANIFEST in entries,
-        f"{folder} holds other work ({', '.join(entries[:3])}), not an hf_cot dataset. Choose a new or empty folder.",
-    )
-    if not overwrite:
+def check_same_build(folder: Path, build: dict[str, Any], overwrite: bool) -> None:
+    if (folder / MANIFEST).exists() and not overwrite:
         _require_same(folder, "build", build)
+
+
+@contextmanager
+def building(folder: Path, build: dict[str, Any] | None, overwrite: bool) -> Iterator[None]:
+    """Hold a folder for one build. One that holds other work, or another dataset, is refused before the long work."""
+    with claimed(folder, "an hf_cot dataset", MANIFEST):
+        if build:
+            check_same_build(folder, build, overwrite)
+        yield
+
+
+def parquet_files(splits: Iterable[str]) -> list[str]:
+    return [f"{config}/{split}.parquet" for config in CONFIG_FOLDERS.values() for split in splits]
 
 
 def _require_same(folder: Path, key: str, value: Any) -> None:
@@ -56,7 +65,7 @@ def _require_same(folder: Path, key: str, value: Any) -> None:
     )
 
 
-def _write_split(data: ChainDataset, split: str, folder: Path) -> None:
+def _write_split(data: ChainDataset, split: str, folder: Path, advance: Callable[[int], Any]) -> None:
     table, task, style = data.splits[split], data.task, data.style
     pq.write_table(table, folder / _CHAINS / f"{split}.parquet", row_group_size=100_000)
     reasonings: tuple[Reasoning, ...] = ("cot", "direct")
@@ -70,28 +79,42 @@ def _write_split(data: ChainDataset, split: str, folder: Path) -> None:
             for reasoning, writer in writers.items():
                 written = [for_trl(*task.write(row, reasoning, style), style) for row in rows]
                 writer.write_table(pa.Table.from_pylist(written, schema=schema))
+            advance(len(rows))
+
+
+def _keep_edited_card(folder: Path, new_card: str) -> None:
+    text = (folder / _CARD).read_bytes()
+    with suppress(HfCotError):  # of a damaged dataset, nobody can say what its card was
+        if text in (new_card.encode(), dataset_card(read_dataset(folder)).encode()):
+            return
+    kept = next(path for number in count(1) if not (path := folder / f"README.earlier-{number}.md").exists())
+    kept.write_bytes(text)
+    notify(f"The earlier card may have been edited, so it is kept as {kept}.")
 
 
 def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> None:
     """Write every file aside first, then swap them in. Files that hf_cot did not write stay."""
-    check_output_folder(folder, data.build, overwrite)
-    if (folder / MANIFEST).exists() and not overwrite:
-        _require_same(folder, "fingerprint", data.fingerprint)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        staged = Path(name)
+    check_folder(folder, "an hf_cot dataset", MANIFEST)
+    earlier_splits: Iterable[str] = data.splits  # if a damaged manifest cannot name its own
+    if (folder / MANIFEST).exists():
+        if not overwrite:
+            _require_same(folder, "build", data.build)
+            _require_same(folder, "fingerprint", data.fingerprint)
+        with suppress(HfCotError, KeyError):
+            earlier_splits = read_record(folder / MANIFEST, FORMAT_VERSION)["splits"]
+    # The same rows keep their card, which their owner may have added to.
+    new_card = overwrite or not (folder / _CARD).exists()
+    with replacing(folder, [*parquet_files(earlier_splits), *[_CARD] * new_card, MANIFEST], MANIFEST) as staged:
         for subfolder in CONFIG_FOLDERS.values():
             (staged / subfolder).mkdir()
-        for split in data.splits:
-            _write_split(data, split, staged)
-        # The same rows keep their card, which their owner may have added to.
-        if overwrite or not (folder / "README.md").exists():
-            write_text(staged / "README.md", dataset_card(data))
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **describe(data)})
-        for entry in sorted(staged.iterdir()):
-            if entry.is_dir() and (folder / entry.name).exists():
-                shutil.rmtree(folder / entry.name)
-            entry.replace(folder / entry.name)
+        with progress_bar("Writing", sum(data.sizes.values()), "row") as bar:
+            for split in data.splits:
+                _write_split(data, split, staged, bar.update)
+        write_json(staged / MANIFEST, {"format_version": FORMAT_VERSION, **describe(data)})
+        if new_card:
+            write_text(staged / _CARD, card := dataset_card(data))
+            if (folder / _CARD).exists():
+                _keep_edited_card(folder, card)
 
 
 def _hub_folder(name: HubName, patterns: list[str]) -> Path:

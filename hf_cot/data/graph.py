@@ -6,14 +6,17 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from hf_cot.errors import require
+from hf_cot.notices import progress_bar
 
 SplitBy = Literal["fact", "pair", "relation"]
 
 # What a path has met so far, as bits.
 ID, OOD = 1, 2
 MIXED = ID | OOD
+MAX_PATHS_FOR_PAIRS = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,26 @@ class Graph:
         return len(self.heads)
 
     @cached_property
-    def outgoing(self) -> np.ndarray:
-        """(entities, largest out-degree): the facts that start at each entity, padded with -1."""
-        slots = np.arange(len(self)) - np.searchsorted(self.heads, self.heads)
-        table = np.full((len(self.entity_names), slots.max() + 1), -1, dtype=np.int32)
-        table[self.heads, slots] = np.arange(len(self))
-        return table
+    def out_degrees(self) -> np.ndarray:
+        return np.bincount(self.heads, minlength=len(self.entity_names))
+
+    def outgoing(self, entities: np.ndarray) -> np.ndarray:
+        """(entities, their largest out-degree): the facts that start at each, padded with -1."""
+        degrees = self.out_degrees[entities]
+        slots = np.arange(max(1, degrees.max()))
+        facts = np.searchsorted(self.heads, entities)[:, None] + slots
+        return np.where(slots < degrees[:, None], facts, -1).astype(np.int32)
 
 
 def random_graph(entities: int, relations: int, out_degree: int, rng: np.random.Generator) -> Graph:
     """Each entity gets `out_degree` distinct relations, each to a random entity."""
     chunk = max(1, 4_000_000 // relations)
-    chosen = [
-        np.sort(rng.random((min(chunk, entities - start), relations)).argpartition(out_degree - 1)[:, :out_degree])
-        for start in range(0, entities, chunk)
-    ]
+    chosen = []
+    with progress_bar("Drawing the graph", entities, "entity") as bar:
+        for start in range(0, entities, chunk):
+            draws = rng.random((min(chunk, entities - start), relations))
+            chosen.append(np.sort(draws.argpartition(out_degree - 1)[:, :out_degree]))
+            bar.update(len(draws))
     return Graph(
         entity_names=[f"e{index}" for index in range(entities)],
         relation_names=[f"r{index}" for index in range(relations)],
@@ -107,8 +115,13 @@ def hold_out(graph: Graph, split_by: SplitBy, fraction: float, rng: np.random.Ge
     if split_by == "relation":
         used = np.bincount(graph.relations, minlength=count) > 0
         return HeldOut(graph, _choose(used, fraction, "relations", rng)[graph.relations])
-    adjacent = np.zeros((count, count), dtype=bool)
-    for slot in graph.outgoing.T:
-        following = slot[graph.tails]
-        adjacent[graph.relations[following >= 0], graph.relations[following[following >= 0]]] = True
+    paths = int(graph.out_degrees[graph.tails].sum())
+    require(
+        paths <= MAX_PATHS_FOR_PAIRS,
+        f"The graph has {paths:,} two-hop paths, past the limit of {MAX_PATHS_FOR_PAIRS:,} for --split-by pair. "
+        "Split by fact or by relation, or use a graph with a lower out-degree.",
+    )
+    ones, shape = np.ones(len(graph), dtype=bool), (count, len(graph.entity_names))
+    into, out_of = (csr_array((ones, (graph.relations, ends)), shape) for ends in (graph.tails, graph.heads))
+    adjacent = (into @ out_of.T).toarray()
     return HeldOut(graph, np.zeros(len(graph), dtype=bool), _choose(adjacent, fraction, "relation pairs", rng))

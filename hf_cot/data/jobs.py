@@ -5,7 +5,7 @@ from typing import Any
 
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.composition import CompositionSettings, build_composition
-from hf_cot.data.folder import check_output_folder, write_dataset
+from hf_cot.data.folder import building, check_same_build, write_dataset
 from hf_cot.data.noise import add_noise, check_noise
 from hf_cot.data.own_chains import ChainsSettings, build_chains
 from hf_cot.data.own_graph import MultiTail, build_own_graph, plan_own_graph
@@ -21,9 +21,9 @@ def make_composition(
     overwrite: bool = False,
 ) -> ChainDataset:
     check_noise(noise_ratio, noise_target, noise_seed)
-    check_output_folder(folder, settings.build, overwrite)
-    data = add_noise(build_composition(settings), noise_ratio, noise_target, noise_seed)
-    write_dataset(data, folder, overwrite)
+    with building(folder, settings.build, overwrite):
+        data = add_noise(build_composition(settings), noise_ratio, noise_target, noise_seed)
+        write_dataset(data, folder, overwrite)
     return data
 
 
@@ -38,11 +38,11 @@ def make_own_graph(
     overwrite: bool = False,
 ) -> ChainDataset:
     check_noise(noise_ratio, noise_target, noise_seed)
-    check_output_folder(folder, {}, overwrite=True)  # the settings are known only when the graph has been read
-    plan = plan_own_graph(source, multi_tail, **given)
-    check_output_folder(folder, plan.build, overwrite)
-    data = add_noise(build_own_graph(plan), noise_ratio, noise_target, noise_seed)
-    write_dataset(data, folder, overwrite)
+    with building(folder, None, overwrite):  # the settings are known only when the graph has been read
+        plan = plan_own_graph(source, multi_tail, **given)
+        check_same_build(folder, plan.build, overwrite)
+        data = add_noise(build_own_graph(plan), noise_ratio, noise_target, noise_seed)
+        write_dataset(data, folder, overwrite)
     return data
 
 
@@ -50,7 +50,7 @@ def make_chains(
     folder: Path, settings: ChainsSettings, noise_ratio: float = 0.0, noise_seed: int = 0, overwrite: bool = False
 ) -> ChainDataset:
     check_noise(noise_ratio, "steps", noise_seed)
-    check_output_folder(folder, settings.build, overwrite)
-    data = add_noise(build_chains(settings), noise_ratio, "steps", noise_seed)
-    write_dataset(data, folder, overwrite)
+    with building(folder, settings.build, overwrite):
+        data = add_noise(build_chains(settings), noise_ratio, "steps", noise_seed)
+        write_dataset(data, folder, overwrite)
     return data

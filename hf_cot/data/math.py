@@ -1,7 +1,8 @@
 """Maths datasets (D.8): a step for each line of a solution, and a note on test questions that were trained on."""
 
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
-from hf_cot.data.folder import check_output_folder, write_dataset
-from hf_cot.data.math_rows import Problem, question_key, read_problem
+from hf_cot.data.columns import unused_text_notes
+from hf_cot.data.folder import building, write_dataset
+from hf_cot.data.gold_answers import MISREAD, gold_warnings, misread_notes, scores_own_chain
+from hf_cot.data.math_rows import Problem, question_key, read_problem, used_columns
 from hf_cot.data.noise import add_noise, check_noise
 from hf_cot.data.sources import Located, hub_errors, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.base import CHAIN_SCHEMA, NoiseTarget
 from hf_cot.tasks.math import Math, is_matchable
+from hf_cot.tasks.math_answers import is_plain_working
 
 # `type` is the source's own. `in_train` is set on test rows.
 MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), ("in_train", pa.bool_())])
@@ -23,6 +27,7 @@ MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), ("in_train", pa.b
 PISSA, PISSA_FOLDER = "fxmeng/pissa-dataset", "metamath"
 # A few rows without an answer are slips in a large set. More mean that the source has another form.
 MAX_UNANSWERED_SHARE = 0.01
+_ROWS_FOR_COLUMNS = 1000
 
 
 def _rows(source: str, split: str) -> Iterator[Located]:
@@ -53,14 +58,41 @@ def _batch(problems: list[Problem], in_train: list[bool] | None = None) -> pa.Re
     return pa.record_batch([columns.get(name) or [None] * n for name in MATH_SCHEMA.names], schema=MATH_SCHEMA)
 
 
-def _test_problems(source: str) -> list[Problem]:
-    problems = []
-    for place, row in _rows(source, "test"):
-        problems.append(read_problem(place, row))
-        if problems[-1].answer is None:
-            raise _no_answer(place)
-    require(problems, f"{source} has no rows. Name another source for --test.")
-    return problems
+def _scores_own_chain(problem: Problem) -> bool:
+    if is_plain_working("\n".join(problem.steps)):
+        return is_matchable(problem.answer or "")
+    return scores_own_chain(Math(), problem._asdict(), Math.styles[0])
+
+
+@dataclass
+class _Reading:
+    """Turns sources into problems, and keeps account of every row."""
+
+    rows_read: int = 0
+    notes: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    misread: list[str] = field(default_factory=list)
+
+    def problems(self, source: str, split: str, limit: int | None = None) -> Iterator[tuple[str, Problem]]:
+        """All but the rows that say themselves that they have no answer."""
+        rows, kept = islice(_rows(source, split), limit), 0
+        first = list(islice(rows, _ROWS_FOR_COLUMNS))
+        require(first, f"{source} has no rows. Name another source for --{split}.")
+        for place, row in chain(first, rows):
+            self.rows_read += 1
+            problem = read_problem(place, row)
+            if problem.void:
+                self.left_out.append(LeftOut(place, *problem.void))
+                continue
+            if problem.answer and not _scores_own_chain(problem):
+                self.misread.append(place)
+            kept += 1
+            yield place, problem
+        if not kept:
+            raise _no_answer(self.left_out[-1].place, f" ({self.left_out[-1].reason}), and neither has any other row")
+        used = {name for place, row in first for name in used_columns(row, place)}
+        mend = "If it is part of the problem, use `hf-cot data chains` and repeat --question-column."
+        self.notes += unused_text_notes(source, (row for _, row in first), used, mend)
 
 
 def math_build(train: str, test: str, limit: int | None) -> dict[str, Any]:
@@ -68,12 +100,7 @@ def math_build(train: str, test: str, limit: int | None) -> dict[str, Any]:
     return {"command": "math", "settings": {"train": labels[train], "test": labels[test], "limit": limit}}
 
 
-def _notes(train: pa.Table, tests: list[Problem], in_train: list[bool]) -> Iterator[str]:
-    if lost := [row for row, problem in enumerate(tests, 1) if not is_matchable(problem.answer or "")]:
-        yield (
-            f"Warning: {len(lost):,} of {len(tests):,} test answers would score as wrong if a model wrote them word "
-            f"for word, such as {tests[lost[0] - 1].answer!r:.60} in test row {lost[0]}. Write each as one value."
-        )
+def _notes(train: pa.Table, in_train: list[bool]) -> Iterator[str]:
     if seen := [str(row) for row, found in enumerate(in_train, 1) if found]:
         rows = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
         yield (
@@ -86,30 +113,39 @@ def _notes(train: pa.Table, tests: list[Problem], in_train: list[bool]) -> Itera
 
 def build_math(train: str, test: str, limit: int | None = None) -> ChainDataset:
     """The first `limit` rows of `train`, and all of `test`."""
-    tests = _test_problems(test)  # the smaller one first, so that a mistake in it shows at once
+    reading = _Reading()
+    located = list(reading.problems(test, "test"))  # the smaller one first, so that a mistake in it shows at once
+    for place in (place for place, problem in located if problem.answer is None):
+        raise _no_answer(place)
+    tests = [problem for _, problem in located]
     unseen = {question_key(problem.question) for problem in tests}
-    source = ((place, read_problem(place, row)) for place, row in islice(_rows(train, "train"), limit))
-    batches, left_out, total = [], [], 0
+    source, batches, unanswered, answers, total = reading.problems(train, "train", limit), [], [], [], 0
     while rows := list(islice(source, BATCH_ROWS)):
         total += len(rows)
-        left_out += [
+        unanswered += [
             LeftOut(place, "no final answer", "".join(problem.steps[-1:])[-80:])
             for place, problem in rows
             if problem.answer is None
         ]
-        if len(left_out) > MAX_UNANSWERED_SHARE * total:
-            raise _no_answer(left_out[0].place, f" ({len(left_out):,} of the first {total:,} rows have none)")
+        if len(unanswered) > MAX_UNANSWERED_SHARE * total:
+            raise _no_answer(unanswered[0].place, f" ({len(unanswered):,} of the first {total:,} rows have none)")
+        answers += [(place, problem.answer) for place, problem in rows if problem.answer]
         if problems := [problem for _, problem in rows if problem.answer is not None]:
             asked = {text for problem in problems for text in (problem.question, problem.original_question) if text}
             unseen.difference_update(map(question_key, asked))
             batches.append(_batch(problems))
-    require(batches, f"{train} has no rows. Name another source for --train.")
     in_train = [question_key(problem.question) not in unseen for problem in tests]
     splits = {"train": pa.Table.from_batches(batches), "test": pa.Table.from_batches([_batch(tests, in_train)])}
-    counts = {"rows_read": total + len(tests), "rows_left_out": len(left_out)}
-    counts["test_questions_also_in_train"] = sum(in_train)
-    notes = tuple(_notes(splits["train"], tests, in_train))
-    return ChainDataset(splits, math_build(train, test, limit), counts=counts, notes=notes, left_out=tuple(left_out))
+    left_out = (*reading.left_out, *unanswered)
+    counts = {"rows_read": reading.rows_read, "rows_left_out": len(left_out)}
+    counts |= {"test_questions_also_in_train": sum(in_train), MISREAD: len(reading.misread)}
+    warnings = [
+        *gold_warnings([(place, problem.answer or "") for place, problem in located], "test answers"),
+        *gold_warnings(answers, "training answers"),
+    ]
+    notes = [*(f"Warning: {text}" for text in warnings), *dict.fromkeys(reading.notes), *misread_notes(reading.misread)]
+    notes += _notes(splits["train"], in_train)
+    return ChainDataset(splits, math_build(train, test, limit), counts=counts, notes=tuple(notes), left_out=left_out)
 
 
 def make_math(
@@ -123,7 +159,7 @@ def make_math(
     overwrite: bool = False,
 ) -> ChainDataset:
     check_noise(noise_ratio, noise_target, noise_seed)
-    check_output_folder(folder, math_build(train, test, limit), overwrite)
-    data = add_noise(build_math(train, test, limit), noise_ratio, noise_target, noise_seed)
-    write_dataset(data, folder, overwrite)
+    with building(folder, math_build(train, test, limit), overwrite):
+        data = add_noise(build_math(train, test, limit), noise_ratio, noise_target, noise_seed)
+        write_dataset(data, folder, overwrite)
     return data

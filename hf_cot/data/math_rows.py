@@ -5,18 +5,18 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from hf_cot.data.columns import SPOILT, spreadsheet_error
+from hf_cot.data.gold_answers import EMPTY, MISSING, check_separators, marks_missing
 from hf_cot.errors import HfCotError
 from hf_cot.tasks.math import bare_question
-from hf_cot.tasks.math_answers import ANSWER_MARKER, announced_answer, last_box, prose_words, without_unit
-from hf_cot.tasks.math_values import MAX_ANSWER_LENGTH, plain_number
+from hf_cot.tasks.math_answers import ANSWER_MARKER, announced_answer, last_box
+from hf_cot.tasks.math_numbers import MAX_ANSWER_LENGTH, plain_number, tidy
+from hf_cot.tasks.math_phrases import has_words, prose_words, without_unit
 
 QUESTION_COLUMNS = ("question", "query", "problem", "instruction", "prompt")
 _SOLUTION_COLUMNS = ("response", "full_response", "solution", "output", "answer")
 _CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
-_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
-# What pandas, Python and spreadsheets write for a missing value.
-PLACEHOLDER = re.compile(r"#?[Nn]/[Aa]|NA|<NA>|[Nn]a[Nn]|None|null|NULL")
 _HASHED_ANSWER = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 
 
@@ -27,6 +27,9 @@ class Problem(NamedTuple):
     type: str | None
     original_question: str | None
     """What MetaMathQA rephrased to get the question."""
+
+    void: tuple[str, str] | None = None
+    """If the row itself says that it has no answer: the cause, and the text that says so."""
 
 
 @lru_cache(maxsize=64)
@@ -63,7 +66,15 @@ def question_key(question: str) -> str:
 
 def _is_bare_answer(text: str) -> bool:
     """A formula, one word, or a number with its unit."""
-    return not prose_words(text) or bool(re.fullmatch(r"(?:\S*\d\S* )?\S+", text))
+    return not has_words(text) or bool(re.fullmatch(r"(?:\S*\d\S* )?\S+", text))
+
+
+def plain_answer(answer: str) -> str:
+    """1200 for `$1,200` or `1 200 eggs`. A formula stays as it was written."""
+    if re.search(r"\\[A-Za-z%]|\$(?!\.?\d)", answer):
+        return answer
+    value = without_unit(tidy(answer))
+    return value if value.endswith("%") and plain_number(value[:-1]) else plain_number(value) or answer
 
 
 def split_solution(solution: str) -> tuple[str, str | None]:
@@ -80,13 +91,30 @@ def split_solution(solution: str) -> tuple[str, str | None]:
     elif re.search(r"\d", closing := announced_answer(solution.rpartition("\n")[2]) or ""):
         answer = closing
     if not answer.isdecimal():
-        if PLACEHOLDER.fullmatch(answer) and "\\boxed" not in solution:
+        if marks_missing(answer) and "\\boxed" not in solution:
             return working, None
-        if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(prose_words(answer)) > 1):
+        if len(answer) > MAX_ANSWER_LENGTH or ("\n" in answer and len(list(prose_words(answer))) > 1):
             return working, None
-        answer = without_unit(re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip())
-        answer = answer.replace(" ", "") if _SPACED_THOUSANDS.fullmatch(answer) else plain_number(answer) or answer
+        answer = plain_answer(re.sub(r"(?<!\.)(?<!\\right)\.$", "", " ".join(answer.split())).rstrip())
     return working, answer or None
+
+
+def says_no_answer(reference: str) -> bool:
+    """Whether a solution, or a bare answer, ends in a mark such as `notfound`."""
+    return marks_missing(reference.rpartition(ANSWER_MARKER)[2].rpartition("####")[2].strip())
+
+
+def used_columns(row: dict[str, Any], place: str) -> list[str]:
+    """The question's, the solution's, and the others that are read."""
+    names = column_names(row, place)
+    asked = next((name for name in QUESTION_COLUMNS if name in names), None)
+    solved = next((name for name in _SOLUTION_COLUMNS if name in names), None)
+    if asked is None or solved is None:
+        raise HfCotError(
+            f"{place} has the columns {', '.join(row) or 'none'}. It needs a question ({', '.join(QUESTION_COLUMNS)}) "
+            f"and a solution ({', '.join(_SOLUTION_COLUMNS)}). Rename them, or use `hf-cot data chains`."
+        )
+    return [asked, solved, "input", "answer", "type", "original_question"]
 
 
 def read_problem(place: str, row: Any) -> Problem:
@@ -98,21 +126,21 @@ def read_problem(place: str, row: Any) -> Problem:
             raise HfCotError(f"{place} has half a character in `{name}`. Mend or remove the row.")
         return value.strip()
 
-    asked = next((name for name in QUESTION_COLUMNS if name in names), None)
-    solved = next((name for name in _SOLUTION_COLUMNS if name in names), None)
-    if asked is None or solved is None:
-        raise HfCotError(
-            f"{place} has the columns {', '.join(row) or 'none'}. It needs a question ({', '.join(QUESTION_COLUMNS)}) "
-            f"and a solution ({', '.join(_SOLUTION_COLUMNS)}). Rename them, or use `hf-cot data chains`."
-        )
+    asked, solved, *_ = used_columns(row, place)
+    if error := spreadsheet_error(map(text, (asked, solved, "input", "answer"))):
+        return Problem("", [], None, None, None, (SPOILT, error))
+    check_separators(place, row, names.get("answer", names[solved]))
     question, given = bare_question(text(asked)), text("input")
     if not question:
         raise HfCotError(f"{place} has no text in `{asked}`. Mend or remove the row.")
     if given and given not in question:
         question += f"\n\n{given}"
-    working, answer = split_solution(text(solved))
-    if solved != "answer" and (stated := text("answer")) and not PLACEHOLDER.fullmatch(stated):
-        answer = split_solution(stated)[1] or " ".join(stated.split())
+    reference, stated = text(solved), text("answer")
+    working, answer = split_solution(reference)
+    if solved != "answer" and stated and not (answer and EMPTY.fullmatch(stated)):
+        reference, answer = stated, split_solution(stated)[1] or " ".join(stated.split())
+    if not (answer or "").isdecimal() and says_no_answer(reference):
+        return Problem(question, [], None, None, None, (MISSING, reference[-80:]))
     if "<<" in working:
         working = _CALCULATOR_NOTE.sub("", working)
     # A marker among the steps would teach the model to answer, and be scored, before its chain ends.

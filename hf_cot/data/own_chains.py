@@ -10,15 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut, row_batches
+from hf_cot.data.columns import unused_text_notes
 from hf_cot.data.cot_rows import Columns, find_columns, read_parts
-from hf_cot.data.math_rows import PLACEHOLDER
+from hf_cot.data.gold_answers import (
+    MISREAD,
+    MISSING,
+    check_separators,
+    gold_warnings,
+    marks_missing,
+    misread_notes,
+    scores_own_chain,
+)
+from hf_cot.data.math_rows import plain_answer
 from hf_cot.data.own_splits import OOD_SPLIT, Holdout, drawn_for_test, folded, named_tests
 from hf_cot.data.sources import Located, read_source, source_labels
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks import Task, check_style, get_task
 from hf_cot.tasks.base import CHAIN_SCHEMA
-from hf_cot.tasks.math_answers import without_unit
-from hf_cot.tasks.math_values import plain_number
 from hf_cot.tasks.text import DEFAULT_MATCHER, TEXT_SCHEMA
 from hf_cot.tasks.text_answers import Matcher, choice_letter
 
@@ -95,7 +103,8 @@ def _is_maths(answer: str) -> bool:
 
 
 def _task_and_matcher(settings: ChainsSettings, answers: list[str]) -> tuple[Task, str | None]:
-    is_maths = not settings.matcher and sum(map(_is_maths, answers)) >= MATH_SHARE * len(answers)
+    given = [answer for answer in answers if not marks_missing(answer)] or answers
+    is_maths = not settings.matcher and sum(map(_is_maths, given)) >= MATH_SHARE * len(given)
     task = get_task(settings.task or ("math" if is_maths else "text"))
     if task.name == "math":
         return task, None
@@ -111,6 +120,9 @@ class _Conversion:
     notes: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     misread: list[str] = field(default_factory=list)
+    maths_answers: list[tuple[str, str]] = field(default_factory=list)
+    local_number: HfCotError | None = None
+    """It is a fault only if the answers turn out to be maths."""
 
     def open(self, source: str, split: str) -> tuple[Iterator[tuple[str, dict[str, Any]]], Columns]:
         rows = _objects(read_source(source, split))
@@ -120,6 +132,9 @@ class _Conversion:
         present = list(dict.fromkeys(name for _, row in first for name in row))
         columns = find_columns(source, present, named, lenient=split == "test")
         self.notes.append(f"{source}, for --{split}: {columns}.")
+        used = [*columns.used, *(rule.partition("=")[0] for rule in self.settings.holdout)]
+        mend = "To join columns, repeat --question-column or --steps-column."
+        self.notes += unused_text_notes(source, (row for _, row in first), used, mend)
         return chain(first, rows), columns
 
     def read(self, rows: Iterator[tuple[str, dict[str, Any]]], columns: Columns, holdout: Holdout) -> Iterator[Any]:
@@ -127,6 +142,10 @@ class _Conversion:
             self.rows_read += 1
             held = bool(holdout.rules) and holdout.holds(place, row)
             parts = read_parts(place, row, columns)
+            try:
+                check_separators(place, row, columns.answer)
+            except HfCotError as error:
+                self.local_number = self.local_number or error
             if parts.problem:
                 self.left_out.append(LeftOut(place, parts.problem, parts.answer[-_ENDING:]))
             else:
@@ -137,11 +156,11 @@ class _Conversion:
         for row in chain.from_iterable(row_batches(table)):
             row |= {"task": task.name, "style": style, "matcher": matcher}
             if task.name == "math":
-                if PLACEHOLDER.fullmatch(row["answer"]):
-                    self.left_out.append(LeftOut(row["place"], "the answer marks a missing value", row["answer"]))
+                if marks_missing(row["answer"]):
+                    self.left_out.append(LeftOut(row["place"], MISSING, row["answer"]))
                     continue
-                gold = without_unit(row["answer"])
-                row["answer"] = plain_number(gold) or gold
+                row["answer"] = plain_answer(row["answer"])
+                self.maths_answers.append((row["place"], row["answer"]))
                 row["steps"] = list(filter(None, (_CALCULATOR_NOTE.sub("", step).strip() for step in row["steps"])))
             elif matcher == "choice":
                 if not (letter := choice_letter(row["answer"])):
@@ -149,8 +168,7 @@ class _Conversion:
                     self.left_out.append(LeftOut(row["place"], "the answer is not the letter of one choice", ending))
                     continue
                 row["answer"] = letter
-            answer = task.read(task.write(row, "cot", style)[1], style).answer
-            if not (answer and task.is_right(answer, row)):
+            if not scores_own_chain(task, row, style):
                 self.misread.append(row["place"])
             yield row
 
@@ -177,6 +195,8 @@ class _Conversion:
 
         task, matcher = _task_and_matcher(self.settings, tables["train"]["answer"].to_pylist())
         check_style(task, self.settings.style)
+        if task.name == "math" and self.local_number:
+            raise self.local_number
         if not self.settings.task or matcher != self.settings.matcher:
             self.notes.append(f"Chosen from the answers: --task {task.name}{f' --matcher {matcher}' * bool(matcher)}.")
         answers = [answer for table in tables.values() for answer in table["answer"].to_pylist()]
@@ -219,15 +239,12 @@ def build_chains(settings: ChainsSettings) -> ChainDataset:
         "rows_read": conversion.rows_read,
         "rows_left_out": len(conversion.left_out),
         "train_rows_without_steps": stepless,
-        "rows_whose_own_chain_scores_as_wrong": len(conversion.misread),
+        MISREAD: len(conversion.misread),
     }
     if "test" not in settings.tests:
         notes.append(f"With no --test source, {len(splits['test']):,} rows of {settings.train} were set aside as test.")
-    if conversion.misread:
-        notes.append(
-            f"Warning: {len(conversion.misread):,} rows would score as wrong if a model wrote them word for word: a "
-            f"step reads as the answer, or the task misreads the answer. See {'; '.join(conversion.misread[:3])}."
-        )
+    notes += misread_notes(conversion.misread)
+    notes += (f"Warning: {warning}" for warning in gold_warnings(conversion.maths_answers, "answers"))
     trained = set(map(folded, train["question"].to_pylist()))
     for split in list(splits)[1:]:
         overlap = sum(folded(question) in trained for question in splits[split]["question"].to_pylist())

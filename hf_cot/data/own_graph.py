@@ -12,11 +12,11 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.composition import (
     MAX_FACTS,
     MAX_RELATIONS,
-    MAX_TRAINING_CHAINS,
     CompositionSettings,
     chains_on_graph,
     id_tests,
 )
+from hf_cot.data.gold_answers import with_misread_counted
 from hf_cot.data.graph import OOD, Graph, hold_out
 from hf_cot.data.paths import PathSampler
 from hf_cot.data.sources import source_label
@@ -29,8 +29,6 @@ RANDOM_GRAPH_SETTINGS = ("entities", "relations", "out_degree", "names")
 OOD_FRACTIONS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 # The 95% interval of an accuracy on this many rows is at most 0.11 wide.
 WANTED_OOD_ROWS = 300
-# Entities times the largest out-degree: the size of `Graph.outgoing`.
-MAX_OUTGOING_CELLS = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,6 @@ def _graph(source: str, facts: list[Triple]) -> Graph:
     for size, limit, what in (
         (len(facts), MAX_FACTS, "facts"),
         (len(relation_names), MAX_RELATIONS, "relations"),
-        (len(entity_names) * max(Counter(heads).values()), MAX_OUTGOING_CELLS, "entities times largest out-degree"),
     ):
         require(size <= limit, f"{source} has {size:,} {what}, past the limit of {limit:,}. Use a part of the graph.")
     require(
@@ -98,7 +95,7 @@ def _ratios(graph: Graph, settings: CompositionSettings) -> tuple[float, ...]:
     ratios = []
     for hops in settings.hops:
         sampler, test = id_tests(settings, held_out, hops)
-        size = min(wanted, MAX_TRAINING_CHAINS // len(settings.hops))
+        size = min(wanted, settings.most_chains(hops))
         supply = len(sampler.sample(size, settings.stream("train", hops), exclude=test))
         require(supply, f"Beside its tests the graph has no ID chain of {hops} hops to train on. Use a denser graph.")
         scale = 10 ** (2 - math.floor(math.log10(supply / id_facts)))  # three figures, rounded down
@@ -158,9 +155,10 @@ def build_own_graph(plan: OwnGraph) -> ChainDataset:
     guessable = _guessable(plan.graph, data)
     # Tails are uniform in a random graph. In a real one, a model can score well above chance without composing.
     shares = ", ".join(f"{count / data.sizes[split]:.2f} on {split}" for split, count in guessable.items())
-    return replace(
+    data = replace(
         data,
         build=plan.build,
         counts=plan.counts | {f"{split}_guessable_from_last_relation": n for split, n in guessable.items()},
         notes=(*plan.notes, f"Answering with the last relation's commonest tail scores {shares}."),
     )
+    return with_misread_counted(data)

@@ -12,6 +12,7 @@ from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
 from hf_cot.data.noise import add_noise
 from hf_cot.errors import HfCotError, require
 from hf_cot.files import read_json
+from hf_cot.runs import row_version
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
 
 
 def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
-    noise = recorded["noise"]
+    noise, chains = recorded["noise"], replace(chains, row_version=row_version(recorded))
     return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
 
 
@@ -102,4 +103,5 @@ def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
         f"mean nothing. Build it with the run's {graph_flags}, --ood-fraction, --split-by and --seed.",
     )
     # Its training sample is not this run's.
-    return replace(chains, splits={split: rows for split, rows in chains.splits.items() if split != "train_sample"})
+    splits = {split: rows for split, rows in chains.splits.items() if split != "train_sample"}
+    return replace(chains, splits=splits, row_version=row_version(recorded))

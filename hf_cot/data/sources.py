@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_cot.data.tables import MAX_ROW_CHARACTERS, named_rows, read_cells
+from hf_cot.data.tables import MAX_ROW_CHARACTERS, read_table
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.hub.names import HubName, hub_name
 
@@ -108,7 +108,7 @@ def _file_rows(path: Path) -> Iterator[Located]:
         else:
             with text_errors(path):
                 is_table = path.suffix.lower() in TABLE_SUFFIXES
-                yield from named_rows(path, read_cells(path)) if is_table else _json_rows(path)
+                yield from read_table(path) if is_table else _json_rows(path)
     except pa.ArrowException as error:
         raise HfCotError(f"{path} is not a readable Parquet file ({first_line(error)}). Fetch it again.") from None
 

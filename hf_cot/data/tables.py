@@ -23,6 +23,10 @@ Record = tuple[int, list[str]]
 logger = logging.getLogger(__name__)
 
 
+class SemicolonRow(dict[str, str]):
+    """A row of a table whose cells are separated by semicolons, and whose numbers may have decimal commas."""
+
+
 def _unquoted(cell: str) -> str:
     quoted = _QUOTED.fullmatch(cell)
     return quoted[1].replace('""', '"') if quoted else cell
@@ -62,11 +66,21 @@ def _fit(path: Path, delimiter: str, multiline: bool) -> tuple[float, bool, int]
     return (widths.count(widths[0]) / len(sample), delimiter == "\t", widths[0]) if widths else (0, False, 0)
 
 
-def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
-    """The rows under any title. Without `multiline`, no cell of a tab-separated file holds a line break."""
+def _delimiter(path: Path, multiline: bool) -> str | None:
+    """None for a table of one column."""
     fits = {delimiter: _fit(path, delimiter, multiline) for delimiter in _DELIMITERS}
     delimiter = max(fits, key=fits.__getitem__)
-    if not fits[delimiter][0]:  # one column
+    return delimiter if fits[delimiter][0] else None
+
+
+def read_table(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    kind = SemicolonRow if _delimiter(path, True) == ";" else dict
+    return ((place, kind(row)) for place, row in named_rows(path, read_cells(path)))
+
+
+def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
+    """The rows under any title. Without `multiline`, no cell of a tab-separated file holds a line break."""
+    if (delimiter := _delimiter(path, multiline)) is None:
         yield from _records(path, "\t" if path.suffix.lower() == ".tsv" else ",", multiline)
         return
     records = _records(path, delimiter, multiline)
@@ -79,7 +93,10 @@ def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
 
 
 def _header(path: Path, record: Record) -> list[str]:
-    names = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(record[1])]
+    names = [cell.strip() for cell in record[1]]
+    for index in (index for index, name in enumerate(names) if not name):  # named as pandas names them
+        free = (f"Unnamed: {index}{f'.{number}' * bool(number)}" for number in range(len(names)))
+        names[index] = next(name for name in free if name not in names)
     name, count = Counter(map(str.casefold, names)).most_common(1)[0]
     require(count == 1, f"{path}, line {record[0]} names the column {name!r:.60} twice. Give each its own name.")
     return names

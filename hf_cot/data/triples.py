@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from hf_cot.data.columns import as_text
+from hf_cot.data.columns import as_text, spreadsheet_error
 from hf_cot.data.sources import (
     SUFFIXES,
     TABLE_SUFFIXES,
@@ -80,6 +80,8 @@ def _name(place: str, role: str, value: Any) -> str:
     name = unicodedata.normalize("NFC", as_text(place, role, value)).replace("\xa0", " ")
     if not name:
         raise HfCotError(f"{place} has no {role}. Mend or remove the row.")
+    if spreadsheet_error([name]):
+        raise HfCotError(f"{place} has a spreadsheet's error, {name}, for its {role}. Mend or remove the row.")
     if len(name) > MAX_NAME_CHARACTERS or _CONTROL.search(name):
         raise HfCotError(
             f"{place} has a {role} with a line break, a control character or more than {MAX_NAME_CHARACTERS:,} "

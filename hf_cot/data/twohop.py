@@ -1,6 +1,5 @@
 """Biran et al.'s two-hop queries, and the paper's training and test subsets of them (E.1)."""
 
-import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.columns import as_text, column_key
+from hf_cot.data.columns import as_text, column_key, spreadsheet_error, unpacked
+from hf_cot.data.gold_answers import with_misread_counted
 from hf_cot.data.sources import SUFFIXES, read_source
 from hf_cot.errors import HfCotError, require
 from hf_cot.tasks.twohop import TWOHOP_SCHEMA, TwoHop, ask, names_answer, names_bridge
@@ -50,10 +50,7 @@ def _aliases(place: str, column: str, value: Any) -> tuple[str, ...]:
         require(
             len(text) <= _MAX_ALIAS_CHARACTERS, f"{place} has over {_MAX_ALIAS_CHARACTERS:,} characters of aliases."
         )
-        try:
-            value = ast.literal_eval(text or "[]")
-        except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-            value = None
+        value = unpacked(text or "[]")
     require(
         isinstance(value, list) and all(isinstance(name, str) for name in value),
         f"{place} has no list of names in `{column}`. Write it as ['USA', 'the States'], or leave it empty.",
@@ -69,7 +66,10 @@ def _query(place: str, row: Any) -> Query:
     require(not missing, f"{place} has no {', '.join(missing)}. Give a table with the columns of Biran et al.'s.")
     head, bridge, answer, first, second = texts = [as_text(place, column, values[column]) for column in _NAMES]
     for column, text in zip(_NAMES, texts, strict=True):
-        require(text, f"{place} has nothing in `{column}`. Mend or remove the row.")
+        require(
+            text and not spreadsheet_error([text]),
+            f"{place} has {text or 'nothing'} in `{column}`. Mend or remove the row.",
+        )
         require(
             not column.endswith("template") or text.count("{}") == 1,
             f"{place} needs one {{}} in `{column}`, as in `the capital of {{}}`. Mend the row.",
@@ -141,4 +141,6 @@ def select_subsets(
     }
     steps = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items())
     require(all(subsets.values()), f"A subset is empty ({steps}). Use a model that knows more, or more questions.")
-    return ChainDataset({name: _table(subset) for name, subset in subsets.items()}, build, counts=counts)
+    return with_misread_counted(
+        ChainDataset({name: _table(subset) for name, subset in subsets.items()}, build, counts=counts)
+    )

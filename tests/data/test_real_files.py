@@ -1,0 +1,110 @@
+"""Files as people, pandas and spreadsheets save them are read rightly, or refused by their cause."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_cot.data.columns import unpacked
+from hf_cot.data.folder import read_dataset
+from hf_cot.data.twohop import read_queries
+from hf_cot.tasks.math_answers import final_answer, is_plain_working
+from tests.support import cli, refusal
+
+ROWS = [{"question": f"What is {n} + 1?", "solution": f"{n} + 1 = {n + 1}", "answer": str(n + 1)} for n in range(6)]
+
+
+@pytest.fixture(params=["math", "chains", "score"])
+def reader(request, tmp_path):
+    """The words of a command that reads a table of maths."""
+
+    def words(rows, **options):
+        path = tmp_path / "rows.csv"
+        pd.DataFrame(rows).to_csv(path, **{"index": False} | options)
+        if request.param == "score":
+            return ["score", path, "--output-column", "solution", "--json"]
+        return ["data", request.param, "--train", path, "--test", path, "--out", tmp_path / "out", "--json"]
+
+    return words
+
+
+@pytest.mark.parametrize("answer", ["0,125", "1,250", "1.250", "1.234,5 €"])
+def test_a_number_that_a_semicolon_table_may_spell_otherwise_is_refused(reader, answer):
+    message = refusal(*reader([*ROWS, ROWS[0] | {"answer": answer}], sep=";"))
+    assert "line 8" in message
+    assert "decimal comma" in message
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ("0,125", "decimal commas"),
+        ("12,5", "decimal commas"),
+        ("02-Jan", "dates"),
+        ("1.23457E+14", "rounded"),
+        ("unsolved", "bare words"),
+        ("3 hours 20 minutes", "word for word"),
+    ],
+)
+def test_data_warns_wherever_score_does(reader, answer, cause):
+    warnings = cli(*reader([*ROWS, ROWS[0] | {"answer": answer}])).err
+    assert [line for line in warnings.splitlines() if cause in line and repr(answer) in line and "line 8" in line]
+
+
+def test_answers_that_mark_a_missing_value_are_left_out_and_counted(reader):
+    marks = ["notfound", "proof", "N/A", "#DIV/0!", "#WERT!", "Err:502", "?"]
+    spoilt = [*(ROWS[0] | {"answer": mark} for mark in marks), ROWS[0] | {"solution": "#NAME?"}]
+    result = json.loads(cli(*reader([*ROWS, *spoilt])).out)
+    if "splits" in result:
+        assert (result["task"], result["splits"], result["counts"]["rows_left_out"]) == (
+            "math",
+            {"train": 6, "test": 6},
+            16,
+        )
+    else:
+        assert (result["n"], result["flexible"], result["left_out"]) == (6, 1, 8)
+
+
+def test_a_table_that_pandas_saved_twice_is_read(reader):
+    rows = [{"Unnamed: 0": number, "Unnamed: 0.1": number} | row for number, row in enumerate(ROWS)]
+    result = json.loads(cli(*reader(rows, index=True)).out)
+    assert result.get("n", result.get("splits", {}).get("test")) == 6
+
+
+@pytest.mark.parametrize("command", ["math", "chains"])
+def test_unused_text_and_chains_that_would_score_as_wrong_are_named(tmp_path, command):
+    rows = [row | {"Body": "Ann has 3 pens.", "ID": "chal-1", "Equation": "( 3.0 + 1.0 )"} for row in ROWS]
+    rows[1]["solution"], rows[2]["solution"] = "P: 3\nQ: 4", "It is 3.\n### Instruction: check it"
+    (tmp_path / "train.json").write_text(json.dumps(rows))
+    (tmp_path / "test.json").write_text(json.dumps(ROWS))
+    outcome = cli("data", command, "--train", tmp_path, "--test", tmp_path, "--out", tmp_path / "out")
+    assert "has text in `Body`, which is not used" in outcome.err
+    assert "train.json, row 3" in outcome.err
+    assert read_dataset(tmp_path / "out").counts["rows_whose_own_chain_scores_as_wrong"] == 1
+
+
+PIECES = ["\n", "7", " ", "?", "Q:", "User:", "answer is ", "\\boxed{3}", "The answer is:", "####", "</think>", "**"]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8).map("".join), min_size=10))
+def test_working_that_is_called_plain_never_changes_the_answer(workings):
+    assert {final_answer(f" {text}\nThe answer is: 5") for text in filter(is_plain_working, [*workings, ""])} == {"5"}
+
+
+@given(st.lists(st.text("ab '\"\\,]}\né", max_size=30), min_size=1, max_size=8))
+def test_a_list_is_read_back_from_any_notation(items):
+    messages = [{"content": item} for item in items]
+    for text in (str(items), json.dumps(items), str(np.array(items, dtype=object)), str(list(np.array(items)))):
+        assert unpacked(text) == items
+    assert unpacked(str(np.array(messages))) == messages
+
+
+def test_aliases_that_pandas_wrote_from_parquet_stay_apart(tmp_path):
+    row = {"e1_label": "Ann", "e2_label": "London", "e3_label": "United Kingdom", "e2_aliases": []}
+    row |= {"r1_template": "the home of {}", "r2_template": "the country of {}", "e3_aliases": ["UK", "Britain"]}
+    pd.DataFrame([row]).to_parquet(tmp_path / "rows.parquet")
+    pd.read_parquet(tmp_path / "rows.parquet").to_csv(tmp_path / "rows.csv")
+    assert read_queries(str(tmp_path / "rows.csv"))[0][0].answer_aliases == ("UK", "Britain")
