@@ -20,6 +20,7 @@ class ChainArguments:
     noise_ratio: float = _flag(0.0, "The chance that a training chain is corrupted.")
     noise_target: Literal["steps", "answer", "both"] = _flag("steps", "What noise corrupts.")
     noise_seed: int = _flag(0, "The seed of the noise alone.")
+    same_rows: bool = _flag(True, "Leave out a row that is too long with CoT in a direct run too, so both arms match.")
     curve_samples: int = _flag(200, "Rows of each split that are scored during training.")
     max_eval_samples: int | None = _flag(None, "Rows of each split that are scored at the end. Default: all.")
     max_new_tokens: int | None = _flag(None, "An output that reaches this length is cut off. Default: the task's.")
@@ -35,6 +36,7 @@ class ScratchArguments:
     n_layer: int = _flag(2, "Blocks of the GPT-2.")
     n_embd: int = _flag(128, "Width of the GPT-2.")
     n_head: int = _flag(4, "Attention heads of the GPT-2.")
+    n_positions: int | None = _flag(None, "Positions of the GPT-2. Default: what any split needs, and at least 64.")
     n_loops: int = _flag(1, "How many times the GPT-2 runs its blocks, with the same weights. It is saved unrolled.")
     dropout: float = _flag(0.0, "Dropout of the GPT-2's embeddings, attention and residual branches.")
     model_config: str | None = _flag(None, "Another architecture: a config.json, a model folder or a Hub id.")
@@ -52,7 +54,6 @@ COMMON_DEFAULTS: dict[str, Any] = {
     "save_total_limit": 2,
     "logging_nan_inf_filter": False,
     "ddp_find_unused_parameters": False,
-    "pad_to_multiple_of": None,
 }
 
 # The demo's. docs/performance.md compares them with the alternatives.

@@ -12,6 +12,7 @@ from hf_cot.data.noise import check_noise
 from hf_cot.errors import require
 from hf_cot.training.arguments import SCRATCH_ONLY
 from hf_cot.training.flags import FIELDS
+from hf_cot.training.sizes import MAX_BLOCKS
 
 
 def _names(group: type) -> set[str]:
@@ -36,15 +37,16 @@ _REFUSED = {
 _PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
 _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
 _PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
-_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "n_loops", "dropout"}
+_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout"}
 _LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
 
 _AT_LEAST_ONE = (
     "n_layer n_embd n_head n_loops gradient_norm_steps curve_samples max_eval_samples max_new_tokens max_length lora_r "
-    "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps"
+    "n_positions per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps"
 )
 _POSITIVE = "learning_rate num_train_epochs logging_steps eval_steps save_steps"
 _NOT_NEGATIVE = "seed data_seed position_offset weight_decay warmup_steps max_grad_norm save_total_limit"
+_SIZES = "n_embd n_head n_positions per_device_train_batch_size gradient_accumulation_steps"
 _SHARES = "dropout lora_dropout atomic_share adam_beta1 adam_beta2"
 
 
@@ -73,6 +75,9 @@ def check_given(given: dict[str, Any]) -> None:
         (_NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "0 or more"),
         (_SHARES, lambda value: 0 <= value < 1, "from 0 to below 1"),
         ("max_steps", lambda value: value >= 1 or value == -1, "1 or more"),
+        ("n_layer n_loops", lambda value: value <= MAX_BLOCKS, f"{MAX_BLOCKS:,} or less: that is the limit"),
+        (_SIZES, lambda value: value <= 1_000_000, "1,000,000 or less: that is the limit"),
+        ("lora_r", lambda value: value <= 10_000, "10,000 or less: that is the limit"),
         ("position_offset", lambda value: value <= 100_000, "100,000 or less"),
         ("seed", lambda value: value < 2**32, "a number below 2^32"),
     ):

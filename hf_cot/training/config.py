@@ -1,9 +1,11 @@
 """A run's settings: the user's, over the defaults of the mode and of the machine."""
 
 import os
+import shutil
 import sys
 from dataclasses import MISSING, dataclass, fields
 from enum import Enum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,12 @@ class RunConfig:
         return Path(self.trainer.output_dir)
 
 
+def _can_compile() -> bool:
+    """On CUDA, torch.compile needs Triton, which in turn needs a C compiler and a GPU from Volta on."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(find_spec("triton") and compiler) and torch.cuda.get_device_capability() >= (7, 0)
+
+
 def _machine_defaults(values: dict[str, Any]) -> dict[str, Any]:
     cuda = torch.cuda.is_available() and not values.get("use_cpu")
     launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
@@ -58,7 +66,7 @@ def _machine_defaults(values: dict[str, Any]) -> dict[str, Any]:
     if pretrained:
         # Frozen weights need no float32 copy; weights that are trained do.
         defaults["dtype"] = "bfloat16" if native_bf16 and values.get("use_peft") and not uses_fsdp() else "float32"
-    elif values.get("torch_compile", cuda and not uses_fsdp() and not values.get("model_config")):
+    elif values.get("torch_compile", cuda and _can_compile() and not uses_fsdp() and not values.get("model_config")):
         defaults["torch_compile"] = True
         # A CUDA graph reuses its gradient buffers, which accumulation still needs.
         if cuda and values.get("gradient_accumulation_steps", 1) == 1:

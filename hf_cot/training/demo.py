@@ -10,34 +10,36 @@ from hf_cot.analysis.subject import open_subject
 from hf_cot.data.composition import DEMO_SETTINGS
 from hf_cot.data.folder import MANIFEST
 from hf_cot.data.jobs import make_composition
-from hf_cot.errors import require
-from hf_cot.files import visible_entries, write_json, write_text
-from hf_cot.report.circuit import save_circuit_figures
+from hf_cot.files import write_json, write_text
+from hf_cot.folders import check_folder, visible_entries
+from hf_cot.notices import notify
+from hf_cot.report.circuit import save_circuits
 from hf_cot.report.demo_page import comparison_page
 from hf_cot.runs import Run
+from hf_cot.saved_analyses import place_for
 from hf_cot.training.config import build_config
 from hf_cot.training.job import load_training_data, train
-from hf_cot.training.progress import notify
 
 REPORT = "report.html"
 
 
-def _analyse(run: Run) -> None:
-    """The circuits, and the lens on the first OOD question with its bridge as the target."""
+def _analyse(run: Run) -> Path:
+    """The circuits, and the lens on the first OOD question with its bridge as the target. Gives their folder."""
     subject = open_subject(run.folder)
-    circuits, example = find_circuits(subject, CircuitSettings()), subject.data.splits["test_ood"].to_pylist()[0]
-    save_circuit_figures(circuits, subject.results_folder)
-    write_json(subject.results_folder / "circuit.json", circuits)
+    circuits: dict[str, Any] = find_circuits(subject, CircuitSettings()) | {"options": {}}
+    folder, example = (
+        place_for(subject.results_folder, "circuit", circuits),
+        subject.data.splits["test_ood"].to_pylist()[0],
+    )
+    save_circuits(circuits, folder)
     lens = look_inside(subject.model, subject.tokenizer, example["question"], f" {example['steps'][0]}")
-    write_json(subject.results_folder / "lens.json", lens)
+    write_json(folder / "lens.json", lens)
+    return folder
 
 
 def run_demo(folder: Path, seed: int = 0, max_steps: int | None = None, overwrite: bool = False) -> dict[str, Run]:
-    entries = visible_entries(folder)
-    require(
-        not entries or (folder / "data" / MANIFEST).exists() or entries == ["data"],
-        f"{folder} holds other work ({', '.join(entries[:3])}), not a demo. Choose a new or empty folder for --out.",
-    )
+    if visible_entries(folder) != ["data"]:  # a demo that was killed while it built its dataset has no more
+        check_folder(folder, "a demo", f"data/{MANIFEST}")
     shared: dict[str, Any] = {"dataset_name": str(folder / "data"), "seed": seed, "overwrite": overwrite}
     shared |= {"max_steps": max_steps} if max_steps else {}
     configs = {
@@ -49,7 +51,5 @@ def run_demo(folder: Path, seed: int = 0, max_steps: int | None = None, overwrit
     make_composition(folder / "data", settings, overwrite=overwrite)
     runs = {reasoning: train(config, load_training_data(config)) for reasoning, config in configs.items()}
     notify("Looking inside both models.")
-    for run in runs.values():
-        _analyse(run)
-    write_text(folder / REPORT, comparison_page(list(runs.values())))
+    write_text(folder / REPORT, comparison_page([(run, _analyse(run)) for run in runs.values()]))
     return runs

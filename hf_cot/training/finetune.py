@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, get_args
 
 import datasets
 import pyarrow as pa
@@ -17,16 +17,18 @@ from hf_cot.data.noise import changed_steps_note
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.encoding import encode_rows
-from hf_cot.models.loading import is_adapter, load_model, load_tokenizer, position_limit
+from hf_cot.models.end_token import looks_untrained, trains_head
+from hf_cot.models.loading import is_adapter, load_model, load_tokenizer
+from hf_cot.models.positions import position_limit
 from hf_cot.models.products import faster_if_large
 from hf_cot.models.symbols import check_symbols
 from hf_cot.models.tuned_gpt2 import IGNORED
+from hf_cot.notices import notify
 from hf_cot.tasks import Reasoning
 from hf_cot.tasks.base import CHAT
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import CHECKPOINTING, RunConfig
 from hf_cot.training.order import EpochOrder
-from hf_cot.training.progress import notify
 
 _SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
 
@@ -79,14 +81,33 @@ class FineTuner(ChainTrainer, SFTTrainer):
         return super().train_results() | tokens
 
 
+def _before_noise(row: dict[str, Any]) -> dict[str, Any]:
+    return row if row["clean_answer"] is None else row | {"steps": row["clean_steps"], "answer": row["clean_answer"]}
+
+
 def tokenized_rows(
-    data: ChainDataset, tokenizer: PreTrainedTokenizerBase, reasoning: Reasoning, style: str, limit: int
+    data: ChainDataset,
+    tokenizer: PreTrainedTokenizerBase,
+    reasoning: Reasoning,
+    style: str,
+    limit: int,
+    same_rows: bool = False,
 ) -> datasets.Dataset:
-    """The training rows of at most `limit` tokens. A longer one is left out, since cutting it would lose its answer."""
+    """The training rows of at most `limit` tokens. A longer one is left out, since cutting it would lose its answer.
+
+    With `same_rows`, so is one that any other arm would leave out: with CoT, without it, or before noise.
+    """
+
+    def encoded(rows: list[dict[str, Any]], arm: Reasoning) -> list[tuple[list[int], list[int]]]:
+        return encode_rows(tokenizer, *write_rows(data.task, rows, arm, style), style, data.row_version)
+
     batches = []
     for rows in row_batches(data.splits["train"]):
-        pairs = encode_rows(tokenizer, *write_rows(data.task, rows, reasoning, style), style)
-        pairs = [(given, written) for given, written in pairs if len(given) + len(written) <= limit]
+        arms = [encoded(rows, reasoning)]
+        if same_rows:
+            clean = [_before_noise(row) for row in rows]
+            arms += [encoded(clean, arm) for arm in get_args(Reasoning) if arm != reasoning or clean != rows]
+        pairs = [each[0] for each in zip(*arms, strict=True) if all(sum(map(len, pair)) <= limit for pair in each)]
         input_ids = [given + written for given, written in pairs]
         labels = [[IGNORED] * len(given) + written for given, written in pairs]
         batches.append(pa.record_batch([input_ids, labels], schema=_SCHEMA))
@@ -101,7 +122,9 @@ def _check_packed_rows_stay_apart(trainer: FineTuner, model: PreTrainedModel) ->
     def second_row(first: list[int]) -> Tensor:
         batch = trainer.data_collator([{"input_ids": first + ids, "seq_lengths": [len(first), len(ids)]}])
         del batch["labels"]
-        return model(**trainer._prepare_inputs(batch), use_cache=False).logits[0, len(first) : 2 * len(ids)].float()
+        with trainer.accelerator.autocast():  # as in training: flash attention refuses float32
+            logits = model(**trainer._prepare_inputs(batch), use_cache=False).logits
+        return logits[0, len(first) : 2 * len(ids)].float()
 
     model.eval()
     require(
@@ -127,16 +150,22 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
         dtype=config.model.dtype,
         attn_implementation=config.model.attn_implementation,
     )
+    untrained_end = style == CHAT and looks_untrained(model, turn_ending(tokenizer).token_id)
     if style == CHAT:
         stop_at_end_of_turn(model, tokenizer)
+    # Text never reaches a vision or audio tower, and DDP would wait for their gradients.
+    args.ddp_find_unused_parameters |= model.config.get_text_config() is not model.config
     if data.noise and data.noise["target"] != "answer":
         notify(changed_steps_note(data.noise))
     limit = args.max_length = min(args.max_length, position_limit(model))
-    rows = tokenized_rows(data, tokenizer, config.chains.reasoning, style, limit)
+    same_rows = config.chains.same_rows and data.row_version > 1
+    rows = tokenized_rows(data, tokenizer, config.chains.reasoning, style, limit, same_rows)
     total, too_long = data.sizes["train"], data.sizes["train"] - len(rows)
-    require(len(rows), f"All {total:,} training rows are longer than {limit:,} tokens. Raise --max_length.")
+    fault = f"training rows are longer than {limit:,} tokens (--max_length){' with CoT or without' * same_rows}"
+    only_own = " With --same_rows false, a run keeps all that fit it." * same_rows
+    require(len(rows), f"All {total:,} {fault}. Raise --max_length.{only_own}")
     if too_long:
-        notify(f"{too_long:,} of {total:,} training rows are longer than {limit:,} tokens (--max_length): left out.")
+        notify(f"{too_long:,} of {total:,} {fault}: left out.{only_own}")
     if not args.packing:  # nothing is left for SFTTrainer to prepare or to cut
         args.dataset_kwargs, args.max_length = {"skip_prepare_dataset": True}, None
 
@@ -155,6 +184,12 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
         )
     except ValueError as error:  # TRL's and peft's own checks of the settings
         raise HfCotError(f"{name} cannot be tuned with these settings: {first_line(error)}") from None
+    if untrained_end and not trains_head(model):
+        notify(
+            f"Warning: {name} seems never to have been trained on its end-of-turn token, "
+            f"{tokenizer.decode([turn_ending(tokenizer).token_id])}, and LoRA leaves the head as it is, so the model "
+            "may never stop. Use its instruction model or the `alpaca` style, or add --lora_modules_to_save lm_head."
+        )
     if (args.packing or args.padding_free) and not trainer.is_fsdp_enabled:
         _check_packed_rows_stay_apart(trainer, model)
     return trainer

@@ -1,15 +1,16 @@
 """Taking a run folder: new, to resume, to extend, or refused."""
 
-import shutil
 import uuid
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hf_cot import runs
 from hf_cot.errors import HfCotError, require
-from hf_cot.files import read_json, visible_entries
-from hf_cot.runs import Run
+from hf_cot.files import read_json
+from hf_cot.folders import check_folder, move_files, remove_files
+from hf_cot.runs import Run, row_version
+from hf_cot.seals import remove_checkpoint
+from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 # These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
 _FREE = [
@@ -41,6 +42,8 @@ _FREE = [
     "save_total_limit",
     "per_device_eval_batch_size",
     "ddp_timeout",
+    "ddp_find_unused_parameters",
+    "pad_to_multiple_of",
     "dataset_num_proc",
     "dataloader_num_workers",
     "dataloader_pin_memory",
@@ -50,13 +53,9 @@ _FREE = [
     "gradient_checkpointing",
 ]
 _LENGTH = ("max_steps", "num_train_epochs")
-_OWN_FILES = (
-    *(runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, runs.PREDICTIONS, runs.EVALUATIONS, runs.ANALYSES),
-    runs.GRADIENT_NORMS,
-    *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
-    *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
-)
+KIND = "an hf_cot run"
+# What a run of row version 1 did, in the flags that came after it.
+FIRST_RELEASE = {"same_rows": False}
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
@@ -79,8 +78,10 @@ def differences(old: Run, new: Run) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason."""
     found = [
         f"--{key} was {before} and is now {now}"
-        for key, before, now in _changes(old.settings | {"optimizer": old.optimizer}, new.settings)
-        if key not in (*_FREE, *_LENGTH, "world_size")
+        for key, before, now in _changes(
+            {"n_positions": None, **old.settings, "optimizer": old.optimizer}, new.settings
+        )
+        if key not in (*_FREE, *_LENGTH, "world_size", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ()))
     ]
     if old.settings["world_size"] != new.settings["world_size"]:
         found.append(f"it ran on {old.settings['world_size']} processes and now on {new.settings['world_size']}")
@@ -94,17 +95,9 @@ def differences(old: Run, new: Run) -> list[str]:
     return found
 
 
-def require_run_folder(folder: Path) -> None:
-    entries = visible_entries(folder)
-    require(
-        not entries or runs.RECORD in entries,
-        f"{folder} holds other work ({', '.join(entries[:3])}), not an hf_cot run. Choose a new or empty folder.",
-    )
-
-
 def earlier_start(new: Run, overwrite: bool) -> Run | None:
     """The run in the folder that `new` goes on from, or None to start afresh. Raises if `new` would spoil a run."""
-    require_run_folder(new.folder)
+    check_folder(new.folder, KIND, runs.RECORD)
     if not (new.folder / runs.RECORD).exists():
         return None
     try:
@@ -133,42 +126,45 @@ def is_done(old: Run | None, new: Run) -> bool:
 
 
 def continued(new: Run, old: Run | None) -> Run:
-    """A resumed run keeps its id. One that starts again is another run, even with the same settings."""
+    """A resumed run keeps its id and its rows. One that starts again is another run, even with the same settings."""
     if old is None:
         return replace(new, id=uuid.uuid4().hex)
     unit, before = _length(old.settings)
     longer = _length(new.settings)[1] > before and runs.checkpoint_folders(old.folder)
-    return replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
+    new = replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
+    if row_version(old.dataset) > 1:
+        return new
+    kept = {"row_version": 1} | {key: old.dataset[key] for key in ("example",) if key in old.dataset}
+    return replace(new, settings=new.settings | FIRST_RELEASE, dataset=new.dataset | kept)
 
 
-def _remove(paths: list[Path]) -> None:
-    for path in paths:
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
-
-
-def _keep_earlier_end(folder: Path) -> None:
+def _keep_earlier_end(run: Run) -> None:
     """A run that is given more steps files the results of its earlier end under that end's step."""
+    folder = run.folder
     if not ((folder / runs.EVAL_RESULTS).exists() and (folder / runs.TRAIN_RESULTS).exists()):
         return
     name = f"end-{read_json(folder / runs.TRAIN_RESULTS)['train_steps']}"
-    kept = folder / runs.EVALUATIONS / name
-    kept.mkdir(parents=True, exist_ok=True)
-    finals = [*folder.glob(f"{runs.EVALUATIONS}/final-*"), *folder.glob(f"{runs.ANALYSES}/final*")]
-    moves = {path: path.with_name(path.name.replace("final", name, 1)) for path in finals}
-    moves |= {folder / part: kept / part for part in (runs.PREDICTIONS, runs.EVAL_RESULTS, runs.TRAIN_RESULTS)}
-    for source, target in moves.items():
-        if source.exists():
-            _remove([target])
-            source.rename(target)
+    for source, files in later_results(run, "final").items():
+        move_files(source, source.with_name(source.name.replace("final", name, 1)), files)
+    move_files(folder, folder / runs.EVALUATIONS / name, evaluation_files(folder, list(run.dataset["splits"])))
+
+
+def _discard(new: Run) -> None:
+    try:
+        old = Run.open(new.folder)
+    except HfCotError:  # its record is damaged, so it may have been of any kind
+        old = replace(new, settings=new.settings | {"use_peft": None})
+    # In this order, a kill at any point leaves neither a finished run without files nor another run's checkpoints.
+    Run(old.folder, old.settings | {"seed": "discarded"}, old.dataset).save()
+    for checkpoint in runs.checkpoint_folders(old.folder).values():
+        remove_checkpoint(checkpoint)
+    remove_files(old.folder, run_files(old))
 
 
 def start(new: Run, old: Run | None) -> None:
     """Record the run as unfinished. Files that hf_cot did not write stay, even when a run is discarded."""
-    folder = new.folder
-    if old is None and (folder / runs.RECORD).exists():
-        # In this order, a kill at any point leaves neither a finished run without files nor another run's checkpoints.
-        Run(folder, new.settings | {"seed": "discarded"}, new.dataset).save()
-        _remove([*runs.checkpoint_folders(folder).values(), *(p for name in _OWN_FILES for p in folder.glob(name))])
+    if old is None and (new.folder / runs.RECORD).exists():
+        _discard(new)
     new.save()
     if old and _length(old.settings) != _length(new.settings):
-        _keep_earlier_end(folder)
+        _keep_earlier_end(old)

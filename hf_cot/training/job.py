@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import ExitStack
+from dataclasses import replace
 
 import torch
 
@@ -10,16 +11,17 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
-from hf_cot.files import locked, write_json, write_json_lines
+from hf_cot.files import write_json, write_json_lines
+from hf_cot.folders import claimed
 from hf_cot.models.bars import without_library_bars
-from hf_cot.runs import EXTENDED, HISTORY, TRAIN_RESULTS, Run
+from hf_cot.notices import notify
+from hf_cot.runs import EXTENDED, HISTORY, RECORD, TRAIN_RESULTS, Run, row_version
 from hf_cot.seals import flush_to_disk
 from hf_cot.training import folder
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.finetune import fine_tuner
 from hf_cot.training.plan import dataset_for, planned_run
-from hf_cot.training.progress import notify
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 from hf_cot.training.scratch import scratch_trainer
@@ -53,7 +55,7 @@ def _announce(trainer: ChainTrainer) -> None:
     device = f"CPU (threads: {torch.get_num_threads()})" if args.device.type == "cpu" else args.device.type
     precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "float32"
     notify(
-        f"Training {trained:,} parameters on {len(trainer.train_dataset):,} rows, {trainer.global_batch:,} a step, "
+        f"Training {trained:,} parameters on {trainer.row_count:,} rows, {trainer.global_batch:,} a step, "
         f"in {precision} on {args.world_size} x {device}, into {args.output_dir}."
     )
 
@@ -61,12 +63,15 @@ def _announce(trainer: ChainTrainer) -> None:
 def _fit(config: RunConfig, data: ChainDataset, run: Run, old: Run | None, uploads: Uploads | None) -> None:
     with together():
         trainer = build_trainer(config, data, run.settings["chain_style"])
+    run.dataset["rows_trained"] = trainer.row_count
     with writing("the run's record", run.folder):
         if is_main():
             folder.start(run, old)
     _announce(trainer)
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
+    if data.row_version == 1:
+        notify("Note: an earlier release began this run, so it goes on with that release's rows and prompts.")
     if uploads:
         trainer.uploads = uploads
         uploads.add_earlier()
@@ -90,8 +95,7 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
         done, old, uploads = False, None, None
         with together():
             if is_main():
-                folder.require_run_folder(run.folder)  # before putting a lock in somebody else's
-                stack.enter_context(locked(run.folder))
+                stack.enter_context(claimed(run.folder, folder.KIND, RECORD))
                 old = folder.earlier_start(run, asked.overwrite)
                 done, run = folder.is_done(old, run), folder.continued(run, old)
                 if run.settings["push_to_hub"]:
@@ -102,6 +106,7 @@ def train(config: RunConfig, data: SourcedDataset) -> Run:
                 uploads.finish()
             return Run.open(run.folder)
 
+        chains = replace(chains, row_version=gather(row_version(run.dataset))[0])
         _fit(config, chains, run, old, uploads)
         gc.collect()  # the trained model makes room for the saved one
         evaluation = evaluate_weights(

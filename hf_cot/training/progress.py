@@ -1,4 +1,4 @@
-"""Progress and notices. All of it goes to stderr, so that stdout holds only results."""
+"""A run's progress bar."""
 
 import sys
 from typing import Any
@@ -7,12 +7,6 @@ from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
 
 from hf_cot.runs import split_names
-from hf_cot.training.ranks import is_main
-
-
-def notify(message: str) -> None:
-    if is_main():
-        tqdm.write(message, file=sys.stderr)
 
 
 class Progress(TrainerCallback):

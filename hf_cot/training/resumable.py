@@ -1,6 +1,7 @@
 """What makes a Trainer safe to kill: sealed checkpoints, and a resume that repeats and skips nothing."""
 
 import math
+import re
 import shutil
 import signal
 import time
@@ -14,12 +15,16 @@ from transformers import Trainer
 
 from hf_cot.errors import HfCotError, first_line, require
 from hf_cot.files import write_json_lines
+from hf_cot.folders import files_under
+from hf_cot.notices import notify
 from hf_cot.runs import HISTORY, checkpoint_folders
-from hf_cot.seals import damage, read_seal, seal
-from hf_cot.training.progress import notify
+from hf_cot.seals import damage, read_seal, remove_checkpoint, seal
 from hf_cot.training.ranks import gather, is_main, largest, together
+from hf_cot.training.stock_methods import check_stock_methods
 from hf_cot.training.stopping import Interrupted, StopOnSignal
 from hf_cot.training.uploads import Uploads
+
+_LOW_DISK_MB = 1000
 
 
 @contextmanager
@@ -35,14 +40,17 @@ def writing(what: str, folder: Path, sharded: bool = False) -> Iterator[None]:
             raise
         except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
             free = shutil.disk_usage(folder).free / 1e6
+            full = free < _LOW_DISK_MB or re.search("(?i)no space|quota", str(error))
+            disk = f"The disk may be full: it has {free:,.0f} MB free. " * bool(full)
             raise HfCotError(
-                f"Could not write {what} ({first_line(error)}). The disk may be full: it has {free:,.0f} MB free. "
-                "Earlier checkpoints are intact. Make room, then run the same command to resume."
+                f"Could not write {what} ({first_line(error)}). {disk}Earlier checkpoints are intact. "
+                "Mend the cause, then run the same command to resume."
             ) from None
 
 
 class ResumableTrainer(Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        check_stock_methods(Trainer)
         super().__init__(*args, **kwargs)
         self.folder = Path(self.args.output_dir)
         self.stop = StopOnSignal()
@@ -128,10 +136,14 @@ class ResumableTrainer(Trainer):
         """A sealed checkpoint lacks nothing; Trainer would warn of every tied weight."""
 
     def _require_finite(self, what: str, value: torch.Tensor) -> None:
+        attention = " On a GPU the attention kernel may be at fault too: try --attn_implementation eager."
+        tuned_on_gpu = self.args.device.type == "cuda" and self.model.name_or_path
         require(
             not largest(not math.isfinite(value.item())),
             f"The {what} became NaN or infinite by step {self.state.global_step:,}, so training stopped. "
-            "Its checkpoints are from before that. Start another run with a lower --learning_rate, or in float32.",
+            "Its checkpoints are from before that. Start another run with a lower --learning_rate, or in float32."
+            + attention
+            * bool(tuned_on_gpu),
         )
 
     def _maybe_log_save_evaluate(self, tr_loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
@@ -152,17 +164,18 @@ class ResumableTrainer(Trainer):
         folder, progress = self.folder / f"checkpoint-{self.state.global_step}", self.progress()
         try:
             with writing(folder.name, self.folder):
-                if is_main() and folder.exists():
-                    shutil.rmtree(folder)
+                if is_main():
+                    remove_checkpoint(folder)
+                    others = files_under(folder)
             with writing(folder.name, self.folder, self.is_fsdp_enabled):
                 super()._save_checkpoint(model, trial)
             largest(0)  # every rank's files are there before they are sealed
             with writing(folder.name, self.folder):
                 if is_main():
-                    seal(folder, progress)
+                    seal(folder, progress, others)
         except HfCotError:
             if is_main():
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_checkpoint(folder)
             raise
         self.damaged.discard(folder)
         with writing(HISTORY, self.folder):
@@ -177,7 +190,7 @@ class ResumableTrainer(Trainer):
             so_far = [path for step, path in checkpoint_folders(self.folder).items() if step <= self.state.global_step]
             kept = [path for path in so_far if path not in self.damaged][-self.kept_checkpoints :]
             for path in set(so_far) - set(kept):
-                self.uploads.discard(path) if self.uploads else shutil.rmtree(path)
+                self.uploads.discard(path) if self.uploads else remove_checkpoint(path)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, state_dict)

@@ -13,15 +13,16 @@ from transformers import PreTrainedModel, set_seed
 from hf_cot.data.chains import ChainDataset
 from hf_cot.errors import require
 from hf_cot.models import tuned_gpt2
-from hf_cot.models.loading import position_limit
 from hf_cot.models.looped import share_blocks, unshared_weights
-from hf_cot.models.symbols import gpt2_config, named_config, symbol_tokenizer, untrained_model
+from hf_cot.models.positions import position_limit
+from hf_cot.models.symbols import MIN_POSITIONS, gpt2_config, named_config, symbol_tokenizer, untrained_model
 from hf_cot.models.tuned_gpt2 import IGNORED
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.chain_trainer import ChainTrainer
-from hf_cot.training.config import RunConfig
+from hf_cot.training.config import RunConfig, uses_fsdp
 from hf_cot.training.order import RowStream
-from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
+from hf_cot.training.sizes import check_model_size
+from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows, longest_test_row
 
 
 def _placed(input_ids: Tensor, offsets: Tensor | None) -> dict[str, Tensor]:
@@ -148,7 +149,11 @@ def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> Scratc
         architecture = named_config(options.model_config)
     else:
         blocks = options.n_layer * options.n_loops
-        architecture = gpt2_config(blocks, options.n_embd, options.n_head, options.dropout, positions)
+        tested = longest_test_row(data, config.chains.reasoning, style) if data.row_version > 1 else 0
+        size = options.n_positions or max(MIN_POSITIONS, positions, tested)
+        architecture = gpt2_config(blocks, options.n_embd, options.n_head, options.dropout, size)
+    shares = config.trainer.world_size if uses_fsdp() else options.n_loops
+    check_model_size(architecture, tokenizer, config.trainer.device, shares)
     set_seed(config.trainer.seed)
     model = untrained_model(architecture, tokenizer)
     if options.n_loops > 1:
@@ -156,7 +161,8 @@ def scratch_trainer(config: RunConfig, data: ChainDataset, style: str) -> Scratc
     require(
         positions <= position_limit(model),
         f"The longest row{' at the largest offset' if options.position_offset else ''} needs {positions} positions, "
-        f"and the model has {position_limit(model)}. Give it more in --model_config.",
+        f"and the model has {position_limit(model)}. Give it more "
+        + ("in --model_config." if options.model_config else "with --n_positions."),
     )
     if options.position_offset:
         _check_offsets_matter(model)

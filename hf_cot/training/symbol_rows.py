@@ -36,7 +36,7 @@ def encode_symbol_rows(
     """The ids that the symbol tokenizer gives, looked up a column at a time."""
     train = data.splits["train"]
     vocabulary = pa.array(tokenizer.convert_ids_to_tokens(list(range(len(tokenizer)))))
-    ids, prompt_lengths, lengths = [], [], []
+    ids, prompt_lengths, lengths, facts = [], [], [], []
     for rows in row_batches(train):
         prompts, completions = write_rows(data.task, rows, reasoning, style)
         words = pa.array([(prompt + text).split() for prompt, text in zip(prompts, completions, strict=True)])
@@ -45,6 +45,7 @@ def encode_symbol_rows(
         ids.append(found.to_numpy())
         lengths.append(pc.list_value_length(words).to_numpy())
         prompt_lengths.append([len(prompt.split()) for prompt in prompts])
+        facts.append([data.task.is_fact(row) if data.row_version > 1 else not row["steps"] for row in rows])
     length, prompt_length = np.concatenate(lengths)[:, None], np.concatenate(prompt_lengths)[:, None]
     position = np.arange(length.max() + 1)
     tokens = np.where(position == length, np.int32(tokenizer.eos_token_id), np.int32(tokenizer.pad_token_id))
@@ -53,5 +54,12 @@ def encode_symbol_rows(
     return SymbolRows(
         input_ids=torch.from_numpy(np.where(position < length, tokens, tokenizer.pad_token_id)[:, :-1].copy()),
         targets=torch.from_numpy(np.where(trained, tokens, IGNORED)[:, 1:].copy()),
-        atomic=pc.list_value_length(train["steps"]).to_numpy() == 0,
+        atomic=np.concatenate(facts),
     )
+
+
+def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> int:
+    """The positions that a model needs to write the right output for every row that it is scored on."""
+    batches = (rows for table in data.evaluation_splits.values() for rows in row_batches(table))
+    written = (data.task.write(row, reasoning, style) for rows in batches for row in rows)
+    return max((len((prompt + completion).split()) for prompt, completion in written), default=0)

@@ -3,7 +3,6 @@
 Trainer's own pushing is off. It makes no branches, skips a save while another is on its way, and uploads pickles.
 """
 
-import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import Any
 
 from hf_cot.errors import HfCotError
 from hf_cot.hub.run_push import complete_checkpoints, open_run_repo, push_checkpoint, push_run
+from hf_cot.notices import notify
 from hf_cot.runs import Run
-from hf_cot.training.progress import notify
+from hf_cot.seals import remove_checkpoint
 
 
 class Uploads:
@@ -67,7 +67,7 @@ class Uploads:
             self.spared.add(folder)
         else:
             self.spared.discard(folder)
-            shutil.rmtree(folder)
+            remove_checkpoint(folder)
 
     def finish(self) -> None:
         """Send what is still missing, and then the finished run."""
@@ -82,5 +82,5 @@ class Uploads:
                 f"{self._mend} sends what is missing."
             ) from None
         for folder in self.spared:
-            shutil.rmtree(folder)
+            remove_checkpoint(folder)
         notify(f"Pushed to {self.repo.url}")

@@ -4,12 +4,14 @@ import signal
 import socket
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 import torch
 import yaml
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from tests.support import REPOSITORY, TINY_MODEL, history, read, train, train_words, weights
+from tests.support import REPOSITORY, TINY_MODEL, history, read, text_tokenizer, train, train_words, weights
 from tests.training.children import Child, signal_after
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
@@ -135,4 +137,20 @@ def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder,
     assert list((tmp_path / "two/checkpoint-5").glob("*fsdp*"))
     resumed = two_ranks(words, tmp_path, ((sharded,), (sharded,)))
     assert [rank.code for rank in resumed] == [0, 0], resumed[0].err
+    assert_close_runs(tmp_path / "two", tmp_path / "one")
+
+
+def test_a_model_with_a_vision_tower_trains_on_two_ranks(math_folder, tmp_path):
+    tokenizer, shape = text_tokenizer(), {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    text = shape | {"vocab_size": len(tokenizer) + 3, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8}
+    vision = shape | {"num_attention_heads": 2, "image_size": 8, "patch_size": 4}
+    images = dict(zip(("image_token_index", "boi_token_index", "eoi_token_index"), count(len(tokenizer)), strict=False))
+    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=vision, mm_tokens_per_image=4, **images)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "gemma")
+    tokenizer.save_pretrained(tmp_path / "gemma")
+    flags = f"--use_cpu --model_name_or_path {tmp_path / 'gemma'} --dataset_name {math_folder} --max_steps 3"
+    flags += " --max_new_tokens 1 --logging_steps 1"
+    train(tmp_path / "one", flags)
+    outcomes = two_ranks(train_words(tmp_path / "two", flags, "--per_device_train_batch_size", 2), tmp_path)
+    assert [outcome.code for outcome in outcomes] == [0, 0], outcomes[0].err
     assert_close_runs(tmp_path / "two", tmp_path / "one")
