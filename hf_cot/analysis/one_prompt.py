@@ -9,6 +9,7 @@ from hf_cot.analysis.patching import Direction, back_patch_ids, check_pairs, pat
 from hf_cot.analysis.structure import Component
 from hf_cot.analysis.tokens import encode, first_tokens
 from hf_cot.analysis.tracer import Tracer
+from hf_cot.models.token_text import token_text
 
 
 def look_inside(
@@ -39,6 +40,6 @@ def look_inside(
         probabilities = tracer.logits(states["residual", layer][0, -1]).float().softmax(-1)
         values, ids = (part.tolist() for part in probabilities.topk(min(top, len(probabilities))))
         top_tokens.append(
-            [{"token": tokenizer.decode([i]), "probability": p} for i, p in zip(ids, values, strict=True)]
+            [{"token": token_text(tokenizer, i), "probability": p} for i, p in zip(ids, values, strict=True)]
         )
     return {kind: found.to_record(tokenizer) for kind, found in readings.items()} | {"top_tokens": top_tokens}

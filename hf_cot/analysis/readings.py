@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hf_cot.analysis.tokens import Ids
 from hf_cot.analysis.tracer import Scores
 from hf_cot.errors import require
+from hf_cot.models.token_text import token_text
 
 FORMAT_VERSION = 1
 
@@ -66,7 +67,7 @@ class Readings:
         A log-probability of minus infinity, which JSON cannot hold, is null too; its rank is not.
         """
         ids = np.unique(np.concatenate([x.ravel() for x in (self.token_ids, self.input_ids, self.target_ids)]))
-        text = {token: tokenizer.decode([token]) if token >= 0 else None for token in ids.tolist()}
+        text = {token: token_text(tokenizer, token) if token >= 0 else None for token in ids.tolist()}
 
         def finite(values: Any) -> Any:
             return np.where(np.isfinite(values), values, np.array(None)).tolist()

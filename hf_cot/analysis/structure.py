@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 
 from hf_cot.analysis.hooks import evaluating, has_hooks, state_in, state_out
 from hf_cot.errors import HfCotError, first_line, require
+from hf_cot.models.positions import position_limit
 
 Component = Literal["residual", "attention", "mlp"]
 
@@ -77,13 +78,6 @@ def unwrap(model: Any) -> Any:
     return unwrap(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
-def position_limit(model: Any) -> int | None:
-    """The most tokens that the model's config allows, if it names a limit."""
-    config = model.config.get_text_config()
-    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
-
-
 def vocabulary_size(model: Any) -> int:
     return int(model.get_input_embeddings().weight.shape[0])
 
@@ -141,7 +135,7 @@ def find_structure(model: Any) -> Structure:
 
 def _probe(model: Any) -> tuple[Tensor, Tensor, _Calls]:
     """Run two rows that differ in their last token only, and note every module's calls."""
-    spread = torch.tensor([[3, 7, 2, 5, 4], [3, 7, 2, 5, 9]])[:, -(position_limit(model) or 5) :]
+    spread = torch.tensor([[3, 7, 2, 5, 4], [3, 7, 2, 5, 9]])[:, -position_limit(model) :]
     ids = spread * vocabulary_size(model) // 11
     calls: _Calls = defaultdict(list)
     clock = count()

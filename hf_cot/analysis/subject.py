@@ -16,8 +16,8 @@ from hf_cot.models.bars import without_library_bars
 from hf_cot.models.loading import default_device
 from hf_cot.models.saved import load_run_model, open_weights
 from hf_cot.runs import ANALYSES, Run
+from hf_cot.saved_analyses import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 _LOGITS_AT_ONCE = 1 << 22
 # The styles of a graph that each analysis reads. Bounds and the mask test need the bridge straight after the question.
 _STYLES = {"blame": ("symbols", "restated"), "bounds": ("symbols",), "mask": ("symbols",)}

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hf_cot.analysis.structure import position_limit, vocabulary_size
+from hf_cot.analysis.structure import vocabulary_size
 from hf_cot.errors import HfCotError, require
+from hf_cot.models.positions import position_limit
+from hf_cot.models.token_text import token_text
 
 BATCH_TOKENS = 1024
 
@@ -52,7 +54,7 @@ def first_tokens(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str])
     for token, target in zip(found, targets, strict=True):
         by_token[token].add(target.strip())
     for token, texts in by_token.items():
-        text, examples = tokenizer.decode([token]), sorted(texts)[:3]
+        text, examples = token_text(tokenizer, token), sorted(texts)[:3]
         if len(texts) > 1:
             message = f"The targets {examples} share their first token, {text!r}, so scores cannot tell them apart."
             warnings.warn(message, stacklevel=3)
@@ -70,7 +72,7 @@ def check_ids(model: Any, rows: Ids, kind: str = "prompt") -> None:
         name = f"{kind.capitalize()} {index}"
         require(len(row), f"{name} has no tokens. Give it some text.")
         require(
-            limit is None or len(row) <= limit,
+            len(row) <= limit,
             f"{name} has {len(row)} tokens, and the model reads at most {limit}. Shorten it.",
         )
         require(

@@ -9,12 +9,11 @@ import typer
 from hf_cot.cli.options import Json, TrustRemoteCode
 from hf_cot.cli.output import print_json, print_table
 from hf_cot.errors import require
-from hf_cot.files import visible_entries, write_json
+from hf_cot.files import read_json, write_json
+from hf_cot.folders import check_folder, replacing
+from hf_cot.saved_analyses import figure_files
 
-_OWN_FILES = {
-    "lens.json",
-    *(f"{name}.{kind}" for name in ("lens", "patching", "back_patching") for kind in ("png", "pdf")),
-}
+_RECORD = "lens.json"
 _MOST_COLUMNS = 10
 
 
@@ -50,8 +49,7 @@ def lens(
     as_json: Json = False,
 ) -> None:
     """Read every layer through the model's head, patch states, and draw heat maps."""
-    others = [name for name in visible_entries(out) if name not in _OWN_FILES]
-    require(not others, f"{out} holds other work ({', '.join(others[:3])}). Choose a new or empty folder for --out.")
+    check_folder(out, "the heat maps of `hf-cot lens`", _RECORD)
     default_patch = (component, direction) == ("residual", "donor_to_prompt")
     require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
 
@@ -69,10 +67,12 @@ def lens(
         records = look_inside(loaded, tokenizer, prompt, target, top, donor, component, direction, back_patch)
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
-    for own in _OWN_FILES:
-        (out / own).unlink(missing_ok=True)
-    pictures = [save_figure(heat_map(record), out, kind) for kind, record in records.items() if kind != "top_tokens"]
-    write_json(out / "lens.json", records)
+    drawn = [kind for kind in records if kind != "top_tokens"]
+    earlier = read_json(out / _RECORD) if (out / _RECORD).exists() else None
+    is_ours = isinstance(earlier, dict) and "top_tokens" in earlier
+    with replacing(out, [*figure_files(list(earlier or ())), _RECORD] if is_ours else [], _RECORD) as staged:
+        write_json(staged / _RECORD, records)
+        pictures = [out / save_figure(heat_map(records[kind]), staged, kind).name for kind in drawn]
     if as_json:
         print_json(records)
     else:

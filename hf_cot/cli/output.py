@@ -1,7 +1,7 @@
 """Results on stdout, errors on stderr."""
 
 import json
-import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hf_cot.errors import HfCotError
+from hf_cot.errors import HfCotError, first_line
+from hf_cot.notices import is_first_rank
 from hf_cot.report.tables import score_notes, score_table
 from hf_cot.runs import Run
-
-
-def _is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 @contextmanager
@@ -33,6 +30,13 @@ def clean_exit() -> Iterator[None]:
         if not error.errno:
             raise
         print(f"Error: {error.filename or 'A file'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        print(
+            f"Error: Memory ran out ({first_line(error):.200}). Lower the batch size, or the model's.", file=sys.stderr
+        )
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -61,7 +65,7 @@ def print_scores(title: str, metrics: dict[str, Any]) -> None:
 
 def print_run(run: Run, as_json: bool = False) -> None:
     """A finished run's scores. Under a launcher, only the first process prints."""
-    if not _is_main_process():
+    if not is_first_rank():
         return
     if as_json:
         print_json(run.eval_results())

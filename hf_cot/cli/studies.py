@@ -1,13 +1,24 @@
 """`hf-cot sweep` and `hf-cot report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hf_cot.cli.options import Json
 from hf_cot.cli.output import print_json, print_table
 from hf_cot.errors import require
+from hf_cot.notices import notify
+
+
+def _write(folder: Path, out: Path | None = None) -> Any:
+    from hf_cot.report.study import open_study
+    from hf_cot.report.study_page import write_report
+
+    study = open_study(folder)
+    for reason in study.unfair:
+        notify(f"Warning: {reason}")
+    return write_report(study, out)
 
 
 def sweep(
@@ -17,8 +28,6 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
-    from hf_cot.report.study import open_study
-    from hf_cot.report.study_page import write_report
     from hf_cot.report.tables import score_notes, sweep_table
     from hf_cot.sweeps.grid import read_sweep
     from hf_cot.sweeps.runner import run_sweep
@@ -34,7 +43,7 @@ def sweep(
             for note in score_notes(before["results"]):
                 print(f"{before['model']}, untuned, {note}")
     if any(cell["runs"] for cell in summary["cells"]):
-        typer.echo(f"\nThe report: {write_report(open_study(folder)).page}", err=as_json)
+        typer.echo(f"\nThe report: {_write(folder).page}", err=as_json)
     failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])
     require(not failures, f"These runs failed, and are in no mean. Their logs are in the sweep's logs/.{failures}")
 
@@ -46,10 +55,8 @@ def report(
 ) -> None:
     """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
     from hf_cot.hub.pull import locate_run
-    from hf_cot.report.study import open_study
-    from hf_cot.report.study_page import write_report
 
-    written = write_report(open_study(locate_run(folder, results_only=True)), out and out.expanduser())
+    written = _write(locate_run(folder, results_only=True), out and out.expanduser())
     if as_json:
         files = {
             kind: list(map(str, paths)) for kind, paths in (("figures", written.figures), ("tables", written.tables))

@@ -12,6 +12,7 @@ from matplotlib.patches import FancyArrowPatch
 
 from hf_cot.report.curves import add_labels, draw_seeds
 from hf_cot.report.saving import save_figure
+from hf_cot.saved_analyses import saving
 
 _BLUE, _ORANGE, _GREY = "#0B5394", "#B84A00", "#9A9A9A"
 _NODES: dict[str, dict[str, Any]] = {
@@ -113,11 +114,11 @@ def circuit_figure(record: dict[str, Any], split: str) -> Figure:
     return figure
 
 
-def save_circuit_figures(record: dict[str, Any], folder: Path) -> list[Path]:
-    """One for each split. Those of an earlier tracing go, since they would not match the JSON beside them."""
-    for stale in folder.glob("circuit-*.p[nd][gf]"):
-        stale.unlink()
-    return [save_figure(circuit_figure(record, split), folder, f"circuit-{split}") for split in record["splits"]]
+def save_circuits(record: dict[str, Any], folder: Path) -> list[Path]:
+    """The record, and a picture for each split."""
+    with saving(folder, "circuit", record) as staged:
+        figures = [save_figure(circuit_figure(record, split), staged, f"circuit-{split}") for split in record["splits"]]
+    return [folder / path.name for path in figures]
 
 
 def bridge_figure(records: list[dict[str, Any]], title: str) -> Figure | None:

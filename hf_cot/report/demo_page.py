@@ -10,7 +10,7 @@ from hf_cot.report.curves import learning_curves
 from hf_cot.report.html import embedded, render
 from hf_cot.report.lens import heat_map
 from hf_cot.report.tables import score_notes, score_table
-from hf_cot.runs import ANALYSES, PREDICTIONS, Run
+from hf_cot.runs import PREDICTIONS, Run
 
 _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5
@@ -27,8 +27,9 @@ def _inside(folder: Path) -> dict[str, Any]:
     }
 
 
-def comparison_page(runs: list[Run]) -> str:
-    """Finished and analysed runs on one graph, side by side."""
+def comparison_page(analysed: list[tuple[Run, Path]]) -> str:
+    """Finished runs on one graph, each with the folder of its circuits and lens, side by side."""
+    runs = [run for run, _ in analysed]
     panels = [
         {
             "title": _TITLES[run.settings["reasoning"]],
@@ -37,9 +38,9 @@ def comparison_page(runs: list[Run]) -> str:
             "table": score_table(run.eval_results()),
             "notes": score_notes(run.eval_results()),
             "examples": read_json_lines(run.folder / PREDICTIONS / "test_ood.jsonl")[:_EXAMPLES],
-            **_inside(run.folder / ANALYSES / "final"),
+            **_inside(folder),
         }
-        for run in runs
+        for run, folder in analysed
     ]
     return render(
         "demo.html.jinja",

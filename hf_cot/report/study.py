@@ -9,20 +9,17 @@ from typing import Any
 from hf_cot.errors import require
 from hf_cot.files import read_record
 from hf_cot.hub.local_paths import public_config
-from hf_cot.runs import ANALYSES, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, Run
+from hf_cot.report.fairness import unfairness
+from hf_cot.runs import EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, Run
+from hf_cot.saved_analyses import results_of
 
 Record = dict[str, Any]
-_ANALYSIS_VERSION = 1
 
 
 def cell_label(settings: dict[str, str]) -> str:
     return ", ".join(
         value if axis in ("variant", "reasoning") else f"{axis} {value}" for axis, value in settings.items()
     )
-
-
-def saved_record(path: Path) -> Record | None:
-    return read_record(path, _ANALYSIS_VERSION) if path.is_file() else None
 
 
 @dataclass
@@ -46,9 +43,8 @@ class Cell:
         return [points for run in self.runs if (points := run.evaluations())]
 
     def analyses(self, name: str) -> list[tuple[Run, Record]]:
-        """What a command saved about each final model."""
-        paths = (run.results_folder / ANALYSES / run.name_of(run.folder) / f"{name}.json" for run in self.runs)
-        return [(run, record) for run, path in zip(self.runs, paths, strict=True) if (record := saved_record(path))]
+        """What a command saved about each final model, with any options and on any dataset."""
+        return [(run, record) for run in self.runs for record in results_of(run, name)]
 
 
 @dataclass
@@ -65,6 +61,10 @@ class Study:
 
     def runs(self) -> Iterator[tuple[Cell, Run]]:
         return ((cell, run) for cell in self.cells for run in cell.runs)
+
+    @property
+    def unfair(self) -> list[str]:
+        return list(unfairness([(cell.label, run) for cell, run in self.runs()]))
 
 
 def _sweep(folder: Path) -> Study:
@@ -102,6 +102,7 @@ def open_study(folder: Path) -> Study:
     require(folder.is_dir(), f"There is no folder {folder}. Name a run or a sweep.")
     study = _sweep(folder) if (folder / SWEEP_RECORD).is_file() else _runs(folder)
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
+    study.warnings += study.unfair
     return study
 
 
@@ -111,3 +112,10 @@ def untuned_label(entry: Record) -> str:
 
 def run_label(cell: Cell, run: Run) -> str:
     return f"{cell.label}, seed {run.settings['seed']}"
+
+
+def analysis_label(label: str, run: Run, record: Record, options: Record) -> str:
+    """With what sets this result apart from others of the same run."""
+    other = {"dataset": record["dataset"][:8]} if record["dataset"] != run.dataset["fingerprint"] else {}
+    values = {name: " ".join(value) if isinstance(value, list) else value for name, value in (other | options).items()}
+    return label + (f" ({', '.join(f'{name} {value}' for name, value in values.items())})" if values else "")

@@ -2,15 +2,13 @@
 
 import csv
 import re
-import shutil
 from dataclasses import dataclass, field
 from itertools import count, groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from hf_cot.errors import require
-from hf_cot.files import read_json, visible_entries, write_json, write_text
+from hf_cot.files import read_json, write_json, write_text
+from hf_cot.folders import claimed, files_under, replacing
 from hf_cot.report.blocks import Block, Picture, Table
 from hf_cot.report.html import embedded, render
 from hf_cot.report.saving import save_figure
@@ -73,33 +71,18 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
     return {"kind": "text", "text": block}
 
 
-def _earlier_files(out: Path) -> list[Path]:
-    entries = visible_entries(out)
-    require(
-        not entries or (out / _MANIFEST).is_file(),
-        f"{out} holds other work ({', '.join(entries[:3])}), not a report. Choose a new or empty folder for --out.",
-    )
-    listed = read_json(out / _MANIFEST) if entries else []
-    return [path for path in out.glob("*/*") if path.relative_to(out).as_posix() in listed]
-
-
 def write_report(study: Study, out: Path | None = None) -> Report:
     out = out or study.folder / REPORT
-    earlier = _earlier_files(out)
-    with TemporaryDirectory() as draft:  # a failure leaves the earlier report as it was
-        saved = {title: [_save(block, Path(draft)) for block in blocks(study)] for title, blocks in _SECTIONS.items()}
-        sections = {
-            title: [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])]
-            for title, blocks in saved.items()
-            if blocks
-        }
-        page = render("study.html.jinja", study=study, sections=sections)
-        for path in earlier:
-            path.unlink()
-        out.mkdir(parents=True, exist_ok=True)
-        write_json(out / _MANIFEST, sorted(path.relative_to(draft).as_posix() for path in Path(draft).glob("*/*")))
-        for part in Path(draft).iterdir():
-            shutil.copytree(part, out / part.name, dirs_exist_ok=True)
-    write_text(out / PAGE, page)
+    with claimed(out, "a report", _MANIFEST):
+        earlier = [*read_json(out / _MANIFEST), PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
+        with replacing(out, earlier, _MANIFEST) as draft:
+            saved = {title: [_save(block, draft) for block in blocks(study)] for title, blocks in _SECTIONS.items()}
+            sections = {
+                title: [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])]
+                for title, blocks in saved.items()
+                if blocks
+            }
+            write_json(draft / _MANIFEST, files_under(draft))
+            write_text(draft / PAGE, render("study.html.jinja", study=study, sections=sections))
     files = [out / block["file"] for blocks in saved.values() for block in blocks if "file" in block]
     return Report(out / PAGE, *([path for path in files if path.suffix == suffix] for suffix in (".png", ".csv")))

@@ -8,6 +8,13 @@ from hf_cot.runs import split_names
 Rows = list[list[str]]
 # Format explains much of a score when a rule misses this share of the right answers.
 FORMAT_SHARE = 0.1
+_COUNTED = {
+    "no_room": "rows have no room for their own chain, within the token limit and the model's positions. "
+    "The predictions mark them `no_room`.",
+    "cut_off": "outputs were cut off by the token limit, and count as wrong.",
+    "unparsed": "outputs gave no answer, and count as wrong.",
+    "no_end_token": "outputs ended without the end-of-turn token, so stock `generate` may not stop there.",
+}
 
 
 def _other_accuracies(metrics: dict[str, Any], split: str, splits: list[str]) -> list[str]:
@@ -45,12 +52,11 @@ def format_warning(strict: float, flexible: float) -> str | None:
 
 def score_notes(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the table."""
-    reasons = {"cut_off": "were cut off by the token limit", "unparsed": "gave no answer"}
     notes = [
-        f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} outputs {reason}, and count as wrong."
+        f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} {reason}"
         for split in split_names(metrics)
-        for key, reason in reasons.items()
-        if (count := metrics[f"eval_{split}_{key}"])
+        for key, reason in _COUNTED.items()
+        if (count := metrics.get(f"eval_{split}_{key}"))
     ]
     for split in split_names(metrics):
         accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))

@@ -32,11 +32,12 @@ def preview_rows(
         from hf_cot.models.encoding import encode_rows
         from hf_cot.models.loading import load_tokenizer
         from hf_cot.models.symbols import check_symbols
+        from hf_cot.models.token_text import token_text
 
         tokenizer = load_tokenizer(tokenizer_name, trust_remote_code=trust_remote_code)
         check_symbols(tokenizer, task.symbols(data.splits["train"], style), tokenizer_name)
         prompts, completions = ([row[part][0] for row in shown] for part in ("given", "trained"))
         encoded = encode_rows(tokenizer, prompts, completions, style)
         for row, parts in zip(shown, encoded, strict=True):
-            row["given"], row["trained"] = ([tokenizer.decode([token]) for token in ids] for ids in parts)
+            row["given"], row["trained"] = ([token_text(tokenizer, token) for token in ids] for ids in parts)
     return shown

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 
 from hf_cot.report import analysis_tables as tables
 from hf_cot.report.blocks import Block, Table, stacked
-from hf_cot.report.study import Record, Study, run_label
+from hf_cot.report.study import Record, Study, analysis_label, run_label
 from hf_cot.report.tables import Rows
 
 
 def _stacked(study: Study, analysis: str, table: Callable[[Record], Rows]) -> Rows:
-    records = ((run_label(cell, run), record) for cell in study.cells for run, record in cell.analyses(analysis))
-    return stacked((label, table(record)) for label, record in records)
+    return stacked(
+        (analysis_label(run_label(cell, run), run, record, record.get("options", {})), table(record))
+        for cell in study.cells
+        for run, record in cell.analyses(analysis)
+    )
 
 
 def bounds(study: Study) -> Iterator[Block]:

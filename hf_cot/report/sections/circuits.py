@@ -2,16 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from hf_cot.report import paper
 from hf_cot.report.analysis_tables import input_table, stage_table
-from hf_cot.report.blocks import Block, Picture, Table, spread, stacked
+from hf_cot.report.blocks import Block, Picture, Table, distinct, spread, stacked
 from hf_cot.report.circuit import bridge_figure, circuit_figure
-from hf_cot.report.study import Cell, Record, Study, run_label
+from hf_cot.report.study import Record, Study, analysis_label
 from hf_cot.report.tables import Rows
 from hf_cot.runs import Run
 
-Traced = list[tuple[Cell, list[tuple[Run, Record]]]]
+Traced = list[tuple[str, list[tuple[Run, Record]]]]
+
+
+def _alike(study: Study) -> Traced:
+    """The seeds of a setting are pooled only where they were traced with the same settings on the same dataset."""
+    found = [(cell, run, record) for cell in study.cells for run, record in cell.analyses("circuit")]
+    settings = [record["settings"] for _, _, record in found]
+    varied = [
+        name
+        for name in distinct(name for each in settings for name in each)
+        if len({each.get(name) for each in settings}) > 1
+    ]
+    groups: dict[str, dict[Path, tuple[Run, Record]]] = defaultdict(dict)
+    for cell, run, record in found:
+        label = analysis_label(cell.label, run, record, {name: record["settings"].get(name) for name in varied})
+        # Each split is traced by itself, so results that differ only in their splits are parts of one.
+        earlier = groups[label].get(run.folder, (run, record))[1]
+        groups[label][run.folder] = run, record | {"splits": earlier["splits"] | record["splits"]}
+    return [(label, list(runs.values())) for label, runs in groups.items()]
 
 
 def _tests(record: Record) -> list[str]:
@@ -20,7 +39,7 @@ def _tests(record: Record) -> list[str]:
 
 def _stages(traced: Traced) -> Rows:
     rows = [["setting", "split", "stage", "seeds", "depends on, for each seed", "right"]]
-    for cell, records in traced:
+    for label, records in traced:
         stages: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
         for run, record in records:
             for split in _tests(record):
@@ -30,14 +49,14 @@ def _stages(traced: Traced) -> Rows:
         for place, seeds in stages.items():
             inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds.values()]
             right = spread([stage["accuracy"]["share"] for stage in seeds.values()])
-            rows.append([cell.label, *place, " / ".join(seeds), " / ".join(inputs), right])
+            rows.append([label, *place, " / ".join(seeds), " / ".join(inputs), right])
     return rows
 
 
 def _bridges(traced: Traced) -> Rows:
     about = ["setting", "split", "bridge", "read at", "seeds"]
     rows = [[*about, "layer, for each seed", "of", "highest share", "the paper's, of 8"]]
-    for cell, records in traced:
+    for label, records in traced:
         readings: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
         for run, record in records:
             for split in _tests(record):
@@ -47,13 +66,12 @@ def _bridges(traced: Traced) -> Rows:
             layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
             depth, theirs = records[0][1]["layers"][-1], paper.bridge_layer(records[0][0], split, at)
             best = spread([found["best_share"] for found in seeds.values()])
-            rows.append([cell.label, split, bridge, at, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
+            rows.append([label, split, bridge, at, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
     return rows
 
 
 def circuits(study: Study) -> Iterator[Block]:
-    traced = [(cell, records) for cell in study.cells if (records := cell.analyses("circuit"))]
-    if not traced:
+    if not (traced := _alike(study)):
         return
     yield (
         "A stage writes one entity, and is measured on chains that are right so far. A dot is the residual state of "
@@ -64,13 +82,17 @@ def circuits(study: Study) -> Iterator[Block]:
     rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
     yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=5)
     for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
-        rows = stacked((run_label(cell, run), table(record)) for cell, records in traced for run, record in records)
+        rows = stacked(
+            (f"{label}, seed {run.settings['seed']}", table(record))
+            for label, records in traced
+            for run, record in records
+        )
         yield Table(f"{name}-by-run", title, rows, shown=False)
-    for cell, records in traced:
+    for label, records in traced:
         run, record = records[0]
         for split in _tests(record):
-            title = f"{run_label(cell, run)}: {split}"
-            yield Picture(f"circuit-{cell.label}-{split}", title, circuit_figure(record, split))
+            title = f"{label}, seed {run.settings['seed']}: {split}"
+            yield Picture(f"circuit-{label}-{split}", title, circuit_figure(record, split))
         # With two layers, the table says all that this figure would.
-        if record["layers"][-1] > 2 and (figure := bridge_figure([record for _, record in records], cell.label)):
-            yield Picture(f"bridge-{cell.label}", f"{cell.label}: the bridge by layer", figure)
+        if record["layers"][-1] > 2 and (figure := bridge_figure([record for _, record in records], label)):
+            yield Picture(f"bridge-{label}", f"{label}: the bridge by layer", figure)

@@ -8,8 +8,9 @@ from statistics import fmean
 from hf_cot.report.blocks import Block, Picture, Table, spread
 from hf_cot.report.curves import gradient_figure
 from hf_cot.report.sections.learning import LEARNT, first_learnt
-from hf_cot.report.study import Record, Study, run_label, saved_record
+from hf_cot.report.study import Record, Study, run_label
 from hf_cot.runs import GRADIENT_NORMS, Run
+from hf_cot.saved_analyses import saved_record
 
 # (step, layer, matrix) -> nuclear norm
 Norms = dict[tuple[int, int, str], float]

@@ -1,8 +1,8 @@
 """Some of what the models wrote."""
 
-import json
 from collections.abc import Iterator
 
+from hf_cot.files import read_json_lines
 from hf_cot.report.blocks import Block, Table
 from hf_cot.report.study import Record, Study, run_label
 from hf_cot.runs import PREDICTIONS, Run, split_names
@@ -13,9 +13,8 @@ _OF_EACH_KIND = 2
 
 def _some(run: Run, split: str) -> list[Record]:
     chosen: dict[bool, list[Record]] = {True: [], False: []}
-    with (run.folder / PREDICTIONS / f"{split}.jsonl").open(encoding="utf-8") as lines:
-        for row in map(json.loads, lines):
-            chosen[row["correct"]] = [*chosen[row["correct"]], row][:_OF_EACH_KIND]
+    for row in read_json_lines(run.folder / PREDICTIONS / f"{split}.jsonl"):
+        chosen[row["correct"]] = [*chosen[row["correct"]], row][:_OF_EACH_KIND]
     return chosen[True] + chosen[False]
 
 

@@ -24,10 +24,10 @@ def _settings(run: Run) -> dict[str, str]:
     mode = "model_config atomic_share teacher_forcing" if given.get("model_config") else mode
     length = "max_steps" if given["max_steps"] > 0 else "num_train_epochs"
     names = f"{mode} {_LORA if given['use_peft'] else ''} {_BOTH} {length} max_eval_samples".split()
-    names += ["position_offset"] * bool(given.get("position_offset"))
+    names += [name for name in ("position_offset", "n_positions") if given.get(name)]
     batch = given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * given["world_size"]
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
-    values |= {"training rows": run.dataset["splits"]["train"]}
+    values |= {"training rows": run.train_rows}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
     values |= {name: given[name] for name in names}
     values |= {"optimizer": run.optimizer, "rows a step": batch} | (run.versions or {})
