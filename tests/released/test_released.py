@@ -1,0 +1,69 @@
+"""Folders that commit 4e20aa2 wrote: they score the same, resume on their own rows, and lose nobody's files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import cli, history, read, snapshot, train
+
+RELEASED = Path(__file__).parent / "4e20aa2"
+EXPECTED = read(RELEASED / "expected.json")
+
+
+@pytest.fixture(autouse=True)
+def released(tmp_path, monkeypatch):
+    folder = shutil.copytree(RELEASED, tmp_path / "released").resolve()
+    for record in folder.glob("unfinished/*/hf_cot_run.json"):
+        record.write_text(record.read_text().replace("HERE", str(folder)))
+    monkeypatch.chdir(folder)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_unfinished_run_resumes_on_the_rows_that_it_began_with(name):
+    run, expected = Path("unfinished", name), EXPECTED[name]
+    assert "Resuming from" in train(run, expected["flags"]).err
+    for ours, theirs in zip(history(run), expected["history"], strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-4)
+    assert read(run / "eval_results.json").items() >= expected["scores"].items()
+    assert "finished already" in train(run, expected["flags"]).err
+    if expected["predictions"]:
+        assert cli("evaluate", run, "--out", "scores").code == 0
+        prompts = [row["prompt"] for row in read("scores/predictions/test.jsonl")]
+        assert prompts == [row["prompt"] for row in expected["predictions"]]
+
+
+def test_a_new_run_beside_an_old_one_is_said_to_differ():
+    train("unfinished/direct", EXPECTED["direct"]["flags"])
+    train("unfinished/new", EXPECTED["direct"]["flags"])
+    warnings = cli("report", "unfinished").err
+    assert "trained on different rows" in warnings
+    assert "different row versions" in warnings
+
+
+def test_a_finished_run_scores_the_same_and_keeps_its_analysis():
+    assert json.loads(cli("evaluate", "finished", "--max-samples", 4, "--json").out) == EXPECTED["scratch"]["scores"]
+    before = snapshot(Path("finished/analyses"))
+    assert cli("circuit", "finished", "--examples", 3, "--split", "test_id").code == 0
+    assert snapshot(Path("finished/analyses")).items() > before.items()
+    assert cli("report", "finished").code == 0
+    stages = Path("finished/report/tables/stages.csv").read_text()
+    assert "cot (examples 4)" in stages
+    assert "cot (examples 3)" in stages
+
+
+def test_overwriting_deletes_what_that_release_wrote_and_nothing_else():
+    [evaluation] = Path("finished/evaluations").iterdir()
+    places = ["finished/analyses/final", "finished/predictions", "finished/checkpoint-4", evaluation, "graph/cot"]
+    mine = [Path(place, name) for place in places for name in ("circuit-mine.png", "mine.jsonl", "mine.parquet")]
+    for path in mine:
+        path.write_text("mine")
+    graph = ["--entities", 12, "--relations", 4, "--out-degree", 4, "--ood-fraction", 0.3, "--ratio", 1]
+    assert cli("data", "composition", "--out", "graph", *graph, "--split-by", "pair", "--overwrite").code == 0
+    train("finished", EXPECTED["scratch"]["flags"], "--overwrite", "--max_steps", 1)
+    assert all(path.read_text() == "mine" for path in mine)
+    left = [path for place in (places[0], places[2], evaluation) for path in Path(place).rglob("[!.]*")]
+    assert set(left) < set(mine)
+    assert not [*Path("graph").glob("*/atomic_ood.parquet"), *Path("graph").glob("README.earlier*")]
+    assert not Path("finished/predictions/atomic_ood.jsonl").exists()
