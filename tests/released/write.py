@@ -3,14 +3,29 @@
 Writes the folders that test_released.py opens: what that release left on users' disks.
 """
 
+import importlib
+import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import sys
 from pathlib import Path
 
-from tests.support import cli, history, read, save_text_model, text_tokenizer, train, train_words
+import typer.main
+
+from tests.support import (
+    REPOSITORY,
+    cli,
+    history,
+    read,
+    save_text_model,
+    text_tokenizer,
+    train,
+    train_words,
+    write_sums,
+)
 from tests.training.children import Child, signal_after
 
 SCHEDULE = "--use_cpu --max_steps 4 --logging_steps 1 --warmup_steps 0 --eval_strategy no --max_eval_samples 4"
@@ -22,6 +37,58 @@ TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}assistant: <think>\n{% endif %}"
 )
+SWEEP = """\
+data: {entities: 10, relations: 4, out_degree: 4, ood_fraction: 0.3}
+train: {use_cpu: true, max_steps: 4, warmup_steps: 0, eval_steps: 2, max_eval_samples: 4, n_embd: 4, n_head: 1,
+  n_layer: 1, per_device_train_batch_size: 8, save_strategy: "no"}
+grid: {ratio: [1]}
+seeds: [0, 1]
+analyses: [bounds, mask]
+"""
+MATHS = {"command": "math", "train": "sums.jsonl", "test": "sums.jsonl", "limit": 2}
+
+
+def commands(group, path=()):
+    """Each command's arguments and flags, with their defaults."""
+    if hasattr(group, "commands"):
+        return {key: found for name, sub in group.commands.items() for key, found in commands(sub, (*path, name)).items()}
+    given = {option.opts[0]: option.default for option in group.params if option.opts[0].startswith("--")}
+    return {" ".join(path): {"arguments": len(group.params) - len(given), "flags": given}}
+
+
+def python_names():
+    """The parameters of everything that the reference calls stable, and of a task's methods."""
+    text = (REPOSITORY / "docs/reference.md").read_text().split("## Python")[1]
+    listed = re.findall(r"^\| (?:`([\w.]+)` \| )?`(\w+)(?:\(.*?\))?` \| [^|]* \|$", text, re.MULTILINE)
+    names = [(module or "hf_cot.evaluation.bounds", name) for module, name in listed]
+    found = {f"{module}:{name}": getattr(importlib.import_module(module), name) for module, name in names}
+    found |= {f"hf_cot:Task.{name}": method for name, method in vars(found["hf_cot:Task"]).items() if name[0] != "_"}
+    return {
+        name: list(inspect.signature(value).parameters) if inspect.isfunction(value) else []
+        for name, value in found.items()
+    }
+
+
+def write_sweep_and_surface():
+    from hf_cot.cli import app
+    from hf_cot.sweeps.datasets import Datasets
+    from hf_cot.training.arguments import ChainArguments, ScratchArguments
+
+    Path("sweep.yaml").write_text(SWEEP)
+    assert cli("sweep", "sweep.yaml", "--out", "sweep", "--jobs", 1).code == 0
+    tables = {path.name: path.read_text("utf-8-sig").splitlines() for path in Path("sweep/report/tables").iterdir()}
+    write_sums(Path("sums.jsonl"), range(3))
+    surface = {
+        "commands": commands(typer.main.get_command(app)),
+        "recipe": vars(ChainArguments()) | vars(ScratchArguments()),
+        "python": python_names(),
+        "csv": {name: lines[0] for name, lines in sorted(tables.items())},
+        "maths_folder": Datasets(Path("maths")).folder(MATHS, {}).name,
+    }
+    Path("surface.json").write_text(json.dumps(surface, indent=1, default=str))
+    Path("sums.jsonl").unlink()
+    for folder in ("sweep/report", "sweep/logs", "maths"):
+        shutil.rmtree(folder)
 
 
 def main():
@@ -46,6 +113,7 @@ def main():
     assert cli("circuit", "finished", "--examples", 4, "--split", "test_id").code == 0
     assert cli("evaluate", "finished", "--max-samples", 1).code == 0
     Path("expected.json").write_text(json.dumps(expected, indent=1))
+    write_sweep_and_surface()
 
     for record in Path("unfinished").glob("*/hf_cot_run.json"):
         record.write_text(record.read_text().replace(os.getcwd(), "HERE"))
