@@ -28,6 +28,7 @@ test-gpu: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 # PRIVATE=1 makes private repos, and DRY_RUN=1 sends nothing.

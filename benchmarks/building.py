@@ -9,22 +9,22 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
-from hf_cot.cli.output import print_table
-from hf_cot.data.composition import CompositionSettings
-from hf_cot.data.jobs import make_composition
+from hf_cot.core.printing import print_table
+from hf_cot.data.building import Build
 
-DATASETS = {
-    "the paper's": CompositionSettings(),
-    "four hops": CompositionSettings(hops=(4,)),
-    "20,000 entities": CompositionSettings(entities=20_000),
+DATASETS: dict[str, dict[str, Any]] = {
+    "the paper's": {},
+    "four hops": {"hops": 4},
+    "20,000 entities": {"entities": 20_000},
 }
 
 
 def measure(name: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        data = make_composition(Path(folder), DATASETS[name])
+        data = Build.of("composition", DATASETS[name]).write(Path(folder))
         seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return [name, f"{data.sizes['train']:,}", f"{seconds:.1f}", f"{peak / 1e6:,.0f}"]

@@ -16,15 +16,16 @@ from transformers import PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.turns import TakeTurns, hardware, race
-from hf_cot.cli.output import print_table
+from hf_cot.core.printing import print_table
+from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
-from hf_cot.data.math import build_math
 from hf_cot.evaluation.generation import generate
+from hf_cot.methods.sft import sft_trainer
+from hf_cot.methods.sft.finetune import tokenized_rows
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.loading import default_device, load_model, load_tokenizer
-from hf_cot.tasks import Reasoning
+from hf_cot.tasks.math.builder import build_math
 from hf_cot.training.config import build_config
-from hf_cot.training.finetune import fine_tuner, tokenized_rows
 
 CUDA = torch.cuda.is_available()
 DTYPE = "bfloat16" if CUDA else "float32"
@@ -42,7 +43,7 @@ def hf_cot(data: ChainDataset, model: str, reasoning: Reasoning, turns: TakeTurn
     with tempfile.TemporaryDirectory() as folder:
         given = {"model_name_or_path": model, "use_peft": True, "dataset_name": "gsm8k", "reasoning": reasoning}
         config = build_config(given | {"output_dir": folder, "disable_tqdm": True, "save_strategy": "no"})
-        _train(fine_tuner(config, data, data.style), turns)
+        _train(sft_trainer(config, data, data.style), turns)
 
 
 def stock(data: ChainDataset, model: str, reasoning: Reasoning, turns: TakeTurns) -> None:

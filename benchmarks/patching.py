@@ -19,8 +19,8 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_cot import patch_grid
-from hf_cot.analysis.hooks import editing_input, editing_output
-from hf_cot.analysis.structure import find_structure
+from hf_cot.interp.hooks import editing_input, editing_output
+from hf_cot.interp.structure import find_structure
 
 TOLERANCE = 1e-3  # nats
 WORDS = "the of and to in is was for on with as by at from that it an be this are or his her they one all we"

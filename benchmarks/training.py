@@ -18,14 +18,16 @@ from transformers import PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.turns import TakeTurns, hardware, race
-from hf_cot.cli.output import print_table
-from hf_cot.data.composition import DEMO_SETTINGS, CompositionSettings, build_composition
-from hf_cot.models import tuned_gpt2
-from hf_cot.models.products import affine
+from hf_cot.core.printing import print_table
+from hf_cot.methods.sft import sft_trainer
+from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows
+from hf_cot.models import gpt2_loss
+from hf_cot.models.fast_matmul import affine
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
+from hf_cot.tasks.composition import DEMO_SETTINGS
+from hf_cot.tasks.composition.builder import build_composition
+from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.training.config import build_config
-from hf_cot.training.scratch import scratch_trainer
-from hf_cot.training.symbol_rows import SymbolRows, encode_symbol_rows
 
 CUDA = torch.cuda.is_available()
 
@@ -41,7 +43,7 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "demo": Size(DEMO_SETTINGS, 2, 128, 4, 256, 10, 15),
+    "demo": Size(CompositionSettings(**DEMO_SETTINGS), 2, 128, 4, 256, 10, 15),
     "2x256": Size(CompositionSettings(), 2, 256, 4, 512, 3, 11),
     "2x768": Size(CompositionSettings(), 2, 768, 12, 512, 1, 7),
     "8x768": Size(CompositionSettings(), 8, 768, 12, 512, 1, 5),
@@ -73,7 +75,7 @@ def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
         model = {"n_layer": size.layers, "n_embd": size.width, "n_head": size.heads, "dropout": dropout}
         config = build_config(_shared_settings(size, folder) | model | {"optimizer": "adamw", "atomic_share": 0.0})
         data = build_composition(size.graph)
-        trainer = scratch_trainer(config, data, data.style)
+        trainer = sft_trainer(config, data, data.style)
         trainer.add_callback(turns)
         trainer.train_or_resume()
 
@@ -82,8 +84,8 @@ def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Its rows are tokenised beforehand, and nothing is padded beyond the longest row."""
     rows, tokenizer = _rows(size)
     ids, targets = rows.input_ids.numpy(), rows.targets.numpy()
-    labels = np.column_stack([np.full(len(ids), tuned_gpt2.IGNORED, np.int32), targets])
-    tokens = np.where(labels == tuned_gpt2.IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
+    labels = np.column_stack([np.full(len(ids), gpt2_loss.IGNORED, np.int32), targets])
+    tokens = np.where(labels == gpt2_loss.IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
     real = tokens != tokenizer.pad_token_id
     offsets = pa.array(np.append(0, real.sum(1).cumsum()), pa.int32())
     columns = {"input_ids": tokens[real], "labels": labels[real]}
@@ -108,7 +110,7 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Each weight matrix's product and its two gradients, on as many rows as a real batch leaves."""
     rows, tokenizer = _rows(size)
     batch = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[: size.batch]
-    plan = tuned_gpt2.sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
+    plan = gpt2_loss.sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
     assert plan.node_cells is not None
     nodes, scored, d = len(plan.node_cells), len(plan.scored), size.width
     shapes = [(scored, d, len(tokenizer))]

@@ -1,24 +1,46 @@
 """A Hugging Face toolkit for studying chain-of-thought training."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-# Loaded on first use, so that `hf-cot --help` imports nothing heavy.
-_EXPORTS = {
-    "GradientNormCallback": "hf_cot.analysis.gradients",
-    "HfCotError": "hf_cot.errors",
-    "Reading": "hf_cot.tasks.base",
-    "Task": "hf_cot.tasks",
-    "format_cot": "hf_cot.tasks",
-    "format_direct": "hf_cot.tasks",
-    "logit_lens": "hf_cot.analysis.lens",
-    "patch_grid": "hf_cot.analysis.patching",
-    "register_task": "hf_cot.tasks",
-}
-__all__ = list(_EXPORTS)
+if TYPE_CHECKING:
+    from hf_cot.api import analyze, build, evaluate, load_results, load_run, train
+    from hf_cot.core.analysis import Analysis
+    from hf_cot.core.errors import HfCotError
+    from hf_cot.core.formats import format_cot, format_direct
+    from hf_cot.core.registry import register_analysis, register_task
+    from hf_cot.core.task import Reading, Task
+    from hf_cot.interp.gradients import GradientNormCallback
+    from hf_cot.interp.lens import logit_lens
+    from hf_cot.interp.patching import patch_grid
+    from hf_cot.tasks.shared.symbol_task import SymbolTask
+else:  # each is loaded on first use, so that `hf-cot --help` imports nothing heavy
 
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
 
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
+        for module, names in _EXPORTS.items():
+            if name in names.split():
+                return getattr(import_module(f"hf_cot.{module}"), name)
         raise AttributeError(f"module 'hf_cot' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+_EXPORTS = {
+    "api": "analyze build evaluate load_results load_run train",
+    "core.analysis": "Analysis",
+    "core.errors": "HfCotError",
+    "core.formats": "format_cot format_direct",
+    "core.registry": "register_analysis register_task",
+    "core.task": "Reading Task",
+    "interp.gradients": "GradientNormCallback",
+    "interp.lens": "logit_lens",
+    "interp.patching": "patch_grid",
+    "tasks.shared.symbol_task": "SymbolTask",
+}
+__all__ = [
+    "Analysis", "GradientNormCallback", "HfCotError", "Reading", "SymbolTask", "Task", "analyze", "build", "evaluate",
+    "format_cot", "format_direct", "load_results", "load_run", "logit_lens", "patch_grid", "register_analysis",
+    "register_task", "train",
+]  # fmt: skip

@@ -1,18 +1,5 @@
-"""The one exception that commands show as a message, without a traceback."""
+"""A released import path."""
 
+from hf_cot.core.lazy import names_from
 
-class HfCotError(ValueError):
-    """Something the user can mend. The message gives the cause and the mend."""
-
-    exit_code = 1
-
-
-def require(condition: object, message: str) -> None:
-    """Raise `HfCotError(message)` unless the condition holds."""
-    if not condition:
-        raise HfCotError(message)
-
-
-def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in a message."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+__getattr__ = names_from("hf_cot.core.errors")

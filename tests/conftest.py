@@ -4,9 +4,14 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 
 import gc
+import runpy
+import shutil
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from tests import support
@@ -49,12 +54,43 @@ def text_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """The demo's two runs, on a graph small enough to learn in seconds."""
-    folder = tmp_path_factory.mktemp("trained")
-    graph = ["--entities", "60", "--relations", "10", "--out-degree", "8", "--ood-fraction", "0.15", "--ratio", "3.6"]
-    assert support.cli("data", "composition", "--out", folder / "data", *graph).code == 0
-    for reasoning in ("cot", "direct"):
-        flags = "--n_embd 64 --max_steps 500 --per_device_train_batch_size 128 --learning_rate 8e-3 --save_steps 250"
-        support.train(folder / reasoning, flags, "--dataset_name", folder / "data", "--reasoning", reasoning)
+def study(tmp_path_factory, worker_id):
+    """The folder in which the README's study was run, with a checkpoint halfway. One worker runs it for all."""
+    from hf_cot.training.arguments import SCRATCH_DEFAULTS
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "study"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / ".lock"), chdir(folder), mock.patch.dict(SCRATCH_DEFAULTS, save_steps=250):
+        if not Path("outputs/small/circuit.png").exists():
+            Path("study.py").write_text(support.blocks("README.md", "python")[0])
+            runpy.run_path("study.py")
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained(study, tmp_path_factory):
+    """The study's two runs, and their `data`."""
+    folder = shutil.copytree(
+        study / "outputs/small",
+        tmp_path_factory.mktemp("trained") / "runs",
+        ignore=shutil.ignore_patterns("analyses", "*.png"),
+    )
+    shutil.copytree(study / "data/small", folder / "data")
+    return folder
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Figures are made, but not rendered, which is the slow part."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    """What a test registers is forgotten after it."""
+    from hf_cot.core import registry
+
+    for kind in (registry.TASKS, registry.ANALYSES):
+        monkeypatch.setattr(kind, "known", kind.all())
+    monkeypatch.setattr(registry, "_loaded", set())

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -117,11 +118,20 @@ def save_text_model(folder, model_type="llama", **settings):
 
 
 def jobs_in_this_process(jobs, places):
-    """For `hf_cot.sweeps.runner.run_jobs`, where a test is about the commands and not the processes."""
+    """For `hf_cot.sweeps.runner.run_jobs`, where a test is about the calls and not the processes."""
+    from hf_cot import HfCotError
+    from hf_cot.sweeps.worker import make_calls
+
     for job in jobs:
-        for words in json.loads(job.command[-1]):
-            outcome = cli(*words)
-            job.log.write_text(outcome.err)
-            if outcome.code:
-                break
-        yield job, outcome.code
+        try:
+            with job.log.open("a") as log, redirect_stdout(log), redirect_stderr(log):
+                make_calls(job.command[-1])
+        except HfCotError as error:
+            job.log.write_text(f"Error: {error}")
+            yield job, 1
+        else:
+            yield job, 0
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.MULTILINE | re.DOTALL)

@@ -14,19 +14,15 @@ import pytest
 import typer.main
 
 import hf_cot
-import hf_cot.tasks
-from hf_cot.cli import app
+from hf_cot.cli.app import make_app
 from hf_cot.sweeps.grid import read_sweep
+from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.training import arguments
 from hf_cot.training.flags import given_settings
-from tests.support import REPOSITORY, cli, jobs_in_this_process, read, write_sums
+from tests.support import REPOSITORY, blocks, cli, jobs_in_this_process, read, write_sums
 
 PAGES = [path.relative_to(REPOSITORY).as_posix() for path in (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"))]
 MODELS = ("HuggingFaceTB/SmolLM2-135M", "Qwen/Qwen2.5-3B", "openai-community/gpt2")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
 def commands(page):
@@ -45,7 +41,7 @@ def leaves(command, path=()):
     return {key: leaf for name, sub in command.commands.items() for key, leaf in leaves(sub, (*path, name)).items()}
 
 
-COMMANDS = leaves(typer.main.get_command(app))
+COMMANDS = leaves(typer.main.get_command(make_app()))
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
@@ -80,6 +76,7 @@ def test_the_reference_has_every_command_flag_and_name():
     for path, command in COMMANDS.items():
         [row] = re.findall(rf"^\| `{' '.join(path)}`.* \| .* \| .* \|$", text, re.MULTILINE)
         flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")} - {"--json"}
+        flags -= {"--all-checkpoints", "--dataset", "--out", "--trust-remote-code"} if "RUN..." in row else set()
         assert set(re.findall(r"`(--[\w-]+)`", row)) == flags, path
     listed = re.findall(r"^\| (?:`([\w.]+)` \| )?`(\w+)(?:\((.*?)\))?` \| [^|]* \|$", text.split("## Python")[1], re.M)
     assert {name for module, name, _ in listed if module == "hf_cot"} == set(hf_cot.__all__)
@@ -89,16 +86,23 @@ def test_the_reference_has_every_command_flag_and_name():
             assert names == list(inspect.signature(found).parameters)[: len(names)], name
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/datasets.md", "docs/evaluation.md"])
-def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(hf_cot.tasks, "_TASKS", dict(hf_cot.tasks._TASKS))
+@pytest.mark.parametrize("page", ["docs/plugins.md", "docs/python.md", "docs/datasets.md", "docs/evaluation.md"])
+def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(graph_folder, tmp_path / "data/graph")
-    [example] = blocks(page, "python")
+    example = "".join(blocks(page, "python")).replace("max_steps=600", "max_steps=2")
     assert "\nassert " in example
     (tmp_path / "example.py").write_text(example)
     runpy.run_path("example.py")
+
+
+def test_the_readmes_study_goes_from_a_graph_to_its_circuit(study):
+    [example] = blocks("README.md", "python")
+    assert len([line for line in example.splitlines() if line]) <= 10
+    found = read(study / "outputs/small/cot/analyses/final/circuit.json")["splits"]["test_ood"]
+    assert [stage["depends_on"] for stage in found] == [["e1", "r1"], ["r2", "e2"]]
+    assert (study / "outputs/small/circuit.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_lens_examples_run_on_gpt2(tmp_path, monkeypatch):
@@ -116,11 +120,11 @@ def test_the_sweep_example_is_a_sweep(tmp_path):
 
 
 @pytest.fixture
-def follow(tmp_path, monkeypatch, text_model):
+def follow(tmp_path, monkeypatch, text_model, no_pictures):
     """Runs a page's commands in one folder, for two steps, on made-up files and with a tiny model for a named one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **options: None)
+    monkeypatch.setitem(DEMO_SETTINGS, "entities", 40)
     short = {"max_steps": 2, "max_eval_samples": 4}
     for defaults, small in (
         (arguments.SCRATCH_DEFAULTS, short | {"n_embd": 8, "warmup_steps": 0}),
@@ -142,7 +146,7 @@ def follow(tmp_path, monkeypatch, text_model):
     write_sums(Path("gsm8k/test.jsonl"), range(8, 10))
     Path("mine.yaml").write_text(blocks("docs/walkthrough.md", "yaml")[0].replace("[0, 1, 2]", "[0]"))
     swaps = dict.fromkeys(MODELS, str(text_model)) | dict.fromkeys(("openai/gsm8k", "meta-math/MetaMathQA"), "gsm8k")
-    swaps |= {"outputs/demo/cot/checkpoint-500": "outputs/demo/cot/checkpoint-2", "100": "2", "256": "2"}
+    swaps |= {"outputs/demo/cot/checkpoint-500": "outputs/demo/cot/checkpoint-2", "100": "2", "256": "2", "200": "40"}
 
     def run(*pages):
         typed = [[swaps.get(word, word) for word in words] for page in pages for words in commands(page)]

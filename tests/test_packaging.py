@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support import REPOSITORY
 
 
-def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp_path):
+def test_the_wheel_holds_every_file_and_works_away_from_the_checkout(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(REPOSITORY / "hf_cot", source / "hf_cot", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
@@ -32,5 +32,6 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp
     clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     where = [environment / "bin/python", "-c", "import hf_cot; print(hf_cot.__file__)"]
     assert Path(subprocess.check_output(where, cwd=tmp_path, env=clean, text=True)).is_relative_to(packages)
-    subprocess.run([environment / "bin/hf-cot", "demo", "--max-steps", "1"], cwd=tmp_path, env=clean, check=True)
-    assert "test_ood" in (tmp_path / "outputs/demo/report.html").read_text()
+    report = [environment / "bin/hf-cot", "report", REPOSITORY / "tests/released/4e20aa2/finished", "--out", "report"]
+    subprocess.run(report, cwd=tmp_path, env=clean, check=True)
+    assert ">Circuits</h2>" in (tmp_path / "report/report.html").read_text()

@@ -1,1 +1,1 @@
-"""Looking inside a causal language model: logit lens, patching and gradient norms."""
+"""The built-in analyses. Each file or folder here registers its own, as a plug-in does."""

@@ -1,57 +1,68 @@
-"""The commands that train and evaluate."""
+"""Every command: the fixed ones, and one for each task and analysis."""
 
-from pathlib import Path
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from hf_cot.cli import data
+from hf_cot.cli.analyses import analysis_command
+from hf_cot.cli.building import build_command
+from hf_cot.cli.demo import demo
 from hf_cot.cli.evaluate import evaluate
+from hf_cot.cli.lens import lens
 from hf_cot.cli.merge import merge
-from hf_cot.cli.options import Json, Overwrite
-from hf_cot.cli.output import print_json, print_run
 from hf_cot.cli.push import push
-from hf_cot.cli.score import score
+from hf_cot.cli.show import show
 from hf_cot.cli.studies import report, sweep
-
-app = typer.Typer(
-    help="Study chain-of-thought training: build datasets, train with and without CoT, and evaluate.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(data.app, name="data")
+from hf_cot.cli.train import train
+from hf_cot.core.builds import builders
+from hf_cot.core.errors import require
+from hf_cot.core.registry import ANALYSES, TASKS
 
 
-@app.command()
-def demo(
-    out: Annotated[Path, typer.Option(help="Gets data/, cot/, direct/ and report.html.")] = Path("outputs/demo"),
-    seed: Annotated[int, typer.Option(help="The seed of the graph and of training.")] = 0,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Steps for each model.")] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
+class _DataCommands(TyperGroup):
+    def resolve_command(self, context: Any, words: list[str]) -> Any:
+        if not words[0].startswith("-") and words[0] not in self.commands:
+            raise TASKS.unknown(words[0], list(self.commands))
+        return super().resolve_command(context, words)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hf-cot {version('hf_cot')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
-    """Train one model with CoT and one without on a small graph, and compare them."""
-    from hf_cot.training.demo import REPORT, run_demo
-
-    runs = run_demo(out.expanduser(), seed, max_steps, overwrite)
-    if as_json:
-        print_json({name: run.eval_results() for name, run in runs.items()})
-        return
-    for run in runs.values():
-        print_run(run)
-    print(f"\nLearning curves, circuits and the lens: {out / REPORT}")
+    """Study chain-of-thought training: build datasets, train with and without CoT, evaluate, and explain."""
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-def train(context: typer.Context) -> None:
-    """Train or resume one run. It takes the flags of recipes/sft_cot.py: see `hf-cot train --help`."""
-    from hf_cot import training
-
-    config = training.parse_config(context.args)
-    print_run(training.train(config, training.load_training_data(config)), config.chains.json)
+def _add(app: typer.Typer, command: Callable[..., None], **options: Any) -> None:
+    taken = {each.name for each in app.registered_commands} | {"data"}
+    require(command.__name__ not in taken, f"hf-cot has a command `{command.__name__}`. Rename that of the plug-in.")
+    summary = " ".join(inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0].split())
+    app.command(command.__name__, short_help=summary, **options)(command)
 
 
-for command in (evaluate, score, sweep, report, merge, push):
-    app.command()(command)
+def make_app() -> typer.Typer:
+    plain: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+    app = typer.Typer(callback=_root, add_completion=False, pretty_exceptions_enable=False, **plain)
+    data = typer.Typer(cls=_DataCommands, help="Build a dataset, or look at one.", **plain)
+    app.add_typer(data, name="data")
+    command: Any
+    for command in (*(build_command(*each) for each in builders().items()), show):
+        _add(data, command)
+    _add(app, demo)
+    _add(app, train, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
+    of_tasks = (command for task in TASKS.all().values() for command in task.commands())
+    analyses = map(analysis_command, ANALYSES.all().values())
+    for command in (evaluate, *of_tasks, sweep, report, merge, push, lens, *analyses):
+        _add(app, command)
+    return app

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 from hf_cot.cli.options import Json, TrustRemoteCode
-from hf_cot.cli.output import print_json, print_table
-from hf_cot.errors import require
-from hf_cot.files import read_json, write_json
-from hf_cot.folders import check_folder, replacing
-from hf_cot.saved_analyses import figure_files
+from hf_cot.core.errors import require
+from hf_cot.core.files import read_json, write_json
+from hf_cot.core.folders import check_folder, replacing
+from hf_cot.core.printing import print_json, print_table
+from hf_cot.core.saved_analyses import figure_files
 
 _RECORD = "lens.json"
 _MOST_COLUMNS = 10
@@ -53,16 +53,15 @@ def lens(
     default_patch = (component, direction) == ("residual", "donor_to_prompt")
     require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
 
-    from hf_cot.analysis.one_prompt import look_inside
-    from hf_cot.hub.pull import pulled_run
-    from hf_cot.models.loading import default_device, load_model, load_tokenizer
-    from hf_cot.report.lens import heat_map
-    from hf_cot.report.saving import save_figure
+    from hf_cot.core.hub.pull import pulled_run
+    from hf_cot.figures.heat_maps import heat_map
+    from hf_cot.figures.saving import save_figure
+    from hf_cot.interp.one_prompt import look_inside
+    from hf_cot.models.loading import load_for_inference, load_tokenizer
 
-    name = str(("/" in model and pulled_run(model)) or Path(model).expanduser())
+    name = str(pulled_run(model) or Path(model).expanduser())
     tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
-    device = default_device()
-    loaded = load_model(name, trust_remote_code, dtype="float32" if device.type == "cpu" else "auto").to(device)
+    loaded = load_for_inference(name, trust_remote_code)
     with warnings.catch_warnings(record=True) as caught:
         records = look_inside(loaded, tokenizer, prompt, target, top, donor, component, direction, back_patch)
     for warning in caught:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hf_cot.cli.options import Json
-from hf_cot.cli.output import print_json, print_table
+from hf_cot.core.printing import print_json, print_table
 
 
 def push(

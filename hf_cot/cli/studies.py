@@ -6,13 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from hf_cot.cli.options import Json
-from hf_cot.cli.output import print_json, print_table
-from hf_cot.errors import require
-from hf_cot.notices import notify
+from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
+from hf_cot.core.printing import print_json, print_table
 
 
 def _write(folder: Path, out: Path | None = None) -> Any:
-    from hf_cot.report.study import open_study
+    from hf_cot.core.study import open_study
     from hf_cot.report.study_page import write_report
 
     study = open_study(folder)
@@ -28,9 +28,10 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
-    from hf_cot.report.tables import score_notes, sweep_table
+    from hf_cot.evaluation.scores import score_notes
     from hf_cot.sweeps.grid import read_sweep
     from hf_cot.sweeps.runner import run_sweep
+    from hf_cot.sweeps.summary import sweep_table
 
     planned = read_sweep(file.expanduser())
     folder = (out or Path(planned.out or f"outputs/{file.stem}")).expanduser()
@@ -54,7 +55,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
-    from hf_cot.hub.pull import locate_run
+    from hf_cot.core.hub.pull import locate_run
 
     written = _write(locate_run(folder, results_only=True), out and out.expanduser())
     if as_json:

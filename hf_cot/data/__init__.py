@@ -1,1 +1,1 @@
-"""Graphs, splits, noise, readers of users' files, and dataset folders."""
+"""What every task shares: building, readers of users' files, applying noise, and dataset folders."""

@@ -1,17 +1,18 @@
 """A dataset in memory: Arrow tables of chains by split, and what built them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.tasks import Reasoning, Task, get_task
-from hf_cot.tasks.base import ROW_VERSION
+from hf_cot.core.registry import TASKS
+from hf_cot.core.task import ROW_VERSION, Reasoning, Task
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
@@ -28,7 +29,7 @@ class LeftOut(NamedTuple):
 @dataclass(frozen=True)
 class ChainDataset:
     splits: dict[str, pa.Table]
-    build: dict[str, Any]
+    build: dict[str, Any] = field(default_factory=dict)
     """`command` (the word after `hf-cot data`) and its `settings`."""
 
     graph_fingerprint: str | None = None
@@ -47,9 +48,9 @@ class ChainDataset:
     row_version: int = ROW_VERSION
     """That of the run which the rows are for."""
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        task = get_task(self.splits["train"]["task"][0].as_py())
+        task = TASKS.get(self.splits["train"]["task"][0].as_py())
         return task if self.row_version > 1 else task.in_first_release()
 
     @property
@@ -104,3 +105,15 @@ def evenly_spaced(table: pa.Table, limit: int | None) -> pa.Table:
     if limit is None or len(table) <= limit:
         return table
     return table.take(np.arange(limit) * len(table) // limit)
+
+
+def table_of(rows: Iterable[dict[str, Any]], schema: pa.Schema | None = None) -> pa.Table:
+    """Without a schema, the columns are those of the first row, and their types are found from the values."""
+    rows, tables = iter(rows), [schema.empty_table()] if schema else []
+    while batch := list(islice(rows, BATCH_ROWS)):
+        tables.append(pa.Table.from_pylist(batch, schema=schema))
+    return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+
+
+def before_noise(row: dict[str, Any]) -> dict[str, Any]:
+    return row if row["clean_answer"] is None else row | {"steps": row["clean_steps"], "answer": row["clean_answer"]}

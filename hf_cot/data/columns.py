@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # What a spreadsheet saves for a formula that failed. It takes a text that starts with `=` or `-` for one too.
@@ -31,14 +31,14 @@ def as_text(place: str, column: str, value: Any) -> str:
     """One value as text, with no space at either end. A missing value is empty."""
     if isinstance(value, str):
         if not value.isascii() and _HALF_CHARACTER.search(value):
-            raise HfCotError(f"{place} has half a character in `{column}`. Mend or remove the row.")
+            raise HfCotError(f"{place} has half a character in `{column}`. Fix or remove the row.")
         return value.replace("\r\n", "\n").strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, dict | list | bytes):
-        raise HfCotError(f"{place} has {value!r:.60} in `{column}`, where one text or number belongs. Mend the row.")
+        raise HfCotError(f"{place} has {value!r:.60} in `{column}`, where one text or number belongs. Fix the row.")
     # pandas turns whole numbers into floats in a column that has gaps.
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
@@ -52,7 +52,7 @@ def unpacked(value: Any) -> Any:
     """A list that a CSV cell holds as text: JSON, or Python's or NumPy's notation as pandas writes it."""
     if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value := value.strip()):
         # NumPy writes no commas, and Python would join the strings.
-        listed = _ITEM.sub(lambda item: (item[1] or item[2]) + "," * (item[3] is not None), value)
+        listed = _ITEM.sub(lambda item: (item[1] or item[2]) + ("" if item[3] is None else ","), value)
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
                 warnings.simplefilter("error")
@@ -60,10 +60,10 @@ def unpacked(value: Any) -> Any:
     return value
 
 
-def unused_text_notes(source: str, rows: Iterable[dict[str, Any]], used: Collection[str], mend: str) -> list[str]:
+def unused_text_notes(source: str, rows: Iterable[dict[str, Any]], used: Collection[str], fix: str) -> list[str]:
     """A column of sentences that nothing reads may be half of the problem, as SVAMP's `Body` is."""
     keys = set(map(column_key, used))
     cells = (cell for row in rows for cell in row.items() if isinstance(cell[1], str | list))
     unused = dict.fromkeys(name for name, value in cells if column_key(name) not in keys and _PROSE.search(str(value)))
     names = ", ".join(f"`{name}`" for name in unused)
-    return [f"Warning: {source} has text in {names:.300}, which is not used. {mend}"] if unused else []
+    return [f"Warning: {source} has text in {names:.300}, which is not used. {fix}"] if unused else []

@@ -1,8 +1,8 @@
 """Whose work a dataset is made from."""
 
 import re
-from typing import Any
 
+from hf_cot.core.builds import source_names
 from hf_cot.data.chains import ChainDataset
 
 _CREDITS = {
@@ -14,7 +14,6 @@ _CREDITS = {
     "biran": "Two-hop questions in the form of *Hopping Too Late* (Biran et al., 2024), whose own are built from "
     "Wikidata.",
 }
-_SOURCE_SETTINGS = ("triples", "train", "test", "queries", "model")
 # Local copies have any name, so the known sources are also told by their first questions and their `type` values.
 _SIGNS = {
     "gsm8k": r"gsm8k|^Natalia sold clips to 48 of|^Janet.s ducks lay 16 eggs",
@@ -22,13 +21,6 @@ _SIGNS = {
     "metamathqa": r"metamath|pissa-dataset|^(GSM|MATH)_(AnsAug|Rephrased|SV|FOBAR)$",
     "pissa": r"pissa-dataset",
 }
-
-
-def source_names(build: dict[str, Any]) -> list[str]:
-    """The files, folders and Hub ids that a build read. Further tests are written NAME=SOURCE."""
-    given = (build["settings"].get(key) or [] for key in _SOURCE_SETTINGS)
-    names = (name for value in given for name in (value if isinstance(value, list) else [value]))
-    return list(dict.fromkeys(re.sub(r"^\w+=", "", name) for name in names))
 
 
 def credits_of(data: ChainDataset) -> list[str]:
@@ -39,7 +31,7 @@ def credits_of(data: ChainDataset) -> list[str]:
             signs += map(str, table["type"].unique().to_pylist())
     found = {key for key, sign in _SIGNS.items() if any(re.search(sign, text, re.IGNORECASE) for text in signs)}
     found |= {"gsm8k", "math"} if "metamathqa" in found else set()
-    found |= {"biran"} if data.task.name == "twohop" else set()
+    found |= {"biran"} if "bridge_aliases" in data.splits["train"].column_names else set()
     return [key for key in _CREDITS if key in found]
 
 

@@ -1,7 +1,7 @@
 """Dataset folders: a Hub dataset repo of Parquet files, with a card and a manifest."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.files import read_record, write_json, write_text
+from hf_cot.core.folders import check_folder, replacing
+from hf_cot.core.formats import for_trl
+from hf_cot.core.hub.faults import hub_faults
+from hf_cot.core.hub.names import VARIANTS, HubName, hub_name, variant_folder
+from hf_cot.core.notices import notify, progress_bar
+from hf_cot.core.task import Reasoning
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import looks_like_hub_id
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.files import read_record, write_json, write_text
-from hf_cot.folders import check_folder, claimed, replacing
-from hf_cot.hub.faults import hub_faults
-from hf_cot.hub.names import VARIANTS, HubName, hub_name, variant_folder
-from hf_cot.notices import notify, progress_bar
-from hf_cot.tasks import Reasoning, for_trl
 
 FORMAT_VERSION = 1
 MANIFEST = "hf_cot_dataset.json"
@@ -40,27 +41,19 @@ def describe(data: ChainDataset) -> dict[str, Any]:
     } | ({"counts": data.counts} if data.counts else {})
 
 
-def check_same_build(folder: Path, build: dict[str, Any], overwrite: bool) -> None:
-    if (folder / MANIFEST).exists() and not overwrite:
-        _require_same(folder, "build", build)
-
-
-@contextmanager
-def building(folder: Path, build: dict[str, Any] | None, overwrite: bool) -> Iterator[None]:
-    """Hold a folder for one build. One that holds other work, or another dataset, is refused before the long work."""
-    with claimed(folder, "an hf_cot dataset", MANIFEST):
-        if build:
-            check_same_build(folder, build, overwrite)
-        yield
-
-
 def parquet_files(splits: Iterable[str]) -> list[str]:
     return [f"{config}/{split}.parquet" for config in CONFIG_FOLDERS.values() for split in splits]
 
 
-def _require_same(folder: Path, key: str, value: Any) -> None:
+def check_same(folder: Path, build: dict[str, Any], fingerprint: str | None = None) -> None:
+    """Refuse a folder that holds another dataset. A setting that is `...` is not known before the rows are."""
+    if not (folder / MANIFEST).exists():
+        return
+    there = read_record(folder / MANIFEST, FORMAT_VERSION)
+    earlier = there.get("build", {}).get("settings", {})
+    settings = {key: earlier.get(key) if value is ... else value for key, value in build["settings"].items()}
     require(
-        read_record(folder / MANIFEST, FORMAT_VERSION).get(key) == value,
+        there.get("build") == build | {"settings": settings} and fingerprint in (None, there.get("fingerprint")),
         f"{folder} holds another dataset. Choose another folder, or pass --overwrite to replace it.",
     )
 
@@ -98,13 +91,13 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
     earlier_splits: Iterable[str] = data.splits  # if a damaged manifest cannot name its own
     if (folder / MANIFEST).exists():
         if not overwrite:
-            _require_same(folder, "build", data.build)
-            _require_same(folder, "fingerprint", data.fingerprint)
+            check_same(folder, data.build, data.fingerprint)
         with suppress(HfCotError, KeyError):
             earlier_splits = read_record(folder / MANIFEST, FORMAT_VERSION)["splits"]
     # The same rows keep their card, which their owner may have added to.
     new_card = overwrite or not (folder / _CARD).exists()
-    with replacing(folder, [*parquet_files(earlier_splits), *[_CARD] * new_card, MANIFEST], MANIFEST) as staged:
+    earlier = [*parquet_files(earlier_splits), *([_CARD] if new_card else []), MANIFEST]
+    with replacing(folder, earlier, MANIFEST) as staged:
         for subfolder in CONFIG_FOLDERS.values():
             (staged / subfolder).mkdir()
         with progress_bar("Writing", sum(data.sizes.values()), "row") as bar:
@@ -126,10 +119,10 @@ def _hub_folder(name: HubName, patterns: list[str]) -> Path:
 
 def _lacks(name: str, variant: str | None, folder: Path) -> HfCotError:
     variants = sorted(path.parent.name for path in folder.glob(f"{VARIANTS}/*/{MANIFEST}"))
-    if variants := ["default"] * (folder / MANIFEST).is_file() + variants:
+    if variants := ["default", *variants] if (folder / MANIFEST).is_file() else variants:
         lacking = f"no variant {variant}" if variant else "only named variants"
         return HfCotError(f"{name} has {lacking}. Choose one of {', '.join(variants)}, as in {name}:{variants[-1]}.")
-    return HfCotError(f"{name} is not an hf_cot dataset. Convert it, as in `hf-cot data math --train {name} ...`.")
+    return HfCotError(f"{name} is not an hf_cot dataset. Convert it with one of the commands of `hf-cot data`.")
 
 
 def locate_dataset(text: str, revision: str | None = None, variant: str | None = None) -> tuple[Path, HubName | None]:
@@ -141,10 +134,7 @@ def locate_dataset(text: str, revision: str | None = None, variant: str | None =
             raise _lacks(text, variant, folder)
         return folder / variant_folder(variant), None
     if not (name and looks_like_hub_id(name.repo)):
-        raise HfCotError(
-            f"There is no dataset folder {text}. "
-            "Build one with `hf-cot data composition`, `hf-cot data math` or `hf-cot data chains`."
-        )
+        raise HfCotError(f"There is no dataset folder {text}. Build one with `hf-cot data`.")
     prefix = variant_folder(name.variant)
     folder = _hub_folder(name, [prefix + MANIFEST, f"{prefix}{_CHAINS}/*", "README.md"])
     if not (folder / prefix / MANIFEST).is_file():
@@ -155,21 +145,18 @@ def locate_dataset(text: str, revision: str | None = None, variant: str | None =
 def read_dataset(folder: Path) -> ChainDataset:
     require(
         (folder / MANIFEST).is_file(),
-        f"{folder} is not an hf_cot dataset: it has no {MANIFEST}. Build one with `hf-cot data composition`, "
-        "or convert your files with `hf-cot data math` or `hf-cot data chains`.",
+        f"{folder} is not an hf_cot dataset: it has no {MANIFEST}. Build or convert one with `hf-cot data`.",
     )
     manifest = read_record(folder / MANIFEST, FORMAT_VERSION)
-    mend = "Build it again with --overwrite."
+    fix = "Build it again with --overwrite."
     try:
         splits = {split: pq.read_table(folder / _CHAINS / f"{split}.parquet") for split in manifest["splits"]}
     except (OSError, pa.ArrowException) as error:
-        raise HfCotError(
-            f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {mend}"
-        ) from None
+        raise HfCotError(f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {fix}") from None
     counts = manifest.get("counts", {})
     data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], counts)
     require(
         data.fingerprint == manifest["fingerprint"],
-        f"The rows in {folder} are not those that its {MANIFEST} describes. {mend}",
+        f"The rows in {folder} are not those that its {MANIFEST} describes. {fix}",
     )
     return data

@@ -3,20 +3,15 @@
 from collections import Counter
 from dataclasses import replace
 from random import Random
-from typing import Any, get_args
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_cot.core.builds import Noise
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.task import NoiseTarget
 from hf_cot.data.chains import ChainDataset, row_batches
-from hf_cot.errors import HfCotError, require
-from hf_cot.tasks.base import NoiseTarget
-
-
-def check_noise(ratio: float, target: str, seed: int) -> None:
-    require(0 <= ratio <= 1, f"The noise ratio is {ratio:g}, but it is a probability. Choose from 0 to 1.")
-    require(target in get_args(NoiseTarget), f"The noise target is {target!r}. Choose steps, answer or both.")
-    require(seed >= 0, f"The noise seed is {seed}. Choose 0 or more.")
 
 
 def _steps_changed(clean: list[str], noisy: list[str]) -> int:
@@ -36,7 +31,7 @@ def changed_steps_note(noise: dict[str, Any]) -> str:
 
 def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) -> ChainDataset:
     """Corrupt training rows that have steps. Changed rows keep the truth in `clean_steps` and `clean_answer`."""
-    check_noise(ratio, target, seed)
+    Noise(ratio, target, seed)
     if ratio == 0:
         return data
     train = data.splits["train"]

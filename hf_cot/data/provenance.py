@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.builds import build_command, builders, demo_task, source_names
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.files import read_json
+from hf_cot.core.notices import notify
+from hf_cot.core.registry import TASKS
+from hf_cot.core.runs import row_version
+from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.composition import DEMO_SETTINGS, CompositionSettings, build_composition
 from hf_cot.data.credits import credits_of
 from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
+from hf_cot.data.generated import without_trained
 from hf_cot.data.noise import add_noise
-from hf_cot.errors import HfCotError, require
-from hf_cot.files import read_json
-from hf_cot.runs import row_version
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
     """With no name, the demo's graph."""
     source: dict[str, Any] = {"name": name, "path": None, "revision": None}
     if name is None:
-        chains = build_composition(DEMO_SETTINGS)
+        chains = Build.of(demo_task().name, demo_task().demo_settings or {}).chains()
     else:
         folder, on_hub = locate_dataset(name, revision, variant)
         chains = read_dataset(folder)
@@ -44,6 +48,11 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
 def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
     noise, chains = recorded["noise"], replace(chains, row_version=row_version(recorded))
     return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
+
+
+def _is_generated(build: dict[str, Any]) -> bool:
+    task = builders().get(build["command"])
+    return bool(task and task.generated and not source_names(build))
 
 
 def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
@@ -61,32 +70,32 @@ def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
 def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset:
     """The rows that a run was trained on: from beside the run, under the name typed, from the Hub, or rebuilt."""
     source, build = recorded["source"], recorded["build"]
+    TASKS.get(recorded["task"])  # a missing plug-in is the cause to name
     places = [] if source["path"] is None else [run_folder / source["path"], Path(source["name"]).expanduser()]
     found = [
         folder
         for folder in places
         if (folder / MANIFEST).is_file() and read_json(folder / MANIFEST).get("fingerprint") == source["fingerprint"]
     ]
-    mend = "Name a folder or Hub id that holds it with --dataset."
-    rebuildable = build["command"] == "composition" and "triples" not in build["settings"]
+    fix = "Name a folder or Hub id that holds it with --dataset."
+    rebuildable = _is_generated(build)
     if found:
         chains = read_dataset(found[0])
     elif chains_on_hub := _from_hub(source, required=not rebuildable):
         chains = chains_on_hub
     elif rebuildable:
-        settings: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in build["settings"].items()}
-        chains = build_composition(CompositionSettings(**settings))
+        chains = Build.of(build["command"], build["settings"]).chains()
     else:
-        raise HfCotError(f"The dataset of this run, {source['name']}, has been moved or changed. {mend}")
+        raise HfCotError(f"The dataset of this run, {source['name']}, has been moved or changed. {fix}")
     chains = _as_trained(chains, recorded)
     require(
         chains.fingerprint == recorded["fingerprint"],
-        f"The dataset of this run is gone, and rebuilding it gave other rows (another NumPy, perhaps). {mend}",
+        f"The dataset of this run is gone, and rebuilding it gave other rows (its task or NumPy has changed). {fix}",
     )
     return chains
 
 
-def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
+def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path) -> ChainDataset:
     """A dataset to test a run on. On a graph it must be the run's own graph, with the same part held out."""
     chains = read_dataset(locate_dataset(name)[0])
     if chains.fingerprint in (recorded["fingerprint"], recorded["source"]["fingerprint"]):
@@ -95,13 +104,15 @@ def other_dataset(name: str, recorded: dict[str, Any]) -> ChainDataset:
         chains.task.name == recorded["task"],
         f"{name} holds the {chains.task.name} task, but the run's is {recorded['task']}. Name such a dataset.",
     )
-    own_graph = "triples" in recorded["build"]["settings"]
-    graph_flags = "--triples, --multi-tail" if own_graph else "--entities, --relations, --out-degree, --names"
     require(
         chains.graph_fingerprint == recorded["graph_fingerprint"],
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
-        f"mean nothing. Build it with the run's {graph_flags}, --ood-fraction, --split-by and --seed.",
+        f"mean nothing. Start from the run's own: {build_command(recorded['build'], None)}",
     )
+    if _is_generated(chains.build) and not chains.graph_fingerprint:  # on one graph, none trains on another's tests
+        chains = without_trained(chains, recorded_dataset(recorded, run_folder).splits["train"])
+        for note in chains.notes:
+            notify(note)
     # Its training sample is not this run's.
     splits = {split: rows for split, rows in chains.splits.items() if split != "train_sample"}
     return replace(chains, splits=splits, row_version=row_version(recorded))

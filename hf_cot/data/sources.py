@@ -1,7 +1,6 @@
 """Rows from what a user names as a source: a file, a folder or a Hub id."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.hub.names import HubName, hub_name
 from hf_cot.data.tables import MAX_ROW_CHARACTERS, read_table
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.hub.names import HubName, hub_name
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet", *TABLE_SUFFIXES)
@@ -32,12 +31,12 @@ def looks_like_hub_id(name: str) -> bool:
 
 
 @contextmanager
-def hub_errors(not_local: str, mend: str) -> Iterator[None]:
+def hub_errors(not_local: str, fix: str) -> Iterator[None]:
     """`a/b` may be a mistyped folder or a Hub id, so a failed download names both readings."""
     try:
         yield
     except Exception as error:  # the Hub clients' errors share no narrower base
-        raise HfCotError(f"{not_local}, and the Hub did not supply it ({first_line(error)}). {mend}") from None
+        raise HfCotError(f"{not_local}, and the Hub did not supply it ({first_line(error)}). {fix}") from None
 
 
 @contextmanager
@@ -155,16 +154,3 @@ def read_source(source: str, split: str) -> Iterator[Located]:
         return map(_within_limits, chain.from_iterable(map(_file_rows, files)))
     require(looks_like_hub_id(source), f"There is no file or folder {source}. Check the path.")
     return map(_within_limits, _hub_rows(source, split))
-
-
-def source_label(source: str) -> str:
-    """A source as a card may show it: a Hub id whole, a local path by its last part."""
-    path = Path(source).expanduser()
-    return path.resolve().name if path.exists() else source
-
-
-def source_labels(sources: list[str]) -> dict[str, str]:
-    """Labels for sources that one command names: local paths from the nearest folder that holds them all."""
-    paths = {source: path.resolve() for source in sources if (path := Path(source).expanduser()).exists()}
-    root = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
-    return {source: paths[source].relative_to(root).as_posix() if source in paths else source for source in sources}

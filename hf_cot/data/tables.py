@@ -5,16 +5,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from hf_cot.errors import HfCotError, require
+from clevercsv.detect_pattern import pattern_score
+from clevercsv.dialect import SimpleDialect
+
+from hf_cot.core.errors import HfCotError, require
 
 MAX_ROW_CHARACTERS = 2_000_000
-_DELIMITERS = "\t,;|"
-_SAMPLE_ROWS = 50
+_SAMPLE_CHARACTERS = 20_000
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 # The line on which a row starts, and its cells.
@@ -32,9 +32,16 @@ def _unquoted(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    earlier = csv.field_size_limit(MAX_ROW_CHARACTERS)  # the limit is one for the whole process
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(earlier)
+
+
 def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
     """The rows that are not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     # Lists of triples are written without quoting, and a name may start with a quotation mark.
     bare = delimiter == "\t" and not multiline
     with path.open(encoding="utf-8-sig") as file:
@@ -42,7 +49,7 @@ def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
         reader = csv.reader(file, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
         line = 1
         try:
-            for cells in reader:
+            while (cells := _next_row(reader)) is not None:
                 if any(cell.strip() for cell in cells):
                     yield line, list(map(_unquoted, cells)) if bare else cells
                 line = reader.line_num + 1
@@ -57,30 +64,24 @@ def _is_title(record: Record) -> bool:
     return not any(cell.strip() for cell in record[1][1:])
 
 
-def _fit(path: Path, delimiter: str, multiline: bool) -> tuple[float, bool, int]:
-    """How well a delimiter explains the first rows: the share that are as wide as the first one under any title."""
-    sample: list[Record] = []
-    with suppress(HfCotError):
-        sample.extend(islice(_records(path, delimiter, multiline), _SAMPLE_ROWS))
-    widths = [len(cells) for _, cells in dropwhile(_is_title, sample)]
-    return (widths.count(widths[0]) / len(sample), delimiter == "\t", widths[0]) if widths else (0, False, 0)
-
-
-def _delimiter(path: Path, multiline: bool) -> str | None:
-    """None for a table of one column."""
-    fits = {delimiter: _fit(path, delimiter, multiline) for delimiter in _DELIMITERS}
-    delimiter = max(fits, key=fits.__getitem__)
-    return delimiter if fits[delimiter][0] else None
+def _delimiter(path: Path) -> str:
+    """Empty for a table of one column. In a file not named as CSV, tabs part the cells wherever there are any."""
+    with path.open(encoding="utf-8-sig") as file:
+        sample = file.read(_SAMPLE_CHARACTERS)
+    delimiters = "\t" if "\t" in sample and path.suffix.lower() != ".csv" else "\t,;|"
+    present = (delimiter for delimiter in delimiters if delimiter in sample)
+    # By how alike the rows come out. Sniffers that also guess the quoting take prose's commas for separators.
+    return max(present, key=lambda delimiter: pattern_score(sample, SimpleDialect(delimiter, '"', "")), default="")
 
 
 def read_table(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    kind = SemicolonRow if _delimiter(path, True) == ";" else dict
+    kind = SemicolonRow if _delimiter(path) == ";" else dict
     return ((place, kind(row)) for place, row in named_rows(path, read_cells(path)))
 
 
 def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
     """The rows under any title. Without `multiline`, no cell of a tab-separated file holds a line break."""
-    if (delimiter := _delimiter(path, multiline)) is None:
+    if not (delimiter := _delimiter(path)):
         yield from _records(path, "\t" if path.suffix.lower() == ".tsv" else ",", multiline)
         return
     records = _records(path, delimiter, multiline)
@@ -95,7 +96,7 @@ def read_cells(path: Path, multiline: bool = True) -> Iterator[Record]:
 def _header(path: Path, record: Record) -> list[str]:
     names = [cell.strip() for cell in record[1]]
     for index in (index for index, name in enumerate(names) if not name):  # named as pandas names them
-        free = (f"Unnamed: {index}{f'.{number}' * bool(number)}" for number in range(len(names)))
+        free = (f"Unnamed: {index}{f'.{number}' if number else ''}" for number in range(len(names)))
         names[index] = next(name for name in free if name not in names)
     name, count = Counter(map(str.casefold, names)).most_common(1)[0]
     require(count == 1, f"{path}, line {record[0]} names the column {name!r:.60} twice. Give each its own name.")

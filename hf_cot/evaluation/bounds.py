@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr, rel_entr
 
-from hf_cot.errors import require
+from hf_cot.core.errors import require
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A model writes its own chain for every question of every split, and the chains are scored."""
 
+from copy import copy
 from dataclasses import dataclass
 from textwrap import shorten
 from typing import Any, NamedTuple
@@ -7,18 +8,17 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.notices import notify
+from hf_cot.core.settings import nearest
+from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
-from hf_cot.errors import HfCotError
 from hf_cot.evaluation.generation import Continuation, continue_prompts, decoded, room_for
 from hf_cot.evaluation.measures import Measures
+from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import thinking_of
 from hf_cot.models.encoding import encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
-from hf_cot.notices import notify
-from hf_cot.tasks import Reasoning
-from hf_cot.tasks.base import CHAT
-from hf_cot.tasks.math import Math
-from hf_cot.tasks.math_answers import is_settled
 
 Row = dict[str, Any]
 _NAMED_ROWS = 3
@@ -31,6 +31,14 @@ class Evaluation:
 
     predictions: dict[str, list[Row]]
     """By split, in the dataset's order."""
+
+
+class Reply(NamedTuple):
+    steps: list[str]
+    answer: str | None
+    """None if the model gave none, or was cut off."""
+    output: str
+    cut_off: bool
 
 
 class Question(NamedTuple):
@@ -73,6 +81,19 @@ class Evaluator:
         }
         self.measures = Measures(self.task, reasoning)
 
+    def for_splits(self, splits: dict[str, Any]) -> "Evaluator":
+        """One that asks all of other rows: each a dataset of chains, or the name of one of its own splits."""
+        other, known = copy(self), self.data.splits
+        other.splits = {}
+        for name, rows in splits.items():
+            if isinstance(rows, str):
+                require(rows in known, f"The dataset has no split {rows!r}. {nearest(rows, known)}")
+            rows = known[rows].to_pylist() if isinstance(rows, str) else list(rows)
+            is_task = rows and all(row.get("task") == self.task.name for row in rows)
+            require(is_task, f"Give rows of the {self.task.name} task, as a dataset's default config has them.")
+            other.splits[name] = self._questions(rows, self.measures.reasoning)
+        return other
+
     def _questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
@@ -96,8 +117,8 @@ class Evaluator:
         for split, questions in self.splits.items():
             if tight := [question for question in questions if not question.has_room(positions)]:
                 whole, new = max(len(each.ids) + each.needed - 1 for each in tight), max(each.needed for each in tight)
-                needs = [f"{whole:,} positions, and the model has {positions:,}"] * (whole > positions)
-                needs += [f"a token limit of {new:,}"] * any(each.needed > each.limit for each in tight)
+                needs = [f"{whole:,} positions, and the model has {positions:,}"] if whole > positions else []
+                needs += [f"a token limit of {new:,}"] if any(each.needed > each.limit for each in tight) else []
                 notify(
                     f"Warning: {len(tight):,} of {len(questions):,} rows of {split} have no room for their own chain, "
                     f"such as {_named(tight)}. They need up to {', and '.join(needs)}."
@@ -138,13 +159,22 @@ class Evaluator:
         chains = {name: [question.row for question in questions] for name, questions in self.splits.items()}
         return Evaluation(self.measures.of_splits(chains, predictions), predictions)
 
-    def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
-        row, output = question.row, decoded(self.tokenizer, written.ids)
+    def ask(self, model: PreTrainedModel, row: Row, reasoning: Reasoning) -> Reply:
+        [question] = self._questions([row], reasoning)
+        encode(self.tokenizer, [question.prompt])  # refuses a word that the model does not know
+        check_ids(model, [question.ids])
+        return self._read(question, *self._continue(model, [question], progress=False))
+
+    def _read(self, question: Question, written: Continuation) -> Reply:
+        output = decoded(self.tokenizer, written.ids)
         reply = self._reply(output, question.prompt)
-        reading = self.task.read(reply, self.style)
-        cut_off = written.cut_off and not (isinstance(self.task, Math) and is_settled(reply))
+        reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
-        answer = None if cut_off else reading.answer
+        return Reply(reading.steps, None if cut_off else reading.answer, output, cut_off)
+
+    def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
+        row, (steps, answer, output, cut_off) = question.row, self._read(question, written)
+        reply = self._reply(output, question.prompt)
         verdicts = self.task.verdicts(reply, row, question.reasoning, self.style)
         if reply != output and self.task.whole_output_verdicts:
             of_whole = self.task.verdicts(output, row, question.reasoning, self.style)
@@ -164,7 +194,7 @@ class Evaluator:
             **({"reply": reply} if reply != output else {}),
             "steps": row["steps"],
             "answer": row["answer"],
-            "predicted_steps": reading.steps,
+            "predicted_steps": steps,
             "predicted_answer": answer,
             "correct": bool(answer) and self.task.is_right(answer or "", row),
             "verdicts": verdicts,

@@ -10,9 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import tqdm
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
+from hf_cot.models.fast_matmul import fast_matmul_if_large
 from hf_cot.models.positions import position_limit
-from hf_cot.models.products import faster_if_large
 
 
 class Generation(NamedTuple):
@@ -142,7 +142,7 @@ def continue_prompts(
     # Longest first: like lengths need little padding, and a lack of memory shows at once.
     order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
     bar = tqdm(total=len(order), desc="Generating", unit="row", disable=not progress, delay=2, mininterval=2)
-    with _evaluating(model), faster_if_large(model), bar:
+    with _evaluating(model), fast_matmul_if_large(model), bar:
         for start in range(0, len(order), batch_size):
             active = order[start : start + batch_size]
             batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)
@@ -153,6 +153,8 @@ def continue_prompts(
                 if 0 < len(kept) < len(active):
                     batch.keep(kept)
                 active = [active[slot] for slot in kept]
+                if active and batch.ids.shape[1] > positions:  # in MPT and GPT-Neo, padding takes up positions too
+                    batch = _Batch(model, [prompts[row] + written[row] for row in active], tokenizer.pad_token_id)
     return [Continuation(*each) for each in zip(written, cut_off, end_tokens, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """95% confidence intervals."""
 
 import math
+from typing import Any
 
 from scipy.stats import binomtest
 
@@ -26,3 +27,11 @@ def paired_interval(both: int, only_first: int, only_second: int, neither: int) 
         difference - margin(second / n - second_low, first_high - first / n),
         difference + margin(second_high - second / n, first / n - first_low),
     )
+
+
+def share(count: int, n: int) -> dict[str, Any]:
+    """With its 95% interval. Nothing measured is null, never 0."""
+    if n == 0:
+        return {"n": 0, "share": None, "low": None, "high": None}
+    low, high = wilson_interval(count, n)
+    return {"n": n, "share": count / n, "low": low, "high": high}

@@ -2,23 +2,36 @@
 
 from typing import Any
 
+from hf_cot.core.runs import RARE_COUNTS
+from hf_cot.core.task import Reasoning, Task
 from hf_cot.evaluation.groups import free_name, rows_by_type
 from hf_cot.evaluation.intervals import wilson_interval
-from hf_cot.evaluation.metrics import load_metric
-from hf_cot.runs import RARE_COUNTS
-from hf_cot.tasks import Reasoning, Task
 
 Row = dict[str, Any]
+
+
+def accuracy(right: list[bool], key: str = "accuracy") -> dict[str, float]:
+    low, high = wilson_interval(sum(right), len(right))
+    return {key: sum(right) / len(right), f"{key}_low": low, f"{key}_high": high}
+
+
+def chain_accuracies(predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
+    """Each is a row's steps and then its answer. Hop k is scored on the rows that have k hops or more."""
+    pairs = list(zip(predictions, references, strict=True))
+    scores = {"chain_accuracy": sum(chain == gold for chain, gold in pairs) / len(pairs)}
+    for hop in range(max(map(len, references))):
+        right = [chain[hop : hop + 1] == [gold[hop]] for chain, gold in pairs if hop < len(gold)]
+        scores[f"hop{hop + 1}_accuracy"] = sum(right) / len(right)
+    return scores
 
 
 class Measures:
     def __init__(self, task: Task, reasoning: Reasoning) -> None:
         self.task, self.reasoning = task, reasoning
-        self.answer_metric, self.chain_metric = load_metric("answer_accuracy"), load_metric("chain_accuracy")
 
     def of_splits(self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]]) -> dict[str, float]:
         """Each split and, if it mixes hop counts or types, each of those: `test_id_2hop`, `test_gsm8k`."""
-        whole = {split: self._score(rows, predictions[split]) for split, rows in chains.items()}
+        whole = {split: self._score(predictions[split]) for split in chains}
         # Readers take `chain_accuracy` for whole chains, whether or not this task has it.
         measures = {"chain_accuracy", *RARE_COUNTS, *(name for scores in whole.values() for name in scores)}
         taken = {f"{split}_{measure}" for split in chains for measure in measures}
@@ -32,9 +45,7 @@ class Measures:
             for name, members in self._groups(rows):
                 group = free_name(f"{split}_{name}", is_taken)
                 taken.update(f"{group}_{measure}" for measure in measures)
-                groups[group] = self._score(
-                    *([each[index] for index in members] for each in (rows, predictions[split]))
-                )
+                groups[group] = self._score([predictions[split][index] for index in members])
             metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
         return metrics
 
@@ -44,20 +55,13 @@ class Measures:
         by_hops = [(f"{count}hop", [index for index, n in enumerate(hops) if n == count]) for count in counts]
         return [*by_hops, *rows_by_type([row.get("type") for row in rows]).items()]
 
-    def _score(self, chains: list[Row], rows: list[Row]) -> dict[str, float]:
-        scores = self.answer_metric.compute(
-            predictions=[row["predicted_answer"] or "" for row in rows],
-            references=[row["answer"] for row in rows],
-            task=self.task.name,
-            rows=chains,
-        )
+    def _score(self, rows: list[Row]) -> dict[str, float]:
+        scores = {"n": len(rows)} | accuracy([row["correct"] for row in rows])
         for name in (name for name in rows[0]["verdicts"] if name != "chain"):
-            right, key = sum(row["verdicts"][name] for row in rows), f"{name}_accuracy"
-            scores[key] = right / len(rows)
-            scores[f"{key}_low"], scores[f"{key}_high"] = wilson_interval(right, len(rows))
+            scores |= accuracy([row["verdicts"][name] for row in rows], f"{name}_accuracy")
         if self.task.exact_steps:
             cot = self.reasoning == "cot"
-            hops = self.chain_metric.compute(
+            hops = chain_accuracies(
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
                 references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
             )

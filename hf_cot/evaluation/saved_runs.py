@@ -1,46 +1,39 @@
 """Evaluating a run, a checkpoint or an untuned model from its files. Training ends with this too."""
 
 import hashlib
-import re
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from hf_cot.core.errors import require
+from hf_cot.core.files import write_json, write_json_lines
+from hf_cot.core.folders import claimed_if_named
+from hf_cot.core.hub.names import model_name
+from hf_cot.core.hub.pull import pulled_run
+from hf_cot.core.notices import is_first_rank, notify
+from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, RunRecord
+from hf_cot.core.task import check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
-from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.evaluation.run import Run, Scores
+from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import WindowEvaluator, check_windows
-from hf_cot.files import write_json, write_json_lines
-from hf_cot.folders import claimed
-from hf_cot.models.loading import default_device, load_model, load_tokenizer
-from hf_cot.models.saved import load_run_model, open_weights
+from hf_cot.models.loading import default_device, load_for_inference, load_tokenizer
+from hf_cot.models.saved import belongs_to_run, load_run_model, open_weights
 from hf_cot.models.symbols import check_symbols
-from hf_cot.notices import notify
-from hf_cot.runs import AT_ONCE, EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, Run
-from hf_cot.tasks import Reasoning, check_style
 
 
 def evaluate_weights(
-    run: Run,
-    weights: Path,
-    data: ChainDataset,
-    device: torch.device,
-    max_samples: int | None,
-    max_new_tokens: int | None,
-    batch_size: int,
-    progress: bool,
-    trust_remote_code: bool = False,
-    hops_at_once: int | None = None,
-    attention: str | None = None,
+    run: RunRecord, weights: Path, data: ChainDataset, device: torch.device, asked: EvaluationSettings, progress: bool
 ) -> Evaluation:
-    model, tokenizer = load_run_model(run, weights, device, trust_remote_code, attention)
+    model, tokenizer = load_run_model(run, weights, device, asked.trust_remote_code, asked.attn_implementation)
     reasoning, style = run.settings["reasoning"], run.settings["chain_style"]
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), str(weights))
-    options = data, tokenizer, reasoning, style, batch_size, max_samples, max_new_tokens
-    evaluator = WindowEvaluator(*options, hops_at_once) if hops_at_once else Evaluator(*options)
+    batch_size = asked.batch_size or run.settings["per_device_eval_batch_size"]
+    options = data, tokenizer, reasoning, style, batch_size, asked.max_samples, asked.max_new_tokens
+    evaluator = WindowEvaluator(*options, hops=asked.hops_at_once) if asked.hops_at_once else Evaluator(*options)
     evaluator.check_fits(model)
     return evaluator.run(model, progress=progress)
 
@@ -52,51 +45,26 @@ def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
     write_json(folder / EVAL_RESULTS, evaluation.metrics)
 
 
-def _option_words(max_samples: int | None, max_new_tokens: int | None, attention: str | None) -> list[str]:
-    limits = [f"{value}{unit}" for value, unit in ((max_samples, "rows"), (max_new_tokens, "tokens")) if value]
-    return limits + (["attention_" + re.sub(r"\W", "_", attention)] if attention else [])
+def evaluation_folder(run: RunRecord, weights: Path, fingerprint: str, asked: EvaluationSettings) -> Path:
+    return run.results_folder / EVALUATIONS / "-".join([run.name_of(weights), fingerprint[:8], *asked.folder_words])
 
 
-def evaluation_folder(
-    run: Run,
-    weights: Path,
-    rows: str,
-    max_samples: int | None,
-    max_new_tokens: int | None,
-    hops_at_once: int | None,
-    attention: str | None = None,
-) -> Path:
-    """`rows` is the dataset's fingerprint."""
-    words = [run.name_of(weights), rows[:8], *_option_words(max_samples, max_new_tokens, attention)]
-    return run.results_folder / EVALUATIONS / "-".join([*words, f"{hops_at_once}{AT_ONCE}"] if hops_at_once else words)
-
-
-def evaluate_run(
-    folder: Path,
-    dataset: str | None = None,
-    max_samples: int | None = None,
-    max_new_tokens: int | None = None,
-    batch_size: int | None = None,
-    out: Path | None = None,
-    trust_remote_code: bool = False,
-    hops_at_once: int | None = None,
-    attention: str | None = None,
-) -> tuple[Evaluation, Path]:
-    """The scores, and the folder where they were saved. The results that training saved are never replaced."""
-    run = open_weights(folder)
-    with claimed(out) if out else nullcontext():
-        data = other_dataset(dataset, run.dataset) if dataset else recorded_dataset(run.dataset, run.folder)
-        limits = max_samples, max_new_tokens or run.settings["max_new_tokens"]
-        if hops_at_once:
-            check_windows(data.task.name, run.settings["reasoning"], hops_at_once)
-        out = out or evaluation_folder(run, folder, data.fingerprint, *limits, hops_at_once, attention)
-        out.mkdir(parents=True, exist_ok=True)
-        batch_size = batch_size or run.settings["per_device_eval_batch_size"]
-        evaluation = evaluate_weights(
-            run, folder, data, default_device(), *limits, batch_size, True, trust_remote_code, hops_at_once, attention
-        )
+def _evaluate_run(weights: Path, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
+    """The results that training saved are never replaced."""
+    record = open_weights(weights)
+    for flag, given, own in (("reasoning", asked.reasoning, "reasoning"), ("style", asked.style, "chain_style")):
+        trained = record.settings[own]
+        require(given in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
+    data = Run(weights, tests=dataset).chains
+    asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
+    if asked.hops_at_once:
+        check_windows(data.task, record.settings["reasoning"], asked.hops_at_once)
+    out = out or evaluation_folder(record, weights, data.fingerprint, asked)
+    out.mkdir(parents=True, exist_ok=True)
+    evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
+    if is_first_rank():
         save_evaluation(evaluation, out)
-    return evaluation, out
+    return Scores(evaluation.metrics, out)
 
 
 def _warn_if_prompts_are_alike(data: ChainDataset, style: str) -> None:
@@ -108,42 +76,42 @@ def _warn_if_prompts_are_alike(data: ChainDataset, style: str) -> None:
         )
 
 
-def evaluate_model(
-    name: str,
-    dataset: str,
-    reasoning: Reasoning | None = None,
-    style: str | None = None,
-    max_samples: int | None = None,
-    max_new_tokens: int | None = None,
-    batch_size: int | None = None,
-    out: Path | None = None,
-    trust_remote_code: bool = False,
-    attention: str | None = None,
-) -> tuple[Evaluation, Path]:
-    """The same for a Hub model or a plain model folder."""
-    with claimed(out) if out else nullcontext():
-        data = read_dataset(locate_dataset(dataset)[0])
-        tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
-        tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
-        asked: Reasoning = reasoning or "cot"
-        style = check_style(data.task, style or data.style)
-        check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
-        if reasoning:
-            _warn_if_prompts_are_alike(data, style)
-        evaluator = Evaluator(tests, tokenizer, asked, style, batch_size or 32, max_samples, max_new_tokens)
-        # Two models may share the last part of their names.
-        identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
-        words = [Path(name).name, asked, style, identity, *_option_words(max_samples, max_new_tokens, attention)]
-        out = out or Path("outputs", EVALUATIONS, "-".join(words))
-        out.mkdir(parents=True, exist_ok=True)
-        device = default_device()
-        dtype = "float32" if device.type == "cpu" else "auto"
-        model = load_model(name, trust_remote_code, dtype=dtype, attn_implementation=attention).to(device)
-        evaluator.check_fits(model)
-        evaluation = evaluator.run(model, progress=True)
+def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
+    data = read_dataset(locate_dataset(dataset)[0])
+    tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
+    tokenizer = load_tokenizer(name, trust_remote_code=asked.trust_remote_code)
+    reasoning, style = asked.reasoning or "cot", check_style(data.task, asked.style or data.style)
+    check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
+    if asked.reasoning:
+        _warn_if_prompts_are_alike(data, style)
+    limits = {"max_samples": asked.max_samples, "max_new_tokens": asked.max_new_tokens}
+    evaluator = Evaluator(tests, tokenizer, reasoning, style, asked.batch_size or 32, **limits)
+    # Two models may share the last part of their names.
+    identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
+    out = out or Path(
+        "outputs", EVALUATIONS, "-".join([Path(name).name, reasoning, style, identity, *asked.folder_words])
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    model = load_for_inference(name, asked.trust_remote_code, asked.attn_implementation)
+    evaluator.check_fits(model)
+    evaluation = evaluator.run(model, progress=is_first_rank())
+    settings = {"model": name, "dtype": str(model.dtype).removeprefix("torch."), "reasoning": reasoning, "style": style}
+    settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
+    attention = {"attn_implementation": asked.attn_implementation} if asked.attn_implementation else {}
+    if is_first_rank():
         save_evaluation(evaluation, out)
-        settings = {"model": name, "dtype": str(model.dtype).removeprefix("torch."), "reasoning": asked, "style": style}
-        settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
-        limits = {"max_samples": max_samples, "max_new_tokens": max_new_tokens}
-        write_json(out / EVAL_SETTINGS, settings | limits | ({"attn_implementation": attention} if attention else {}))
-    return evaluation, out
+        write_json(out / EVAL_SETTINGS, settings | limits | attention)
+    return Scores(evaluation.metrics, out)
+
+
+def evaluate_saved(model: str, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
+    """A run or one of its checkpoints, or else any model, in a folder or on the Hub."""
+    on_hub, folder = model_name(model), pulled_run(model) or Path(model).expanduser()
+    has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
+    with claimed_if_named(out):
+        if belongs_to_run(folder) or not (has_weights or on_hub):
+            return _evaluate_run(folder, dataset, asked, out)
+        require(not asked.hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out.")
+        cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
+        require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
+        return _evaluate_model(str(folder.resolve()) if has_weights else model, str(dataset), asked, out)

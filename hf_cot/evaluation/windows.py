@@ -1,17 +1,18 @@
 """Long questions asked a few hops at a time (D.4). Each part starts from an entity that the model itself wrote."""
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from typing import Any
 
+from transformers import PreTrainedModel
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Reasoning, Task
 from hf_cot.data.chains import ChainDataset
-from hf_cot.errors import require
 from hf_cot.evaluation.evaluator import Evaluator, Row
 from hf_cot.models.positions import position_limit
-from hf_cot.tasks import Reasoning
-from hf_cot.tasks.composition import Composition, entity_names, sub_question
 
 
-def check_windows(task: str, reasoning: Reasoning, hops: int) -> None:
-    require(task == Composition.name, f"Only a graph's questions can be asked in parts, and this task is {task}.")
+def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:
+    require(task.can("sub_question"), f"The questions of the {task.name} task cannot be asked in parts.")
     require(
         hops == 1 or reasoning == "cot",
         "A direct model writes no bridge to start the next part from. Ask it one hop at once.",
@@ -24,22 +25,12 @@ class WindowEvaluator(Evaluator):
     The model's chain is the first entity that it writes for each window, and all that it writes for the last.
     """
 
-    def __init__(
-        self,
-        data: ChainDataset,
-        tokenizer: PreTrainedTokenizerBase,
-        reasoning: Reasoning,
-        style: str,
-        batch_size: int,
-        max_samples: int | None,
-        max_new_tokens: int | None,
-        hops: int,
-    ) -> None:
-        check_windows(data.task.name, reasoning, hops)
+    def __init__(self, data: ChainDataset, tokenizer: Any, reasoning: Reasoning, *options: Any, hops: int) -> None:
+        check_windows(data.task, reasoning, hops)
         # Asked hop by hop, a direct model also ends with a whole chain to score.
-        super().__init__(data, tokenizer, "cot", style, batch_size, max_samples, max_new_tokens)
+        super().__init__(data, tokenizer, "cot", *options)
         self.asked_with, self.hops = reasoning, hops
-        self.entities = set(entity_names(data.splits["train"]))
+        self.entities = set(self.task.step_values(data.splits["train"]))
 
     def check_fits(self, model: PreTrainedModel) -> None:
         """The whole questions are never asked. A part that has no room is counted."""
@@ -52,18 +43,19 @@ class WindowEvaluator(Evaluator):
     def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
         rows = [question.row for split in self.splits.values() for question in split]
         windows: list[list[Row]] = [[] for _ in rows]
-        heads, start = {index: row["entities"][0] for index, row in enumerate(rows)}, 0
+        heads: dict[int, str | None] = dict.fromkeys(range(len(rows)))
+        start = 0
         while heads:
-            parts = [sub_question(rows[index], head, start, self.hops) for index, head in heads.items()]
+            parts = [dict(self.task.sub_question(rows[index], head, start, self.hops)) for index, head in heads.items()]
             for index, answered in zip(heads, self._ask(model, parts, progress), strict=True):
                 windows[index].append(answered)
             start += 1
-            longer = (index for index in heads if start + self.hops <= len(rows[index]["relations"]))
+            longer = (index for index in heads if start + self.hops <= len(rows[index]["steps"]) + 1)
             heads = {index: head for index in longer if (head := _written(windows[index][-1])[0]) in self.entities}
         return [self._joined(row, asked) for row, asked in zip(rows, windows, strict=True)]
 
     def _joined(self, row: Row, windows: list[Row]) -> Row:
-        last, complete = windows[-1], len(windows) + self.hops > len(row["relations"])
+        last, complete = windows[-1], len(windows) + self.hops > len(row["steps"]) + 1
         answer = last["predicted_answer"] if complete else None
         all_right = complete and all(
             _written(part) == [*part["steps"], part["answer"]] and part["verdicts"].get("chain", True)

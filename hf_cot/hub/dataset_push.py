@@ -8,12 +8,13 @@ from typing import Any
 
 from huggingface_hub import DatasetCard, DatasetCardData
 
+from hf_cot.core.builds import source_names
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.files import json_text, read_json, read_record, write_json
+from hf_cot.core.hub.local_paths import with_short_sources
+from hf_cot.core.hub.names import HubName, variant_folder
 from hf_cot.data.card import CONFIG_FOLDERS, card_configs, dataset_card
 from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, parquet_files, read_dataset
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.files import json_text, read_json, read_record, write_json
-from hf_cot.hub.local_paths import with_short_sources
-from hf_cot.hub.names import HubName, variant_folder
 from hf_cot.hub.repo import BLANK, CARD, Files, Repo
 
 # Left in a folder that was pushed, so that the runs trained on it can name it on the Hub.
@@ -31,7 +32,7 @@ def _card(text: str, place: str) -> DatasetCard:
     try:
         return DatasetCard(text)
     except Exception as error:  # YAML's errors, and the card class's own
-        raise HfCotError(f"The metadata of {place} is not valid ({first_line(error)}). Mend it.") from None
+        raise HfCotError(f"The metadata of {place} is not valid ({first_line(error)}). Fix it.") from None
 
 
 def _section(variant: str | None, body: str, command_name: str) -> str:
@@ -50,14 +51,14 @@ class DatasetPush:
         self.prefix = variant_folder(variant)
         self.folder, self.variant = folder, variant if self.prefix else None
         self.data = data = read_dataset(folder)
-        names = [f"{part}/{split}.parquet" for part in CONFIG_FOLDERS.values() for split in data.splits]
+        names = parquet_files(data.splits)
         for name in names:
             require((folder / name).is_file(), f"{folder} has lost {name}. Build it again with --overwrite.")
-        manifest = with_short_sources(json_text(read_json(folder / MANIFEST)), data.build)
+        manifest = with_short_sources(json_text(read_json(folder / MANIFEST)), source_names(data.build))
         self.rows: dict[str, Path | bytes] = {self.prefix + name: folder / name for name in names}
         self.rows[self.prefix + MANIFEST] = manifest.encode()
         text = (folder / CARD).read_text(encoding="utf-8") if (folder / CARD).is_file() else dataset_card(data)
-        self.card = _card(with_short_sources(text, data.build), str(folder / CARD))
+        self.card = _card(with_short_sources(text, source_names(data.build)), str(folder / CARD))
 
     def _joined_card(self, repo_id: str, there: DatasetCard | None) -> str:
         old: dict[str, Any] = there.data.to_dict() if there else {}

@@ -6,13 +6,14 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from hf_cot.data.card import PAPER, build_command, fenced, literal
+from hf_cot.core.builds import build_command
+from hf_cot.core.hub.local_paths import is_local
+from hf_cot.core.hub.names import HubName, step_revision
+from hf_cot.core.runs import EVAL_RESULTS, RECORD, RunRecord, split_names
+from hf_cot.core.task import CHAT
+from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
-from hf_cot.hub.local_paths import is_local
-from hf_cot.hub.names import HubName, step_revision
-from hf_cot.report.tables import score_notes, score_table
-from hf_cot.runs import EVAL_RESULTS, RECORD, Run, split_names
-from hf_cot.tasks.base import CHAT
+from hf_cot.evaluation.scores import score_notes, score_table
 
 CURVES = "learning_curves.png"
 _SHOWN = (
@@ -22,19 +23,19 @@ _SHOWN = (
 )
 
 
-def curves_image(run: Run) -> bytes | None:
+def curves_image(run: RunRecord) -> bytes | None:
     """None for a run that was scored less than twice during training."""
     points = run.evaluations()
     if len(points) < 2:
         return None
-    from hf_cot.report.curves import learning_curves
+    from hf_cot.figures.curves import learning_curves
 
     image = io.BytesIO()
     learning_curves([points]).savefig(image, format="png", dpi=150)
     return image.getvalue()
 
 
-def _snippet(run: Run, repo_id: str) -> str:
+def _snippet(run: RunRecord, repo_id: str) -> str:
     where = repr(repo_id) + (f", revision={step_revision(run.checkpoint['step'])!r}" if run.checkpoint else "")
     if run.settings["use_peft"]:
         loader, imports = "AutoPeftModelForCausalLM", ["from peft import AutoPeftModelForCausalLM"]
@@ -62,7 +63,7 @@ def _snippet(run: Run, repo_id: str) -> str:
     return fenced("\n".join(lines), "python")
 
 
-def _hub_results(run: Run, metrics: dict[str, Any]) -> list[EvalResult]:
+def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
     source, task = run.dataset["source"], run.dataset["task"]
     return [
         EvalResult(
@@ -88,10 +89,10 @@ def _results(metrics: dict[str, Any], has_curves: bool) -> list[str]:
     table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
     parts = ["## Results", "Greedy decoding; the model writes its own steps."]
     parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(metrics)]
-    return parts + [f"![Accuracy by training step, on a sample of each split]({CURVES})"] * has_curves
+    return [*parts, f"![Accuracy by training step, on a sample of each split]({CURVES})"] if has_curves else parts
 
 
-def _data(run: Run) -> list[str]:
+def _data(run: RunRecord) -> list[str]:
     data, source = run.dataset, run.dataset["source"]
     size, trained = data["splits"]["train"], run.train_rows
     text = f"{size:,} training rows of the {literal(data['task'])} task"
@@ -105,29 +106,29 @@ def _data(run: Run) -> list[str]:
     return ["## Data", f"{text}. This builds them:", command, *credit_lines(data.get("credits", []))]
 
 
-def _settings(run: Run) -> list[str]:
+def _settings(run: RunRecord) -> list[str]:
     settings = run.settings
     names = [*_SHOWN.split(), "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
     names += [name for name in ("position_offset", "n_positions") if settings.get(name)]
-    names += ["max_length", "same_rows"] * bool(settings["model_name_or_path"])
-    names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] * settings["use_peft"]
+    names += ["max_length", "same_rows"] if settings["model_name_or_path"] else []
+    names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] if settings["use_peft"] else []
     shown = {name: settings[name] for name in names if settings.get(name) is not None}
     listing = fenced(yaml.safe_dump(shown, sort_keys=False).strip(), "yaml")
     return ["## Settings", listing, f"`{RECORD}` has every setting, and the versions of the libraries."]
 
 
-def _state(run: Run) -> str:
+def _state(run: RunRecord) -> str:
     if run.checkpoint:
         return f"**This is the checkpoint after step {run.checkpoint['step']:,},** not the run's final model."
     if weights := run.settings.get("merged_from"):
-        early = " **That is a checkpoint, not the run's final model.**" * run.merged_checkpoint
+        early = " **That is a checkpoint, not the run's final model.**" if run.merged_checkpoint else ""
         return f"This is a run's LoRA adapter ({literal(weights)}), merged into its base model.{early}"
     if run.finished:
         return "This is the final model. Checkpoints that were pushed are the revisions `step-N`."
     return "**This run has not finished,** so `main` holds no model. Its checkpoints are the revisions `step-N`."
 
 
-def model_card(run: Run, repo_id: str, has_curves: bool) -> str:
+def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     """`run` has no local paths left in its record."""
     settings, source = run.settings, run.dataset["source"]
     base = settings["model_name_or_path"]

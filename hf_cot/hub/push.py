@@ -4,13 +4,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.errors import require
+from hf_cot.core.folders import claimed
+from hf_cot.core.runs import RECORD, RunRecord
 from hf_cot.data.folder import MANIFEST
-from hf_cot.errors import require
-from hf_cot.folders import claimed
 from hf_cot.hub.dataset_push import DatasetPush
 from hf_cot.hub.repo import Files, Repo, check_repo_id, sizes
 from hf_cot.hub.run_push import Notify, complete_checkpoints, open_run_repo, planned_revisions, push_run
-from hf_cot.runs import RECORD, Run
 
 
 def _summary(kind: str, repo_id: str, repo: Repo | None, revisions: dict[str, Files]) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def push_folder(
         f"{folder} has no {MANIFEST} and no {RECORD}. Name a dataset's folder, or a run's; its checkpoints go with it.",
     )
     require(not colon, f"Only datasets have variants, and {folder} is a run. Push it to a repo of its own.")
-    run = Run.open(folder)
+    run = RunRecord.open(folder)
     require(
         not (run.checkpoint or run.pulled_from),
         f"{folder} was pulled from the Hub. Push the folder that it was trained in.",

@@ -10,9 +10,9 @@ from typing import Literal
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import validate_repo_id
 
-from hf_cot.errors import require
-from hf_cot.hub.faults import LOG_IN, hub_faults
-from hf_cot.hub.names import HubName
+from hf_cot.core.errors import require
+from hf_cot.core.hub.faults import LOG_IN, hub_faults
+from hf_cot.core.hub.names import HubName
 
 CARD = "README.md"
 # Path in the repo -> a file, or the content that goes up in its place.

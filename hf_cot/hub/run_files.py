@@ -7,15 +7,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from hf_cot import runs
-from hf_cot.errors import require
-from hf_cot.files import json_text, read_json
+from hf_cot.core import runs
+from hf_cot.core.builds import source_names
+from hf_cot.core.checkpoints import read_checkpoint_record
+from hf_cot.core.errors import require
+from hf_cot.core.files import json_text, read_json
+from hf_cot.core.hub.local_paths import is_local, local, public_config, public_settings, with_short_sources
+from hf_cot.core.runs import RunRecord
 from hf_cot.hub.dataset_push import published_as
-from hf_cot.hub.local_paths import is_local, local, public_config, public_settings, with_short_sources
 from hf_cot.hub.model_card import CURVES, curves_image, model_card
 from hf_cot.hub.repo import CARD, Files
-from hf_cot.runs import Run
-from hf_cot.seals import read_seal
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "adapter_model.safetensors")
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")
@@ -35,7 +36,7 @@ def is_run_file(name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in (*_MODEL, *_RESULTS, CURVES))
 
 
-def check_publishable(run: Run) -> None:
+def check_publishable(run: RunRecord) -> None:
     base = run.settings["model_name_or_path"]
     require(
         not (base and run.settings["use_peft"] and is_local(base)),
@@ -46,11 +47,13 @@ def check_publishable(run: Run) -> None:
 
 def weights_digest(checkpoint: Path) -> str:
     """Tells a checkpoint from another save of the same step."""
-    hashes = [digest for name, digest in read_seal(checkpoint)["files"].items() if name.endswith(".safetensors")]
+    hashes = [
+        digest for name, digest in read_checkpoint_record(checkpoint)["files"].items() if name.endswith(".safetensors")
+    ]
     return hashlib.sha256("".join(hashes).encode()).hexdigest()[:16]
 
 
-def _public_source(run: Run) -> dict[str, Any]:
+def _public_source(run: RunRecord) -> dict[str, Any]:
     source = run.dataset["source"]
     if source["path"] is None:
         return source
@@ -59,9 +62,9 @@ def _public_source(run: Run) -> dict[str, Any]:
     return source | {"name": local(source["name"]), "path": None}
 
 
-def public_run(run: Run) -> Run:
+def public_run(run: RunRecord) -> RunRecord:
     source, build = _public_source(run), run.dataset["build"]
-    build = json.loads(with_short_sources(json.dumps(build, ensure_ascii=False), build))
+    build = json.loads(with_short_sources(json.dumps(build, ensure_ascii=False), source_names(build)))
     settings = public_settings(run.settings) | {"dataset_name": source["name"]}
     return replace(run, settings=settings, dataset=run.dataset | {"source": source, "build": build})
 
@@ -78,18 +81,18 @@ def _model_files(folder: Path) -> dict[str, Path | bytes]:
     }
 
 
-def _described(run: Run, repo_id: str, has_curves: bool = False) -> dict[str, Path | bytes]:
+def _described(run: RunRecord, repo_id: str, has_curves: bool = False) -> dict[str, Path | bytes]:
     public = public_run(run)
     return {runs.RECORD: json_text(public.record()).encode(), CARD: model_card(public, repo_id, has_curves).encode()}
 
 
-def checkpoint_files(run: Run, step: int, folder: Path, repo_id: str) -> Files:
+def checkpoint_files(run: RunRecord, step: int, folder: Path, repo_id: str) -> Files:
     """The model alone: an optimiser's state is a pickle."""
     snapshot = replace(run, finished=False, checkpoint={"step": step, "weights": weights_digest(folder)})
     return _model_files(folder) | _described(snapshot, repo_id)
 
 
-def main_files(run: Run, repo_id: str) -> Files:
+def main_files(run: RunRecord, repo_id: str) -> Files:
     """An unfinished run has a card that says so, and no model."""
     if not run.finished:
         return _described(run, repo_id)

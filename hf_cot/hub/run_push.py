@@ -4,30 +4,30 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hf_cot.errors import require
-from hf_cot.hub.names import revision_steps, step_revision
+from hf_cot.core.checkpoints import damage
+from hf_cot.core.errors import require
+from hf_cot.core.hub.names import revision_steps, step_revision
+from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
 from hf_cot.hub.repo import BLANK, Files, Repo
 from hf_cot.hub.run_files import check_publishable, checkpoint_files, is_run_file, main_files, weights_digest
-from hf_cot.runs import RECORD, Run, checkpoint_folders
-from hf_cot.seals import damage
 
 Notify = Callable[[str], None]
 
 
-def _run_at(repo: Repo, commit: str) -> Run | None:
+def _run_at(repo: Repo, commit: str) -> RunRecord | None:
     if RECORD not in repo.files(commit):
         return None
     with repo.fetched(RECORD, commit) as record:
-        return Run.open(record.parent)
+        return RunRecord.open(record.parent)
 
 
-def _write_main(repo: Repo, run: Run) -> None:
+def _write_main(repo: Repo, run: RunRecord) -> None:
     message = "Add the final model" if run.finished else "Describe the unfinished run"
     repo.commit("main", repo.branches()["main"], main_files(run, repo.id), is_run_file, message)
 
 
 def open_run_repo(
-    run: Run, repo_id: str, private: bool | None, token: str | None = None, overwrite: bool = False
+    run: RunRecord, repo_id: str, private: bool | None, token: str | None = None, overwrite: bool = False
 ) -> Repo:
     """A repo holds one run, so that its revisions are points of one history."""
     check_publishable(run)
@@ -49,7 +49,7 @@ def open_run_repo(
     return repo
 
 
-def push_checkpoint(repo: Repo, run: Run, step: int, folder: Path) -> bool:
+def push_checkpoint(repo: Repo, run: RunRecord, step: int, folder: Path) -> bool:
     """Whether it was missing."""
     branch, branches = step_revision(step), repo.branches()
     there = _run_at(repo, branches[branch]) if branch in branches else None
@@ -72,7 +72,7 @@ def push_checkpoint(repo: Repo, run: Run, step: int, folder: Path) -> bool:
     return True
 
 
-def complete_checkpoints(run: Run, notify: Notify) -> dict[int, Path]:
+def complete_checkpoints(run: RunRecord, notify: Notify) -> dict[int, Path]:
     complete = {}
     for step, folder in checkpoint_folders(run.folder).items():
         if problem := damage(folder):
@@ -82,14 +82,14 @@ def complete_checkpoints(run: Run, notify: Notify) -> dict[int, Path]:
     return complete
 
 
-def planned_revisions(run: Run, checkpoints: dict[int, Path], repo_id: str) -> dict[str, Files]:
+def planned_revisions(run: RunRecord, checkpoints: dict[int, Path], repo_id: str) -> dict[str, Files]:
     check_publishable(run)
     require(run.finished or checkpoints, f"The run in {run.folder} has no checkpoint yet. Resume it, then push it.")
     steps = {step_revision(step): checkpoint_files(run, step, path, repo_id) for step, path in checkpoints.items()}
     return steps | {"main": main_files(run, repo_id)}
 
 
-def push_run(repo: Repo, run: Run, checkpoints: dict[int, Path], notify: Notify) -> None:
+def push_run(repo: Repo, run: RunRecord, checkpoints: dict[int, Path], notify: Notify) -> None:
     """`main` goes last, so a repo that says that the run has finished has its checkpoints too."""
     for number, (step, folder) in enumerate(checkpoints.items(), 1):
         outcome = "pushed" if push_checkpoint(repo, run, step, folder) else "is there already"

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.tasks.replies import KNOWN_THINKING, Thinking
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.replies import KNOWN_THINKING, Thinking
 
 # Some templates print today's date, which would give a run other prompts tomorrow. This is Llama's own default.
 _TEMPLATE_DATE = date(2024, 7, 26)

@@ -1,9 +1,12 @@
 """Text to token ids, the same way for training, evaluation and `hf-cot data show`."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from transformers import PreTrainedTokenizerBase
 
+from hf_cot.core.task import CHAT, ROW_VERSION
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
-from hf_cot.tasks.base import CHAT, ROW_VERSION
 
 
 def _encode(tokenizer: PreTrainedTokenizerBase, texts: list[str], style: str | None) -> list[list[int]]:
@@ -49,3 +52,13 @@ def encode_rows(
         written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
         rows.append((given, [*written, end]))
     return rows
+
+
+def cut_tokens(tokenizer: PreTrainedTokenizerBase, parts: list[str]) -> list[list[int]]:
+    """The ids of the joined text, by the part that each is of."""
+    text, ends = "".join(parts), list(accumulate(map(len, parts)))
+    ids = encode_prompts(tokenizer, [text])[0]
+    spans = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    # A BOS goes with the first part. A token that spans two, as `..` in `D.C..` does, goes with the later one.
+    owners = [0] * (len(ids) - len(spans)) + [bisect_right(ends, end - 1) for _, end in spans]
+    return [[token for token, owner in zip(ids, owners, strict=True) if owner == part] for part in range(len(parts))]

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.hub.faults import causes, explain
-from hf_cot.hub.names import HubName, model_name
-from hf_cot.hub.pull import model_file
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.hub.faults import causes, explain
+from hf_cot.core.hub.names import HubName, model_name
+from hf_cot.core.hub.pull import model_file
 
 ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
@@ -33,8 +33,8 @@ def _loading(what: str, name: str, revision: str | None) -> Iterator[tuple[str, 
         asked = HubName(base) if base and not (on_hub and on_hub.repo == base) else on_hub
         if asked and (fault := explain(error, asked)):
             raise HfCotError(f"Could not load the {what} of {name}. {fault}") from None
-        mend = "Check the folder." if Path(name).exists() else "There is no such folder: check the path or the Hub id."
-        raise HfCotError(f"Could not load the {what} of {name} ({shorten(first_line(error), 400)}). {mend}") from None
+        fix = "Check the folder." if Path(name).exists() else "There is no such folder: check the path or the Hub id."
+        raise HfCotError(f"Could not load the {what} of {name} ({shorten(first_line(error), 400)}). {fix}") from None
 
 
 def _has_file(name: str, revision: str | None, filename: str) -> bool:
@@ -80,7 +80,7 @@ def _check_loaded_whole(name: str, model: PreTrainedModel, report: dict[str, Any
     require(
         not unused,
         f"{name} has weights that its config has no place for ({', '.join(unused[:3])}), so it would run without "
-        "them. Mend its config.json.",
+        "them. Fix its config.json.",
     )
 
 
@@ -109,7 +109,7 @@ def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
     revision = options.get("revision")
     with _loading("model", name, revision) as (place, commit):
         config = PeftConfig.from_pretrained(place, revision=commit)
-    require(config.base_model_name_or_path, f"{name} names no base model. Mend its {ADAPTER_CONFIG}.")
+    require(config.base_model_name_or_path, f"{name} names no base model. Fix its {ADAPTER_CONFIG}.")
     base = _load_whole(config.base_model_name_or_path, options | {"revision": config.revision})
     if _has_file(name, revision, "tokenizer_config.json"):  # it may have added tokens
         size = len(load_tokenizer(name, revision, options["trust_remote_code"]))
@@ -123,3 +123,9 @@ def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> Pr
     """A causal model in evaluation mode. An adapter gives its base model with the adapter on it."""
     load = _load_adapter if is_adapter(name, options.get("revision")) else _load_whole
     return load(name, options | {"trust_remote_code": trust_remote_code})
+
+
+def load_for_inference(name: str, trust_remote_code: bool, attention: str | None = None) -> PreTrainedModel:
+    """On the default device. A CPU is faster in float32 than in the 16 bits that most models are saved in."""
+    dtype = "float32" if default_device().type == "cpu" else "auto"
+    return load_model(name, trust_remote_code, dtype=dtype, attn_implementation=attention).to(default_device())

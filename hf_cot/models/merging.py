@@ -7,19 +7,19 @@ from pathlib import Path
 
 import torch
 
-from hf_cot.errors import require
-from hf_cot.folders import claimed
+from hf_cot.core.errors import require
+from hf_cot.core.folders import claimed
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, open_weights
-from hf_cot.runs import Run
-from hf_cot.tasks.base import CHAT
 
 # Of the largest logit. Rounding in float32 stays far below it.
 _TOLERANCE = 1e-3
 
 
-def _merged_record(run: Run, weights: str, out: Path, dtype: str) -> Run:
+def _merged_record(run: RunRecord, weights: str, out: Path, dtype: str) -> RunRecord:
     """It tells `hf-cot evaluate` the prompts and the dataset. The adapter's scores are not copied."""
     source = run.dataset["source"]
     if source["path"] is not None:
@@ -48,7 +48,7 @@ def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote
 
 
 @torch.no_grad()
-def _merge(adapter: Path, run: Run | None, out: Path, dtype: str, trust_remote_code: bool) -> None:
+def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_remote_code: bool) -> None:
     model = load_model(str(adapter), trust_remote_code, dtype="float32")
     config = model.active_peft_config
     require(not config.is_prompt_learning, f"{adapter} adds tokens to the prompt, not weights. Use it unmerged.")

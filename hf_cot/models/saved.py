@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.errors import HfCotError
+from hf_cot.core.checkpoints import damage
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
 from hf_cot.models.loading import load_model, load_tokenizer
-from hf_cot.runs import RECORD, Run, checkpoint_folders
-from hf_cot.seals import damage
 
 
 def belongs_to_run(folder: Path) -> bool:
@@ -18,14 +18,14 @@ def belongs_to_run(folder: Path) -> bool:
     return in_a_run or (folder / RECORD).is_file()
 
 
-def open_weights(folder: Path) -> Run:
+def open_weights(folder: Path) -> RunRecord:
     """The run that a folder of weights belongs to: the folder itself, or its parent if it is a checkpoint."""
     parent = folder.resolve().parent
     if belongs_to_run(folder) and not (folder / RECORD).is_file():
         if problem := damage(folder):
             raise HfCotError(f"{folder} is damaged: {problem}. Use another checkpoint.")
-        return Run.open(parent)
-    run = Run.open(folder)
+        return RunRecord.open(parent)
+    run = RunRecord.open(folder)
     if not (run.finished or run.checkpoint):
         newest = [f", or name a checkpoint such as {path}" for path in checkpoint_folders(folder).values()][-1:]
         raise HfCotError(f"The run in {folder} has not finished. Run its command again to resume it{''.join(newest)}.")
@@ -33,7 +33,7 @@ def open_weights(folder: Path) -> Run:
 
 
 def load_run_model(
-    run: Run, weights: Path, device: torch.device, trust_remote_code: bool = False, attention: str | None = None
+    run: RunRecord, weights: Path, device: torch.device, trust_remote_code: bool = False, attention: str | None = None
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """In the dtype that it was trained in. On a GPU, a pretrained model that was tuned in bf16 also runs in bf16."""
     settings = run.settings

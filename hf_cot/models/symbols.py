@@ -6,8 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.hub.names import model_name
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.hub.names import model_name
 
 PAD, EOS, UNKNOWN = "<pad>", "<eos>", "<unk>"
 # Room to test on longer chains than were trained: 30 hops with CoT take 62 positions.
@@ -38,8 +38,8 @@ def check_symbols(tokenizer: PreTrainedTokenizerFast, symbols: list[str], model_
     require(
         not unknown,
         f"The tokenizer of {model_name} does not know {len(unknown):,} of the dataset's {len(symbols):,} symbols "
-        f"({', '.join(unknown[:3])}) as single tokens. Use a model that was trained on this graph, or train one by "
-        "leaving out --model_name_or_path.",
+        f"({', '.join(unknown[:3])}) as single tokens. Use a model that was trained on these symbols, train one by "
+        "leaving out --model_name_or_path, or choose a style in words.",
     )
 
 
@@ -69,4 +69,4 @@ def untrained_model(config: Any, tokenizer: PreTrainedTokenizerFast) -> PreTrain
     try:
         return AutoModelForCausalLM.from_config(config, dtype="float32", trust_remote_code=False)
     except ValueError as error:
-        raise HfCotError(f"No causal model can be built from this config ({first_line(error)}). Mend it.") from None
+        raise HfCotError(f"No causal model can be built from this config ({first_line(error)}). Fix it.") from None

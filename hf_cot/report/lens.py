@@ -1,91 +1,10 @@
-"""Heat maps of the logit lens and of patching, from the plain record that `Readings.to_record` gives."""
+"""A released import path."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
+from hf_cot.core.lazy import names_from
 
-from hf_cot.errors import require
+if TYPE_CHECKING:
+    from hf_cot.figures.heat_maps import heat_map as heat_map
 
-FORMAT_VERSION = 1
-MOST_LABELLED_COLUMNS = 32
-MOST_TICKS = 64
-
-# Tokens are the user's text: `$x$` is not a formula.
-_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
-_PATCHED = {"residual": "the residual state", "attention": "attention outputs", "mlp": "MLP outputs"}
-
-
-def heat_map(record: Mapping[str, Any], prompt: int = 0) -> Figure:
-    """One prompt of a record, with tokens across and layers up. A cell that does not exist is grey.
-
-    The lens is coloured by the target's probability and labelled with each top token. Patching is coloured by the
-    change in the target's log-probability from the unpatched run.
-    """
-    require(record.get("format_version") == FORMAT_VERSION, "This record is of another format version. Upgrade hf_cot.")
-    kind, prompts = record["kind"], record["prompts"]
-    require(kind in ("lens", "back_patch", *_PATCHED), f"There is no heat map of {kind!r}. Upgrade hf_cot.")
-    require(0 <= prompt < len(prompts), f"There is no prompt {prompt}. Choose from 0 to {len(prompts) - 1}.")
-    entry = prompts[prompt]
-    logprob = np.array(entry["logprob"], dtype=float)
-    logprob[np.isnan(logprob) & ~np.isnan(np.array(entry["rank"], dtype=float))] = -np.inf
-    rows, columns = logprob.shape
-
-    labelled = kind == "lens" and columns <= MOST_LABELLED_COLUMNS
-    width = max(5.0, 2.0 + min(columns, MOST_TICKS) * (0.85 if labelled else 0.3))
-    figure = Figure(figsize=(width, max(3.0, 1.6 + 0.26 * rows)), layout="constrained")
-    axes = figure.subplots()
-    if kind == "lens":
-        image = _paint(axes, np.exp(logprob), "Blues", Normalize(0, 1))
-        title, scale = "Logit lens" + ": top tokens" * labelled, "probability of the target"
-        if labelled:
-            _label_cells(axes, entry["top_tokens"], np.exp(logprob))
-    else:
-        require(entry["baseline_logprob"] is not None, "The model gives this target no probability. Choose another.")
-        change = logprob - entry["baseline_logprob"]
-        # A floor on the scale keeps rounding noise from looking like an effect.
-        limit = np.abs(change[np.isfinite(change)]).max(initial=0.01)
-        image = _paint(axes, change.clip(-limit, limit), "RdBu", Normalize(-limit, limit))
-        title = "Back-patching" if kind == "back_patch" else f"Patching {_PATCHED[kind]}"
-        scale = "change in log-probability (nats)"
-
-    axes.set_title(f"{title}\ntarget “{_visible(entry['target'], 24)}”", fontsize=10, **_AS_TYPED)
-    axes.set_yticks(range(rows))
-    if kind == "back_patch":
-        axes.set(xticks=range(columns), xlabel="destination layer", ylabel="source layer")
-    else:
-        axes.set_ylabel("layer")
-        _label_tokens(axes, entry["tokens"], upright=labelled)
-    axes.tick_params(length=0, labelsize=8)
-    figure.colorbar(image, label=scale, fraction=0.25 / width, pad=0.15 / width).ax.tick_params(labelsize=8)
-    return figure
-
-
-def _paint(axes: Axes, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
-    colormap = colormaps[colours].with_extremes(bad="0.75")
-    return axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
-
-
-def _label_cells(axes: Axes, tokens: Sequence[Sequence[str]], shade: np.ndarray) -> None:
-    for (row, column), value in np.ndenumerate(shade):
-        text, colour = _visible(tokens[row][column]), "white" if value > 0.6 else "black"
-        axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color=colour, **_AS_TYPED)
-
-
-def _label_tokens(axes: Axes, tokens: Sequence[str], *, upright: bool) -> None:
-    stride = -(-len(tokens) // MOST_TICKS)
-    positions = range((len(tokens) - 1) % stride, len(tokens), stride)
-    labels = [_visible(tokens[position]) for position in positions]
-    fits = upright or max(map(len, labels)) <= 3
-    axes.set_xticks(positions, labels, rotation=0 if fits else 90, **_AS_TYPED)
-
-
-def _visible(token: str, limit: int = 12) -> str:
-    """A token with its blanks and control characters shown, cut to fit a cell."""
-    text = "".join("␣" if c == " " else c if c.isprintable() else repr(c)[1:-1] for c in token)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+__getattr__ = names_from("hf_cot.figures.heat_maps")

@@ -1,37 +1,27 @@
 """A study as one HTML page, with its figures and tables as files beside it."""
 
+import base64
 import csv
 import re
+import shutil
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from hf_cot.files import read_json, write_json, write_text
-from hf_cot.folders import claimed, files_under, replacing
-from hf_cot.report.blocks import Block, Picture, Table
-from hf_cot.report.html import embedded, render
-from hf_cot.report.saving import save_figure
-from hf_cot.report.sections import analyses, circuits, gradients, learning, published, samples, scores, settings
-from hf_cot.report.study import Study
-from hf_cot.runs import REPORT
+from hf_cot.core.blocks import Block, Picture, Rows, Table, distinct
+from hf_cot.core.files import read_json, write_json, write_text
+from hf_cot.core.folders import claimed, files_under, replacing
+from hf_cot.core.runs import REPORT
+from hf_cot.core.study import Study
+from hf_cot.figures.saving import embedded, save_figure
+from hf_cot.report.html import render
+from hf_cot.report.sections import analyses, gradients, learning, published, samples, scores, settings
 
 PAGE = "report.html"
 # Lists what a report wrote, so that the next one replaces those files and no others.
 _MANIFEST = ".hf_cot_report.json"
-_SECTIONS = {
-    "Scores": scores.final_scores,
-    "Questions in parts": scores.scores_in_parts,
-    "Beside the paper": published.beside_the_paper,
-    "Learning": learning.learning,
-    "Circuits": circuits.circuits,
-    "Gradients": gradients.gradients,
-    "Bounds": analyses.bounds,
-    "Blaming the noise": analyses.blame,
-    "The mask test": analyses.mask,
-    "Sample outputs": samples.samples,
-    "Settings": settings.settings,
-}
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
 
 
@@ -42,6 +32,26 @@ class Report:
     """The PNG files. Each has a PDF beside it."""
 
     tables: list[Path] = field(default_factory=list)
+
+
+def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
+    yield "Scores", scores.final_scores(study)
+    yield "Further evaluations", scores.further_evaluations(study)
+    yield "Questions in parts", scores.scores_in_parts(study)
+    yield "Beside the paper", published.beside_the_paper(study)
+    yield "Learning", learning.learning(study)
+    yield from (analyses.analysis_section(study, name) for name in study.analyses)
+    yield "Gradients", gradients.gradients(study)
+    yield "Sample outputs", samples.samples(study)
+    yield "Settings", settings.settings(study)
+
+
+def _with_settings(rows: Rows) -> Rows:
+    """A column for the seed and for each setting that the first column's names stand for."""
+    settings = [getattr(row[0], "columns", {}) for row in rows[1:]]
+    added = [name for name in distinct(name for own in settings for name in own) if name not in rows[0]]
+    texts = (["" if own.get(name) is None else str(own[name]) for name in added] for own in settings)
+    return [[*row, *more] for row, more in zip(rows, [added, *texts], strict=True)]
 
 
 def _inert(text: str) -> str:
@@ -60,13 +70,19 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
     """Write a block's files, and give what the page shows of it."""
     if isinstance(block, Picture):
         path = _free_path(folder / "figures", block.name, ".png")
-        save_figure(block.figure, path.parent, path.stem)
-        shown = {"kind": "pictures", "image": embedded(block.figure), "inches": block.figure.get_figwidth()}
+        if isinstance(block.figure, Path):
+            for source in filter(Path.is_file, map(block.figure.with_suffix, (".png", ".pdf"))):
+                shutil.copyfile(source, path.with_suffix(source.suffix))
+            image, inches = f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", 6
+        else:
+            save_figure(block.figure, path.parent, path.stem)
+            image, inches = embedded(block.figure), block.figure.get_figwidth()
+        shown = {"kind": "pictures", "image": image, "inches": inches}
         return shown | {"title": block.title, "file": f"figures/{path.name}"}
     if isinstance(block, Table):
         path = _free_path(folder / "tables", block.name, ".csv")
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read ± and λ
-            csv.writer(file).writerows(map(_inert, row) for row in block.rows)
+            csv.writer(file).writerows(map(_inert, row) for row in _with_settings(block.rows))
         return {"kind": "tables", "table": block, "file": f"tables/{path.name}"}
     return {"kind": "text", "text": block}
 
@@ -76,13 +92,13 @@ def write_report(study: Study, out: Path | None = None) -> Report:
     with claimed(out, "a report", _MANIFEST):
         earlier = [*read_json(out / _MANIFEST), PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
         with replacing(out, earlier, _MANIFEST) as draft:
-            saved = {title: [_save(block, draft) for block in blocks(study)] for title, blocks in _SECTIONS.items()}
-            sections = {
-                title: [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])]
-                for title, blocks in saved.items()
+            saved = [(title, [_save(block, draft) for block in blocks]) for title, blocks in _sections(study)]
+            sections = [
+                (title, [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])])
+                for title, blocks in saved
                 if blocks
-            }
+            ]
             write_json(draft / _MANIFEST, files_under(draft))
             write_text(draft / PAGE, render("study.html.jinja", study=study, sections=sections))
-    files = [out / block["file"] for blocks in saved.values() for block in blocks if "file" in block]
+    files = [out / block["file"] for _, blocks in saved for block in blocks if "file" in block]
     return Report(out / PAGE, *([path for path in files if path.suffix == suffix] for suffix in (".png", ".csv")))

@@ -9,14 +9,16 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from hf_cot.errors import HfCotError, require
-from hf_cot.sweeps.datasets import DATA_KEYS, check_keys, typed_value
-from hf_cot.training.flags import FIELDS, override, typed_settings
-from hf_cot.yaml_files import read_yaml
+from hf_cot.core.builds import Noise, build_settings, builders
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.registry import ANALYSES
+from hf_cot.core.settings import as_record, check_names, make_settings, settings_of
+from hf_cot.core.yaml_files import read_yaml
+from hf_cot.sweeps.datasets import typed_data
+from hf_cot.training.flags import FIELDS, RENAMED, override, typed_settings
 
 MAX_RUNS = 10_000
 _SECTIONS = ("title", "out", "data", "train", "grid", "variants", "seeds", "analyses", "hops_at_once", "untuned")
-_ANALYSES = ("circuit", "bounds", "blame", "mask")
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
 # ("data" or "train", name) -> the value as the file has it
@@ -45,7 +47,8 @@ class Sweep:
     axes: list[str]
     seeds: list[int]
     runs: list[PlannedRun]
-    analyses: list[str]
+    analyses: list[tuple[str, dict[str, Any]]]
+    """Each with its settings."""
     hops_at_once: list[int]
     untuned: bool
 
@@ -53,16 +56,19 @@ class Sweep:
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, and else the data's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
-    section = section or ("data" if name in DATA_KEYS and name not in FIELDS else "train")
+    if not section and name not in (*FIELDS, *RENAMED):
+        of_data = (setting for task in builders().values() for setting in build_settings(task))
+        check_names([name], [*FIELDS, "command", *of_data], "training or data")
+        section = "data"
+    section = section or "train"
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
     # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
-    section = "train" if name.startswith("noise_") else section
+    section = "train" if name in settings_of(Noise) else section
     if section == "train":
         require(name not in _SET_BY_THE_SWEEP, f"A sweep sets `{name}` itself. Use {_SET_BY_THE_SWEEP.get(name)}.")
         pushes = typed_settings({name: value}, "train").get("push_to_hub")
         require(not pushes, "Each run of a sweep needs a repo of its own. Push them afterwards with `hf-cot push`.")
-        return {(section, name): value}
-    return {(section, name): typed_value(name, value)}
+    return {(section, name): value}
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
@@ -138,9 +144,17 @@ def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[Planne
         data, train = sections["data"] if sections["data"] or "data" in file else None, sections["train"]
         if data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
-            check_keys(data, train.get("model_name_or_path"))
+            data = typed_data(data, train)
         for seed in seeds:
             yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)})
+
+
+def _analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    require(isinstance(given, list | dict), "`analyses` must be a list, as in [NAME, {NAME: {examples: 50}}].")
+    for item in given if isinstance(given, list) else [given]:
+        for name, settings in (item if isinstance(item, dict) else {str(item): None}).items():
+            values = {key.replace("-", "_"): value for key, value in _mapping(settings, f"analyses.{name}").items()}
+            yield name, as_record(make_settings(ANALYSES.get(name).Settings, values, name))
 
 
 def _expand(file: dict[str, Any]) -> Sweep:
@@ -148,11 +162,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         require(key in _SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(_SECTIONS)}.")
     for key in ("title", "out"):
         require(isinstance(file.get(key), str | None), f"`{key}` takes one line of text. Put it in quotes.")
-    analyses, untuned = file.get("analyses") or [], str(file.get("untuned", "false")).lower()
-    require(
-        isinstance(analyses, list) and all(name in _ANALYSES for name in analyses),
-        f"`analyses` must list some of [{', '.join(_ANALYSES)}].",
-    )
+    untuned = str(file.get("untuned", "false")).lower()
     require(untuned in ("true", "false", "yes", "no"), "`untuned` must be true or false.")
     seeds, grids = _numbers(file, "seeds", ["0"], 0), _grids(file)
     count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
@@ -163,7 +173,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
         runs=[run for axes in grids for run in _runs(file, axes, seeds)],
-        analyses=analyses,
+        analyses=list(_analyses(file.get("analyses") or [])),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
         untuned=untuned in ("true", "yes"),
     )

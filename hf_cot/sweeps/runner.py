@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hf_cot.errors import HfCotError
-from hf_cot.files import read_json, read_record, write_json
-from hf_cot.folders import claimed
-from hf_cot.notices import notify
-from hf_cot.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
-from hf_cot.sweeps.commands import Command, run_commands, untuned_commands
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.files import read_json, read_record, write_json
+from hf_cot.core.folders import claimed
+from hf_cot.core.notices import notify
+from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
+from hf_cot.sweeps.calls import Call, run_calls, untuned_calls
 from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
@@ -57,9 +57,9 @@ def _pending(progress: _Progress) -> list[Job]:
     sweep, out, jobs = progress.sweep, progress.out, []
     datasets = Datasets(out / "data")
 
-    def add(name: str, commands: list[Command]) -> None:
-        command = [sys.executable, "-m", "hf_cot.cli.batch", str(out / "logs" / f".{name}.lock"), json.dumps(commands)]
-        if commands:
+    def add(name: str, calls: list[Call]) -> None:
+        command = [sys.executable, "-m", "hf_cot.sweeps.worker", str(out / "logs" / f".{name}.lock"), json.dumps(calls)]
+        if calls:
             jobs.append(Job(name, command, out / "logs" / f"{name}.log"))
         else:
             progress.end(name, outcome="had finished already")
@@ -68,14 +68,14 @@ def _pending(progress: _Progress) -> list[Job]:
         try:
             flags = dict(plan.train)
             if plan.data is not None:
-                flags["dataset_name"] = str(datasets.folder(plan.data, flags))
-            commands = run_commands(sweep, flags, out / SWEEP_RUNS / plan.name)
+                flags["dataset_name"] = str(datasets.folder(plan.data))
+            calls = run_calls(sweep, flags, out / SWEEP_RUNS / plan.name)
             if sweep.untuned:
-                folder, scoring = untuned_commands(flags, out / "untuned")
+                folder, scoring = untuned_calls(flags, out / "untuned")
                 if (name := f"untuned-{folder.name}") not in progress.untuned:
                     progress.untuned[name] = folder
                     add(name, scoring)
-            add(plan.name, commands)
+            add(plan.name, calls)
         except HfCotError as error:
             progress.end(plan.name, str(error))
     return jobs

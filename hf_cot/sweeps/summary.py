@@ -6,11 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from hf_cot.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, Run
+from hf_cot.core.blocks import Rows
+from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, split_names
 from hf_cot.sweeps.grid import Sweep
 
 
-def _cell(settings: dict[str, str], runs: list[Run]) -> dict[str, Any]:
+def _cell(settings: dict[str, str], runs: list[RunRecord]) -> dict[str, Any]:
     results = [run.eval_results() for run in runs]
     # The mean of the runs' intervals is no interval.
     keys = [key for result in results for key in result if not key.endswith(("_low", "_high"))]
@@ -28,7 +29,7 @@ def summarise(
     sweep: Sweep, out: Path, finished: Collection[str], failed: dict[str, str], untuned: list[dict[str, Any]]
 ) -> dict[str, Any]:
     cells = [
-        _cell(settings, [Run.open(out / SWEEP_RUNS / plan.name) for plan in plans if plan.name in finished])
+        _cell(settings, [RunRecord.open(out / SWEEP_RUNS / plan.name) for plan in plans if plan.name in finished])
         for settings, plans in groupby(sweep.runs, key=lambda plan: plan.cell)
     ]
     return {
@@ -40,3 +41,23 @@ def summarise(
         "untuned": untuned,
         "failed": [{"run": name, "error": error} for name, error in failed.items()],
     }
+
+
+def sweep_table(summary: dict[str, Any]) -> Rows:
+    cells = summary["cells"]
+    splits = list(dict.fromkeys(split for cell in cells for split in split_names(cell["mean"])))
+    rows = [[*summary["grid"], "runs", *splits]]
+    for before in summary["untuned"]:
+        accuracies = (before["results"].get(f"eval_{split}_accuracy") for split in splits)
+        labels = [f"{before['model']}, untuned", *[""] * len(summary["grid"])]
+        rows.append([*labels, *("" if value is None else f"{value:.3f}" for value in accuracies)])
+    for cell in cells:
+        row = [
+            *(cell["settings"].get(key, "") for key in summary["grid"]),
+            f"{len(cell['runs'])}/{len(summary['seeds'])}",
+        ]
+        for split in splits:
+            mean, spread = (cell[part].get(f"eval_{split}_accuracy") for part in ("mean", "std"))
+            row.append("" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))
+        rows.append(row)
+    return rows

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, SchedulerType
 
-from hf_cot.errors import HfCotError, first_line
+from hf_cot.core.errors import HfCotError, first_line
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.training.muon import muon_optimizer
 from hf_cot.training.progress import Progress
@@ -81,7 +81,7 @@ class ChainTrainer(ResumableTrainer):
         try:
             return super().create_optimizer(*args, **kwargs)
         except (ImportError, TypeError, ValueError) as error:
-            raise HfCotError(f"--optim and --optim_args give no optimiser ({first_line(error)}). Mend them.") from None
+            raise HfCotError(f"--optim and --optim_args give no optimiser ({first_line(error)}). Fix them.") from None
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.args.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY:
@@ -91,24 +91,36 @@ class ChainTrainer(ResumableTrainer):
             return super().create_scheduler(num_training_steps, optimizer)
         except (TypeError, ValueError) as error:
             raise HfCotError(
-                f"--lr_scheduler_kwargs do not fit the schedule ({first_line(error)}). Mend them."
+                f"--lr_scheduler_kwargs do not fit the schedule ({first_line(error)}). Fix them."
             ) from None
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         """Trainer's estimate, without counting the parameters again at each step."""
         return 6 * inputs["input_ids"].numel() * self.parameter_count
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """As Trainer's, it takes a dataset of chains, a dict of them, or the name of a split. By default, all splits.
+
+        Only the default joins the run's history.
+        """
         if self.evaluator is None:
             return {}
         start, trained = time.perf_counter(), self.seconds - self.eval_seconds
+        is_one = eval_dataset is not None and not isinstance(eval_dataset, dict)
+        evaluator = self.evaluator
+        if eval_dataset is not None:
+            evaluator = evaluator.for_splits({"rows": eval_dataset} if is_one else eval_dataset)
         # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
-        metrics = self.evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
+        found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
+        metrics = {metric_key_prefix + key.removeprefix("eval_rows" if is_one else "eval"): found[key] for key in found}
         for module in self.model.modules():
             if isinstance(module, FSDPModule):  # with no backward pass, some are left holding whole weights
                 module.reshard()
         self.eval_seconds += time.perf_counter() - start
-        self.log(metrics | {"train_seconds": trained})
+        if eval_dataset is None:
+            self.log(found | {"train_seconds": trained})
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 

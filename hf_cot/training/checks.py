@@ -8,8 +8,8 @@ from typing import Any
 from transformers import TrainingArguments
 from trl import ModelConfig, SFTConfig
 
-from hf_cot.data.noise import check_noise
-from hf_cot.errors import require
+from hf_cot.core.builds import Noise
+from hf_cot.core.errors import require
 from hf_cot.training.arguments import SCRATCH_ONLY
 from hf_cot.training.flags import FIELDS
 from hf_cot.training.sizes import MAX_BLOCKS
@@ -94,7 +94,7 @@ def check_noise_is_seen(reasoning: str, ratio: float, target: str, cause: str) -
 
 
 def check_resolved(values: dict[str, Any]) -> None:
-    check_noise(values["noise_ratio"], values["noise_target"], values["noise_seed"])
+    Noise(values["noise_ratio"], values["noise_target"], values["noise_seed"])
     check_noise_is_seen(values["reasoning"], values["noise_ratio"], values["noise_target"], "--noise_target steps")
     require(
         values["n_embd"] % values["n_head"] == 0,

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from dataclasses import MISSING, dataclass, fields
 from enum import Enum
 from importlib.util import find_spec
@@ -13,8 +12,8 @@ import torch
 from transformers.integrations import get_available_reporting_integrations
 from trl import ModelConfig, SFTConfig
 
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.hub.names import model_name
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.hub.names import model_name
 from hf_cot.models.loading import default_device
 from hf_cot.training.arguments import (
     COMMON_DEFAULTS,
@@ -25,7 +24,7 @@ from hf_cot.training.arguments import (
     ScratchArguments,
 )
 from hf_cot.training.checks import check_given, check_resolved
-from hf_cot.training.flags import FIELDS, GROUPS, given_settings, override
+from hf_cot.training.flags import FIELDS, GROUPS, override
 
 # How the command was typed, not what the run is. The token must never reach a file.
 _NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
@@ -143,10 +142,5 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     _check_libraries(trainer)
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
-    trainer.push_to_hub = False  # training/uploads.py does it
+    trainer.push_to_hub = False  # hub/uploads.py does it
     return RunConfig(chains, scratch, model, trainer, recorded_settings(values, trainer.world_size))
-
-
-def parse_config(args: list[str] | None = None) -> RunConfig:
-    """The settings in `--config FILE.yaml` and the flags. By default they come from the command line."""
-    return build_config(given_settings(sys.argv[1:] if args is None else args))

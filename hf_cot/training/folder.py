@@ -4,12 +4,12 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from hf_cot import runs
-from hf_cot.errors import HfCotError, require
-from hf_cot.files import read_json
-from hf_cot.folders import check_folder, move_files, remove_files
-from hf_cot.runs import Run, row_version
-from hf_cot.seals import remove_checkpoint
+from hf_cot.core import runs
+from hf_cot.core.checkpoints import remove_checkpoint
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.files import read_json
+from hf_cot.core.folders import check_folder, move_files, remove_files
+from hf_cot.core.runs import RunRecord, row_version
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 # These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
@@ -74,7 +74,7 @@ def _length(settings: dict[str, Any]) -> tuple[str, float]:
     return key, settings[key]
 
 
-def differences(old: Run, new: Run) -> list[str]:
+def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason."""
     found = [
         f"--{key} was {before} and is now {now}"
@@ -95,13 +95,13 @@ def differences(old: Run, new: Run) -> list[str]:
     return found
 
 
-def earlier_start(new: Run, overwrite: bool) -> Run | None:
+def earlier_start(new: RunRecord, overwrite: bool) -> RunRecord | None:
     """The run in the folder that `new` goes on from, or None to start afresh. Raises if `new` would spoil a run."""
     check_folder(new.folder, KIND, runs.RECORD)
     if not (new.folder / runs.RECORD).exists():
         return None
     try:
-        old = Run.open(new.folder)
+        old = RunRecord.open(new.folder)
     except HfCotError:
         if overwrite:
             return None
@@ -121,11 +121,11 @@ def earlier_start(new: Run, overwrite: bool) -> Run | None:
     return old
 
 
-def is_done(old: Run | None, new: Run) -> bool:
+def is_done(old: RunRecord | None, new: RunRecord) -> bool:
     return old is not None and old.finished and _length(old.settings) == _length(new.settings)
 
 
-def continued(new: Run, old: Run | None) -> Run:
+def continued(new: RunRecord, old: RunRecord | None) -> RunRecord:
     """A resumed run keeps its id and its rows. One that starts again is another run, even with the same settings."""
     if old is None:
         return replace(new, id=uuid.uuid4().hex)
@@ -138,7 +138,7 @@ def continued(new: Run, old: Run | None) -> Run:
     return replace(new, settings=new.settings | FIRST_RELEASE, dataset=new.dataset | kept)
 
 
-def _keep_earlier_end(run: Run) -> None:
+def _keep_earlier_end(run: RunRecord) -> None:
     """A run that is given more steps files the results of its earlier end under that end's step."""
     folder = run.folder
     if not ((folder / runs.EVAL_RESULTS).exists() and (folder / runs.TRAIN_RESULTS).exists()):
@@ -149,19 +149,19 @@ def _keep_earlier_end(run: Run) -> None:
     move_files(folder, folder / runs.EVALUATIONS / name, evaluation_files(folder, list(run.dataset["splits"])))
 
 
-def _discard(new: Run) -> None:
+def _discard(new: RunRecord) -> None:
     try:
-        old = Run.open(new.folder)
+        old = RunRecord.open(new.folder)
     except HfCotError:  # its record is damaged, so it may have been of any kind
         old = replace(new, settings=new.settings | {"use_peft": None})
     # In this order, a kill at any point leaves neither a finished run without files nor another run's checkpoints.
-    Run(old.folder, old.settings | {"seed": "discarded"}, old.dataset).save()
+    RunRecord(old.folder, old.settings | {"seed": "discarded"}, old.dataset).save()
     for checkpoint in runs.checkpoint_folders(old.folder).values():
         remove_checkpoint(checkpoint)
     remove_files(old.folder, run_files(old))
 
 
-def start(new: Run, old: Run | None) -> None:
+def start(new: RunRecord, old: RunRecord | None) -> None:
     """Record the run as unfinished. Files that hf_cot did not write stay, even when a run is discarded."""
     if old is None and (new.folder / runs.RECORD).exists():
         _discard(new)

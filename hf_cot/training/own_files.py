@@ -1,13 +1,15 @@
 """The files that hf_cot wrote in a run's folder, by what its records say."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hf_cot import runs
-from hf_cot.errors import HfCotError
-from hf_cot.files import read_json
-from hf_cot.runs import Run, result_folders, split_names
-from hf_cot.saved_analyses import NAMES, analysis_files, figure_files
+from hf_cot.core import runs
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.files import read_json
+from hf_cot.core.registry import ANALYSES
+from hf_cot.core.runs import RunRecord, result_folders, split_names
+from hf_cot.core.saved_analyses import analysis_files, figure_files, saved_in
 
 
 def evaluation_files(folder: Path, splits: list[str]) -> list[str]:
@@ -18,24 +20,29 @@ def evaluation_files(folder: Path, splits: list[str]) -> list[str]:
     return [*predictions, runs.EVAL_SETTINGS, runs.TRAIN_RESULTS, runs.EVAL_RESULTS]
 
 
-def later_results(run: Run, weights: str | None = None) -> dict[Path, list[str]]:
+def later_results(run: RunRecord, weights: str | None = None) -> dict[Path, list[str]]:
     """By folder, what `evaluate` and the analyses saved about some of the run's weights, or about any."""
     splits = list(run.dataset["splits"])
     evaluations, analyses = (result_folders(run.folder / part, weights) for part in (runs.EVALUATIONS, runs.ANALYSES))
     return {folder: evaluation_files(folder, splits) for folder in evaluations} | {
-        folder: [file for name in (*NAMES, "lens") for file in analysis_files(folder, name)] for folder in analyses
+        folder: [file for saved in saved_in(folder, strict=False).items() for file in analysis_files(*saved)]
+        for folder in analyses
     }
 
 
-def run_files(run: Run) -> list[str]:
+def _figures_over_training(run: RunRecord) -> Iterator[str]:
+    """They are drawn from several checkpoints' results, and saved above those."""
+    for folder in result_folders(run.folder / runs.ANALYSES):
+        for name, record in saved_in(folder, strict=False).items():
+            for figure in ANALYSES.get(name).over_training([record]) if record and name in ANALYSES.all() else ():
+                yield from (figure, f"{figure}-{folder.name[-8:]}")
+
+
+def run_files(run: RunRecord) -> list[str]:
     """All but the run's record and its checkpoints."""
     later = later_results(run)
     files = [(folder / name).relative_to(run.folder).as_posix() for folder, names in later.items() for name in names]
-    traced = (name for names in later.values() for name in names if name.startswith("circuit-"))
-    # How a circuit forms is drawn from several of those folders, and saved above them.
-    formations = {Path(name).stem.replace("circuit", "formation", 1) for name in traced}
-    endings = {"", *(f"-{folder.name[-8:]}" for folder in later)}
-    files += figure_files([f"{runs.ANALYSES}/{name}{ending}" for name in formations for ending in endings])
+    files += figure_files([f"{runs.ANALYSES}/{name}" for name in _figures_over_training(run)])
     # Somebody may have saved a merged model beside an adapter.
     kinds = {True: runs.ADAPTER_FILES, False: runs.MODEL_FILES, None: (*runs.ADAPTER_FILES, *runs.MODEL_FILES)}
     files += runs.matching(run.folder, (*kinds[run.settings.get("use_peft")], *runs.TOKENIZER_FILES))

@@ -7,13 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.errors import require
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.task import Reasoning, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
-from hf_cot.errors import require
 from hf_cot.models.symbols import named_config
-from hf_cot.runs import Run
-from hf_cot.tasks import Reasoning, check_style
 from hf_cot.training.checks import check_noise_is_seen
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
@@ -42,7 +42,7 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     }
 
 
-def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> Run:
+def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
     style = check_style(data.chains.task, settings["chain_style"] or data.chains.style)
     versions = {name: version(name) for name in _LIBRARIES}
     record = data.record() | {"example": _example(data.chains, settings["reasoning"], style)}
@@ -53,4 +53,4 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
         }
         digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
         settings = settings | {"model_config_hash": digest}
-    return Run(folder, settings | {"chain_style": style}, record, versions=versions)
+    return RunRecord(folder, settings | {"chain_style": style}, record, versions=versions)

@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
 
-from hf_cot.runs import split_names
+from hf_cot.core.runs import split_names
 
 
 class Progress(TrainerCallback):
@@ -14,6 +14,7 @@ class Progress(TrainerCallback):
 
     def __init__(self, label: str, shown: bool) -> None:
         self.label, self.shown = label, shown
+        self.bar = tqdm(disable=True)  # until training begins
         self.latest: dict[str, str] = {}
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
@@ -38,5 +39,4 @@ class Progress(TrainerCallback):
         self.bar.set_postfix(dict(sorted(self.latest.items())), refresh=False)
 
     def close(self) -> None:
-        if hasattr(self, "bar"):
-            self.bar.close()
+        self.bar.close()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
 
 
 def is_main() -> bool:

@@ -1,4 +1,4 @@
-"""What makes a Trainer safe to kill: sealed checkpoints, and a resume that repeats and skips nothing."""
+"""What makes a Trainer safe to kill: hashed checkpoints, and a resume that repeats and skips nothing."""
 
 import math
 import re
@@ -13,16 +13,16 @@ from typing import Any
 import torch
 from transformers import Trainer
 
-from hf_cot.errors import HfCotError, first_line, require
-from hf_cot.files import write_json_lines
-from hf_cot.folders import files_under
-from hf_cot.notices import notify
-from hf_cot.runs import HISTORY, checkpoint_folders
-from hf_cot.seals import damage, read_seal, remove_checkpoint, seal
+from hf_cot.core.checkpoints import damage, mark_complete, read_checkpoint_record, remove_checkpoint
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.files import write_json_lines
+from hf_cot.core.folders import files_under
+from hf_cot.core.notices import notify
+from hf_cot.core.runs import HISTORY, checkpoint_folders
+from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stock_methods import check_stock_methods
 from hf_cot.training.stopping import Interrupted, StopOnSignal
-from hf_cot.training.uploads import Uploads
 
 _LOW_DISK_MB = 1000
 
@@ -41,10 +41,10 @@ def writing(what: str, folder: Path, sharded: bool = False) -> Iterator[None]:
         except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
             free = shutil.disk_usage(folder).free / 1e6
             full = free < _LOW_DISK_MB or re.search("(?i)no space|quota", str(error))
-            disk = f"The disk may be full: it has {free:,.0f} MB free. " * bool(full)
+            disk = f"The disk may be full: it has {free:,.0f} MB free. " if full else ""
             raise HfCotError(
                 f"Could not write {what} ({first_line(error)}). {disk}Earlier checkpoints are intact. "
-                "Mend the cause, then run the same command to resume."
+                "Fix the cause, then run the same command to resume."
             ) from None
 
 
@@ -55,10 +55,10 @@ class ResumableTrainer(Trainer):
         self.folder = Path(self.args.output_dir)
         self.stop = StopOnSignal()
         self.add_callback(self.stop)
-        # Trainer would delete old checkpoints before the new one is sealed.
+        # Trainer would delete old checkpoints before the new one is complete.
         self.kept_checkpoints, self.args.save_total_limit = self.args.save_total_limit, None
         self.damaged: set[Path] = set()
-        self.uploads: Uploads | None = None
+        self.keeper = CheckpointKeeper()
         self.resumed: dict[str, Any] | None = None
         self.started, self.eval_seconds = time.perf_counter(), 0.0
 
@@ -77,13 +77,13 @@ class ResumableTrainer(Trainer):
             newest = self._newest_complete() if is_main() else None
         newest = gather(newest)[0]
         if newest:
-            self.resumed, self.args.eval_on_start = read_seal(newest)["progress"], False
+            self.resumed, self.args.eval_on_start = read_checkpoint_record(newest)["progress"], False
         self.started = time.perf_counter()
         with self.stop.listening():
             self.train(resume_from_checkpoint=newest and str(newest))
         if number := largest(self.stop.received):
             raise self._interrupted(number)
-        if is_main():  # a kill after the last seal leaves one too many
+        if is_main():  # a kill after the last save leaves one too many
             self._delete_old_checkpoints()
 
     def _interrupted(self, number: int) -> Interrupted:
@@ -133,7 +133,7 @@ class ResumableTrainer(Trainer):
             super()._run_epoch(*args, **kwargs)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """A sealed checkpoint lacks nothing; Trainer would warn of every tied weight."""
+        """A complete checkpoint lacks nothing; Trainer would warn of every tied weight."""
 
     def _require_finite(self, what: str, value: torch.Tensor) -> None:
         attention = " On a GPU the attention kernel may be at fault too: try --attn_implementation eager."
@@ -142,8 +142,7 @@ class ResumableTrainer(Trainer):
             not largest(not math.isfinite(value.item())),
             f"The {what} became NaN or infinite by step {self.state.global_step:,}, so training stopped. "
             "Its checkpoints are from before that. Start another run with a lower --learning_rate, or in float32."
-            + attention
-            * bool(tuned_on_gpu),
+            + (attention if tuned_on_gpu else ""),
         )
 
     def _maybe_log_save_evaluate(self, tr_loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
@@ -169,10 +168,10 @@ class ResumableTrainer(Trainer):
                     others = files_under(folder)
             with writing(folder.name, self.folder, self.is_fsdp_enabled):
                 super()._save_checkpoint(model, trial)
-            largest(0)  # every rank's files are there before they are sealed
+            largest(0)  # every rank's files are there before they are hashed
             with writing(folder.name, self.folder):
                 if is_main():
-                    seal(folder, progress, others)
+                    mark_complete(folder, progress, others)
         except HfCotError:
             if is_main():
                 remove_checkpoint(folder)
@@ -181,8 +180,7 @@ class ResumableTrainer(Trainer):
         with writing(HISTORY, self.folder):
             if is_main():
                 write_json_lines(self.folder / HISTORY, self.history)
-                if self.uploads:
-                    self.uploads.add(folder)
+                self.keeper.add(folder)
                 self._delete_old_checkpoints()
 
     def _delete_old_checkpoints(self) -> None:
@@ -190,7 +188,7 @@ class ResumableTrainer(Trainer):
             so_far = [path for step, path in checkpoint_folders(self.folder).items() if step <= self.state.global_step]
             kept = [path for path in so_far if path not in self.damaged][-self.kept_checkpoints :]
             for path in set(so_far) - set(kept):
-                self.uploads.discard(path) if self.uploads else remove_checkpoint(path)
+                self.keeper.discard(path)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, state_dict)

@@ -7,7 +7,7 @@ import psutil
 import torch
 from transformers import PreTrainedTokenizerFast
 
-from hf_cot.errors import require
+from hf_cot.core.errors import require
 from hf_cot.models.symbols import untrained_model
 
 MAX_BLOCKS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from types import CodeType
 
-from hf_cot.errors import require
+from hf_cot.core.errors import require
 
 # What each override replaces, with the leading parameters that it relies on.
 _OVERRIDDEN = {

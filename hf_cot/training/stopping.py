@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl
 
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
 from hf_cot.training.ranks import largest
 
 

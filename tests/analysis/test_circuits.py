@@ -7,18 +7,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cot.analysis.circuits.stages import stages_of
-from hf_cot.analysis.circuits.tracing import count_flips
-from hf_cot.analysis.facts import SymbolReader, paths_of
-from hf_cot.analysis.tracer import Tracer
-from hf_cot.data.composition import CompositionSettings, build_composition
+import hf_cot
+from hf_cot.analysis.circuit.tracing import count_flips
+from hf_cot.interp.tracer import Tracer
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
-from hf_cot.report.circuit import circuit_figure
+from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
+from hf_cot.tasks.composition.tokens import SymbolTokens
+from hf_cot.tasks.shared.facts import paths_of
+from hf_cot.tasks.shared.graph_stages import graph_stages
 from tests.support import TINY_MODEL, cli, read, refusal, train
 
 DATA = build_composition(CompositionSettings(25, 6, 5, 0.3, ratio=(1.0,), hops=(3,)))
 TOKENIZER = symbol_tokenizer(DATA.task.symbols(DATA.splits["train"], "symbols"))
-READER = SymbolReader(DATA, TOKENIZER)
+TOKENS = SymbolTokens(DATA, TOKENIZER)
 FACTS = {tuple(row["question"].split()): row["answer"] for row in DATA.splits["train"].to_pylist() if not row["steps"]}
 SMALL = "--n_embd 64 --per_device_train_batch_size 128 --learning_rate 8e-3 --eval_strategy no"
 
@@ -42,10 +43,10 @@ def runs(trained, tmp_path_factory):
 
 @given(st.sampled_from(paths_of(DATA.splits["test_id"])), st.booleans(), st.integers(0, 99))
 def test_a_donor_changes_one_token_of_its_type_and_has_the_target_that_the_graph_gives(path, cot, seed):
-    for stage in stages_of(READER, 3, cot):
+    for stage in graph_stages(TOKENS, 3, cot):
         own = {name: TOKENIZER.decode(ids) for name, ids in stage.pieces(path).items()}
         for name in own:
-            if (pieces := stage.donor(path, name, Random(seed))) is None:
+            if (pieces := next(stage.donors(path, name, Random(seed)), None)) is None:
                 continue
             donor = {name: TOKENIZER.decode(ids) for name, ids in pieces.items()}
             assert [key for key in own if own[key] != donor[key]] == [name]
@@ -53,7 +54,7 @@ def test_a_donor_changes_one_token_of_its_type_and_has_the_target_that_the_graph
             relations = [donor[f"r{hop}"] for hop in (1, 2, 3)]
             assert walk(donor["e1"], relations)
             target = walk(donor[f"e{stage.written + 1}"], relations[stage.written : stage.hop])
-            assert (target != path.entities[stage.hop]) == stage.bears_on_target(name, list(own))
+            assert (target != path.entities[stage.hop]) == (stage.donor_target(name, list(own)) == "another")
             if name in ("e1", "r1") and stage.written:
                 assert walk(donor["e1"], relations[: stage.hop]) != target
 
@@ -90,7 +91,7 @@ def test_node_and_connection_flips_equal_brute_force_hooks_on_pieces_of_several_
         ids, owner = sum(pieces.values(), []), [i for i, piece in enumerate(pieces.values()) for _ in piece]  # noqa: RUF017
         spans = [[position for position, i in enumerate(owner) if i == piece] for piece in range(3)]
         target, given = run(ids)[0], run(donor["a"] + ids[len(donor["a"]) :])[1]
-        examples.append((pieces, donor, target))
+        examples.append((pieces, donor, [target]))
         for index, layer in enumerate(layers):
             for source in range(3):
                 top, states = run(ids, (layer, spans[source], given[layer]))
@@ -123,20 +124,20 @@ def test_a_cot_model_has_the_papers_two_stages(runs):
     assert record["splits"]["train_sample"][0]["inputs"]["e1"]["n"] == 300
 
 
-def test_a_direct_model_has_one_stage_and_no_circuit_where_it_fails(runs):
+def test_a_direct_model_has_one_stage_and_no_circuit_where_it_fails(runs, no_pictures):
     splits = circuit(runs / "direct")["splits"]
     assert [stage["depends_on"] for stage in splits["train_sample"]] == [["e1", "r1", "r2"]]
     assert [stage["found"] for stage in splits["test_ood"]] == [False]
 
 
-def test_an_untrained_model_has_no_circuit(graph_folder, tmp_path):
+def test_an_untrained_model_has_no_circuit(graph_folder, tmp_path, no_pictures):
     train(tmp_path, f"{TINY_MODEL} --max_steps 1 --dataset_name {graph_folder}")
     assert cli("circuit", tmp_path).out.count("no circuit, as") == 6
     stages = [stage for stages in read(tmp_path / "analyses/final/circuit.json")["splits"].values() for stage in stages]
     assert not any(stage["found"] or stage["nodes"] for stage in stages)
 
 
-def test_a_three_hop_model_has_three_stages(tmp_path):
+def test_a_three_hop_model_has_three_stages(tmp_path, no_pictures):
     graph = "--entities 40 --relations 8 --out-degree 7 --ood-fraction 0.25 --ratio 12 --hops 3"
     cli("data", "composition", "--out", tmp_path / "data", *graph.split())
     train(tmp_path / "run", f"{SMALL} --max_steps 350 --dataset_name {tmp_path / 'data'}")
@@ -144,15 +145,15 @@ def test_a_three_hop_model_has_three_stages(tmp_path):
     assert [stage["depends_on"] for stage in stages] == [["e1", "r1"], ["r2", "e2"], ["r3", "e3"]]
 
 
-def test_no_donor_is_not_shown_as_no_effect(tmp_path):
+def test_no_donor_is_not_shown_as_no_effect(tmp_path, no_pictures):
     graph = "--entities 60 --relations 2 --out-degree 1 --ood-fraction 0.3 --ratio 0.3"
     cli("data", "composition", "--out", tmp_path / "data", *graph.split())
     train(tmp_path / "run", f"{SMALL} --max_steps 120 --dataset_name {tmp_path / 'data'}")
-    record = circuit(tmp_path / "run", "--split", "train_sample")
+    record = hf_cot.analyze(tmp_path / "run", "circuit", split="train_sample")
     stage = record["splits"]["train_sample"][0]
     assert (stage["inputs"]["r1"]["depends"], stage["inputs"]["r1"]["share"]) == ("no donor", None)
     assert next(node for node in stage["nodes"] if (node["layer"], node["at"]) == (0, "r1"))["status"] == "no donor"
-    assert "no donor" in [text.get_text() for text in circuit_figure(record, "train_sample").legends[0].get_texts()]
+    assert "no donor" in [text.get_text() for text in record.plot().axes[0].get_legend().get_texts()]
 
 
 def test_checkpoints_show_how_the_circuit_forms(runs):

@@ -9,11 +9,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_cot.analysis import divergence
-from hf_cot.analysis.facts import paths_of
-from hf_cot.analysis.subject import open_subject
+from hf_cot import load_run
+from hf_cot.analysis.bounds import divergence
+from hf_cot.analysis.shared.inputs import graph_tokens
+from hf_cot.core.runs import RunRecord
 from hf_cot.data.provenance import recorded_dataset
-from hf_cot.runs import Run
+from hf_cot.tasks.shared.facts import paths_of
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, train, weights
 
 
@@ -41,21 +42,22 @@ def runs(trained, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("hops", [2, 3])
-def test_the_kl_of_a_cot_model_sums_over_every_chain(tmp_path, hops, monkeypatch):
-    cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, "--hops", hops)
+@pytest.mark.parametrize(("hops", "style"), [(2, "symbols"), (3, "symbols"), (2, "restated")])
+def test_the_kl_of_a_cot_model_sums_over_every_chain(tmp_path, hops, style, monkeypatch):
+    cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, "--hops", hops, "--style", style)
     train(tmp_path / "run", f"{TINY_MODEL} --max_steps 150 --learning_rate 2e-2 --dataset_name {tmp_path / 'data'}")
-    subject, (model, tokenizer) = open_subject(tmp_path / "run"), stock(tmp_path / "run")
-    for path in paths_of(subject.data.splits["test_id"])[:5]:
+    run, (model, tokenizer) = load_run(tmp_path / "run"), stock(tmp_path / "run")
+    for path in paths_of(run.chains.splits["test_id"])[:5]:
         prompt, answer = " ".join((path.entities[0], *path.relations)), path.entities[-1]
-        chains = [" ".join((*steps, answer)) for steps in product([f"e{i}" for i in range(30)], repeat=hops - 1)]
+        form = "{} " * (hops - 1) + answer if style == "symbols" else "{} {} {{}} {} ".format(*prompt.split()) + answer
+        chains = [form.format(*steps) for steps in product([f"e{i}" for i in range(30)], repeat=hops - 1)]
         exact = -log_likelihoods(model, tokenizer, prompt, chains).sum(1).logsumexp(0).item()
-        true = -log_likelihoods(model, tokenizer, prompt, [" ".join(path.entities[1:])])[0]
-        terms = divergence.kl_terms(subject, path)
+        true = -log_likelihoods(model, tokenizer, prompt, [form.format(*path.entities[1:-1])])[0]
+        terms = divergence.kl_terms(run, graph_tokens(run), path)
         assert terms[:3] == pytest.approx((exact, true[:-1].sum().item(), true[-1].item()), abs=2e-4)
         with monkeypatch.context() as patch:
             patch.setattr(divergence, "_MOST_CHAINS", 1)
-            rough = divergence.kl_terms(subject, path)
+            rough = divergence.kl_terms(run, graph_tokens(run), path)
         assert rough.kl - rough.kl_slack - 1e-5 <= exact <= rough.kl + 1e-5
 
 
@@ -91,7 +93,7 @@ def test_blame_finds_every_wrong_chain_and_the_noisy_rows_that_a_search_finds(ru
         r for r in read(runs / "noisy/predictions/test_id.jsonl") if r["output"].split() != [*r["steps"], r["answer"]]
     ]
     assert [error["question"] for error in found["errors"]] == [row["question"] for row in wrong]
-    run = Run.open(runs / "noisy")
+    run = RunRecord.open(runs / "noisy")
     noisy = [
         row for row in recorded_dataset(run.dataset, run.folder).splits["train"].to_pylist() if row["clean_answer"]
     ]

@@ -6,14 +6,15 @@ from random import Random
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_cot.analysis.circuits.stages import is_changeable, stages_of
-from hf_cot.analysis.facts import paths_of
-from hf_cot.analysis.text_reader import WordsReader
-from hf_cot.data.composition import CompositionSettings, build_composition
-from hf_cot.data.people import PEOPLE
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
+from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
+from hf_cot.tasks.composition.first_names import FIRST_NAMES
+from hf_cot.tasks.composition.tokens import WordsTokens
+from hf_cot.tasks.shared.facts import paths_of
+from hf_cot.tasks.shared.graph_stages import graph_stages
 from tests.support import cli, read, refusal, train
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 GRAPH = "--entities 30 --relations 8 --out-degree 8 --ood-fraction 0.25 --ratio 3 --split-by relation"
 
 
@@ -79,8 +80,17 @@ def test_blame_finds_every_wrong_chain_and_explains_no_wrong_copy(restated):
         assert (error["output"], error["hop"]) == (output[at], 1 if at < 3 else 2)
         assert error["wrong_tail"] == (at in (2, 4) and output[at][0] == "e")
     assert {error["wrong_tail"] for error in errors} == {True, False}
-    for analysis in ("bounds", "mask"):
-        assert "in the style restated" in refusal(analysis, restated)
+
+
+def test_the_mask_stands_among_the_copies(restated):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(restated), AutoTokenizer.from_pretrained(restated)
+    found, rows = result("mask", restated)["splits"]["test_id"], read(restated / "predictions/test_id.jsonl")
+    for name, bridge in (("mask", "<unk>"), ("true bridge (control)", "{2}")):
+        texts = [f"{row['prompt']} {{0}} {{1}} {bridge} {{3}}".format(*truth(row)) for row in rows]
+        top = model(**tokenizer(texts, return_tensors="pt")).logits[:, -1].argmax(-1)
+        right = [token == row["answer"] for token, row in zip(tokenizer.convert_ids_to_tokens(top), rows, strict=True)]
+        assert found[name]["e3"]["share"] == sum(right) / len(rows)
+    assert result("bounds", restated, "--examples", 5)["splits"]["test_id"]["kl"] < 1
 
 
 def graph(names):
@@ -91,16 +101,16 @@ def graph(names):
 @pytest.mark.parametrize("reasoning", ["cot", "direct"])
 def test_pieces_in_words_are_the_trained_tokens_up_to_the_target(model, reasoning):
     data, tokenizer = graph("people"), AutoTokenizer.from_pretrained(model)
-    assert {len(tokenizer(f" {name}").input_ids) for name in PEOPLE} == {1}
-    reader, table, donors = WordsReader(data, tokenizer, reasoning == "cot"), data.splits["test_id"][:10], 0
+    assert {len(tokenizer(f" {name}").input_ids) for name in FIRST_NAMES} == {1}
+    tokens, table, donors = WordsTokens(data, tokenizer, reasoning == "cot"), data.splits["test_id"][:10], 0
     for row, path in zip(table.to_pylist(), paths_of(table), strict=True):
         trained = tokenizer("".join(data.task.write(row, reasoning, "words"))).input_ids
-        for stage in stages_of(reader, 3, reasoning == "cot"):
+        for stage in graph_stages(tokens, 3, reasoning == "cot"):
             own = stage.pieces(path)
-            ids = [*(token for piece in own.values() for token in piece), stage.target(path)]
+            ids = [*(token for piece in own.values() for token in piece), *stage.target(path)]
             assert ids == trained[: len(ids)]
-            for name in filter(is_changeable, own):
-                if donor := stage.donor(path, name, Random(0)):
+            for name in filter(stage.is_changeable, own):
+                if donor := next(stage.donors(path, name, Random(0)), None):
                     donors += 1
                     assert [key for key in own if own[key] != donor[key]] == [name]
         assert ids == trained
@@ -109,8 +119,10 @@ def test_pieces_in_words_are_the_trained_tokens_up_to_the_target(model, reasonin
 
 def test_names_change_no_fact_and_those_that_start_alike_are_refused(tmp_path):
     numbered, people = graph("numbered"), graph("people")
-    renamed = [[PEOPLE[int(name[1:])] for name in path] for path in numbered.splits["train"]["entities"].to_pylist()]
+    renamed = [
+        [FIRST_NAMES[int(name[1:])] for name in path] for path in numbered.splits["train"]["entities"].to_pylist()
+    ]
     assert renamed == people.splits["train"]["entities"].to_pylist()
     with pytest.raises(HfCotError, match="only 1 different"):
-        WordsReader(numbered, AutoTokenizer.from_pretrained("openai-community/gpt2"), cot=True)
+        WordsTokens(numbered, AutoTokenizer.from_pretrained("openai-community/gpt2"), cot=True)
     assert "100 entities" in refusal("data", "composition", "--out", tmp_path, "--names", "people")

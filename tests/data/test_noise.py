@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from hf_cot import HfCotError
-from hf_cot.data.composition import CompositionSettings, build_composition
 from hf_cot.data.noise import add_noise
+from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
 
 CLEAN = build_composition(CompositionSettings(30, 6, 5, 0.2, ratio=(2.0,), hops=(2, 3)))
 TARGETS = st.sampled_from(["steps", "answer", "both"])

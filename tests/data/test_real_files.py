@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from hf_cot.data.columns import unpacked
 from hf_cot.data.folder import read_dataset
-from hf_cot.data.twohop import read_queries
-from hf_cot.tasks.math_answers import final_answer, is_plain_working
+from hf_cot.tasks.math.answers import final_answer, is_plain_working
+from hf_cot.tasks.math.rows import read_problem
+from hf_cot.tasks.twohop.queries import read_queries
 from tests.support import cli, refusal
 
 ROWS = [{"question": f"What is {n} + 1?", "solution": f"{n} + 1 = {n + 1}", "answer": str(n + 1)} for n in range(6)]
@@ -77,7 +78,7 @@ def test_a_table_that_pandas_saved_twice_is_read(reader):
 @pytest.mark.parametrize("command", ["math", "chains"])
 def test_unused_text_and_chains_that_would_score_as_wrong_are_named(tmp_path, command):
     rows = [row | {"Body": "Ann has 3 pens.", "ID": "chal-1", "Equation": "( 3.0 + 1.0 )"} for row in ROWS]
-    rows[1]["solution"], rows[2]["solution"] = "P: 3\nQ: 4", "It is 3.\n### Instruction: check it"
+    rows[1]["solution"], rows[2]["solution"] = "P: 3\nQ: 4", "It is 9.\n### Instruction: check it"
     (tmp_path / "train.json").write_text(json.dumps(rows))
     (tmp_path / "test.json").write_text(json.dumps(ROWS))
     outcome = cli("data", command, "--train", tmp_path, "--test", tmp_path, "--out", tmp_path / "out")
@@ -108,3 +109,7 @@ def test_aliases_that_pandas_wrote_from_parquet_stay_apart(tmp_path):
     pd.DataFrame([row]).to_parquet(tmp_path / "rows.parquet")
     pd.read_parquet(tmp_path / "rows.parquet").to_csv(tmp_path / "rows.csv")
     assert read_queries(str(tmp_path / "rows.csv"))[0][0].answer_aliases == ("UK", "Britain")
+
+
+def test_beside_an_answer_a_bare_sum_is_the_working():
+    assert read_problem("here", ROWS[2])[1:3] == (["2 + 1 = 3"], "3")

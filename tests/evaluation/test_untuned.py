@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_cot.evaluation import evaluator
-from hf_cot.evaluation.generation import Generation
+from hf_cot.evaluation.generation import Continuation
 from tests.support import cli, read, refusal, sum_row
 
 
@@ -35,8 +35,9 @@ def test_evaluate_and_score_agree_under_every_rule_and_type(text_model, tmp_path
         " The answer is: 7",
         " No idea.",
     ]
-    outputs = [Generation(text, cut_off=index in (0, 3)) for index, text in enumerate(written)]
-    monkeypatch.setattr(evaluator, "generate", lambda *_: outputs)
+    encoded = AutoTokenizer.from_pretrained(text_model)(written, add_special_tokens=False).input_ids
+    outputs = [Continuation(ids, index in (0, 3), None) for index, ids in enumerate(encoded)]
+    monkeypatch.setattr(evaluator, "continue_prompts", lambda *_: outputs)
     outcome = cli("evaluate", text_model, "--dataset", tmp_path / "data", "--out", tmp_path / "out")
     assert "50% of the right answers lack the marker" in outcome.out
 

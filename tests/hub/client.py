@@ -4,7 +4,6 @@ The libraries read their endpoint and their cache folder when they are imported.
 set, does the imports, and forks for each call.
 """
 
-import gc
 import importlib
 import multiprocessing
 import os
@@ -17,12 +16,6 @@ from unittest import mock
 from tests import support
 from tests.hub.server import WRITE_TOKEN
 
-_PRELOADED = (
-    "hf_cot.training hf_cot.cli hf_cot.hub.family hf_cot.evaluation.metrics evaluate transformers.pipelines "
-    "transformers.models.gpt2.modeling_gpt2 transformers.models.llama.modeling_llama hf_cot.report.circuit "
-    "matplotlib.backends.backend_agg matplotlib.backends.backend_pdf"
-)
-
 
 def _only_loopback(event, args):
     host = args[0] if event == "socket.getaddrinfo" else args[1][0] if event == "socket.connect" else "127.0.0.1"
@@ -31,13 +24,11 @@ def _only_loopback(event, args):
 
 def _prepare():
     sys.addaudithook(_only_loopback)
-    for module in _PRELOADED.split():
-        importlib.import_module(module)
+    importlib.import_module("tests.preloaded")
     sys.modules["datasets"].config.USE_PARQUET_EXPORT = False
     sys.modules["torch"].set_num_threads(1)
     # The client's retries all happen, without their pauses.
     sys.modules["huggingface_hub.utils._http"].time = mock.Mock(wraps=time, sleep=lambda seconds: None)
-    gc.freeze()  # a collection in a fork would copy every page
 
 
 def _call(function, args, folder, token, offline):

@@ -5,8 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import DatasetCard
 
-from hf_cot.data.composition import CompositionSettings
-from hf_cot.errors import HfCotError
+from hf_cot.core.errors import HfCotError
 from hf_cot.hub.family import paper_datasets, publish
 from tests.hub import stock
 from tests.support import SMALL_GRAPH, cli, write_sums
@@ -106,8 +105,8 @@ def test_a_source_is_read_from_a_revision(hub, client, math_folder, tmp_path):
 
 
 def publish_small(sources, outputs):
-    graph = CompositionSettings(entities=30, relations=10, out_degree=10, ood_fraction=0.2, ratio=(2,))
-    family = paper_datasets(graph, str(sources), str(sources))
+    graph = {"entities": 30, "relations": 10, "out_degree": 10, "ood_fraction": 0.2, "ratio": 2}
+    family = paper_datasets(composition=graph, math={"train": sources, "test": sources})
     chosen = {name: build for name, build in family.items() if name.endswith(("ion", "3.6", "hops", "math", "h-0.4"))}
     try:
         publish("ada", chosen, outputs.parent / "data", outputs, print, False, False)

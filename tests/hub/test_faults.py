@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hf_cot.hub.local_paths import public_config, with_short_sources
+from hf_cot.core.hub.local_paths import public_config, with_short_sources
 from tests.hub.server import DROP, READ_TOKEN, WRITE_TOKEN
 from tests.support import TINY_MODEL, train_words
 
@@ -97,7 +97,7 @@ def test_without_a_connection_all_checkpoints_points_to_the_cache(hub, client):
     ],
 )
 def test_shortened_sources_stay_apart(train, test, public):
-    assert with_short_sources(f"{train} {test}", {"settings": {"train": train, "test": test}}) == public
+    assert with_short_sources(f"{train} {test}", [train, test]) == public
 
 
 def test_a_sweep_does_not_push_its_runs_to_one_repo(client, tmp_path):

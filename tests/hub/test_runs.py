@@ -108,7 +108,7 @@ def stopped_at_second_save(*words):
 
     from tests.training.children import signal_after
 
-    signal_after("hf_cot.training.resumable.seal", 2, signal.SIGTERM)
+    signal_after("hf_cot.training.resumable.mark_complete", 2, signal.SIGTERM)
     return support.cli(*words)
 
 
@@ -206,7 +206,11 @@ def test_an_architecture_is_read_from_a_revision(hub, client, graph_folder, tmp_
 
 
 def test_a_card_names_position_offsets_only_where_they_were_used(hub, client, published, graph_folder, tmp_path):
-    client.run(*train_words(tmp_path / "run", TINY_MODEL, "--dataset_name", graph_folder, "--position_offset", 3))
+    client.run(
+        *train_words(
+            tmp_path / "run", TINY_MODEL, "--dataset_name", graph_folder, "--position_offset", 3, "--max_steps", 1
+        )
+    )
     client.run("push", tmp_path / "run", "ada/offsets")
     assert b"position_offset: 3" in hub.repos["model", "ada/offsets"].files()["README.md"]
     assert b"position_offset" not in hub.repos["model", "ada/run"].files()["README.md"]

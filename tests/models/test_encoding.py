@@ -2,10 +2,10 @@ import pytest
 from tokenizers import processors
 
 from hf_cot.data.chains import write_rows
-from hf_cot.data.composition import CompositionSettings, build_composition
+from hf_cot.methods.sft.symbol_rows import encode_symbol_rows
 from hf_cot.models.encoding import encode_prompts, encode_rows
 from hf_cot.models.symbols import symbol_tokenizer
-from hf_cot.training.symbol_rows import encode_symbol_rows
+from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
 from tests.support import text_tokenizer
 
 

@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
-from hf_cot import HfCotError, logit_lens
+from hf_cot import HfCotError, format_cot, logit_lens
+from hf_cot.data.folder import read_dataset
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.models.token_text import token_text
 from tests.support import cli, read, refusal, save_text_model, train, weights
@@ -82,13 +83,16 @@ def test_a_model_with_sampling_flags_that_it_ignores_is_tuned_and_saved(base, ma
     assert read(tmp_path / "run/generation_config.json")["repetition_penalty"] == 1.1
 
 
-def test_mpt_has_one_limit_on_positions_in_generation_and_in_the_lens(math_folder, tmp_path):
-    model = save_text_model(tmp_path / "mpt", "mpt", max_seq_len=52)
+def test_mpt_has_one_limit_on_positions_in_generation_and_in_the_lens(math_folder, text_model, tmp_path):
+    rows = read_dataset(math_folder).splits["test"].to_pylist()
+    positions = max(map(len, load_tokenizer(str(text_model))([format_cot(row)["prompt"] for row in rows]).input_ids))
+    model = save_text_model(tmp_path / "mpt", "mpt", max_seq_len=positions)
     outcome = cli("evaluate", model, "--dataset", math_folder, "--out", tmp_path / "out", "--json")
-    assert json.loads(outcome.out)["eval_test_no_room"] == 5
-    assert "the model has 52" in outcome.err
-    with pytest.raises(HfCotError, match="at most 52"):
-        logit_lens(load_model(str(model)), load_tokenizer(str(model)), [" cat" * 60], [" cat"])
+    assert outcome.code == 0, outcome.err
+    assert json.loads(outcome.out)["eval_test_no_room"] > 0
+    assert f"the model has {positions}" in outcome.err
+    with pytest.raises(HfCotError, match=f"at most {positions}"):
+        logit_lens(load_model(str(model)), load_tokenizer(str(model)), [" cat" * 200], [" cat"])
 
 
 def test_evaluation_takes_the_attention_kernel_that_is_asked_for(text_model, math_folder, tmp_path, monkeypatch):

@@ -1,15 +1,24 @@
 """Folders that commit 4e20aa2 wrote: they score the same, resume on their own rows, and lose nobody's files."""
 
+import csv
+import inspect
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
+import typer.main
 
-from tests.support import cli, history, read, snapshot, train
+import hf_cot
+from hf_cot.cli.app import make_app
+from hf_cot.sweeps.datasets import Datasets, typed_data
+from hf_cot.training.flags import FIELDS
+from tests.released.write import MATHS, commands
+from tests.support import cli, history, jobs_in_this_process, read, snapshot, train, write_sums
 
 RELEASED = Path(__file__).parent / "4e20aa2"
-EXPECTED = read(RELEASED / "expected.json")
+EXPECTED, SURFACE = read(RELEASED / "expected.json"), read(RELEASED / "surface.json")
 
 
 @pytest.fixture(autouse=True)
@@ -67,3 +76,35 @@ def test_overwriting_deletes_what_that_release_wrote_and_nothing_else():
     assert set(left) < set(mine)
     assert not [*Path("graph").glob("*/atomic_ood.parquet"), *Path("graph").glob("README.earlier*")]
     assert not Path("finished/predictions/atomic_ood.jsonl").exists()
+
+
+def test_every_command_and_flag_is_there_with_its_default():
+    today = json.loads(json.dumps(commands(typer.main.get_command(make_app())), default=str))
+    for name, released in SURFACE["commands"].items():
+        assert today[name]["arguments"] == released["arguments"], name
+        for flag, default in released["flags"].items():
+            assert default in (None, today[name]["flags"][flag]), (name, flag)
+    assert {name: FIELDS[name].default for name in SURFACE["recipe"]} == SURFACE["recipe"]
+
+
+def test_every_python_name_is_there_with_its_parameters():
+    for name, parameters in SURFACE["python"].items():
+        found = pkgutil.resolve_name(name)
+        assert not parameters or list(inspect.signature(found).parameters)[: len(parameters)] == parameters, name
+
+
+def test_a_sweep_is_not_run_again_and_its_tables_keep_their_columns(monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    before = snapshot(Path("sweep/runs"))
+    assert cli("sweep", "sweep.yaml", "--out", "sweep").err.count("had finished already") == 2
+    assert snapshot(Path("sweep/runs")) == before
+    for name, header in SURFACE["csv"].items():
+        with Path("sweep/report/tables", name).open(encoding="utf-8-sig") as file:
+            [released] = csv.reader([header])
+            assert next(csv.reader(file))[: len(released)] == released, name
+    assert set(hf_cot.load_results("sweep", "mask").seed) == {0, 1}
+
+    write_sums(Path("sums.jsonl"), range(3))
+    assert (
+        Datasets(Path("maths")).folder(typed_data(MATHS, {"model_name_or_path": "m"})).name == SURFACE["maths_folder"]
+    )

@@ -51,7 +51,9 @@ MATHS = {"command": "math", "train": "sums.jsonl", "test": "sums.jsonl", "limit"
 def commands(group, path=()):
     """Each command's arguments and flags, with their defaults."""
     if hasattr(group, "commands"):
-        return {key: found for name, sub in group.commands.items() for key, found in commands(sub, (*path, name)).items()}
+        return {
+            key: found for name, sub in group.commands.items() for key, found in commands(sub, (*path, name)).items()
+        }
     given = {option.opts[0]: option.default for option in group.params if option.opts[0].startswith("--")}
     return {" ".join(path): {"arguments": len(group.params) - len(given), "flags": given}}
 

@@ -9,10 +9,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from hf_cot.report import paper
-from hf_cot.report.curves import compared_curves, learning_curves
-from hf_cot.report.study import open_study
-from hf_cot.runs import Run
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.study import open_study
+from hf_cot.figures.curves import compared_curves, learning_curves
+from hf_cot.tasks.composition import paper
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, read, refusal, snapshot, train
 
 SWEEP = r"""
@@ -182,11 +182,11 @@ def test_bad_folders_are_refused_and_left_alone(swept, tmp_path):
 
 
 def test_the_papers_noise_tables_agree_with_the_authors_logs(real_data, swept):
-    run = Run.open(next(path for path in swept.glob("runs/*") if "_b_" in path.name))
+    run = RunRecord.open(next(path for path in swept.glob("runs/*") if "_b_" in path.name))
     with (real_data / "paper_curves/noise.csv").open() as file:
         ends = [row for row in csv.DictReader(file) if row["step"] == "20000"]
     assert len(ends) == 13
     for row in ends:
         run.dataset["noise"] = {"target": row["noise_target"], "ratio": float(row["noise_ratio"])}
         logged = [float(row[split]) for split in paper.SPLITS]
-        assert paper.noise_figures(run).accuracies == pytest.approx(logged, abs=0.0011), row
+        assert paper.noise_figures(run) == pytest.approx(logged, abs=0.0011), row

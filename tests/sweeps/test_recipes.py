@@ -6,9 +6,9 @@ import json
 import pytest
 import yaml
 
-from hf_cot.data.composition import CompositionSettings
-from hf_cot.evaluation import probe
 from hf_cot.sweeps.grid import read_sweep
+from hf_cot.tasks.composition.builder import CompositionSettings
+from hf_cot.tasks.twohop import builder
 from hf_cot.training.config import resolve
 from hf_cot.training.flags import typed_settings
 from tests.support import REPOSITORY, cli, jobs_in_this_process, read
@@ -56,15 +56,16 @@ def shrunk(recipe, small):
     for part in (recipe, *recipe.get("variants", {}).values()):
         part.update({"grid": {key: values[-1:] for key, values in part["grid"].items()}} if "grid" in part else {})
         part.update({key: value for key, value in small.items() if key in part})
-    return recipe | {"train": recipe["train"] | small, "seeds": [0]}
-
-
-def jobs_with_few_examples(jobs, places):
-    def few(words):
-        return [words[0], "--examples=4", *words[1:]] if words[0] in ("circuit", "bounds") else words
-
-    commands = [[json.dumps([few(words) for words in json.loads(job.command[-1])])] for job in jobs]
-    return jobs_in_this_process([job._replace(command=c) for job, c in zip(jobs, commands, strict=True)], places)
+    analyses = [
+        {
+            name: {"examples": 4}
+            | ({"split": "train" if "command" in recipe["data"] else "test_id"} if name == "circuit" else {})
+        }
+        if name in ("circuit", "bounds")
+        else name
+        for name in recipe.get("analyses", [])
+    ]
+    return recipe | {"train": recipe["train"] | small, "seeds": [0], "analyses": analyses}
 
 
 @pytest.fixture
@@ -76,13 +77,13 @@ def known_queries(tmp_path, monkeypatch):
         csv.writer(file).writerows([header, *rows])
     known = {f"the country of {r[0]} is": r[1] for r in rows} | {f"the capital of {r[1]} is": r[2] for r in rows}
     known |= {f"the capital of the country of {row[0]} is": row[2] for row in rows[:4]}
-    monkeypatch.setattr(probe, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
+    monkeypatch.setattr(builder, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
 
 
+@pytest.mark.usefixtures("no_pictures")
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_with_few_examples)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)  # tests/report draws them
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     monkeypatch.chdir(tmp_path)
     recipe = yaml.safe_load(RECIPES[name].read_text())
     data = recipe.setdefault("data", {})
@@ -98,7 +99,7 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
         small |= {"warmup_steps": 0, "max_new_tokens": 2}
     else:
         small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2})
-        data |= {"entities": 12, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
+        data |= {"entities": 8, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(shrunk(recipe, small), sort_keys=False))
 
     outcome = cli("sweep", "small.yaml", "--out", "out", "--json")

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import sys
 import time
 
 import numpy as np
@@ -8,11 +9,14 @@ import psutil
 import pytest
 
 from hf_cot import HfCotError
-from hf_cot.sweeps.datasets import Datasets
+from hf_cot.sweeps.datasets import Datasets, typed_data
 from hf_cot.sweeps.grid import read_sweep
-from hf_cot.sweeps.processes import slots
+from hf_cot.sweeps.processes import Job, run_jobs, slots
+from hf_cot.sweeps.runner import _failure
 from tests.support import cli, jobs_in_this_process, read, refusal, snapshot, write_sums
 from tests.training.children import Child
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 SWEEP = """
 data: {entities: 30, relations: 6, out_degree: 5, ood_fraction: 0.2}
@@ -29,7 +33,8 @@ def written(tmp_path, text):
     return tmp_path / "sweep.yaml"
 
 
-def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path):
+def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     out = tmp_path / "out"
     first = cli("sweep", written(tmp_path, SWEEP), "--out", out, "--json")
     assert first.code == 1
@@ -62,6 +67,17 @@ def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path):
     assert json.loads(third.out)["cells"][0]["runs"] == []
 
 
+def test_processes_run_side_by_side_and_each_failure_has_its_cause(tmp_path):
+    programs = {
+        "fine": "pass",
+        "refused": "raise SystemExit('Error: No.')",
+        "killed": "import os; os.kill(os.getpid(), 9)",
+    }
+    jobs = [Job(name, [sys.executable, "-c", text], tmp_path / name) for name, text in programs.items()]
+    ends = {job.name: status and _failure(job, status) for job, status in run_jobs(jobs, [{}, {}])}
+    assert (ends["fine"], ends["refused"], ends["killed"][:25]) == (0, "No.", "It was killed by signal 9")
+
+
 def test_the_grid_is_every_combination(tmp_path):
     text = "data: {entities: 50}\ngrid:\n  data.hops: [2, [2, 3]]\n  reasoning: [cot, direct]\nseeds: [3, 4]"
     runs = read_sweep(written(tmp_path, text)).runs
@@ -90,19 +106,22 @@ def test_a_value_cannot_lead_a_run_out_of_the_folder(tmp_path):
     [
         ("grids: {}", "Unknown section"),
         ("data: {entitys: 5}", "Did you mean entities?"),
-        ("data: {entities: 2.5}", "must be a number"),
+        ("data: {entities: 2.5}", "must be a whole number"),
         ("grid: {learning_rte: [1]}", "Did you mean learning_rate?"),
         ("grid: {n_layer: 2}", "must be a list"),
         ("grid: {n_layer: [2, 2]}", "twice"),
         ("grid: {n_layer: [2], train.n_layer: [3]}", "two places"),
         ("train: {seed: 1}", "`seeds`"),
         ("grid: {n_layer: [2]}\nvariants: {a: {grid: {n_layer: [3]}}}", "two places"),
-        ("analyses: [circuits]", "must list some of"),
+        ("analyses: [circuits]", "Did you mean circuit?"),
+        ("analyses: [{circuit: {example: 5}}]", "Did you mean examples?"),
+        ("analyses: [{circuit: {threshold: 5}}]", "--threshold is 5"),
+        ("grid: {entitys: [5]}", "Did you mean entities?"),
         ("hops_at_once: [0]", "distinct numbers"),
         ("untuned: perhaps", "true or false"),
         ("title: [a]", "one line"),
-        ("data: {command: maths}", "Choose from"),
-        ("data: {command: math, train: a}", "needs `data.test`"),
+        ("data: {command: maths}", "Did you mean math?"),
+        ("data: {command: math, train: a}\ntrain: {model_name_or_path: m}", "needs `test`"),
         ("data: {command: math, train: a, test: b}", "Name a model"),
         ("data: {limit: 5}", "no setting of composition"),
         ("seeds: [1, 1]", "distinct"),
@@ -174,7 +193,6 @@ def test_analyses_that_are_added_later_run_alone_and_once(tmp_path, monkeypatch)
 
 def test_an_analysis_with_other_options_is_not_the_sweeps_and_is_shown_apart(tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
     text = SWEEP.partition("variants")[0].replace("40", "2, eval_strategy: no") + "grid: {ratio: [2]}\nseeds: [0, 1]\n"
     assert cli("sweep", written(tmp_path, text), "--out", tmp_path / "out").code == 0
     run = min(tmp_path.glob("out/runs/*"))
@@ -192,12 +210,12 @@ def test_an_analysis_with_other_options_is_not_the_sweeps_and_is_shown_apart(tmp
 def test_a_sweep_keeps_the_rows_that_the_first_release_built(tmp_path, math_folder):
     data = {"command": "math", "train": str(shutil.copy(math_folder.parent / "test.jsonl", tmp_path))}
     data["test"] = data["train"]
-    manifest = Datasets(tmp_path).folder(data, {}) / "hf_cot_dataset.json"
+    manifest = Datasets(tmp_path).folder(data) / "hf_cot_dataset.json"
     write_sums(tmp_path / "test.jsonl", [1])
     with pytest.raises(HfCotError, match="another dataset"):
-        Datasets(tmp_path).folder(data, {})
+        Datasets(tmp_path).folder(data)
     manifest.write_text(json.dumps({key: value for key, value in read(manifest).items() if key != "row_version"}))
-    assert read(Datasets(tmp_path).folder(data, {}) / manifest.name)["splits"]["train"] == 5
+    assert read(Datasets(tmp_path).folder(data) / manifest.name)["splits"]["train"] == 5
 
 
 def test_a_direct_run_takes_single_hops_where_cot_takes_longer_parts_too(tmp_path, monkeypatch):
@@ -212,10 +230,10 @@ def test_a_direct_run_takes_single_hops_where_cot_takes_longer_parts_too(tmp_pat
 
 def test_each_revision_of_a_model_is_probed_for_two_hop_data_of_its_own(tmp_path, monkeypatch):
     probed = {}
-    monkeypatch.setattr("hf_cot.sweeps.datasets.make_twohop", lambda out, model, **rest: probed.update({model: out}))
+    monkeypatch.setattr("hf_cot.api.build", lambda task, out, model, **rest: probed.update({model: out}))
     datasets, data = Datasets(tmp_path), {"command": "twohop", "queries": "two_hop.csv"}
     folders = [
-        datasets.folder(data, {"model_name_or_path": "ada/model"} | revision)
+        datasets.folder(typed_data(data, {"model_name_or_path": "ada/model"} | revision))
         for revision in ({}, {"model_revision": "main"}, {"model_revision": "step1000"})
     ]
     assert folders[0] == folders[1] != folders[2]

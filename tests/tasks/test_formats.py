@@ -4,9 +4,8 @@ from datasets import load_dataset
 from transformers import AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
-import hf_cot
 from hf_cot import HfCotError, Task, format_cot, format_direct, register_task
-from hf_cot.tasks.base import Reading
+from hf_cot.core.task import Reading
 
 CHAIN = {"task": "composition", "style": "symbols", "question": "e1 r1 r2", "steps": ["e2"], "answer": "e3"}
 SUM = {"task": "math", "style": "alpaca", "question": "2+2?", "steps": ["2+2=4."], "answer": "4"}
@@ -41,8 +40,7 @@ def test_stock_sft_trainer_trains_on_the_completion_and_the_eos(trained, formatt
     assert torch.tensor(trainer.train().training_loss).isfinite()
 
 
-def test_a_registered_task_is_formatted_and_cannot_displace_another(monkeypatch):
-    monkeypatch.setattr(hf_cot.tasks, "_TASKS", dict(hf_cot.tasks._TASKS))
+def test_a_registered_task_is_formatted_and_cannot_displace_another(registry):
 
     class Shout(Task):
         name, styles = "shout", ("loud",)

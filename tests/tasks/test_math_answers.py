@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cot import HfCotError
-from hf_cot.data.math import build_math
-from hf_cot.tasks import math_values
-from hf_cot.tasks.math_answers import final_answer, has_answered, marked_answer, paper_answer
-from hf_cot.tasks.math_values import compare_values, same_value
+from hf_cot.tasks.math import values
+from hf_cot.tasks.math.answers import final_answer, has_answered, marked_answer, paper_answer
+from hf_cot.tasks.math.builder import build_math
+from hf_cot.tasks.math.values import compare_values, same_value
 from tests.support import read
 
 PIECES = st.sampled_from(["The answer is: ", "#### ", "\\boxed{", "}", "\n", "12", "-", ".", ",", "$", " so ", "\nQ:"])
@@ -179,7 +179,7 @@ def test_long_repetitive_outputs_are_read(piece):
 
 
 def test_a_comparison_that_runs_out_of_time_is_told_from_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr(math_values, "TIME_LIMIT_SECONDS", 1)
+    monkeypatch.setattr(values, "TIME_LIMIT_SECONDS", 1)
     assert compare_values("9^{9^{9^{9}}}", "7") is None
 
 

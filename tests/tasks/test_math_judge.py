@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_cot.tasks.math_answers import final_answer, has_answered, marked_answer
-from hf_cot.tasks.math_values import same_value
+from hf_cot.tasks.math.answers import final_answer, has_answered, marked_answer
+from hf_cot.tasks.math.values import same_value
 
 
 def is_right(output, gold):
@@ -36,6 +36,8 @@ VALUES = [
     ("(3 5)", [], ["(5 3)", "8"]),
     ("2020-01-05", [], ["2020-05-01", "2014"]),
     ("1/2/2020", [], ["2/4/2020"]),
+    ("02-Jan", [], ["2"]),
+    ("0.5", ["\\frac12 or 0.5"], ["0.5 or 2"]),
     ("3-5", [], ["4-6", "-2", "5"]),
     ("4, 9", ["4,9", "(4, 9)", "\\{9, 4\\}"], ["9, 4", "4, 9, 9", "4", "9"]),
     ("5, 5", [], ["5"]),

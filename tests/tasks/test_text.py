@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hf_cot import HfCotError, format_cot, format_direct
 from hf_cot.tasks.text import Text
-from hf_cot.tasks.text_answers import FORMS, split_reply
+from hf_cot.tasks.text.answers import FORMS, split_reply
 
 TASK = Text()
 ROW = {

@@ -1,17 +1,31 @@
 """`hf-cot` in a real process, with something going wrong at a chosen moment."""
 
+import functools
 import gc
 import multiprocessing
 import os
 import resource
 import signal
+import socket
 import sys
 
 from tests.support import Outcome
 
 # Forking from a server that has done the imports saves ten seconds a process.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hf_cot.training", "hf_cot.cli", "hf_cot.evaluation.metrics", "evaluate"])
+CONTEXT.set_forkserver_preload(["tests.preloaded"])
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def rank_environments():
+    shared = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    return [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
 
 
 def signal_after(target, call, number=signal.SIGKILL):
@@ -22,6 +36,7 @@ def signal_after(target, call, number=signal.SIGKILL):
     owner = pkgutil.resolve_name(owner)
     original, calls = getattr(owner, name), []
 
+    @functools.wraps(original)
     def wrapped(*args, **kwargs):
         result = original(*args, **kwargs)
         calls.append(1)

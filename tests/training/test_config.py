@@ -86,7 +86,7 @@ def test_bad_settings_get_one_message_and_leave_no_run(tmp_path, graph_folder, m
     assert not snapshot(tmp_path)
 
 
-def test_a_start_that_failed_does_not_block_the_mended_command(tmp_path, graph_folder):
+def test_a_start_that_failed_does_not_block_the_corrected_command(tmp_path, graph_folder):
     flags = f"{TINY_MODEL} --max_steps 1 --dataset_name {graph_folder} --optimizer adamw"
     assert "no optimiser" in refusal(*train_words(tmp_path, flags, "--optim_args", "nonsense"))
     assert "test_ood" in train(tmp_path, flags).out

@@ -1,8 +1,6 @@
 import json
 import os
 import signal
-import socket
-import subprocess
 import sys
 from itertools import count
 
@@ -12,29 +10,14 @@ import yaml
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support import REPOSITORY, TINY_MODEL, history, read, text_tokenizer, train, train_words, weights
-from tests.training.children import Child, signal_after
+from tests.training.children import Child, rank_environments, signal_after
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 SCHEDULE = "--use_cpu --max_steps 8 --logging_steps 2 --eval_steps 4 --save_steps 4 --per_device_eval_batch_size 2"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
-
-
 def two_ranks(words, logs, faults=((), ())):
-    shared = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    children = [
-        Child(
-            words,
-            logs / f"rank{rank}",
-            *faults[rank],
-            environment=shared | {"RANK": rank_name, "LOCAL_RANK": rank_name},
-        )
-        for rank, rank_name in enumerate("01")
-    ]
+    ranks = enumerate(rank_environments())
+    children = [Child(words, logs / f"rank{rank}", *faults[rank], environment=names) for rank, names in ranks]
     return [child.wait() for child in children]
 
 
@@ -65,14 +48,10 @@ def scratch(graph_folder):
     return f"{TINY_MODEL} {SCHEDULE} --dataset_name {graph_folder} --max_eval_samples 5"
 
 
-def test_accelerate_launch_on_two_ranks_matches_one_process(scratch, tmp_path):
+def test_two_ranks_match_one_process(scratch, tmp_path):
     train(tmp_path / "one", scratch)
-    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "recipes/accelerate/ddp.yaml"]
-    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "recipes/sft_cot.py"]
-    flags = train_words(tmp_path / "two", scratch, "--per_device_train_batch_size", 8, "--json")[1:]
-    done = subprocess.run(launcher + flags, cwd=REPOSITORY, env=os.environ | LOOPBACK, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["eval_test_id_n"] == 5
+    first, _ = two_ranks(train_words(tmp_path / "two", scratch, "--per_device_train_batch_size", 8, "--json"), tmp_path)
+    assert json.loads(first.out)["eval_test_id_n"] == 5
     assert_close_runs(tmp_path / "two", tmp_path / "one")
 
 

@@ -8,14 +8,14 @@ from datasets import load_dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_cot import format_cot, format_direct
+from hf_cot.core.runs import RunRecord
 from hf_cot.data.folder import read_dataset
 from hf_cot.evaluation.measures import Measures
 from hf_cot.hub.model_card import model_card
+from hf_cot.methods.sft.symbol_rows import encode_symbol_rows
 from hf_cot.models.symbols import symbol_tokenizer
-from hf_cot.runs import Run
 from hf_cot.tasks.composition import Composition
 from hf_cot.tasks.math import Math
-from hf_cot.training.symbol_rows import encode_symbol_rows
 from tests.models.test_chat import TURNS, chat_tokenizer
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, train
 
@@ -34,7 +34,7 @@ def test_both_arms_train_on_the_rows_that_fit_both(math_folder, text_model, tmp_
     shutil.rmtree(runs / "noisy")
     assert "different rows" not in cli("report", runs).err
     assert f"training rows,{fit}" in (runs / "report/tables/settings.csv").read_text()
-    assert f"The {fit} that fit `max_length`, of 24" in model_card(Run.open(runs / "direct"), "ada/run", False)
+    assert f"The {fit} that fit `max_length`, of 24" in model_card(RunRecord.open(runs / "direct"), "ada/run", False)
 
     train(runs / "all", f"{flags} --reasoning direct --same_rows false")
     assert f"24 (all), and {fit} (cot; direct)" in cli("report", runs).err
@@ -51,7 +51,7 @@ def test_only_the_cot_prompt_asks_for_steps(task, style):
 
 def test_positions_are_sized_from_every_split_and_a_row_without_room_is_named(tmp_path):
     long_tests = ["--style", "restated", "--test-hops", 22, "--ood-fraction", 0.5, "--ratio", 1]
-    assert cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, *long_tests).code == 0
+    assert cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH[:-2], *long_tests).code == 0
     flags = f"{TINY_MODEL} --dataset_name {tmp_path / 'data'} --max_steps 1 --eval_strategy no --max_eval_samples 2"
     assert "no room" not in train(tmp_path / "sized", flags).err
     assert read(tmp_path / "sized/config.json")["n_positions"] == (1 + 22) + (1 + 2 * 22)
@@ -75,7 +75,7 @@ def test_a_type_never_takes_the_key_of_a_measure_or_of_another_type():
     types = ["Paper", "C++", "C#", "a", "a strict", "chain", "hard"]
     chains = [{"steps": [], "answer": "1", "type": name} for name in types]
     verdicts = [{"strict": False, "paper": name != "Paper"} for name in types]
-    rows = [{"predicted_answer": "2", "answer": "1", "cut_off": False, "verdicts": each} for each in verdicts]
+    rows = [{"predicted_answer": "2", "correct": False, "cut_off": False, "verdicts": each} for each in verdicts]
     metrics = Measures(Math(), "cot").of_splits(
         {"test": chains, "test_hard": chains[:1]}, {"test": rows, "test_hard": rows[:1]}
     )

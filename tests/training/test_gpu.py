@@ -7,8 +7,8 @@ import pytest
 import torch
 from transformers import TrainerCallback
 
+from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
-from hf_cot.training.scratch import scratch_trainer
 from tests.support import REPOSITORY, TINY_MODEL, history, read, train, train_words
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -44,7 +44,7 @@ def test_the_host_never_waits_for_the_gpu_between_logs(tmp_path):
             torch.cuda.set_sync_debug_mode("error" if 10 <= state.global_step < 90 else "default")
 
     config = parse_config(train_words(tmp_path, "--max_steps 100 --logging_steps 100 --eval_strategy no")[1:])
-    trainer = scratch_trainer(config, load_training_data(config).chains, "symbols")
+    trainer = sft_trainer(config, load_training_data(config).chains, "symbols")
     trainer.add_callback(Strict())
     try:
         trainer.train_or_resume()

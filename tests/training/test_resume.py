@@ -61,7 +61,7 @@ def assert_same_run(folder, reference):
         ("scratch", STEP, 27, "checkpoint-25."),
         ("scratch", "transformers.Trainer._save", 3, "checkpoint-15, which is damaged: its save did not finish"),
         ("scratch", "transformers.Trainer._save_checkpoint", 6, "checkpoint-25."),
-        ("scratch", "hf_cot.training.resumable.seal", 6, "checkpoint-30."),
+        ("scratch", "hf_cot.training.resumable.mark_complete", 6, "checkpoint-30."),
         ("scratch", "hf_cot.training.job.save_evaluation", 1, "checkpoint-30."),
         ("lora", STEP, 23, "checkpoint-10."),
         ("lora", STEP, 33, "checkpoint-15."),

@@ -1,40 +1,48 @@
-"""What `hf-cot bounds`, `blame` and `mask` saved."""
+"""Every saved result of an analysis. That of a plug-in which is not loaded is shown from the rows that it saved."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
-from hf_cot.report import analysis_tables as tables
-from hf_cot.report.blocks import Block, Table, stacked
-from hf_cot.report.study import Record, Study, analysis_label, run_label
-from hf_cot.report.tables import Rows
-
-
-def _stacked(study: Study, analysis: str, table: Callable[[Record], Rows]) -> Rows:
-    return stacked(
-        (analysis_label(run_label(cell, run), run, record, record.get("options", {})), table(record))
-        for cell in study.cells
-        for run, record in cell.analyses(analysis)
-    )
+from hf_cot.core.blocks import Block, Picture, Rows, Table, stacked, text_rows
+from hf_cot.core.registry import ANALYSES
+from hf_cot.core.saved_analyses import analysis_files, saved_rows, saved_settings
+from hf_cot.core.study import Saved, Study, plain
+from hf_cot.report.results import analysis_results
 
 
-def bounds(study: Study) -> Iterator[Block]:
-    if (rows := _stacked(study, "bounds", tables.bound_table))[1:]:
-        note = "The gap is test error minus training error. A bound under the gap fails, and one above 1 says nothing."
-        yield Table("bounds", "Theorems 1 to 3", rows, note, 2)
-        notes = _stacked(study, "bounds", lambda record: [["note"], *([text] for text in tables.bound_notes(record))])
-        if notes[1:]:
-            yield Table("bounds-notes", "Before you quote these", notes, labels=2)
-        yield Table("divergence", "Error, and KL in nats", _stacked(study, "bounds", tables.divergence_table), labels=2)
+def _tables(name: str, saved: Saved) -> Iterable[Table | str]:
+    if name in ANALYSES.all():
+        return ANALYSES.get(name).tables(saved.record)
+    return [Table(name, name, text_rows(saved_rows(name, saved.record)), labels=2)]
 
 
-def blame(study: Study) -> Iterator[Block]:
-    if (rows := _stacked(study, "blame", tables.blame_table))[1:]:
-        note = "An error is explained if a noisy training row shows that wrong tail for that fact."
-        yield Table("blame", "Errors that the noise explains, with 95% intervals", rows, note, 2)
-        examples = _stacked(study, "blame", lambda record: tables.blame_examples(record, 2))
-        yield Table("blame-examples", "Some of them", examples, labels=5)
+def _stacked(name: str, results: list[Saved]) -> Iterator[Block]:
+    kinds: dict[str, Table] = {}
+    parts: dict[str, list[tuple[str, Rows]]] = defaultdict(list)
+    for saved in results:
+        for table in _tables(name, saved):
+            if isinstance(table, str):
+                table = Table(f"{name}-notes", "Before you quote these", [["note"], [table]])
+            kinds.setdefault(table.name, table)
+            parts[table.name].append((saved.label(), table.rows))
+    for key, table in kinds.items():
+        if (rows := stacked(parts[key]))[1:]:
+            yield replace(table, rows=rows, labels=table.labels + 1)
+    for saved in results:
+        for file in (saved.folder / Path(file).name for file in analysis_files(name, saved.record)):
+            if file.suffix == ".png" and file.is_file():
+                yield Picture(f"{file.stem}-{saved.label()}", f"{saved.label()}: {file.stem}", file)
 
 
-def mask(study: Study) -> Iterator[Block]:
-    if (rows := _stacked(study, "mask", tables.mask_table))[1:]:
-        note = "The paper says that e3 is predicted at the mask, and gives no figure."
-        yield Table("mask", "The last layer, with 95% intervals", rows, note, 3)
+def analysis_section(study: Study, name: str) -> tuple[str, Iterable[Block]]:
+    analysis, results = ANALYSES.all().get(name), study.analyses[name]
+    settings = saved_settings(results[0].record).items()
+    shared = (item for item in settings if all(item in saved_settings(saved.record).items() for saved in results))
+    listed = ", ".join(f"{key} {plain(value)}" for key, value in shared if value not in (None, []))
+    blocks: list[Block] = [f"With {listed}."] if listed else []
+    blocks += analysis.report(results) if analysis and analysis.can("report") else _stacked(name, results)
+    if every := analysis_results(study, name):
+        blocks.append(Table(f"{name}-results", "Every number", text_rows(every, rounded=False), shown=False))
+    return (analysis and analysis.title) or name, blocks

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from hf_cot.report.blocks import Block, Picture, Table, spread
-from hf_cot.report.curves import gradient_figure
+from hf_cot.core.blocks import Block, Picture, Table, spread
+from hf_cot.core.runs import GRADIENT_NORMS, RunRecord
+from hf_cot.core.saved_analyses import saved_record
+from hf_cot.core.study import Record, Study, run_label
+from hf_cot.figures.curves import gradient_figure
 from hf_cot.report.sections.learning import LEARNT, first_learnt
-from hf_cot.report.study import Record, Study, run_label
-from hf_cot.runs import GRADIENT_NORMS, Run
-from hf_cot.saved_analyses import saved_record
 
 # (step, layer, matrix) -> nuclear norm
 Norms = dict[tuple[int, int, str], float]
@@ -28,7 +28,7 @@ def _norms(record: Record) -> Norms:
     return {key: value for key, value in norms.items() if key[2] not in fused}
 
 
-def _phases(run: Run, norms: Norms) -> dict[int, tuple[float, float]]:
+def _phases(run: RunRecord, norms: Norms) -> dict[int, tuple[float, float]]:
     """By layer, the mean norm up to the step where test_id is learnt, and after it. Step 1 is in neither."""
     learnt, by_layer = first_learnt(run.evaluations(), "test_id"), defaultdict(list)
     for (step, layer, _), value in norms.items():

@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from hf_cot.report.blocks import Block, Picture, Table, distinct
-from hf_cot.report.curves import compared_curves, learning_curves
-from hf_cot.report.study import Cell, Record, Study, cell_label, run_label
-from hf_cot.runs import HISTORY, Run, split_names
+from hf_cot.core.blocks import Block, Picture, Table, distinct
+from hf_cot.core.runs import RunRecord, split_names
+from hf_cot.core.study import Cell, Record, Study, cell_label, run_label
+from hf_cot.figures.curves import compared_curves, learning_curves
+from hf_cot.report.results import keyed_rows
 
 LEARNT = 0.9
 _COMPARED = ("test_id", "test_ood", "test")
@@ -30,7 +31,7 @@ def _comparisons(cells: list[Cell]) -> Iterator[Picture]:
             yield Picture(f"compared-{title}", title, compared_curves(members, split, title))
 
 
-def _when(run: Run, points: list[Record], split: str, key: str) -> str:
+def _when(run: RunRecord, points: list[Record], split: str, key: str) -> str:
     if not points or split not in split_names(points[0]):
         return ""
     point = first_learnt(points, split)
@@ -39,7 +40,7 @@ def _when(run: Run, points: list[Record], split: str, key: str) -> str:
 
 def _how_soon(cells: list[Cell]) -> Iterator[Table]:
     seen = distinct(split for cell in cells for split in split_names(cell.curves[0][0]))
-    splits = [split for split in seen if re.fullmatch(r"train_sample|test|test_(id|ood)(_\d+hop)?", split)]
+    splits = [split for split in seen if re.fullmatch(r"train_sample|test(?!_mixed).*", split)]
     histories = [[(run, run.evaluations()) for run in cell.runs] for cell in cells]
     for unit, key in (("step", "step"), ("seconds", "train_seconds")):
         rows = [["setting", *splits]]
@@ -61,11 +62,11 @@ def learning(study: Study) -> Iterator[Block]:
     for cell in cells:
         yield Picture(f"curves-{cell.label}", cell.label, learning_curves(cell.curves, cell.label))
     points = [
-        [run_label(cell, run), str(entry["step"]), key, repr(value)]
+        row
         for cell, run in study.runs()
-        if (run.folder / HISTORY).is_file()
         for entry in run.history()
-        for key, value in entry.items()
-        if key.endswith("accuracy") or key == "loss"
+        for row in keyed_rows(run_label(cell, run), entry["step"], entry)
+        if row[2].endswith("accuracy") or row[2] == "loss"
     ]
-    yield Table("curves", "Every point of the curves", [["run", "step", "measure", "value"], *points], shown=False)
+    header = ["run", "step", "measure", "value", "split", "low", "high"]
+    yield Table("curves", "Every point of the curves", [header, *points], shown=False)

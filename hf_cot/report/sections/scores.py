@@ -1,19 +1,21 @@
 """Final scores: over seeds, for each run, and with questions asked in parts."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 
-from hf_cot.files import read_json
-from hf_cot.report.blocks import Block, Table, distinct, spread, stacked
-from hf_cot.report.study import Record, Study, run_label, untuned_label
-from hf_cot.report.tables import Rows, score_notes, score_table
-from hf_cot.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, split_names
+from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, over_seeds, stacked, text_rows
+from hf_cot.core.files import read_json
+from hf_cot.core.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, split_names
+from hf_cot.core.study import Record, Study, run_label, untuned_label
+from hf_cot.evaluation.scores import score_notes, score_table
+from hf_cot.report.results import keyed_rows, score_results
 
 
 def _over_seeds(groups: list[tuple[str, list[Record]]], measure: str, splits: list[str]) -> Rows:
     rows = [["setting", "seeds", *splits]]
     for label, results in groups:
-        values = ([found[key] for found in results if (key := f"eval_{split}_{measure}") in found] for split in splits)
-        rows.append([label, str(len(results)), *map(spread, values)])
+        rows.append([label, str(len(results)), *over_seeds(results, [f"eval_{split}_{measure}" for split in splits])])
     return rows
 
 
@@ -33,22 +35,44 @@ def final_scores(study: Study) -> Iterator[Block]:
     yield Table("runs", "Each run", stacked((label, score_table(results)) for label, results in each), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:
         yield Table("notes", "Before you quote these", [["run", "note"], *notes], labels=2)
-    unrounded = [[label, key, repr(value)] for label, results in each for key, value in results.items()]
-    yield Table("measures", "Every measure, unrounded", [["run", "measure", "value"], *unrounded], shown=False)
+    steps = [None] * len(before) + [run.train_results()["train_steps"] for _, run in study.runs() if run.finished]
+    keyed = [keyed_rows(label, step, results) for (label, results), step in zip(each, steps, strict=True)]
+    yield Table("measures", "Every measure, unrounded", _by_key(keyed), shown=False)
+    yield Table("results", "Every score at every step, a row each", text_rows(score_results(study), False), shown=False)
+
+
+def _by_key(parts: list[Rows]) -> Rows:
+    rows = [["run", "step", "measure", "value", "split", "low", "high"], *(row for rows in parts for row in rows)]
+    return [[run, measure, value, step, *rest] for run, step, measure, value, *rest in rows]
+
+
+def _further_evaluations(study: Study, in_parts: bool) -> tuple[list[tuple[str, list[Record]]], list[str]]:
+    """The seeds of a setting are pooled where their weights, dataset and limits are alike. And the test splits."""
+    groups: dict[Label, list[Record]] = defaultdict(list)
+    for cell, run in study.runs():
+        for folder, step in run.later_results(EVALUATIONS):
+            words = re.sub(r"^(final|\w+-\d+)-?", "", folder.name)
+            words = words.partition("-")[2] if run.pulled_from else words
+            rows, *limits = words.removesuffix(AT_ONCE).split("-")
+            if words.endswith(AT_ONCE) == in_parts and (folder / EVAL_RESULTS).is_file():
+                about = [f"{limits.pop()} at once"] if in_parts else []
+                about += [] if step is None else [f"step {step}"]
+                about += [] if run.dataset["fingerprint"].startswith(rows) else [f"dataset {rows}"]
+                label = Label(", ".join([cell.label, *about, *limits]), cell.columns)
+                groups[label].append(read_json(folder / EVAL_RESULTS))
+    splits = distinct(name for found in groups.values() for name in split_names(found[0]) if name.startswith("test"))
+    return list(groups.items()), splits
+
+
+def further_evaluations(study: Study) -> Iterator[Block]:
+    groups, splits = _further_evaluations(study, in_parts=False)
+    if groups:
+        yield Table("evaluations", "Answer accuracy", _over_seeds(groups, "accuracy", splits))
 
 
 def scores_in_parts(study: Study) -> Iterator[Block]:
-    groups: dict[tuple[str, ...], list[Record]] = {}
-    for cell, run in study.runs():
-        own = f"{run.name_of(run.folder)}-"
-        for path in sorted(run.results_folder.glob(f"{EVALUATIONS}/{own}*{AT_ONCE}/{EVAL_RESULTS}")):
-            rows, *limits, hops = path.parent.name.removeprefix(own).removesuffix(AT_ONCE).split("-")
-            other = [] if run.dataset["fingerprint"].startswith(rows) else [f"dataset {rows}"]
-            groups.setdefault((cell.label, f"{hops} at once", *other, *limits), []).append(read_json(path))
-    if not groups:
-        return
-    labelled = [(", ".join(key), results) for key, results in groups.items()]
-    splits = distinct(name for found in groups.values() for name in split_names(found[0]) if name.startswith("test"))
-    yield "A question is asked so many hops at once, and each part starts from a bridge that the model itself wrote."
-    yield Table("parts-answer", "The last answer is right", _over_seeds(labelled, "accuracy", splits))
-    yield Table("parts-all", "Every part is right, as D.4 counts", _over_seeds(labelled, "parts_accuracy", splits))
+    groups, splits = _further_evaluations(study, in_parts=True)
+    if groups:
+        yield "A question is asked so many hops at once, and each part starts from a bridge that the model wrote."
+        yield Table("parts-answer", "The last answer is right", _over_seeds(groups, "accuracy", splits))
+        yield Table("parts-all", "Every part is right, as D.4 counts", _over_seeds(groups, "parts_accuracy", splits))

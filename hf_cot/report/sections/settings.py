@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hf_cot.hub.local_paths import public_config
-from hf_cot.report.blocks import Block, Table, distinct
-from hf_cot.report.study import Study
-from hf_cot.runs import Run
+from hf_cot.core.blocks import Block, Table, distinct
+from hf_cot.core.hub.local_paths import public_config
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.study import Study
 
 _BOTH = "reasoning chain_style learning_rate lr_scheduler_type warmup_steps weight_decay"
 _SCRATCH = "n_layer n_embd n_head n_loops dropout atomic_share teacher_forcing"
@@ -18,7 +18,7 @@ def _text(value: Any) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _settings(run: Run) -> dict[str, str]:
+def _settings(run: RunRecord) -> dict[str, str]:
     given, noise = public_config(run.settings), run.dataset["noise"] or {}
     mode = _PRETRAINED if given["model_name_or_path"] else _SCRATCH
     mode = "model_config atomic_share teacher_forcing" if given.get("model_config") else mode

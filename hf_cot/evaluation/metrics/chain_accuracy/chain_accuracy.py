@@ -3,6 +3,8 @@
 import datasets
 import evaluate
 
+from hf_cot.evaluation.measures import chain_accuracies
+
 
 class ChainAccuracy(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
@@ -16,9 +18,4 @@ class ChainAccuracy(evaluate.Metric):
         )
 
     def _compute(self, predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
-        pairs = list(zip(predictions, references, strict=True))
-        scores = {"chain_accuracy": sum(chain == gold for chain, gold in pairs) / len(pairs)}
-        for hop in range(max(len(gold) for _, gold in pairs)):
-            right = [chain[hop : hop + 1] == [gold[hop]] for chain, gold in pairs if hop < len(gold)]
-            scores[f"hop{hop + 1}_accuracy"] = sum(right) / len(right)
-        return scores
+        return chain_accuracies(predictions, references)

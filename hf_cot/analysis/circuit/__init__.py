@@ -1,0 +1,101 @@
+"""Causal tracing of each stage of a chain (3.3, D.5)."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hf_cot.analysis.circuit import tables
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.blocks import Block, Record, Table
+from hf_cot.core.errors import require
+from hf_cot.core.registry import TASKS, register_analysis
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.settings import check_at_least
+from hf_cot.core.task import CHAT
+
+
+@dataclass(frozen=True)
+class CircuitSettings:
+    split: tuple[str, ...] = ()
+    """A split to analyse; repeat for more. Default: train_sample, test_id and test_ood."""
+    examples: int = 300
+    """Examples of each split."""
+    threshold: float = 0.2
+    """The share of flips that a kept node must clearly exceed."""
+    min_accuracy: float = 0.5
+    """A stage that is right less often has no circuit."""
+    layer_step: int | None = None
+    """Trace every so many layers. Default: each one, or eight steps in a model of more than twelve."""
+    seed: int = 0
+    """Picks the examples and their donors."""
+
+    def __post_init__(self) -> None:
+        check_at_least(1, examples=self.examples, layer_step=self.layer_step)
+        require(0 < self.threshold < 1, f"--threshold is {self.threshold:g}. Choose a share above 0 and below 1.")
+        require(0 <= self.min_accuracy <= 1, f"--min-accuracy is {self.min_accuracy:g}. Choose from 0 to 1.")
+
+    def layers(self, count: int) -> list[int]:
+        return [*range(0, count, self.layer_step or (1 if count <= 12 else math.ceil(count / 8))), count]
+
+
+class Circuit(Analysis):
+    """Find each stage's circuit by causal tracing, and draw it."""
+
+    name, title = "circuit", "Circuits"
+    Settings = CircuitSettings
+    rows = staticmethod(tables.tidy_rows)
+
+    def check(self, run: RunRecord) -> None:
+        task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
+        require(
+            (task.exact_steps and style != CHAT) or task.can("graph_tokens"),
+            f"A circuit needs steps that have one right value, outside a chat, and the run's task is {task.name} in "
+            f"the style {style}. For single prompts of any model, use `hf-cot lens`.",
+        )
+
+    def compute(self, run: Any, settings: CircuitSettings) -> Record:
+        from hf_cot.analysis.circuit.finder import find_circuits
+
+        return find_circuits(run, settings)
+
+    def tables(self, result: Record) -> Iterator[Table | str]:
+        settings = result["settings"]
+        yield Table(
+            "stages", f"Circuits at step {result['step']:,} (95% intervals)", tables.stage_table(result), labels=6
+        )
+        for split, stages in result["splits"].items():
+            for number, stage in enumerate(stages, 1):
+                if not stage["found"]:
+                    yield f"{split}, stage {number}: no circuit, as {stage['reason']}."
+        title = f"One piece changed; it counts when clearly above {settings['threshold']:g}"
+        yield Table("inputs", title, tables.input_table(result), labels=4)
+        title = f"The first layer where a bridge is the top token for {settings['resolved_share']:.0%} of the examples"
+        yield Table("bridges", title, tables.bridge_table(result), labels=3)
+
+    def draw(self, result: Record, ax: Any, split: str | None = None) -> None:
+        from hf_cot.analysis.circuit.drawing import draw_circuit
+
+        draw_circuit(ax, result, split)
+
+    def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
+        from hf_cot.analysis.circuit.drawing import circuit_size
+
+        return circuit_size(result, **options)
+
+    def figures(self, result: Record) -> dict[str, Record]:
+        return {f"circuit-{split}": {"split": split} for split in result["splits"]}
+
+    def over_training(self, results: list[Record]) -> dict[str, Callable[[], Any]]:
+        from hf_cot.analysis.circuit.drawing import formation_figure
+
+        return {f"formation-{split}": partial(formation_figure, results, split) for split in results[0]["splits"]}
+
+    def report(self, saved: list[Any]) -> Iterable[Block]:
+        from hf_cot.analysis.circuit.report import circuits
+
+        return circuits(self, saved)
+
+
+register_analysis(Circuit())

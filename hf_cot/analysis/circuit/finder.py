@@ -1,0 +1,157 @@
+"""From a model and its rows to a pruned circuit for each split and stage, as plain data."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice, pairwise
+from random import Random
+from typing import Any
+
+from tqdm import tqdm
+
+from hf_cot.analysis.circuit import CircuitSettings
+from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
+from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips, writes
+from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, rows_by_length
+from hf_cot.core.settings import as_record
+from hf_cot.evaluation.intervals import share
+from hf_cot.evaluation.run import Run
+from hf_cot.interp.tracer import Tracer
+from hf_cot.tasks.shared.facts import path_of
+from hf_cot.tasks.shared.graph_stages import graph_stages
+from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.step_stages import step_stages
+
+
+def _verdict(strength: dict[str, Any], threshold: float) -> str:
+    if strength["n"] == 0:
+        return "no donor"
+    return "yes" if strength["low"] > threshold else "no" if strength["high"] <= threshold else "unclear"
+
+
+def _strength(counts: dict[str, tuple[int, int]], threshold: float) -> dict[str, Any]:
+    """From the flips and examples for each changed piece that can reach a place. The strongest decides."""
+    by_changed = {name: share(*count) for name, count in counts.items()}
+    verdicts = {_verdict(strength, threshold) for strength in by_changed.values()}
+    # A place is pruned only if every change was measured: the one with no donor might have shown an effect.
+    verdict = next((name for name in ("yes", "no donor", "unclear", "no") if name in verdicts), "no donor")
+    measured = [strength["share"] for strength in by_changed.values() if strength["n"]]
+    status = {"yes": "kept", "no": "pruned"}.get(verdict, verdict)
+    return {"status": status, "strength": max(measured, default=None), "by_changed": by_changed}
+
+
+def _circuit(names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float) -> dict[str, Any]:
+    def reaching(layer: int, piece: int, up_to: int) -> list[str]:
+        """An embedding changes only with its own token, and a later state with any token up to it."""
+        return [
+            name
+            for name in names[piece if layer == 0 else 0 : piece + 1]
+            if name in flips and up_to in flips[name].layers
+        ]
+
+    nodes = {
+        (layer, piece): _strength({c: (flips[c].nodes[layer, piece], flips[c].examples) for c in changed}, threshold)
+        for layer in layers
+        for piece in range(len(names))
+        if (changed := reaching(layer, piece, layer))
+    }
+    connections = []
+    for below, above in pairwise(layers):
+        for source, piece in ((s, p) for s in range(len(names)) for p in range(s, len(names))):
+            ends = (below, source), (above, piece)
+            counts = {c: (flips[c].connections[ends], flips[c].examples) for c in reaching(below, source, above)}
+            if not counts:
+                continue
+            measured = _strength(counts, threshold)
+            if measured["status"] == "kept" and any(nodes[end]["status"] != "kept" for end in ends):
+                measured["status"] = "unclear"
+            connections.append({"from": [below, names[source]], "to": [above, names[piece]], **measured})
+    listed = [{"layer": layer, "at": names[piece], **measured} for (layer, piece), measured in nodes.items()]
+    return {"nodes": listed, "connections": connections}
+
+
+def _with_donors(tracer: Tracer, stage: Stage, chains: list[Any], name: str, rng: Random) -> list[Example]:
+    """Of the donors tried for a chain, the first that changes what the model writes or, if none does, the first."""
+    tried = [(chain, list(islice(stage.donors(chain, name, rng), stage.tries))) for chain in chains]
+    asked = [(flatten(donor), stage.target(chain)) for chain, donors in tried for donor in donors]
+    unchanged = iter(writes(tracer, asked) if stage.tries > 1 else [True] * len(asked))
+    ranked = [(chain, sorted(donors, key=lambda _: next(unchanged))) for chain, donors in tried]
+    return [(stage.pieces(chain), donors[0], stage.target(chain)) for chain, donors in ranked if donors]
+
+
+def _stage(
+    tracer: Tracer, stage: Stage, reached: list[Any], right: list[Any], settings: CircuitSettings, announce: Callable
+) -> dict[str, Any]:
+    accuracy = share(len(right), len(reached))
+    record = {"target": stage.target_name, "accuracy": accuracy, "found": False, "reason": None, "pieces": []}
+    record |= {"inputs": {}, "depends_on": [], "nodes": [], "connections": [], "lens": {}, "bridges": []}
+    if not reached:
+        return record | {"reason": "no chain gets this far"}
+    sample = reached[: settings.examples]
+    names, lens = list(stage.pieces(reached[0])), read_lens(tracer, stage, sample)
+    record |= {"pieces": names, "lens": lens, "bridges": bridge_layers(stage, lens, len(sample))}
+    if not right or accuracy["share"] < settings.min_accuracy:
+        return record | {"reason": f"the model is right on only {accuracy['share']:.1%} of {len(reached):,} examples"}
+
+    layers, flips, inputs = settings.layers(tracer.layers), {}, {}
+    for name in filter(stage.is_changeable, names):
+        announce(name)
+        index, rng = names.index(name), Random(f"{settings.seed} {stage.hop} {name}")
+        examples = _with_donors(tracer, stage, right[: settings.examples], name, rng)
+        flips[name] = count_flips(tracer, examples, index, layers[:1])
+        strength = share(flips[name].nodes[0, index], len(examples))
+        # A piece that none of several donors gave an effect is not followed upwards: long chains have many.
+        if stage.tries == 1 or _verdict(strength, settings.threshold) != "no":
+            flips[name] = count_flips(tracer, examples, index, layers)
+        inputs[name] = {
+            "donor_target": stage.donor_target(name, names),
+            "no_donor": min(len(right), settings.examples) - len(examples),
+            "depends": _verdict(strength, settings.threshold),
+            **strength,
+        }
+    depends_on = [name for name, measured in inputs.items() if measured["depends"] == "yes"]
+    record |= {"inputs": inputs, "depends_on": depends_on, **_circuit(names, flips, layers, settings.threshold)}
+    return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
+
+
+def _right(tracer: Tracer, stage: Stage, chains: list[Any]) -> list[Any]:
+    """Those for which greedy decoding gives the stage's target, and whatever it has to write first."""
+    asked = [[*stage.lead_in(chain), (flatten(stage.pieces(chain)), stage.target(chain))] for chain in chains]
+    written = iter(writes(tracer, [part for parts in asked for part in parts]))
+    return [chain for chain, parts in zip(chains, asked, strict=True) if all(list(islice(written, len(parts))))]
+
+
+def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
+    """In a pretrained model, one split takes minutes."""
+    bar.set_postfix_str(f"{split}: changing {changed} for {stage.target_name}", refresh=False)
+    bar.update(0)
+
+
+def _usual_splits(splits: list[str]) -> list[str]:
+    if "test_ood" in splits:
+        return [name for name in ("train_sample", "test_id", "test_ood") if name in splits]
+    return [name for name in splits if name != "train" or "train_sample" not in splits]
+
+
+def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
+    groups = rows_by_length(run.chains, settings.split or _usual_splits(list(run.chains.splits)))
+    tracer, tokens, written_as = (
+        Tracer(run.model),
+        graph_tokens(run),
+        (run.settings["reasoning"], run.settings["chain_style"]),
+    )
+    found: dict[str, list[dict[str, Any]]] = {}
+    bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
+    for name, rows in bar:
+        rows, found[name] = Random(settings.seed).sample(rows, len(rows)), []
+        reached: list[Any]
+        if tokens:
+            reached, stages = list(map(path_of, rows)), graph_stages(tokens, len(rows[0]["steps"]) + 1, is_cot(run))
+        else:
+            reached, stages = step_stages(run.chains.task, run.tokenizer, rows, *written_as)
+        for stage in stages:
+            # Only chains that are right so far go on, so a step in the input is the one that the model wrote.
+            right = _right(tracer, stage, reached)
+            found[name].append(_stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage)))
+            reached = right
+    rules = {name: value for name, value in as_record(settings).items() if name != "split"}
+    return {"settings": rules | {"resolved_share": RESOLVED}, "layers": settings.layers(tracer.layers), "splits": found}

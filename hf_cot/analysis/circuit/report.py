@@ -1,0 +1,97 @@
+"""Circuits, their stages, and the layer where a bridge resolves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from hf_cot.analysis.circuit.drawing import bridge_figure
+from hf_cot.analysis.circuit.tables import input_table, stage_table
+from hf_cot.analysis.shared.results import figure_of
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, spread, stacked
+from hf_cot.core.registry import TASKS
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.study import Saved
+
+Traced = list[tuple[Label, list[tuple[RunRecord, Record]]]]
+
+
+def _alike(results: list[Saved]) -> Traced:
+    """The seeds of a setting are pooled only where they were traced with the same settings on the same dataset."""
+    groups: dict[Label, dict[Path, tuple[RunRecord, Record]]] = defaultdict(dict)
+    for saved in results:
+        # Each split is traced by itself, so results that differ only in their splits are parts of one.
+        about = {name: value for name, value in saved.about.items() if name != "split"}
+        runs, record = groups[saved._replace(about=about).label(saved.cell.label)], saved.record
+        earlier = runs.get(saved.run.folder, (saved.run, record))[1]
+        runs[saved.run.folder] = saved.run, record | {"splits": earlier["splits"] | record["splits"]}
+    return [(label, list(runs.values())) for label, runs in groups.items()]
+
+
+def _tests(record: Record) -> list[str]:
+    return [split for split in record["splits"] if split.startswith("test")] or list(record["splits"])
+
+
+def _stages(traced: Traced) -> Rows:
+    rows = [["setting", "split", "stage", "seeds", "depends on, for each seed", "right"]]
+    for label, records in traced:
+        stages: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
+        for run, record in records:
+            for split in _tests(record):
+                for number, stage in enumerate(record["splits"][split], 1):
+                    if stage["accuracy"]["n"]:
+                        stages[split, str(number)][str(run.settings["seed"])] = stage
+        for place, seeds in stages.items():
+            inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds.values()]
+            right = spread([stage["accuracy"]["share"] for stage in seeds.values()])
+            rows.append([label, *place, " / ".join(seeds), " / ".join(inputs), right])
+    return rows
+
+
+def _bridges(traced: Traced) -> Rows:
+    about = ["setting", "split", "bridge", "read at", "seeds"]
+    rows = [[*about, "layer, for each seed", "of", "highest share", "the paper's, of 8"]]
+    for label, records in traced:
+        readings: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
+        for run, record in records:
+            for split in _tests(record):
+                for found in (found for stage in record["splits"][split] for found in stage["bridges"]):
+                    readings[split, found["bridge"], found["at"]][str(run.settings["seed"])] = found
+        for (split, bridge, at), seeds in readings.items():
+            layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
+            (run, record), task = records[0], TASKS.all().get(records[0][0].dataset["task"])
+            depth, theirs = record["layers"][-1], task and task.published_layer(run, split, at)
+            best = spread([found["best_share"] for found in seeds.values()])
+            rows.append([label, split, bridge, at, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
+    return rows
+
+
+def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
+    traced = _alike(results)
+    yield (
+        "A stage writes one step, and is measured on chains that are right so far. A dot is the residual state of "
+        "one token at one layer. It is solid, and an arrow is drawn, when a donor's state there clearly flips the "
+        "prediction. Orange labels are what the logit lens reads. The pictures are of each setting's first seed, "
+        "after its last step."
+    )
+    yield Table("stages", "Stages", _stages(traced), labels=5)
+    rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
+    yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=5)
+    for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
+        rows = stacked(
+            (
+                Label(f"{label}, seed {run.settings['seed']}", {"seed": run.settings["seed"]} | label.columns),
+                table(record),
+            )
+            for label, records in traced
+            for run, record in records
+        )
+        yield Table(f"{name}-by-run", title, rows, shown=False)
+    for label, records in (each for each in traced if "step" not in each[0].columns):
+        run, record = records[0]
+        for split in _tests(record):
+            title = f"{label}, seed {run.settings['seed']}: {split}"
+            yield Picture(f"circuit-{label}-{split}", title, figure_of(analysis, record, split=split))
+        # With two layers, the table says all that this figure would.
+        if record["layers"][-1] > 2 and (figure := bridge_figure([record for _, record in records], label)):
+            yield Picture(f"bridge-{label}", f"{label}: the bridge by layer", figure)

@@ -1,1 +1,0 @@
-"""Circuits found from measurements (3.3, D.5). docs/circuits.md states every rule."""

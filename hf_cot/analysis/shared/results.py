@@ -1,0 +1,34 @@
+"""What an analysis found, as an object."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.blocks import Record
+from hf_cot.figures.results import Result, axes_for, bar_chart
+
+
+def figure_of(analysis: Analysis, record: Record, ax: Axes | None = None, **options: Any) -> Figure:
+    if not analysis.can("draw"):
+        return bar_chart(analysis.rows(record), ax)
+    figure, ax = axes_for(ax, analysis.figure_size(record, **options))
+    analysis.draw(record, ax, **options)
+    return figure
+
+
+class AnalysisResult(dict[str, Any], Result):
+    """What the analysis saved or, for several checkpoints, a list of those under `checkpoints`."""
+
+    def __init__(self, analysis: Analysis, records: list[Record], files: list[Path]) -> None:
+        super().__init__(records[0] if len(records) == 1 else {"checkpoints": records})
+        self.analysis, self.records, self.files = analysis, records, files
+
+    def rows(self) -> list[Record]:
+        return [{"step": record["step"], **row} for record in self.records for row in record["analysis"]["rows"]]
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Figure:
+        """Of the last step. `options` are the analysis's own, such as a circuit's `split`."""
+        return figure_of(self.analysis, self.records[-1], ax, **options)

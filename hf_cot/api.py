@@ -1,0 +1,195 @@
+"""The public functions. Commands and sweeps call these too. Each imports what it needs, since torch takes seconds."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.builds import build_settings, builder
+from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
+from hf_cot.core.registry import ANALYSES, TASKS
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.settings import check_names, make_settings, settings_of, suggests_keywords
+from hf_cot.core.task import Task
+from hf_cot.evaluation.settings import EvaluationSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hf_cot.analysis.shared.results import AnalysisResult
+    from hf_cot.data.chains import ChainDataset
+    from hf_cot.data.provenance import SourcedDataset
+    from hf_cot.data.splits import Splits
+    from hf_cot.evaluation.run import Run, Scores
+    from hf_cot.training.config import RunConfig
+
+# A folder or, as text, also a name on the Hub.
+Place = str | os.PathLike[str]
+
+
+def _name(given: Any, what: str) -> str:
+    """A run and a dataset stand for their folders, as paths do."""
+    require(
+        isinstance(given, str | os.PathLike),
+        f"Give {what}, a folder or a Hub name, and not a {type(given).__name__}. A task of your own builds other rows.",
+    )
+    return given if isinstance(given, str) else str(Path(given).expanduser().absolute())
+
+
+def _run_names(runs: Any) -> list[str]:
+    require(runs or not isinstance(runs, list | tuple), "There are no runs. Give at least one.")
+    return [_name(run, "a run") for run in (runs if isinstance(runs, list | tuple) else [runs])]
+
+
+def _dataset_name(dataset: Any) -> str | None:
+    return None if dataset is None else _name(dataset, "what hf_cot.build returns")
+
+
+def _folder(out: Place | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()
+
+
+def _check_keywords(given: Iterable[str], function: Callable[..., Any], known: Iterable[str], owner: str) -> None:
+    own = (each.name for each in inspect.signature(function).parameters.values() if each.kind is each.KEYWORD_ONLY)
+    check_names(given, [*known, *own], owner)
+
+
+def build_chains(name: str, folder: Path | None, overwrite: bool, settings: dict[str, Any]) -> ChainDataset:
+    """`build` as Arrow tables, for callers that need not wait for `datasets` to be imported."""
+    from hf_cot.data.building import Build, notes_on
+
+    _check_keywords(settings, build, build_settings(builder(name)), name)
+    asked = Build.of(name, settings)
+    chains = asked.write(folder, overwrite) if folder else asked.chains()
+    for note in notes_on(chains):
+        notify(note)
+    return chains
+
+
+def build(task: str | Task, /, *, out: Place | None = None, overwrite: bool = False, **settings: Any) -> Splits:
+    """A task's dataset, as a DatasetDict. `settings` are the flags of `hf-cot data TASK`.
+
+    Without `out`, nothing is written until the dataset is trained on. It then gets a folder under `data/`.
+    """
+    from hf_cot.data.splits import Splits
+
+    name = task if isinstance(task, str) else TASKS.add(task)
+    return Splits.of(build_chains(name, _folder(out), overwrite, settings), _folder(out))
+
+
+def train_configured(config: RunConfig, data: SourcedDataset) -> RunRecord:
+    from hf_cot.hub.uploads import Uploads
+    from hf_cot.methods.sft import sft_trainer
+    from hf_cot.training.job import train_run
+    from hf_cot.training.keeper import CheckpointKeeper
+
+    def keeper(run: RunRecord) -> CheckpointKeeper:
+        return Uploads(run, config.trainer.hub_token) if run.settings["push_to_hub"] else CheckpointKeeper()
+
+    return train_run(config, data, sft_trainer, keeper)
+
+
+def train(
+    data: Splits | Place | None = None, *, out: Place | None = None, config: Place | None = None, **flags: Any
+) -> Run:
+    """Train, or resume, and score the model. `flags` are the recipe's, and override those in the YAML file `config`.
+
+    Without `data`, it trains on the demo's graph. A run that has finished already is returned as it is.
+    """
+    from hf_cot.evaluation.run import Run
+    from hf_cot.models.isolation import isolated
+    from hf_cot.training.config import build_config
+    from hf_cot.training.flags import keyword_settings, over_file
+    from hf_cot.training.plan import dataset_for
+
+    given = keyword_settings(flags)
+    for flag, value in (("dataset_name", _dataset_name(data)), ("output_dir", _folder(out))):
+        require(value is None or flag not in given, f"`{flag}` is given twice, once under its short name. Keep one.")
+        given |= {} if value is None else {flag: str(value)}
+    with isolated():
+        built = build_config(over_file(config, given))
+        record = train_configured(built, dataset_for(built.settings, built.folder))
+    return Run(record.folder, built.trainer.trust_remote_code)
+
+
+@suggests_keywords
+def load_run(run: Run | Place, *, trust_remote_code: bool = False) -> Run:
+    """A run or one of its checkpoints. Its weights and its dataset load, or are pulled, when they are first used."""
+    from hf_cot.core.hub.pull import locate_record
+    from hf_cot.evaluation.run import Run
+
+    if isinstance(run, Run):
+        return run
+    folder, on_hub = locate_record(_name(run, "a run"))
+    return Run(folder, trust_remote_code, on_hub=on_hub)
+
+
+def evaluate(
+    run: Run | Place, dataset: Splits | Place | None = None, *, out: Place | None = None, **settings: Any
+) -> Scores:
+    """Let the saved model write its own chains, and score them by split. `settings` are flags of `hf-cot evaluate`.
+
+    With a `dataset`, `run` may also be any causal model. The scores that training saved are never replaced.
+    """
+    from hf_cot.evaluation.saved_runs import evaluate_saved
+    from hf_cot.models.isolation import isolated
+
+    _check_keywords(settings, evaluate, ["dataset", *settings_of(EvaluationSettings)], "evaluate")
+    trust = {"trust_remote_code": getattr(run, "trust_remote_code", False)}
+    asked = make_settings(EvaluationSettings, trust | settings, "evaluate")
+    with isolated():
+        return evaluate_saved(_name(run, "a run"), _dataset_name(dataset), asked, _folder(out))
+
+
+def analyze(
+    run: Run | Place | Sequence[Run | Place],
+    analysis: str | Analysis,
+    *,
+    dataset: Splits | Place | None = None,
+    all_checkpoints: bool = False,
+    out: Place | None = None,
+    trust_remote_code: bool = False,
+    **settings: Any,
+) -> AnalysisResult:
+    """Explain a run, or some of its checkpoints, and save the result. `settings` are flags of `hf-cot ANALYSIS`."""
+    chosen = ANALYSES.get(analysis if isinstance(analysis, str) else ANALYSES.add(analysis))
+    _check_keywords(settings, analyze, settings_of(chosen.Settings), chosen.name)
+    asked = make_settings(chosen.Settings, settings, chosen.name)
+
+    from hf_cot.analysis.shared.running import run_analysis
+    from hf_cot.core.hub.pull import locate_checkpoints, locate_run
+    from hf_cot.models.isolation import isolated
+
+    if all_checkpoints:
+        names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]
+        weights = [folder for name in names for folder in locate_checkpoints(name)]
+        require(len(weights) > 1, "The run has under two checkpoints. Train with --save_total_limit 0 to keep all.")
+    else:
+        weights = list(map(locate_run, _run_names(run)))
+    trust = trust_remote_code or getattr(run, "trust_remote_code", False)
+    with isolated():
+        return run_analysis(chosen, asked, weights, _dataset_name(dataset), _folder(out), trust)
+
+
+@suggests_keywords
+def load_results(runs: Run | Place | Sequence[Run | Place], analysis: str | None = None) -> pd.DataFrame:
+    """A row for each score, at every step, of a sweep, a folder of runs, or runs. With `analysis`, its numbers.
+
+    The columns are `run`, `seed`, each setting that varies, `step`, `final`, `split`, `measure`, `value`, the ends
+    `low` and `high` of its 95% interval, and `n`.
+    """
+    import pandas as pd
+
+    from hf_cot.core.hub.pull import locate_run
+    from hf_cot.core.study import open_study
+    from hf_cot.report.results import analysis_results, score_results
+
+    study = open_study(*(locate_run(name, results_only=True) for name in _run_names(runs)))
+    for warning in study.warnings:
+        notify(f"Warning: {warning}")
+    return pd.DataFrame(analysis_results(study, analysis) if analysis else score_results(study))

@@ -1,0 +1,42 @@
+"""`hf-cot data TASK`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hf_cot import api
+from hf_cot.cli.options import Json, Overwrite, with_flags
+from hf_cot.core.builds import build_settings
+from hf_cot.core.printing import print_json, print_table
+from hf_cot.core.task import Task
+
+
+def _print(data: Any, out: Path, as_json: bool) -> None:
+    from hf_cot.data.folder import describe
+    from hf_cot.data.noise import changed_steps_note
+
+    if as_json:
+        print_json(describe(data) | ({"left_out": [row._asdict() for row in data.left_out]} if data.left_out else {}))
+        return
+    print_table(f"Wrote {out}", [("split", "rows"), *((split, f"{size:,}") for split, size in data.sizes.items())])
+    if counts := [(key.replace("_", " "), f"{count:,}") for key, count in data.counts.items()]:
+        print_table("Counts", [("of", "number"), *counts])
+    if data.noise:
+        print(f"Noise changed {data.noise['rows']:,} training rows.\n{changed_steps_note(data.noise)}")
+
+
+def build_command(name: str, task: Task) -> Callable[..., None]:
+    def command(
+        out: Annotated[Path, typer.Option(help="The dataset folder to write.")],
+        *,
+        overwrite: Overwrite = False,
+        as_json: Json = False,
+        **settings: Any,
+    ) -> None:
+        """The dataset of a plug-in's task."""
+        _print(api.build_chains(name, out.expanduser(), overwrite, settings), out, as_json)
+
+    command.__name__ = name
+    return with_flags(command, build_settings(task), task)

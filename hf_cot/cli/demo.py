@@ -1,0 +1,47 @@
+"""`hf-cot demo`: the paper's main comparison (Figure 1) at a size for a laptop."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hf_cot import api
+from hf_cot.cli.options import Json, Overwrite
+from hf_cot.cli.output import print_run
+from hf_cot.core.builds import demo_task
+from hf_cot.core.files import write_text
+from hf_cot.core.folders import check_folder, visible_entries
+from hf_cot.core.notices import notify
+from hf_cot.core.printing import print_json
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="Gets data/, cot/, direct/ and report.html.")] = Path("outputs/demo"),
+    seed: Annotated[int, typer.Option(help="The seed of the graph and of training.")] = 0,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Steps for each model.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train one model with CoT and one without on a small graph, and compare them."""
+    from hf_cot.cli.demo_page import comparison_page
+    from hf_cot.data.folder import MANIFEST
+
+    folder, task = out.expanduser(), demo_task()
+    if visible_entries(folder) != ["data"]:  # a demo that was killed while it built its dataset has no more
+        check_folder(folder, "a demo", f"data/{MANIFEST}")
+    notify(f"Building a small graph in {folder / 'data'}.")
+    api.build(task.name, out=folder / "data", seed=seed, overwrite=overwrite, **task.demo_settings or {})
+    runs = {
+        name: api.train(
+            str(folder / "data"), out=folder / name, reasoning=name, seed=seed, max_steps=max_steps, overwrite=overwrite
+        )
+        for name in ("cot", "direct")
+    }
+    notify("Looking inside both models.")
+    write_text(folder / "report.html", comparison_page(list(runs.values())))
+    if as_json:
+        print_json({name: run.scores for name, run in runs.items()})
+        return
+    for run in runs.values():
+        print_run(run.record)
+    print(f"\nLearning curves, circuits and the lens: {out / 'report.html'}")

@@ -1,0 +1,41 @@
+"""The demo's page, which explains its two runs side by side."""
+
+from typing import Any
+
+from hf_cot import api
+from hf_cot.core.blocks import Table
+from hf_cot.evaluation.run import Run
+from hf_cot.evaluation.scores import score_notes, score_table
+from hf_cot.figures.saving import embedded
+from hf_cot.interp.lens import logit_lens
+from hf_cot.report.html import render
+
+_TITLES = {"cot": "With CoT", "direct": "Without CoT"}
+_EXAMPLES = 5
+
+
+def _panel(run: Run) -> dict[str, Any]:
+    """The lens is on the first OOD question, with its bridge as the target."""
+    circuit, examples = api.analyze(run, "circuit"), run.predictions("test_ood")[:_EXAMPLES].to_dict("records")
+    tables = {table.name: table.rows for table in circuit.analysis.tables(circuit) if isinstance(table, Table)}
+    lens = logit_lens(run.model, run.tokenizer, examples[0]["question"], f" {examples[0]['steps'][0]}")
+    return {
+        "title": _TITLES[run.settings["reasoning"]],
+        "curves": embedded(run.plot()),
+        "metrics": run.scores,
+        "table": score_table(run.scores),
+        "notes": score_notes(run.scores),
+        "examples": examples,
+        "circuits": {split: embedded(circuit.plot(split=split)) for split in ("train_sample", "test_ood")},
+        "rules": circuit["settings"],
+        "stages": [row[:5] for row in tables["stages"]],
+        "bridges": tables["bridges"],
+        "lens": embedded(lens.plot()),
+    }
+
+
+def comparison_page(runs: list[Run]) -> str:
+    """Finished runs on one graph."""
+    dataset = runs[0].record.dataset
+    graph, rows = dataset["build"]["settings"], dataset["splits"]["train"]
+    return render("demo.html.jinja", panels=list(map(_panel, runs)), settings=runs[0].settings, graph=graph, rows=rows)

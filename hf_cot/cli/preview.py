@@ -1,0 +1,43 @@
+"""The rows that `hf-cot data show` prints: what a model is given, and what it is trained to write."""
+
+from typing import Any
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Reasoning, check_style
+from hf_cot.data.chains import evenly_spaced
+from hf_cot.data.folder import locate_dataset, read_dataset
+
+
+def preview_rows(
+    dataset: str,
+    split: str,
+    count: int,
+    reasoning: Reasoning | None,
+    style: str | None,
+    tokenizer_name: str | None,
+    trust_remote_code: bool,
+) -> list[dict[str, Any]]:
+    """`given` and `trained` are lists of tokens. Without a tokenizer, each holds its whole text."""
+    data = read_dataset(locate_dataset(dataset)[0])
+    require(split in data.splits, f"{dataset} has no split {split!r}. Choose from {', '.join(data.splits)}.")
+    task, style = data.task, check_style(data.task, style or data.style)
+    formats: list[Reasoning] = [reasoning] if reasoning else ["cot", "direct"]
+    shown: list[dict[str, Any]] = []
+    for row in evenly_spaced(data.splits[split], count).to_pylist():
+        clean = row["clean_answer"] and " ".join([*row["clean_steps"], row["clean_answer"]])
+        for name in formats:
+            prompt, completion = task.write(row, name, style)
+            shown.append({"reasoning": name, "given": [prompt], "trained": [completion, " <eos>"], "clean": clean})
+    if tokenizer_name:
+        from hf_cot.models.encoding import encode_rows
+        from hf_cot.models.loading import load_tokenizer
+        from hf_cot.models.symbols import check_symbols
+        from hf_cot.models.token_text import token_text
+
+        tokenizer = load_tokenizer(tokenizer_name, trust_remote_code=trust_remote_code)
+        check_symbols(tokenizer, task.symbols(data.splits["train"], style), tokenizer_name)
+        prompts, completions = ([row[part][0] for row in shown] for part in ("given", "trained"))
+        encoded = encode_rows(tokenizer, prompts, completions, style)
+        for row, parts in zip(shown, encoded, strict=True):
+            row["given"], row["trained"] = ([token_text(tokenizer, token) for token in ids] for ids in parts)
+    return shown

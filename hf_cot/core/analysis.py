@@ -1,0 +1,76 @@
+"""What an analysis has to say about a run, and the rows that its result becomes."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from hf_cot.core.blocks import Block, Record, Table, text_rows
+from hf_cot.core.plugin import Plugin
+from hf_cot.core.runs import RunRecord
+
+# What every saved result has beside its own keys.
+HEADER = ("format_version", "step", "reasoning", "dataset", "analysis")
+
+
+def measured(split: str | None, measure: str, value: Any, **about: Any) -> Record:
+    """One tidy row, of a number or of a share with its `n` and interval."""
+    share = value if isinstance(value, dict) else {"share": value}
+    ends = {key: share.get(key) for key in ("low", "high", "n")}
+    return {"split": split, **about, "measure": measure, "value": share["share"], **ends}
+
+
+def _numbers(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, int | float) or (isinstance(value, dict) and "share" in value):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _numbers(inner, (*path, str(key)))
+
+
+class Analysis(Plugin):
+    """Explains a trained model. Only `compute` is needed. The other methods take what it gave, as it was saved."""
+
+    title: str = ""
+    """Of its section in a report. By default, its name."""
+
+    @abstractmethod
+    def compute(self, run: Any, settings: Any) -> Record:
+        """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
+
+    def check(self, run: RunRecord) -> None:
+        """Raise an HfCotError for a run that this could never explain. A sweep asks before it trains."""
+
+    def applies_to(self, run: RunRecord) -> bool:
+        """Whether a sweep, whose grid may mix all kinds of run, should analyse this one."""
+        return True
+
+    def rows(self, result: Record) -> list[Record]:
+        """Tidy rows, with `split`, `measure` and `value`. By default there is one for each number in the result."""
+        rows = []
+        for path, value in _numbers({key: value for key, value in result.items() if key not in HEADER}):
+            split, path = (path[1], path[2:]) if path[0] == "splits" else (None, path)
+            rows.append(measured(split, ".".join(path) or self.name, value))
+        return rows
+
+    def tables(self, result: Record) -> Iterable[Table | str]:
+        """What the command prints and a report shows: tables, and notes that a reader must know."""
+        yield Table(self.name, self.title or self.name, text_rows(self.rows(result)), labels=2)
+
+    def draw(self, result: Record, ax: Any) -> None:
+        """On matplotlib axes. Without it, `plot` draws the rows as bars, and no figure is saved."""
+
+    def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
+        """In inches."""
+        return 6, 4
+
+    def figures(self, result: Record) -> dict[str, Record]:
+        """The names of the figures to save, each with further keywords for `draw`."""
+        return {self.name: {}} if self.can("draw") else {}
+
+    def over_training(self, results: list[Record]) -> dict[str, Callable[[], Any]]:
+        """Figures of several checkpoints' results: by name, a function that makes each."""
+        return {}
+
+    def report(self, saved: list[Any]) -> Iterable[Block]:
+        """A report's section, from each `Saved` result of a study. By default, their tables stacked, and figures."""
+        return ()

@@ -1,0 +1,79 @@
+"""The settings with which a dataset is built, and what can be told from the record of them."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from hf_cot.core.errors import require
+from hf_cot.core.registry import TASKS
+from hf_cot.core.settings import Setting, settings_of
+from hf_cot.core.task import NoiseTarget, Task
+
+
+@dataclass(frozen=True)
+class Noise:
+    noise_ratio: float = 0.0
+    """The chance that a training chain is corrupted or, in maths and text, a step."""
+    noise_target: NoiseTarget = "steps"
+    """What noise corrupts."""
+    noise_seed: int = 0
+    """The seed of the noise alone."""
+
+    def __post_init__(self) -> None:
+        ratio, target, seed = self.noise_ratio, self.noise_target, self.noise_seed
+        require(0 <= ratio <= 1, f"The noise ratio is {ratio:g}, but it is a probability. Choose from 0 to 1.")
+        require(target in get_args(NoiseTarget), f"The noise target is {target!r}. Choose steps, answer or both.")
+        require(seed >= 0, f"The noise seed is {seed}. Choose 0 or more.")
+
+
+def builders() -> dict[str, Task]:
+    """The tasks that can build a dataset, by the word after `hf-cot data`."""
+    return {
+        task.command or name: task for name, task in TASKS.all().items() if task.can("build") or task.can("build_in")
+    }
+
+
+def builder(name: str) -> Task:
+    if task := builders().get(name) or TASKS.all().get(name):
+        return task
+    raise TASKS.unknown(name, list(builders()))
+
+
+def demo_task() -> Task:
+    return next(task for task in TASKS.all().values() if task.demo_settings and task.__module__.startswith("hf_cot."))
+
+
+def build_settings(task: Task) -> dict[str, Setting]:
+    """The task's own, a seed and a style unless it declares those itself, and noise."""
+    own, common = settings_of(task.Settings), []
+    if task.generated:
+        common.append(Setting("seed", int, (), None, 0, "Another seed draws other rows."))
+    if task.generated and len(task.styles) > 1:
+        common.append(Setting("style", str, task.styles, None, task.styles[0], "How a chain is written."))
+    noise = settings_of(Noise) if task.can("corrupter") else {}
+    return own | {setting.name: setting for setting in common if setting.name not in own} | noise
+
+
+def source_names(build: Mapping[str, Any]) -> list[str]:
+    """The files, folders and Hub ids that a build read. Further tests are written NAME=SOURCE."""
+    task = builders().get(build["command"])
+    given = (build["settings"].get(key) or [] for key in (task.source_settings if task else ()))
+    names = (name for value in given for name in (value if isinstance(value, list) else [value]))
+    return list(dict.fromkeys(re.sub(r"^\w+=", "", name) for name in names))
+
+
+def build_command(build: dict[str, Any], noise: dict[str, Any] | None) -> str:
+    settings = dict(build["settings"])
+    if noise:
+        settings |= {f"noise_{key}": noise[key] for key in ("ratio", "target", "seed")}
+        if settings["noise_target"] == "steps":
+            del settings["noise_target"]
+    words = ["hf-cot", "data", build["command"], "--out", "DIR"]
+    for key, values in settings.items():
+        for value in values if isinstance(values, list) else [values]:
+            flag = f"--{key.replace('_', '-')}"
+            if value is not None:
+                words += [flag if value else f"--no-{flag[2:]}"] if isinstance(value, bool) else [flag, str(value)]
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""Names on the Hub, its faults, and pulling from it."""

@@ -1,0 +1,214 @@
+"""Run and sweep folders: the names of their files, and the record that says how a run was made."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.files import read_json, read_json_lines, read_record, write_json
+
+FORMAT_VERSION = 1
+RECORD = "hf_cot_run.json"
+HISTORY = "history.jsonl"
+EVAL_RESULTS = "eval_results.json"
+TRAIN_RESULTS = "train_results.json"
+EVAL_SETTINGS = "eval_settings.json"
+GRADIENT_NORMS = "gradient_norms.json"
+PREDICTIONS = "predictions"
+EVALUATIONS = "evaluations"
+# Ends the name of an evaluation in parts, after the number of hops.
+AT_ONCE = "hops-at-once"
+ANALYSES = "analyses"
+REPORT = "report"
+EXTENDED = (
+    "this run began as a shorter one. Unless its learning rate is constant, it differs from a run that had this length "
+    "from the start."
+)
+# Counts of outputs that are among the scores only where they are not 0.
+RARE_COUNTS = ("no_room", "no_end_token")
+PULLED_RESULTS = Path("outputs", "hub")
+
+SWEEP_FORMAT_VERSION = 1
+SWEEP_RECORD = "hf_cot_sweep.json"
+SWEEP_RUNS = "runs"
+
+# What the libraries save, as patterns.
+MODEL_FILES = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+)
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
+TRAINER_FILES = (
+    *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_[0-9]*.pth", "trainer_state.json"),
+    *("training_args.bin", "optimizer.bin", "pytorch_model_fsdp.bin", "*_0/__*.distcp", "*_0/.metadata"),
+)
+CHECKPOINT_RECORD = "hf_cot_checkpoint.json"
+# Marks the folder of a deleted checkpoint, which stays for the files that somebody else put in it.
+REMOVED = ".hf_cot_removed"
+CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, CHECKPOINT_RECORD)
+# What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
+_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|{AT_ONCE})|attention_\w+))*"
+_MEASURE = re.compile(
+    r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
+)
+
+
+def matching(folder: Path, patterns: Iterable[str]) -> list[str]:
+    return [path.relative_to(folder).as_posix() for pattern in patterns for path in folder.glob(pattern)]
+
+
+def checkpoint_folders(folder: Path) -> dict[int, Path]:
+    """By step, oldest first, whether complete or not."""
+    names = (re.fullmatch(r"checkpoint-([0-9]+)", path.name) for path in folder.glob("checkpoint-*") if path.is_dir())
+    found = ((int(name[1]), folder / name[0]) for name in names if name)
+    return dict(
+        sorted(
+            (step, path) for step, path in found if (path / CHECKPOINT_RECORD).exists() or not (path / REMOVED).exists()
+        )
+    )
+
+
+def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
+    """The folders that hf_cot named, in `analyses/` or `evaluations/`, for the weights of this name or for any."""
+    name = re.escape(weights) if weights else r"(?:final|checkpoint-\d+|end-\d+)"
+    return sorted(path for path in parent.glob("*") if re.fullmatch(name + _RESULT_WORDS, path.name) and path.is_dir())
+
+
+def split_names(metrics: Mapping[str, Any]) -> list[str]:
+    """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
+    return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
+
+
+def check_split_name(split: str) -> None:
+    """Results are flat: with a split named `test_strict`, eval_test_strict_accuracy would stand for two numbers."""
+    require(
+        re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)*", split) and len(split) <= 45,
+        f"{split!r:.60} cannot name a split. Use up to 45 lower-case letters, digits and underscores.",
+    )
+    require(
+        not any(map(_MEASURE.fullmatch, split.split("_"))),
+        f"The name {split!r} would read as a measure in eval_{split}_accuracy. Choose another.",
+    )
+
+
+def row_version(dataset: Mapping[str, Any]) -> int:
+    """That of a run's `dataset`, or of a dataset's manifest. The first release recorded none."""
+    return dataset.get("row_version", 1)
+
+
+@dataclass
+class RunRecord:
+    folder: Path
+    settings: dict[str, Any]
+    """Every flag's resolved value, and `world_size`."""
+
+    dataset: dict[str, Any]
+    """What `describe` says of the rows trained on, noise included, and under `source` where they came from."""
+
+    finished: bool = False
+    versions: dict[str, str] | None = None
+    id: str = ""
+    """The same over every start of one run, and in each of its revisions on the Hub."""
+
+    checkpoint: dict[str, Any] | None = None
+    """Only in a revision that holds a checkpoint: its `step`, and a hash of its `weights`."""
+
+    extended_from: list[dict[str, float]] = field(default_factory=list)
+    """Each shorter length that the run had before. Its steps up to there followed that length's schedule."""
+
+    @classmethod
+    def open(cls, folder: Path) -> "RunRecord":
+        require(folder.is_dir(), f"There is no run folder {folder}. Check the path, or train one with `hf-cot train`.")
+        require((folder / RECORD).is_file(), f"{folder} is not an hf_cot run: it has no {RECORD}. Name a run's folder.")
+        record = read_record(folder / RECORD, FORMAT_VERSION)
+        try:
+            parts = record["settings"], record["dataset"], record["finished"], record["versions"]
+        except KeyError as error:
+            raise HfCotError(f"{folder / RECORD} has lost its {error}. Restore it from a copy.") from None
+        run_id = record.get("id") or hashlib.sha256(json.dumps(parts[:2]).encode()).hexdigest()[:32]
+        return cls(folder, *parts, run_id, record.get("checkpoint"), record.get("extended_from", []))
+
+    def record(self) -> dict[str, Any]:
+        state = {"id": self.id, "finished": self.finished, "extended_from": self.extended_from} | (
+            {"checkpoint": self.checkpoint} if self.checkpoint else {}
+        )
+        made = {"settings": self.settings, "dataset": self.dataset, "versions": self.versions}
+        return {"format_version": FORMAT_VERSION, **state, **made}
+
+    def save(self) -> None:
+        write_json(self.folder / RECORD, self.record())
+
+    @property
+    def optimizer(self) -> str:
+        """A record that names none is of fine-tuning with AdamW."""
+        return self.settings.get("optimizer", "adamw")
+
+    @property
+    def noise(self) -> tuple[str, float]:
+        """Its target and ratio."""
+        noise = self.dataset["noise"]
+        return (noise["target"], noise["ratio"]) if noise else ("steps", 0.0)
+
+    @property
+    def train_rows(self) -> int:
+        """The rows that it trains on, which are fewer than its dataset's if some are too long."""
+        if "rows_trained" not in self.dataset and (self.folder / TRAIN_RESULTS).is_file():
+            return self.train_results()["train_rows"]
+        return self.dataset.get("rows_trained", self.dataset["splits"]["train"])
+
+    @property
+    def pulled_from(self) -> str | None:
+        """The repo, if the folder is a snapshot in the Hub's cache."""
+        place = re.search(r"/models--([^/]+)/snapshots/[0-9a-f]{40}$", self.folder.absolute().as_posix())
+        return place[1].replace("--", "/") if place else None
+
+    @property
+    def merged_checkpoint(self) -> bool:
+        """Whether it is an adapter's checkpoint, merged into the base model."""
+        return self.settings.get("merged_from", "").startswith("checkpoint-")
+
+    @property
+    def results_folder(self) -> Path:
+        """Where later commands save. The Hub's cache is never written to."""
+        return PULLED_RESULTS / self.pulled_from if self.pulled_from else self.folder
+
+    def step_of(self, weights: Path) -> int | None:
+        """None for the final model."""
+        if weights != self.folder:
+            return int(weights.resolve().name.removeprefix("checkpoint-"))
+        return self.checkpoint["step"] if self.checkpoint else None
+
+    def name_of(self, weights: Path) -> str:
+        """What the results of some weights are filed under. A revision can move, so its commit is part of it."""
+        step = self.step_of(weights)
+        name = "final" if step is None else f"checkpoint-{step}"
+        return f"{name}-{self.folder.absolute().name[:8]}" if self.pulled_from else name
+
+    def later_results(self, part: str) -> Iterator[tuple[Path, int | None]]:
+        """The folders in `analyses/` or `evaluations/`, each with its weights' step, or None for the final ones."""
+        for folder in result_folders(
+            self.results_folder / part, self.name_of(self.folder) if self.pulled_from else None
+        ):
+            step = re.match(r"(?:checkpoint|end)-(\d+)", folder.name)
+            yield folder, int(step[1]) if step else None
+
+    def history(self) -> list[dict[str, Any]]:
+        return read_json_lines(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else []
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Those made during training so far."""
+        return [entry for entry in self.history() if split_names(entry)]
+
+    def eval_results(self) -> dict[str, Any]:
+        return read_json(self.folder / EVAL_RESULTS)
+
+    def train_results(self) -> dict[str, Any]:
+        return read_json(self.folder / TRAIN_RESULTS)

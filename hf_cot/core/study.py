@@ -1,0 +1,201 @@
+"""What a report is about: a run, a sweep or a folder of runs, as cells that each hold the seeds of one setting."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hf_cot.core.blocks import Label, Record, distinct
+from hf_cot.core.errors import require
+from hf_cot.core.fairness import unfairness
+from hf_cot.core.files import read_record
+from hf_cot.core.hub.local_paths import public_config, public_settings
+from hf_cot.core.runs import ANALYSES, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, RunRecord
+from hf_cot.core.saved_analyses import saved_in, saved_settings
+
+# The columns of tidy results that are no settings.
+RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")
+
+
+def cell_label(settings: dict[str, str]) -> str:
+    return ", ".join(
+        value if axis in ("variant", "reasoning") else f"{axis} {value}" for axis, value in settings.items()
+    )
+
+
+@dataclass
+class Cell:
+    settings: dict[str, str]
+    """Its place in the grid."""
+
+    runs: list[RunRecord]
+    columns: Record = field(default_factory=dict)
+    """Its value of every setting that varies in the study."""
+
+    @property
+    def label(self) -> Label:
+        return Label(cell_label(self.settings) or self.runs[0].settings["reasoning"], self.columns)
+
+    @cached_property
+    def results(self) -> list[Record]:
+        return [run.eval_results() for run in self.runs if run.finished]
+
+    @cached_property
+    def curves(self) -> list[list[Record]]:
+        """For each run that has any, its evaluations during training."""
+        return [points for run in self.runs if (points := run.evaluations())]
+
+
+class Saved(NamedTuple):
+    """One result of an analysis."""
+
+    cell: Cell
+    run: RunRecord
+    folder: Path
+    record: Record
+    about: Record
+    """What sets it apart from others of the study: the `step` of a checkpoint, another `dataset`, and settings."""
+
+    def label(self, label: Label | None = None) -> Label:
+        """That of its run, or another, with what sets it apart."""
+        label = label or run_label(self.cell, self.run)
+        apart = ", ".join(f"{name} {plain(value)}" for name, value in self.about.items())
+        return Label(f"{label} ({apart})" if apart else label, label.columns | self.columns)
+
+    @property
+    def columns(self) -> Record:
+        taken = {*RESULT_COLUMNS, *self.cell.columns} - {"step"}
+        return {f"analysis.{name}" if name in taken else name: plain(value) for name, value in self.about.items()}
+
+
+@dataclass
+class Study:
+    title: str
+    folder: Path
+    """Where its report goes."""
+
+    cells: list[Cell]
+    untuned: list[Record] = field(default_factory=list)
+    """`model` and its `results`."""
+
+    warnings: list[str] = field(default_factory=list)
+
+    def runs(self) -> Iterator[tuple[Cell, RunRecord]]:
+        return ((cell, run) for cell in self.cells for run in cell.runs)
+
+    @property
+    def unfair(self) -> list[str]:
+        return list(unfairness([(cell.label, run) for cell, run in self.runs()]))
+
+    @cached_property
+    def analyses(self) -> dict[str, list[Saved]]:
+        """By name, every saved result, whatever its weights, dataset and settings."""
+        found = defaultdict(list)
+        for cell, run in self.runs():
+            for folder, step in run.later_results(ANALYSES):
+                for name, record in saved_in(folder).items():
+                    about: Record = {} if step is None else {"step": step}
+                    about |= (
+                        {} if record["dataset"] == run.dataset["fingerprint"] else {"dataset": record["dataset"][:8]}
+                    )
+                    found[name].append(Saved(cell, run, folder, record, about))
+        for results in found.values():
+            settings = [saved_settings(saved.record) for saved in results]
+            varied = _varied(settings, missing_counts=False)
+            for saved, own in zip(results, settings, strict=True):
+                saved.about.update({name: own[name] for name in varied if name in own})
+                saved.about.update({"settings": "not recorded"} if any(settings) and not own else {})
+        return dict(sorted(found.items()))
+
+
+def plain(value: Any) -> Any:
+    """A setting's value as one cell."""
+    if isinstance(value, list):
+        return value[0] if len(value) == 1 else "+".join(map(str, value)) or "default"
+    return str(value) if isinstance(value, dict) else value
+
+
+def _varied(settings: list[Record], missing_counts: bool = True) -> list[str]:
+    names = distinct(name for each in settings for name in each)
+    return [n for n in names if len({repr(each.get(n)) for each in settings if missing_counts or n in each}) > 1]
+
+
+def _all_settings(run: RunRecord) -> Record:
+    """A setting of the data has `data.` before it only where its name is taken."""
+    settings = {name: value for name, value in public_settings(run.settings).items() if name != "dataset_name"}
+    built, taken = run.dataset["build"]["settings"], {*settings, *RESULT_COLUMNS, "task"}
+    data = {f"data.{name}" if name in taken else name: value for name, value in built.items()}
+    noise = {f"noise_{key}": run.dataset["noise"][key] for key in ("ratio", "target", "seed") if run.dataset["noise"]}
+    return {"task": run.dataset["task"], **data} | settings | noise
+
+
+def _give_columns(cells: list[Cell]) -> None:
+    """The axes of the grid, and whatever else differs between the runs."""
+    settings = [_all_settings(cell.runs[0]) for cell in cells]
+    for cell, own in zip(cells, settings, strict=True):
+        for axis, label in cell.settings.items():
+            name = axis.replace("-", "_")
+            name = name if name in own else name.rpartition(".")[2]
+            own |= {name: own.get(name, label)}
+            cell.columns[name] = None
+    names = distinct([*(name for cell in cells for name in cell.columns), *_varied(settings)])
+    for cell, own in zip(cells, settings, strict=True):
+        cell.columns = {name: plain(own.get(name)) for name in names if name != "seed"}
+
+
+def _sweep(folder: Path) -> Study:
+    summary = read_record(folder / SWEEP_RECORD, SWEEP_FORMAT_VERSION)
+    cells, warnings, seeds = [], [], len(summary["seeds"])
+    for saved in summary["cells"]:
+        runs = [run for name in saved["runs"] if (run := RunRecord.open(folder / SWEEP_RUNS / name)).finished]
+        cells += [Cell(saved["settings"], runs)] if runs else []
+        if len(runs) < seeds:
+            warnings.append(
+                f"{cell_label(saved['settings']) or 'The sweep'}: {len(runs)} of {seeds} runs have finished."
+            )
+    require(cells, f"No run of the sweep in {folder} has finished. Run `hf-cot sweep` again to resume it.")
+    # An error may hold local paths, and a report is for sharing.
+    warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
+    return Study(summary["title"] or folder.resolve().name, folder, cells, summary["untuned"], warnings)
+
+
+def _runs(folder: Path) -> Study:
+    if (folder / RECORD).is_file():
+        run = RunRecord.open(folder)
+        require(not run.checkpoint, "A checkpoint's revision holds no results. Name the repo alone.")
+        study = Study(run.pulled_from or folder.resolve().name, run.results_folder, [Cell({}, [run])])
+    else:
+        records = sorted(folder.glob(f"*/{RECORD}"))
+        require(records, f"{folder} is no run, sweep or folder of runs. Name one of those.")
+        cells = [Cell({"variant": path.parent.name}, [RunRecord.open(path.parent)]) for path in records]
+        study = Study(folder.resolve().name, folder, cells)
+    unfinished = (cell.label for cell, run in study.runs() if not run.finished)
+    study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
+    return study
+
+
+def _open(folder: Path) -> Study:
+    require(folder.is_dir(), f"There is no folder {folder}. Name a run or a sweep.")
+    return _sweep(folder) if (folder / SWEEP_RECORD).is_file() else _runs(folder)
+
+
+def open_study(folder: Path, *others: Path) -> Study:
+    study = _open(folder)
+    for other in map(_open, others):
+        study.cells, study.untuned = study.cells + other.cells, study.untuned + other.untuned
+        study.warnings += other.warnings
+    study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
+    study.warnings += study.unfair
+    _give_columns(study.cells)
+    return study
+
+
+def untuned_label(entry: Record) -> str:
+    return f"{public_config(entry['model'], 'model_name_or_path')}, untuned"
+
+
+def run_label(cell: Cell, run: RunRecord) -> Label:
+    seed = run.settings["seed"]
+    return Label(f"{cell.label}, seed {seed}", {"seed": seed} | cell.columns)

@@ -1,0 +1,158 @@
+"""A trained run as a notebook or an analysis holds it, and its scores."""
+
+import html
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hf_cot.core.blocks import Record
+from hf_cot.core.errors import require
+from hf_cot.core.files import read_json_lines
+from hf_cot.core.hub.pull import pull_files
+from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version
+from hf_cot.core.settings import check_at_least, nearest, suggests_keywords
+from hf_cot.core.task import Chain
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.provenance import other_dataset, recorded_dataset
+from hf_cot.data.splits import Splits
+from hf_cot.evaluation.evaluator import Evaluator, Reply
+from hf_cot.evaluation.scores import history_rows, score_notes, score_rows
+from hf_cot.figures.curves import learning_curves
+from hf_cot.figures.results import Result, bar_chart
+from hf_cot.models.isolation import isolated
+from hf_cot.models.loading import default_device
+from hf_cot.models.saved import load_run_model, open_weights
+
+_ASK_TOKENS = 512
+
+
+class Scores(dict[str, float], Result):
+    """`eval_<split>_<measure>`, as in eval_results.json."""
+
+    def __init__(self, metrics: Record, folder: Path | None = None) -> None:
+        super().__init__(metrics)
+        self.folder = folder
+        """Where they are saved, with the predictions."""
+
+    def rows(self) -> list[Record]:
+        return score_rows(self)
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Answer accuracy by split, with 95% intervals."""
+        return bar_chart([row for row in self.rows() if row["measure"] == "accuracy"], ax)
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + "".join(f"<p>{html.escape(note)}</p>" for note in score_notes(self))
+
+
+class Run(Result):
+    """A run, or one of its checkpoints. Its weights and its dataset load when they are first used."""
+
+    def __init__(
+        self, folder: Path, trust_remote_code: bool = False, tests: str | None = None, on_hub: bool = False
+    ) -> None:
+        """`tests` names a dataset to take the place of the run's own. With `on_hub`, files are pulled as needed."""
+        self.folder, self._tests, self._on_hub = folder.absolute(), tests, on_hub
+        self.trust_remote_code = trust_remote_code
+        self.record = RunRecord.open(self.folder) if (folder / RECORD).is_file() else open_weights(self.folder)
+        self.settings: Record = self.record.settings
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({str(self.folder)!r}, task={self.record.dataset['task']!r}, reasoning={self.settings['reasoning']!r})"
+        )
+
+    def __fspath__(self) -> str:
+        return str(self.files())
+
+    def files(self, results_only: bool = False) -> Path:
+        """Its folder, once it is sure that this still holds the run that was opened."""
+        now = RunRecord.open(self.record.folder)
+        same = (now.id, now.extended_from) == (self.record.id, self.record.extended_from)
+        require(same, f"The run in {now.folder} was replaced or extended after it was opened. Load it again.")
+        return pull_files(self.folder, results_only) if self._on_hub else self.folder
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        with isolated():
+            return load_run_model(open_weights(self.files()), self.folder, default_device(), self.trust_remote_code)
+
+    @property
+    def model(self) -> Any:
+        return self._loaded[0]
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._loaded[1]
+
+    @cached_property
+    def chains(self) -> ChainDataset:
+        """`dataset`, as Arrow tables."""
+        recorded, folder = self.record.dataset, self.record.folder
+        return other_dataset(self._tests, recorded, folder) if self._tests else recorded_dataset(recorded, folder)
+
+    @cached_property
+    def dataset(self) -> Splits:
+        """The rows that it was trained and tested on, noise included."""
+        return Splits.of(self.chains)
+
+    @property
+    def step(self) -> int:
+        step = self.record.step_of(self.folder)
+        return self.record.train_results()["train_steps"] if step is None else step
+
+    @property
+    def _has_scores(self) -> bool:
+        is_final = self.record.step_of(self.folder) is None
+        return is_final and (self.files(results_only=True) / EVAL_RESULTS).is_file()
+
+    @property
+    def scores(self) -> Scores:
+        """Those that training saved at its end."""
+        require(self._has_scores, f"{self.folder} is no finished run, so it has no saved scores. Use hf_cot.evaluate.")
+        return Scores(self.record.eval_results(), self.folder)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each step that was logged, with its loss and scores."""
+        self.files(results_only=True)
+        frame = pd.DataFrame(self.record.history())
+        return frame.groupby("step", as_index=False).last() if len(frame) else frame
+
+    def predictions(self, split: str) -> pd.DataFrame:
+        """What the final model wrote for each question, and whether it is right."""
+        splits = [name for name in self.record.dataset["splits"] if name != "train"]
+        require(split in splits, f"The run was not scored on a split {split!r}. {nearest(split, splits)}")
+        return pd.DataFrame(read_json_lines(Path(self.scores.folder or "", PREDICTIONS, f"{split}.jsonl")))
+
+    @suggests_keywords
+    def ask(self, question: str | Chain, *, max_new_tokens: int | None = None) -> Reply:
+        """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset."""
+        check_at_least(1, max_new_tokens=max_new_tokens)
+        reasoning, style = self.settings["reasoning"], self.settings["chain_style"]
+        about = {"task": self.record.dataset["task"], "style": style}
+        no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}, row_version=row_version(self.record.dataset))
+        row = no_rows.task.row_for(question) if isinstance(question, str) else question
+        limit = max_new_tokens or self.settings["max_new_tokens"] or _ASK_TOKENS
+        evaluator = Evaluator(no_rows, self.tokenizer, reasoning, style, 1, max_new_tokens=limit)
+        return evaluator.ask(self.model, {**row, **about}, reasoning)
+
+    def rows(self) -> list[Record]:
+        self.files(results_only=True)
+        return history_rows(self.record) if self.record.step_of(self.folder) is None else []
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """The learning curves or, if it was not scored during training, its scores."""
+        self.files(results_only=True)
+        points = self.record.evaluations()
+        return learning_curves([points], ax=ax) if len(points) > 1 else self.scores.plot(ax)
+
+    def _repr_html_(self) -> str:
+        return f"<p><code>{html.escape(repr(self))}</code></p>" + (
+            self.scores._repr_html_() if self._has_scores else ""
+        )

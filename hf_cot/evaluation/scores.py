@@ -1,0 +1,93 @@
+"""Scores as tidy rows, and as rows of text that are the same in a terminal and on a page."""
+
+import re
+from typing import Any
+
+from hf_cot.core.analysis import measured
+from hf_cot.core.blocks import Record, Rows
+from hf_cot.core.runs import EVAL_RESULTS, RunRecord, split_names
+
+# Format explains much of a score when a rule misses this share of the right answers.
+FORMAT_SHARE = 0.1
+_COUNTED = {
+    "no_room": "rows have no room for their own chain, within the token limit and the model's positions. "
+    "The predictions mark them `no_room`.",
+    "cut_off": "outputs were cut off by the token limit, and count as wrong.",
+    "unparsed": "outputs gave no answer, and count as wrong.",
+    "no_end_token": "outputs ended without the end-of-turn token, so stock `generate` may not stop there.",
+}
+
+
+def split_and_measure(key: str, splits: list[str]) -> tuple[str, str]:
+    """Of `eval_<split>_<measure>`. One split's name may start with another's."""
+    split = max((split for split in splits if key.startswith(f"eval_{split}_")), key=len)
+    return split, key.removeprefix(f"eval_{split}_")
+
+
+def score_rows(metrics: Record) -> list[Record]:
+    """Tidy: each measure of each split, with its interval and n."""
+    rows, splits = [], split_names(metrics)
+    for key in metrics:
+        if key.startswith("eval_") and not key.endswith(("_n", "_low", "_high")):
+            split, measure = split_and_measure(key, splits)
+            ends = {"low": metrics.get(f"{key}_low"), "high": metrics.get(f"{key}_high")}
+            rows.append(measured(split, measure, {"share": metrics[key], "n": metrics[f"eval_{split}_n"], **ends}))
+    return rows
+
+
+def history_rows(run: RunRecord) -> list[Record]:
+    """The loss and the scores by step. Final scores, which are on more rows, take the place of the curve's last."""
+    rows, has_scores = [], run.finished and (run.folder / EVAL_RESULTS).is_file()
+    end = run.train_results()["train_steps"] if has_scores else None
+    for entry in run.history():
+        loss = [measured("train", "loss", entry["loss"])] if "loss" in entry else []
+        scores = score_rows(entry) if entry["step"] != end else []
+        rows += [{"step": entry["step"], "final": False, **row} for row in (*loss, *scores)]
+    return rows + [{"step": end, "final": True, **row} for row in score_rows(run.eval_results() if has_scores else {})]
+
+
+def score_table(metrics: dict[str, Any]) -> Rows:
+    splits = split_names(metrics)
+    shown = list(dict.fromkeys(row["measure"] for row in score_rows(metrics) if row["measure"].endswith("_accuracy")))
+    # On maths, the answer's accuracy is the flexible one.
+    main = "flexible" if "flexible_accuracy" in shown else "answer"
+    shown = [key for key in shown if key != "flexible_accuracy"]
+    titles = (re.sub(r"(?<=hop)(?=\d)", " ", key.removesuffix("_accuracy")) for key in shown)
+    rows = [["split", "n", main, "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
+    for split in splits:
+        n, accuracy, low, high, *others = (
+            metrics.get(f"eval_{split}_{key}", "") for key in ("n", "accuracy", "accuracy_low", "accuracy_high", *shown)
+        )
+        rest = ("" if value == "" else f"{value:.3f}" for value in others)
+        rows.append([split, f"{n:,}", f"{accuracy:.3f}", f"{low:.3f} to {high:.3f}", *rest])
+    return rows
+
+
+def format_warning(strict: float, flexible: float) -> str | None:
+    if not flexible or flexible - strict < FORMAT_SHARE * flexible:
+        return None
+    return (
+        f"{1 - strict / flexible:.0%} of the right answers lack the marker, so `strict` and `paper` measure format "
+        "more than reasoning here. Compare models on `flexible`."
+    )
+
+
+def score_notes(metrics: dict[str, Any]) -> list[str]:
+    """What a reader must know before quoting the table."""
+    notes = [
+        f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} {reason}"
+        for split in split_names(metrics)
+        for key, reason in _COUNTED.items()
+        if (count := metrics.get(f"eval_{split}_{key}"))
+    ]
+    for split in split_names(metrics):
+        accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))
+        if warning := format_warning(*accuracies):
+            notes.append(f"{split}: {warning}")
+        named = metrics.get(f"eval_{split}_answer_named_accuracy")
+        if named and (missed := 1 - metrics[f"eval_{split}_accuracy"] / named) >= FORMAT_SHARE:
+            notes.append(
+                f"{split}: {missed:.0%} of the outputs that name the answer count as wrong, since they do not end with "
+                "it alone. Compare with an untuned model on `answer_named`."
+            )
+    return notes

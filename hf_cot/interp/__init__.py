@@ -1,0 +1,1 @@
+"""Looking inside any causal model: hooks, the logit lens and patching. It knows no run and no task."""

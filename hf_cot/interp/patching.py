@@ -1,0 +1,190 @@
+"""Causal tracing (D.5): swap one state for another, finish the pass, and read the target at the last position."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_cot.core.errors import require
+from hf_cot.core.settings import suggests_keywords
+from hf_cot.interp.layer_grid import LayerGrid
+from hf_cot.interp.structure import Component
+from hf_cot.interp.tokens import (
+    BATCH_TOKENS,
+    Ids,
+    Texts,
+    as_texts,
+    batches,
+    check_ids,
+    encode,
+    first_tokens,
+    stack_rows,
+)
+from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
+
+Direction = Literal["donor_to_prompt", "prompt_to_donor"]
+
+
+@suggests_keywords
+def patch_grid(
+    model: Any,
+    tokenizer: Any,
+    prompts: Texts,
+    donors: Texts,
+    targets: Texts,
+    *,
+    component: Component = "residual",
+    direction: Direction = "donor_to_prompt",
+    batch_tokens: int = BATCH_TOKENS,
+) -> LayerGrid:
+    """The target's `.logprob` and `.rank` at the last position, with one state at a time taken from the donor.
+
+    Each is shaped (prompts, layers + 1, positions), by the layer and position that was patched, as in `logit_lens`.
+    A donor has as many tokens as its prompt. A target is the text that would follow the prompt.
+
+    `component` is the residual state, or what the attention or MLP of block l writes into layer l; for those two,
+    layer 0 is NaN. `prompt_to_donor` runs the donor and patches in the prompt's states, to see what restores the
+    target. `batch_tokens` bounds the tokens in one forward pass.
+    """
+    choices = get_args(Direction)
+    require(direction in choices, f"Unknown direction {direction!r}. Choose from {', '.join(choices)}.")
+    tracer = Tracer(model)
+    prompts = as_texts(prompts, "prompt")
+    rows = encode(tokenizer, prompts)
+    donor_rows = encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor")
+    check_pairs(tracer, rows, donor_rows)  # before the swap, so that a message names the right one
+    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
+    if direction == "prompt_to_donor":
+        rows, donor_rows = donor_rows, rows
+    grid = patch_ids(tracer, rows, donor_rows, target_ids, component=component, batch_tokens=batch_tokens)
+    return replace(grid, tokenizer=tokenizer)
+
+
+def patch_ids(
+    tracer: Tracer,
+    rows: Ids,
+    donors: Ids,
+    targets: Sequence[int],
+    *,
+    component: Component = "residual",
+    batch_tokens: int = BATCH_TOKENS,
+) -> LayerGrid:
+    """`patch_grid` on token ids: runs `rows`, with states from `donors`."""
+    check_pairs(tracer, rows, donors)
+    grid = LayerGrid.blank(component, rows, targets, tracer.layers)
+    for indices, ids in batches(rows, batch_tokens):
+        trace = tracer.trace(ids, [component], reusable=True)
+        donor = tracer.trace(stack_rows(donors, indices), [component])
+        positions = torch.arange(ids.shape[1]).expand(ids.shape)
+        cells = {layer: (positions, donor.states[component, layer]) for layer in tracer.layers_of(component)}
+        baseline, by_layer = _sweep(tracer, trace, component, cells, grid.target_ids[indices], batch_tokens)
+        grid.baseline_logprob[indices] = baseline.logprob.numpy()
+        for layer, scores in by_layer.items():
+            grid.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
+    return grid
+
+
+@suggests_keywords
+def back_patch(
+    model: Any,
+    tokenizer: Any,
+    prompts: Texts,
+    targets: Texts,
+    *,
+    position: int | Sequence[int] = -1,
+    batch_tokens: int = BATCH_TOKENS,
+) -> LayerGrid:
+    """Put a later layer's residual state into an earlier layer of the same prompt, and read the target at the end.
+
+    Shaped (prompts, source layer, destination layer). The diagonal is the unpatched run, and a destination above its
+    source is NaN. `position` indexes each prompt's own tokens, as in a Python list: one for all, or one for each.
+    """
+    tracer = Tracer(model)
+    prompts = as_texts(prompts, "prompt")
+    rows = encode(tokenizer, prompts)
+    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
+    grid = back_patch_ids(tracer, rows, target_ids, position=position, batch_tokens=batch_tokens)
+    return replace(grid, tokenizer=tokenizer)
+
+
+def back_patch_ids(
+    tracer: Tracer,
+    rows: Ids,
+    targets: Sequence[int],
+    *,
+    position: int | Sequence[int] = -1,
+    batch_tokens: int = BATCH_TOKENS,
+) -> LayerGrid:
+    """`back_patch` on token ids."""
+    check_ids(tracer.model, rows)
+    chosen = torch.as_tensor(position)
+    chosen = chosen.expand(len(rows)) if chosen.ndim == 0 else chosen
+    require(chosen.shape == (len(rows),), f"Got {len(chosen)} positions for {len(rows)} prompts. Give one for each.")
+    for index, (row, at) in enumerate(zip(rows, chosen.tolist(), strict=True)):
+        require(
+            isinstance(at, int) and -len(row) <= at < len(row),
+            f"Prompt {index} has no position {at}. Choose from {-len(row)} to {len(row) - 1}.",
+        )
+    grid = LayerGrid.blank("back_patch", rows, targets, tracer.layers, columns=tracer.layers + 1)
+    for indices, ids in batches(rows, batch_tokens):
+        trace = tracer.trace(ids, reusable=True)
+        positions = chosen[indices] % ids.shape[1]
+        column = [trace.states["residual", layer][range(len(ids)), positions] for layer in range(tracer.layers + 1)]
+        sources = torch.stack([state.to(column[-1]) for state in column], dim=1)
+        at = positions[:, None].expand(sources.shape[:2])
+        cells = {layer: (at[:, layer:], sources[:, layer:]) for layer in range(len(column))}
+        baseline, by_layer = _sweep(tracer, trace, "residual", cells, grid.target_ids[indices], batch_tokens)
+        grid.baseline_logprob[indices] = baseline.logprob.numpy()
+        for layer, scores in by_layer.items():
+            grid.fill(np.s_[indices, layer:, layer], scores)
+    return grid
+
+
+def check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
+    check_ids(tracer.model, rows)
+    check_ids(tracer.model, donors, "donor")
+    require(len(donors) == len(rows), f"Got {len(donors)} donors for {len(rows)} prompts. Give one for each prompt.")
+    for index, (row, donor) in enumerate(zip(rows, donors, strict=True)):
+        require(
+            len(donor) == len(row),
+            f"Donor {index} has {len(donor)} tokens and its prompt has {len(row)}, so their positions do not match. "
+            "Choose a donor with as many tokens as its prompt.",
+        )
+
+
+def _sweep(
+    tracer: Tracer,
+    trace: Trace,
+    component: Component,
+    cells: dict[int, tuple[Tensor, Tensor]],
+    targets: np.ndarray,
+    batch_tokens: int,
+) -> tuple[Scores, dict[int, Scores]]:
+    """The scores of the unpatched rows, and of one single-state patch per cell.
+
+    For each layer, `cells` holds positions (rows, cells) and the vectors to put there (rows, cells, width).
+    """
+    count, length = trace.ids.shape
+    every_row = torch.arange(count)
+    finals, final_rows = [trace.states["residual", tracer.layers][:, -1]], [every_row]
+    slots = {}  # for each cell, the index of its final state; it starts as that of its unpatched row
+    for layer, (positions, values) in cells.items():
+        own = trace.states[component, layer][every_row[:, None], positions]
+        # A patch that changes nothing, or that no later block can carry to the last position, need not run.
+        matters = (own != values.to(own)).any(-1).cpu()
+        if component == "residual" and layer == tracer.layers:
+            matters &= positions == length - 1
+        slots[layer] = every_row[:, None].repeat(1, positions.shape[1])
+        for chosen in matters.nonzero().split(max(1, batch_tokens // length)) if matters.any() else ():
+            rows, columns = chosen.unbind(1)
+            where = positions[rows, columns, None] == torch.arange(length)
+            patch = Patch(layer, where, values[rows, columns, None], component)
+            slots[layer][rows, columns] = sum(map(len, finals)) + torch.arange(len(rows))
+            finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
+            final_rows.append(rows)
+    # All layers share the passes through the head, whose weights are slow to read.
+    scores = tracer.score(torch.cat(finals), torch.from_numpy(targets)[torch.cat(final_rows)])
+    return scores[every_row], {layer: scores[slot] for layer, slot in slots.items()}

@@ -1,0 +1,65 @@
+"""A symbol dataset's training rows as two tensors, from which a batch is sliced."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Reasoning
+from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.models.gpt2_loss import IGNORED
+
+
+@dataclass(frozen=True)
+class SymbolRows:
+    input_ids: Tensor
+    """(rows, width), padded on the right. The EOS is a target only: nothing reads it."""
+
+    targets: Tensor
+    """(rows, width): the token that follows each position, or IGNORED where it is not trained."""
+
+    atomic: np.ndarray
+    """(rows,) booleans: one-hop facts."""
+
+    def __len__(self) -> int:
+        return len(self.input_ids)
+
+
+def encode_symbol_rows(
+    data: ChainDataset, tokenizer: PreTrainedTokenizerBase, reasoning: Reasoning, style: str
+) -> SymbolRows:
+    """The ids that the symbol tokenizer gives, looked up a column at a time."""
+    train = data.splits["train"]
+    vocabulary = pa.array(tokenizer.convert_ids_to_tokens(list(range(len(tokenizer)))))
+    ids, prompt_lengths, lengths, facts = [], [], [], []
+    for rows in row_batches(train):
+        prompts, completions = write_rows(data.task, rows, reasoning, style)
+        words = pa.array([(prompt + text).split() for prompt, text in zip(prompts, completions, strict=True)])
+        found = pc.index_in(words.flatten(), vocabulary)
+        require(not found.null_count, f"The {data.task.name} task wrote a word that is not one of its symbols. Add it.")
+        ids.append(found.to_numpy())
+        lengths.append(pc.list_value_length(words).to_numpy())
+        prompt_lengths.append([len(prompt.split()) for prompt in prompts])
+        facts.append([data.task.is_fact(row) if data.row_version > 1 else not row["steps"] for row in rows])
+    length, prompt_length = np.concatenate(lengths)[:, None], np.concatenate(prompt_lengths)[:, None]
+    position = np.arange(length.max() + 1)
+    tokens = np.where(position == length, np.int32(tokenizer.eos_token_id), np.int32(tokenizer.pad_token_id))
+    tokens[position < length] = np.concatenate(ids)
+    trained = (prompt_length <= position) & (position <= length)
+    return SymbolRows(
+        input_ids=torch.from_numpy(np.where(position < length, tokens, tokenizer.pad_token_id)[:, :-1].copy()),
+        targets=torch.from_numpy(np.where(trained, tokens, IGNORED)[:, 1:].copy()),
+        atomic=np.concatenate(facts),
+    )
+
+
+def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> int:
+    """The positions that a model needs to write the right output for every row that it is scored on."""
+    batches = (rows for table in data.evaluation_splits.values() for rows in row_batches(table))
+    written = (data.task.write(row, reasoning, style) for rows in batches for row in rows)
+    return max((len((prompt + completion).split()) for prompt, completion in written), default=0)

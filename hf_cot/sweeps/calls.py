@@ -1,0 +1,97 @@
+"""The calls of the API that a sweep still has to make: training, what follows it, and scoring before tuning."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.errors import require
+from hf_cot.core.folders import remove_files
+from hf_cot.core.registry import ANALYSES, TASKS
+from hf_cot.core.runs import ANALYSES as ANALYSES_FOLDER
+from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, RunRecord
+from hf_cot.core.saved_analyses import saved_in, saved_settings
+from hf_cot.core.settings import make_settings
+from hf_cot.evaluation.saved_runs import evaluation_folder
+from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.evaluation.windows import check_windows
+from hf_cot.sweeps.datasets import model_of
+from hf_cot.sweeps.grid import Sweep
+from hf_cot.training.config import recorded_settings, resolve
+from hf_cot.training.flags import typed_settings
+from hf_cot.training.folder import earlier_start, is_done
+from hf_cot.training.own_files import evaluation_files
+from hf_cot.training.plan import dataset_for, planned_run
+
+# The name of a function, and its keywords.
+Call = tuple[str, dict[str, Any]]
+
+
+def _is_analysed(run: RunRecord, analysis: Analysis, given: dict[str, Any]) -> bool:
+    """With these settings, on the run's own rows. What the first release did not record is taken for the default."""
+    wanted = analysis.recorded(make_settings(analysis.Settings, given, analysis.name))
+    for folder, step in run.later_results(ANALYSES_FOLDER):
+        record = saved_in(folder).get(analysis.name)
+        if record and step is None and record["dataset"] == run.dataset["fingerprint"]:
+            defaults = {} if "analysis" in record else analysis.recorded(analysis.Settings())
+            if wanted.items() <= (defaults | saved_settings(record)).items():
+                return True
+    return False
+
+
+def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
+    """Each with whether its result is there. What the run could never give is refused here, before it trains."""
+    settings, calls = run.settings, []
+    of_run = {"run": str(run.folder.absolute()), "trust_remote_code": settings["trust_remote_code"]}
+    for name, given in sweep.analyses:
+        analysis = ANALYSES.get(name)
+        analysis.check(run)
+        if analysis.applies_to(run):
+            calls.append((("analyze", of_run | {"analysis": name} | given), _is_analysed(run, analysis, given)))
+    # A direct run can take only single hops. With none of those, it is refused.
+    usable = [hops for hops in sweep.hops_at_once if hops == 1 or settings["reasoning"] == "cot"]
+    for hops in usable or sweep.hops_at_once:
+        check_windows(TASKS.get(run.dataset["task"]), settings["reasoning"], hops)
+        given = {
+            "max_samples": settings["max_eval_samples"],
+            "max_new_tokens": settings["max_new_tokens"],
+            "hops_at_once": hops,
+        }
+        saved = evaluation_folder(run, run.folder, run.dataset["fingerprint"], EvaluationSettings(**given))
+        calls.append((("evaluate", of_run | given), (saved / EVAL_RESULTS).exists()))
+    return calls
+
+
+def run_calls(sweep: Sweep, flags: dict[str, Any], folder: Path) -> list[Call]:
+    """Empty if all is done already, with these very settings and rows."""
+    given = typed_settings(flags | {"output_dir": str(folder), "hub_token": None}, "train")  # a call is logged
+    settings = recorded_settings(resolve(given), world_size=1)
+    if not ((folder / RECORD).exists() or sweep.analyses or sweep.hops_at_once):
+        return [("train", given)]
+    run = planned_run(settings, folder, dataset_for(settings, folder))
+    follow_ups = _follow_ups(sweep, run)
+    if is_done(earlier_start(run, overwrite=False), run):
+        return [call for call, done in follow_ups if not done]
+    return [("train", given), *(call for call, _ in follow_ups)]
+
+
+def untuned_calls(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Call]]:
+    """Scoring a run's model before tuning, with the CoT prompt. Runs that would ask the same share one folder."""
+    values = resolve(typed_settings(flags, "train"))
+    require(values["model_name_or_path"], "`untuned` is for pretrained models. Name one, or remove it.")
+    model, rows = model_of(values), dataset_for(values | {"noise_ratio": 0}, parent).chains
+    asked = {
+        "style": values["chain_style"],
+        "max_samples": values["max_eval_samples"],
+        "max_new_tokens": values["max_new_tokens"],
+    }
+    identity = json.dumps([model, {"dataset": rows.fingerprint} | {key.replace("_", "-"): asked[key] for key in asked}])
+    folder = parent / f"{Path(values['model_name_or_path']).name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    if (folder / EVAL_SETTINGS).exists():  # it is written last
+        return folder, []
+    remove_files(folder, evaluation_files(folder, list(rows.splits)))
+    parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
+    asked |= {"run": model, "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key])}
+    asked |= {"batch_size": values["per_device_eval_batch_size"], "trust_remote_code": values["trust_remote_code"]}
+    return folder, [("evaluate", asked | {"out": str(folder)})]

@@ -1,0 +1,33 @@
+"""`python -m hf_cot.sweeps.worker LOCK JSON`: a sweep's calls for one run, in one process, which imports once.
+
+The sweep holds its standard input open. When that closes, the sweep has been killed, and this stops as on SIGTERM.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from filelock import FileLock
+
+from hf_cot import api
+from hf_cot.core.exits import clean_exit
+
+
+def _stop_with_the_sweep() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def make_calls(calls: str) -> None:
+    for name, keywords in json.loads(calls):
+        listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
+        print(f">>> hf_cot.{name}({listed})", flush=True)
+        getattr(api, name)(**keywords)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+    with clean_exit(), FileLock(sys.argv[1]):  # a killed sweep's process for this run may still be saving
+        make_calls(sys.argv[2])

@@ -1,0 +1,139 @@
+"""Maths word problems, in Alpaca form (D.8) or as a chat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from hf_cot.core.hub.local_paths import source_labels
+from hf_cot.core.registry import register_task
+from hf_cot.core.settings import check_at_least
+from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.tasks.math import paper
+from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer, paper_answer
+from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
+from hf_cot.tasks.math.numbers import number_value
+from hf_cot.tasks.math.values import same_value
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+ALPACA_PROMPT = (
+    "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
+    "### Instruction:\n{question}\n\n### Response:"
+)
+COT_CUE = " Let's think step by step."
+RULES = ("strict", "flexible", "paper")
+
+
+def bare_question(prompt: str) -> str:
+    """The question in a prompt that may be wrapped in Alpaca's form, or end in the CoT cue."""
+    head, wrapped, rest = prompt.partition("### Instruction:")
+    if wrapped and (not head.strip() or "Below is an instruction" in head):
+        prompt = rest.partition("### Response:")[0].replace("### Input:\n", "")
+    return prompt.strip().removesuffix(COT_CUE.strip()).strip()
+
+
+def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+    """A step for each line, and then the marked answer. Only the CoT prompt asks for the steps."""
+    cot = reasoning == "cot"
+    reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
+    if style == CHAT:
+        return f"{row['question']}\n\n{COT_CUE.strip()}" if cot else row["question"], reply
+    return ALPACA_PROMPT.format(question=row["question"]) + (COT_CUE if cot else ""), f" {reply}"
+
+
+def rule_verdicts(reply: str, whole: str, gold: str) -> dict[str, bool]:
+    """Whether each rule finds the gold answer. `paper` reads `whole`, which may start with an echoed prompt."""
+    marked, final, rounded = marked_answer(reply), final_answer(reply), paper_answer(whole)
+    return {
+        "strict": same_value(marked, gold),
+        "flexible": same_value(final, gold),
+        "paper": rounded is not None and rounded == number_value(gold),
+    }
+
+
+@lru_cache(maxsize=1 << 16)
+def is_matchable(gold: str) -> bool:
+    """Whether an output that states the gold answer word for word is right."""
+    return gold.isdecimal() or same_value(marked_answer(f"{ANSWER_MARKER} {gold}"), gold)
+
+
+class Math(Task):
+    """MetaMathQA, its Alpaca form, GSM8K or MATH-500 as chains."""
+
+    name = "math"
+    styles = ("alpaca", CHAT)
+    answer_verdicts = ("strict", "flexible")
+    whole_output_verdicts = ("paper",)
+    generated = False
+    source_settings = ("train", "test")
+    published_datasets = staticmethod(paper.datasets)
+    published_results = staticmethod(paper.results)
+
+    @dataclass(frozen=True)
+    class Settings:
+        train: str
+        """A file, a folder or a Hub id, such as meta-math/MetaMathQA."""
+        test: str
+        """The same, for the test questions, such as openai/gsm8k."""
+        limit: int | None = None
+        """Read only this many training rows, the first."""
+
+        def __post_init__(self) -> None:
+            check_at_least(1, limit=self.limit)
+
+    def build(self, settings: Settings, rng: Random) -> Any:
+        from hf_cot.tasks.math.builder import build_math
+
+        return build_math(settings.train, settings.test, settings.limit)
+
+    def recorded(self, settings: Settings) -> dict[str, Any]:
+        labels = source_labels([settings.train, settings.test])
+        return {"train": labels[settings.train], "test": labels[settings.test], "limit": settings.limit}
+
+    def commands(self) -> Iterable[Callable[..., None]]:
+        from hf_cot.tasks.math.score_command import score
+
+        return [score]
+
+    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+        return write_problem(row, reasoning, style)
+
+    def read(self, output: str, style: str) -> Reading:
+        working = output.partition(ANSWER_MARKER)[0]
+        return Reading([line.strip() for line in working.split("\n") if line.strip()], final_answer(output))
+
+    def same_answer(self, answer: str, gold: str) -> bool:
+        return same_value(answer, gold)
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        return rule_verdicts(output, output, row["answer"])
+
+    def has_answered(self, output: str) -> bool:
+        return has_answered(output)
+
+    def is_settled(self, output: str) -> bool:
+        return is_settled(output)
+
+    def can_corrupt(self, step: str) -> bool:
+        return result_span(step) is not None
+
+    def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
+        """With probability `ratio`, each equation's result is skipped or wrong (D.8), or the answer is wrong."""
+        in_steps, in_answer = (0 if target == spared else ratio for spared in ("answer", "steps"))
+
+        def corrupt(row: Chain, rng: Random) -> tuple[list[str], str]:
+            # Every step takes the same draws at any ratio and target, so a higher ratio only adds noisy steps.
+            draws = [(step, rng.random(), rng.random()) for step in row["steps"]]
+            steps = [noisy_step(step, how) if hit < in_steps else step for step, hit, how in draws]
+            hit, how = rng.random(), rng.random()
+            return steps, off_by_little(row["answer"], how) if hit < in_answer else row["answer"]
+
+        return corrupt
+
+
+register_task(Math())

@@ -1,0 +1,181 @@
+"""Reading the outputs that some engine saved, and telling a reply from the prompt echoed before it."""
+
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+from hf_cot.core.errors import require
+from hf_cot.core.registry import TASKS
+from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
+from hf_cot.data.columns import spreadsheet_error
+from hf_cot.data.sources import read_source
+from hf_cot.tasks.math import COT_CUE, Math, bare_question
+from hf_cot.tasks.math.answers import ANSWER_MARKER
+from hf_cot.tasks.math.gold_answers import check_separators
+from hf_cot.tasks.math.rows import QUESTION_COLUMNS, cell_text, column_names, says_no_answer, split_solution
+
+_START_TOKENS = re.compile(r"(?:\s|<s>|<bos>|<pad>|</s>|<\|(?:begin_of_text|endoftext|end_of_text|eot_id)\|>)*+")
+_ALPACA_START = re.compile(r"Below is an instruction|### Instruction:")
+_CHAT_START = re.compile(r"(?:<\|\w+\|>|<start_of_turn>)?(?:system|user)(?:\n|<\|)|<\|(?:system|user)\|>|\[INST\]")
+_REPLY_START = re.compile(
+    r"assistant(?:\n|<\|end_header_id\|>|<\|im_sep\|>)|<[|\uff5c][Aa]ssistant[|\uff5c]>|(?:^|>)model\n|\[/INST\]",
+    re.MULTILINE,
+)
+_TEMPLATE = re.compile(rf"{SPECIAL_TOKEN.pattern}|<start_of_turn>|\[INST\]")
+_LABEL = re.compile(r"(?:Question|Q|Problem):")
+_REASON_COLUMNS = ("finish_reason", "finish reason", "done_reason", "stop_reason")
+_AT_LIMIT = ("length", "max_tokens", "max_new_tokens", "max_output_tokens", "model_length")
+_FINISHED = ("stop", "stop_sequence", "eos", "eos_token", "end_turn")
+_CUT_OFF = ("true", "1", "1.0", "yes")
+_NOT_CUT_OFF = ("false", "0", "0.0", "no")
+
+
+class SavedOutput(NamedTuple):
+    place: str
+    output: str
+    """As saved, after the marker if the prompt supplied that."""
+
+    reply: str
+    """Without an echoed prompt."""
+
+    gold: str
+    prompt: str
+    question: str | None
+    type: str | None
+    reached_limit: bool | None
+    """None if the row does not say."""
+
+    judged: bool
+    """It is a prediction that hf_cot saved."""
+
+
+class SavedOutputs(NamedTuple):
+    rows: list[SavedOutput]
+    left_out: list[str]
+    """The places of the rows that have no gold answer to be scored by."""
+
+
+def _after(prompt: str, output: str) -> str | None:
+    """The output after the prompt, which decoding may have spaced differently. None if it starts otherwise."""
+    letters = "".join(prompt[_skip(_START_TOKENS, prompt) :].split())
+    if not letters or not "".join(output.split()).startswith(letters):
+        return None
+    return output[next(seen.end() for n, seen in enumerate(re.finditer(r"\S", output), 1) if n == len(letters)) :]
+
+
+def _skip(pattern: re.Pattern[str], text: str) -> int:
+    match = pattern.match(text)
+    return match.end() if match else 0
+
+
+def text_before(prompt: str, output: str) -> str | None:
+    """What the output has before the prompt, without its spaces. None if it does not hold the prompt."""
+    letters = "".join(prompt.split())
+    before, found, _ = "".join(output.split()).partition(letters) if letters else ("", "", "")
+    return before if found else None
+
+
+def without_echo(output: str, prompt: str = "", lead: str | None = None) -> str:
+    """What the model wrote after the known prompt, or after an Alpaca or chat prompt that the output starts with.
+
+    `lead` is what the file's outputs have before their prompts: an instruction, examples or a template.
+    """
+    text = output[_skip(_START_TOKENS, output) :]
+    for start in (0, _skip(_LABEL, text)):
+        if (reply := _after(prompt, text[start:])) is not None:
+            return reply
+    if _ALPACA_START.match(text):
+        return text.partition("### Response:")[2].removeprefix(COT_CUE)
+    if _CHAT_START.match(text):
+        return "".join(_REPLY_START.split(text, maxsplit=1)[1:])
+    if not lead or text_before(prompt, output) != lead:
+        return output
+    reply = _after(lead + prompt, text) or ""
+    if "###Instruction:" in lead:
+        return reply.split("### Response:", 1)[-1].removeprefix(COT_CUE)
+    return _REPLY_START.split(reply, maxsplit=1)[-1] if _TEMPLATE.search(lead) else reply
+
+
+def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
+    output, reply = row.output, without_echo(row.output, row.prompt, lead)
+    if row.reply != row.output:  # `hf-cot evaluate` found it, by the model's template
+        return row
+    if KNOWN_THINKING.is_opened_by(row.prompt) and not row.judged:
+        return row._replace(reply=KNOWN_THINKING.reply(reply, opened=True))
+    # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
+    if row.prompt.rstrip().endswith(ANSWER_MARKER) and not reply.lstrip().startswith(ANSWER_MARKER):
+        echoed, reply = reply != output, f"{ANSWER_MARKER} {reply}"
+        output = output if echoed else reply
+    return row._replace(output=output, reply=reply)
+
+
+def _reached_limit(row: dict[str, Any], names: dict[str, str], place: str) -> bool | None:
+    if "cut_off" in names and row[names["cut_off"]] not in (None, ""):
+        value = str(row[names["cut_off"]]).strip().lower()
+        require(value in (*_CUT_OFF, *_NOT_CUT_OFF), f"{place} has {value[:40]!r} in `cut_off`. Write true or false.")
+        return value in _CUT_OFF
+    for reason in (row[names[name]] for name in _REASON_COLUMNS if name in names):
+        value = str(reason.get("type") if isinstance(reason, dict) else reason).strip().lower()
+        if value in (*_AT_LIMIT, *_FINISHED):
+            return value in _AT_LIMIT
+    return None
+
+
+def _saved_output(
+    place: str, row: Any, output_column: str, answer_column: str, prompt_column: str | None
+) -> SavedOutput | None:
+    """None for a row whose gold answer marks a missing value, or that a spreadsheet has spoilt."""
+    names = column_names(row, place)
+
+    def chosen(column: str, flag: str) -> str:
+        require(
+            column.lower() in names,
+            f"{place} has no column `{column}`, only {', '.join(row) or 'none'}. Name the right one with {flag}.",
+        )
+        return cell_text(row, names[column.lower()], place)
+
+    def known(columns: tuple[str, ...]) -> str:
+        """The first of these columns that holds text. A prompt saved as messages is of no use here."""
+        values = (row[names[name]] for name in columns if name in names)
+        return next((value for value in values if isinstance(value, str) and value.strip()), "")
+
+    # Other tools use `task` for a benchmark's name.
+    task = known(("task",))
+    require(
+        task in ("", Math.name) or not (task in TASKS.all() or "predicted_steps" in names),
+        f"{place} is a prediction of the {task} task, and `score` reads only maths. Use `hf-cot evaluate` on the run.",
+    )
+    output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
+    check_separators(place, row, names[answer_column.lower()])
+    if spreadsheet_error((reference, output)) or ("predicted_steps" not in names and says_no_answer(reference)):
+        return None
+    gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
+    require(gold.strip(". "), f"{place} has no gold answer in `{answer_column}`. Fix or remove the row.")
+    prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION_COLUMNS))
+    question = bare_question(known(QUESTION_COLUMNS) or prompt) or None
+    judged, at_limit = "predicted_steps" in names, _reached_limit(row, names, place)
+    reply = cell_text(row, names["reply"], place) if judged and row.get("reply") is not None else output
+    return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged)
+
+
+def read_outputs(
+    source: str, output_column: str = "output", answer_column: str = "answer", prompt_column: str | None = None
+) -> SavedOutputs:
+    require(
+        output_column.lower() != answer_column.lower(),
+        f"`{answer_column}` is named as both the output and the gold answer. Name two columns.",
+    )
+    columns = output_column, answer_column, prompt_column
+    read = [(place, _saved_output(place, row, *columns)) for place, row in read_source(source, "test")]
+    require(read, f"{source} has no rows. Name a file of saved outputs.")
+    rows, left_out = [row for _, row in read if row], [place for place, row in read if not row]
+    require(rows, f"{source} has no gold answer in any row of `{answer_column}`, only marks for a missing value.")
+    if any(row.question for row in rows):
+        for row in rows:
+            require(
+                row.question or row.output.strip(),
+                f"{row.place} has no question and no output, like a row of totals. Fix or remove the row.",
+            )
+    # A model may repeat its question after answering. Only a prompt puts the same text before it in most rows.
+    lead, count = Counter(text_before(row.prompt, row.output) for row in rows).most_common(1)[0]
+    return SavedOutputs([_with_reply(row, lead if 2 * count > len(rows) else None) for row in rows], left_out)

@@ -1,0 +1,27 @@
+"""Noise for chains whose steps each have one right value (3.4, D.7)."""
+
+from collections.abc import Callable
+from random import Random
+
+from hf_cot.core.task import Chain, Corrupter, NoiseTarget
+
+
+def _another_of(values: list[str]) -> Callable[[str, Random], str]:
+    position = {value: index for index, value in enumerate(values)}
+    return lambda value, rng: values[(position[value] + 1 + int(rng.random() * (len(values) - 1))) % len(values)]
+
+
+def swapping(steps: list[str], answers: list[str], ratio: float, target: NoiseTarget) -> Corrupter:
+    """With probability `ratio`, a row's steps, its answer or both become others of these values."""
+    another_step, another_answer = _another_of(steps), _another_of(answers)
+
+    def corrupt(row: Chain, rng: Random) -> tuple[list[str], str]:
+        # Every row takes the same draws at any ratio and target, so a higher ratio only adds noisy rows.
+        hit = rng.random() < ratio
+        steps, answer = [another_step(step, rng) for step in row["steps"]], another_answer(row["answer"], rng)
+        return (
+            steps if hit and target != "answer" else row["steps"],
+            answer if hit and target != "steps" else row["answer"],
+        )
+
+    return corrupt

@@ -1,0 +1,125 @@
+"""The stages of any chain whose steps have one right value. Donors take a piece from another row."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from random import Random
+from textwrap import shorten
+from typing import Any, NamedTuple
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Chain, Reasoning, Task
+from hf_cot.models.encoding import cut_tokens
+from hf_cot.tasks.shared.stages import Pieces, Stage, flatten
+
+_MARK = "\ue000"
+
+
+class CutChain(NamedTuple):
+    question: Pieces
+    ending: list[int]
+    """The fixed end of the prompt."""
+    leads: list[list[int]]
+    """The fixed tokens that the model writes before each step, and before the answer."""
+    values: list[list[int]]
+    parts: dict[str, int | None]
+
+
+def _completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:
+    """The text before each step and the answer, and that step or answer, in turn. Marks in their places find them."""
+    values = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
+    marked = task.write({**row, "steps": [_MARK] * len(row["steps"]), "answer": _MARK}, reasoning, style)[1]
+    *gaps, _ = marked.split(_MARK)
+    texts = []
+    for gap, value in zip(gaps, values, strict=False):
+        texts += [lead := gap.rstrip(" "), gap[len(lead) :] + value]
+    require(
+        len(gaps) == len(values) and task.write(row, reasoning, style)[1].startswith("".join(texts)),
+        f"The {task.name} task does not write each step once and as it is, so they cannot be found in {style} rows.",
+    )
+    return texts
+
+
+def _questions(prompts: list[str]) -> tuple[list[dict[str, str]], str]:
+    """A piece for each word that varies, with the fixed words before it; and the fixed end.
+
+    Prompts of unlike lengths are one piece each.
+    """
+    words = [re.findall(r"\s*\S+|\s+", prompt) for prompt in prompts]
+    from_the_end = zip(*(each[:0:-1] for each in words), strict=False)
+    shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, from_the_end)]
+    ending, bodies = "".join(reversed(shared)), [each[: len(each) - len(shared)] for each in words]
+    if len(set(map(len, bodies))) > 1:
+        return [{"question": "".join(body)} for body in bodies], ending
+    ends = [at for at, column in enumerate(zip(*bodies, strict=True), 1) if len(set(column)) > 1] or [len(bodies[0])]
+    spans = {f"q{number}": slice(*span) for number, span in enumerate(zip([0, *ends], ends, strict=False), 1)}
+    return [{name: "".join(body[span]) for name, span in spans.items()} for body in bodies], ending
+
+
+class StepStage:
+    tries = 10
+
+    def __init__(self, chains: list[CutChain], written: int, asking: str) -> None:
+        """`asking` names the fixed tokens after which the target comes."""
+        self.written, self.hop, self.asking = written, written + 1, asking
+        self.is_last = self.hop == len(chains[0].values)
+        self.target_name = "answer" if self.is_last else f"s{self.hop}"
+        self.steps = [name for name in chains[0].parts if name != "answer"]
+        inputs = [self.pieces(chain) for chain in chains]
+        self.pools = {name: sorted({tuple(each[name]) for each in inputs}) for name in inputs[0] if name != asking}
+
+    def pieces(self, chain: CutChain) -> Pieces:
+        leads = [chain.ending + chain.leads[0], *chain.leads[1:]]
+        steps = {f"s{at + 1}": leads[at] + chain.values[at] for at in range(self.written)}
+        return chain.question | steps | ({self.asking: leads[self.written]} if leads[self.written] else {})
+
+    def target(self, chain: CutChain) -> list[int]:
+        return chain.values[self.written]
+
+    def lead_in(self, chain: CutChain) -> list[tuple[list[int], list[int]]]:
+        lead = chain.leads[self.written]
+        return [(flatten(self.pieces(chain))[: -len(lead)], lead)] if lead else []
+
+    def is_changeable(self, name: str) -> bool:
+        return name != self.asking
+
+    def donors(self, chain: CutChain, name: str, rng: Random) -> Iterator[Pieces]:
+        own = self.pieces(chain)
+        for other in map(list, rng.sample(self.pools[name], len(self.pools[name]))):
+            if other != own[name] and len(other) == len(own[name]):
+                yield own | {name: other}
+
+    def donor_target(self, name: str, names: list[str]) -> str:
+        return "unknown"
+
+    def parts(self, chain: CutChain) -> dict[str, int | None]:
+        return {name: chain.parts[name] for name in (self.target_name, *self._sought())}
+
+    def _sought(self) -> list[str]:
+        """The step that it writes or, for a model that writes none, all of them."""
+        return [self.target_name] if not self.is_last else [] if self.written else self.steps
+
+    def bridges(self, names: list[str]) -> list[tuple[str, str]]:
+        return [(step, names[-1]) for step in self._sought()]
+
+
+def step_stages(
+    task: Task, tokenizer: Any, rows: list[Chain], reasoning: Reasoning, style: str
+) -> tuple[list[CutChain], list[Stage]]:
+    """For rows with one number of steps."""
+    questions, ending = _questions([task.write(row, reasoning, style)[0] for row in rows])
+    names, chains = [*(f"s{at + 1}" for at in range(len(rows[0]["steps"]))), "answer"], []
+    for row, question in zip(rows, questions, strict=True):
+        start, prompt = len(question) + 1, [*question.values(), ending]
+        cut = {arm: cut_tokens(tokenizer, prompt + _completion(task, row, arm, style)) for arm in {reasoning, "cot"}}
+        ids, parts = cut[reasoning], [next(iter(value), None) for value in cut["cot"][start + 1 :: 2]]
+        require(all(ids[start + 1 :: 2]), f"A step of {row['question']!r:.60} has no token of its own to be traced by.")
+        asked = dict(zip(question, ids, strict=False))
+        chains.append(
+            CutChain(asked, ids[start - 1], ids[start::2], ids[start + 1 :: 2], dict(zip(names, parts, strict=True)))
+        )
+    leads = _completion(task, rows[0], reasoning, style)[::2]
+    asking = [
+        shorten(lead if lead.strip() or at else ending, 14, placeholder="…") or "next" for at, lead in enumerate(leads)
+    ]
+    return chains, [StepStage(chains, written, name) for written, name in enumerate(asking)]

@@ -1,0 +1,68 @@
+"""The shortest way to a task of one's own."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
+from hf_cot.tasks.shared.noise import swapping
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+START, STEP, ANSWER = "<start>", "<step>", "<answer>"
+_RESERVED = re.compile("<(?:start|step|answer|pad|eos|unk)>")
+
+
+class SymbolTask(Task):
+    """A task that gives only a `name` and `build`. A question, a step and an answer are each one or more words.
+
+    In the style `symbols` a word is one token: `3 7 1 <start>` is followed by `3 <step> 7 <answer> 7` with CoT, and
+    by `<answer> 7` without. The style `words` is for a pretrained model.
+    """
+
+    styles = ("symbols", "words")
+    exact_steps = True
+
+    def checked(self, row: Chain) -> Chain:
+        question, *steps, answer = (" ".join(text.split()) for text in (row["question"], *row["steps"], row["answer"]))
+        reserved = _RESERVED.search(" ".join((question, *steps, answer)))
+        require(not reserved, f"it holds {reserved and reserved[0]}, which hf_cot writes itself")
+        return {**row, "question": question, "steps": steps, "answer": answer}
+
+    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+        steps = row["steps"] if reasoning == "cot" else ()
+        if style == "words":
+            return f"Question: {row['question']}\nAnswer:", write_lines(steps, row["answer"])
+        return f"{row['question']} {START}", f" {STEP}".join(
+            f" {step}" for step in steps
+        ) + f" {ANSWER} {row['answer']}"
+
+    def read(self, output: str, style: str) -> Reading:
+        if style == "words":
+            return read_lines(output)
+        chain, _, answer = " ".join(output.split()).partition(ANSWER)
+        return Reading([step.strip() for step in chain.split(STEP)] if chain else [], answer.strip() or None)
+
+    def has_answered(self, output: str) -> bool:
+        return has_answer_line(output)
+
+    def max_new_tokens(self, row: Chain) -> int:
+        if row["style"] == "words":
+            return token_limit(row["steps"], row["answer"])
+        return 2 * len(self.write(row, "cot", "symbols")[1].split()) + 2  # room for a chain twice too long
+
+    def symbols(self, train: pa.Table, style: str) -> list[str]:
+        """With the words that noise replaced, so that a noisy run has the vocabulary of a clean one."""
+        if style == "words":
+            return []
+        steps = (chunk.flatten() for name in ("steps", "clean_steps") for chunk in train[name].chunks)
+        columns = (train["question"], train["answer"], train["clean_answer"], *steps)
+        words = {word for column in columns for text in column.unique().to_pylist() for word in (text or "").split()}
+        return [START, STEP, ANSWER, *sorted(words, key=lambda word: (len(word), word))]
+
+    def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
+        return swapping(self.step_values(train), sorted(train["answer"].unique().to_pylist()), ratio, target)

@@ -1,0 +1,126 @@
+"""Finding the final answer in a reply that is ordinary text, and the three ways to compare it with the true one."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Literal
+
+from hf_cot.core.replies import BLANK, QUESTION_LABEL
+from hf_cot.tasks.math.answers import last_box
+
+Matcher = Literal["exact", "normalised", "choice"]
+
+_TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
+_STATEMENT = re.compile(
+    r"(?:(?<!hope )(?<!hope that )\b(?:the|my|our) (?:[\w*]{1,20} ){0,2}?|\b(?:final|correct) |(?<!\w)(?<!\w ))"
+    r"answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ",
+    re.IGNORECASE,
+)
+_WRAPPED = re.compile(r"(?:\$\$?(.*[^$])\$\$?|\\\((.*)\\\)|\\(?:boxed|text|textbf|mathrm)\{(.*)\})\.?")
+_CONNECTIVE = re.compile(r"(?:^|(?<=[.!?]) )(?:so|thus|hence|therefore)$", re.IGNORECASE)
+_INITIALS = re.compile(r"\.[^\W\d]\.$")
+# An answer, and not the opening of the working under `Answer:`.
+_STATED = re.compile(rf"(?<!swer:) *+(?!{BLANK.pattern})\S| *\S+(?: \S+)?\n")
+# The punctuation of sentences. Any other sign may be the answer, as in `O-`, `A*`, `x'` and `5!`.
+_WITHIN_A_WORD = re.compile(r"(?<=[^\W\d])(?:\.|'(?=\w)|(?<=\ws)')")
+_BETWEEN_WORDS = re.compile(
+    r"\*\*|[\"`“”«»„—…。、¿¡;?]|(?<![\d])[!:]|:(?!\d)|[.,](?!\d)|(?<!\d),|(?<=[^\W\d])-(?=\w)|(?<=\d)-(?=[^\W\d]{2})"
+)
+_AROUND = re.compile(r"\(([^()]*)\)|\[([^\[\]]*)\]|(['*_])(.+)\3")
+_ARTICLE = re.compile(r"^(?:(?:an|the) (?=\w)|a (?!(?:and|or)\b)(?=\w\w))")
+_TOKEN = re.compile(r"\.?\d+(?:[.,/:]\d+)*|[^\W\d]+|\S")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_ONE_SPELLING = str.maketrans("\u2212\u2010\u2011\u2013\u2018\u2019\uff0c\uff01\uff1f", "----'',!?")
+_CHOICE = re.compile(
+    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)"
+    r"|([A-Z])(?= [^A-Za-z]|[,;] | because | since ))"
+)
+_ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&+]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
+_WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
+
+
+def lines_of(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if line]
+
+
+def _bare(phrase: str) -> str:
+    """Without bold marks or the sentence's full stop."""
+    phrase = phrase.strip().removeprefix("**").strip()
+    if not _INITIALS.search(phrase):
+        phrase = phrase.removesuffix("**").removesuffix(".").removesuffix("**")
+    return phrase.strip()
+
+
+def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
+    """The lines without a closing `The answer is X` or `#### X`, and X, which may have a line to itself."""
+    for back in (1, 2):
+        if len(lines) < back or not (found := list(_STATEMENT.finditer(lines[-back]))):
+            continue
+        before, phrase = lines[-back][: found[-1].start()].rstrip(" ,*#"), lines[-back][found[-1].end() :]
+        if back == 2:
+            phrase = "" if _bare(phrase) else lines[-1]
+        if (answer := last_box(phrase) or _bare(phrase)) and not BLANK.fullmatch(answer):
+            return lines[:-back] + lines_of(_CONNECTIVE.sub("", before)), answer
+    return None
+
+
+def split_reply(reply: str) -> tuple[list[str], str | None]:
+    """The steps of a reply, a line each, and the answer that it states: in tags, in its last line or in a box."""
+    if tags := list(_TAG.finditer(reply)):
+        return lines_of(reply[: tags[-1].start()] + reply[tags[-1].end() :]), tags[-1][1].strip() or None
+    lines, box = lines_of(reply), last_box(reply)
+    stated = _last_statement(lines)
+    # After a box, `this answer is plausible` is a remark.
+    if stated and (not box or stated[1] == box or not _WORD.match(stated[1])):
+        again = _last_statement(stated[0])  # MetaMathQA states it twice
+        return again if again and again[1] == stated[1] else stated
+    return lines, box or None
+
+
+def read_reply(reply: str) -> tuple[list[str], str | None]:
+    """As `split_reply`, for a model: remarks may follow its answer, and a reply of one line is the answer."""
+    steps, answer = split_reply(reply)
+    if answer is not None:
+        return steps, answer
+    last = max((number for number, line in enumerate(steps, 1) if _STATEMENT.search(line)), default=0)
+    if last:
+        return _last_statement(steps[:last]) or _last_statement(steps[: last + 1]) or (steps, None)
+    return ([], _bare(steps[0]) or None) if len(steps) == 1 else (steps, None)
+
+
+def next_question(reply: str) -> int | None:
+    """Where a model that has stated its answer starts a question of its own."""
+    stated = next((found for found in _STATEMENT.finditer(reply) if _STATED.match(reply, found.end())), None)
+    label = stated and QUESTION_LABEL.search(reply, stated.end())
+    return label.start() if label else None
+
+
+def _unwrapped(text: str) -> str:
+    """B for `$\\boxed{\\text{B}}$`."""
+    for _ in range(3):
+        if wrapped := _WRAPPED.fullmatch(text.strip()):
+            text = wrapped[1] or wrapped[2] or wrapped[3] or text
+    return text
+
+
+def normalised(text: str) -> str:
+    """Without case, a leading article or the punctuation of sentences. Signs stay: C# is not C, nor O- O."""
+    plain = unicodedata.normalize("NFC", _unwrapped(text).casefold()).translate(_ONE_SPELLING).strip()
+    if around := _AROUND.fullmatch(plain.removesuffix(".")):
+        plain = (around[1] or around[2] or around[4] or plain).strip("* ")
+    words = _BETWEEN_WORDS.sub(" ", _WITHIN_A_WORD.sub("", _ARTICLE.sub("", plain.lstrip('"“'))))
+    tokens = (token.replace(",", "") if _THOUSANDS.fullmatch(token) else token for token in _TOKEN.findall(words))
+    return " ".join(tokens) or plain
+
+
+def choice_letter(text: str) -> str | None:
+    """B for `b`, `(B)`, `B. Paris` or `option B`. None for `A dog`, and for `(A) or (B)`."""
+    text = _unwrapped(text.replace("**", "")).strip()
+    found = _CHOICE.match(text)
+    if not found or _ANOTHER_CHOICE.search(text[found.end() :]):
+        return None
+    return (found[1] or found[2] or found[3]).upper()
+
+
+# Two answers are the same if they have the same form, other than None.
+FORMS: dict[str, Callable[[str], str | None]] = {"exact": str.strip, "normalised": normalised, "choice": choice_letter}

@@ -1,0 +1,151 @@
+"""Two-hop questions about the real world (E.1): `the capital of the country of X is`, then ` e2. e3`."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from hf_cot.core.blocks import Block, Table
+from hf_cot.core.registry import register_task
+from hf_cot.core.settings import check_at_least
+from hf_cot.core.study import Study
+from hf_cot.core.task import Chain, Reading, Reasoning, Task
+
+# E.1, under the names of a dataset's counts.
+_PAPER_COUNTS = {"rows_read": 82_020, "train_subset": 6_442, "test_subset": 2_320}
+_SHORT = 3
+
+
+def ask(subject: str, *templates: str) -> str:
+    """The templates around a subject, the first one innermost, as a sentence for a model to finish."""
+    for template in templates:
+        subject = template.replace("{}", subject)
+    return " ".join(f"{subject} is".split())
+
+
+def _plain(text: str) -> str:
+    """The same for spellings that look the same."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u2019", "'").split())
+
+
+def _any_name(label: str, aliases: Sequence[str]) -> str:
+    """A pattern for an entity on whole words.
+
+    Short names must match in case, so that `US` is not `us`. Short aliases in lower case are country codes such as
+    `in` and `it`, which any sentence may hold, and do not count.
+    """
+    kept = [label, *(name for name in aliases if name.strip() and not (len(name) <= _SHORT and name.islower()))]
+    patterns = (
+        re.escape(name) if len(name) <= _SHORT else f"(?i:{re.escape(name)})"
+        for name in sorted(map(_plain, kept), key=len, reverse=True)
+    )
+    return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
+
+
+def names(text: str, label: str, aliases: Sequence[str], others: Sequence[str] = ()) -> bool:
+    """Whether the text names an entity itself, and not only as part of a longer name.
+
+    `others` are the names of the question's other entities: `Bank of Japan` does not name Japan. And an alias does not
+    count straight after a capitalised word, as in `Latin America` or `Canadian dollar`.
+    """
+    text = _plain(text)
+    longer = [found.span() for found in re.finditer(_any_name(others[0], others[1:]), text)] if others else []
+    for found in re.finditer(_any_name(label, aliases), text):
+        inside = any(start <= found.start() and found.end() <= end for start, end in set(longer) - {found.span()})
+        before = text[: found.start()].split(" ")[-2:]
+        qualified = before[1:] == [""] and before[0].isalpha() and before[0].istitle() and before[0] != "The"
+        if not inside and (not qualified or found[0].casefold() == _plain(label).casefold()):
+            return True
+    return False
+
+
+def names_bridge(text: str, row: Chain) -> bool:
+    head, bridge, answer = row["entities"]
+    return names(text, bridge, row["bridge_aliases"], [head, answer, *row["answer_aliases"]])
+
+
+def names_answer(text: str, row: Chain) -> bool:
+    head, bridge, answer = row["entities"]
+    return names(text, answer, row["answer_aliases"], [head, bridge, *row["bridge_aliases"]])
+
+
+def first_line(output: str) -> str:
+    return output.strip().partition("\n")[0].strip()
+
+
+class TwoHop(Task):
+    """Real two-hop questions, split by what a model can already answer. Run it again to resume."""
+
+    name = "twohop"
+    styles = ("plain",)
+    generated = False
+    source_settings = ("queries", "model")
+
+    @dataclass(frozen=True)
+    class Settings:
+        queries: str
+        """Biran et al.'s CSV, a folder of such files, or a Hub id."""
+        model: str
+        """The model that will be tuned: a folder or a Hub id."""
+        limit: int | None = None
+        """Ask only so many questions, evenly spaced."""
+        batch_size: int = 128
+        """Prompts at a time."""
+        trust_remote_code: bool = False
+        """Run code that comes with the model."""
+
+        def __post_init__(self) -> None:
+            check_at_least(1, limit=self.limit, batch_size=self.batch_size)
+
+    def build_in(self, folder: Path, settings: Settings, rng: Random) -> Any:
+        from hf_cot.tasks.twohop.builder import build_twohop
+
+        return build_twohop(folder, settings)
+
+    def recorded(self, settings: Settings) -> dict[str, Any]:
+        values = super().recorded(settings)
+        return {name: values[name] for name in ("queries", "model", "limit") if values[name]}
+
+    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
+        steps = row["steps"] if reasoning == "cot" else ()
+        return row["question"], " " + ". ".join((*steps, row["answer"]))
+
+    def read(self, output: str, style: str) -> Reading:
+        """The whole line: names hold full stops too, so only the row's own names can tell where the answer starts."""
+        return Reading([], first_line(output) or None)
+
+    def is_right(self, answer: str, row: Chain) -> bool:
+        """The last sentence is the answer's name, and nothing else."""
+        name = _any_name(row["answer"], row.get("answer_aliases") or ())
+        return re.search(rf"(?:^|\. )(?i:the )?{name}\.?$", _plain(answer)) is not None
+
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+        """Whether each is named at all. They ask for no format and no end, so they also suit an untuned model."""
+        line = first_line(output)
+        return {"bridge_named": names_bridge(line, row), "answer_named": names_answer(line, row)}
+
+    def has_answered(self, output: str) -> bool:
+        return "\n" in output.lstrip()
+
+    def max_new_tokens(self, row: Chain) -> int:
+        return 48
+
+    def graph_tokens(self, data: Any, tokenizer: Any, reasoning: Reasoning, style: str) -> Any:
+        from hf_cot.tasks.twohop.tokens import TwoHopTokens
+
+        return TwoHopTokens(data, tokenizer)
+
+    def published_results(self, study: Study) -> Iterator[Block]:
+        rows = [["whose", "questions asked", *(key.replace("_", " ") for key in _PAPER_COUNTS)]]
+        for data in {run.dataset["fingerprint"]: run.dataset for _, run in study.runs()}.values():
+            counts = (f"{data['counts'][key]:,}" for key in _PAPER_COUNTS)
+            asked = f"{limit:,}" if (limit := data["counts"].get("questions_asked")) else "all"
+            rows.append([f"ours ({data['build']['settings']['model']})", asked, *counts])
+        rows.append(["the paper's (E.1, Llama 2 7B)", "all", *(f"{count:,}" for count in _PAPER_COUNTS.values())])
+        yield Table("paper-two-hop", "Two-hop questions", rows, "The paper gives no accuracy.")
+
+
+register_task(TwoHop())

@@ -1,0 +1,126 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import hf_cot
+from hf_cot import HfCotError
+from tests.support import cli, read, refusal
+
+PLUGIN = Path(__file__).parent / "plugin" / "running_max.py"
+SMALL = {"n_embd": 48, "per_device_train_batch_size": 64, "learning_rate": 8e-3, "eval_strategy": "no"}
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(registry, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Addition(hf_cot.SymbolTask):
+    """Steps and answers of several words."""
+
+    name = "addition"
+
+    @dataclass
+    class Settings:
+        carry: bool = False
+        limits: tuple[int, ...] = (10,)
+
+    def build(self, settings, rng):
+        def row(a, b, c):
+            return {"question": f"{a} + {b} + {c}", "steps": [" ".join(f"{a + b:02}")], "answer": f"is {max(a + b, c)}"}
+
+        rows = [row(a, b, c) for a in range(settings.limits[0]) for b in range(10) for c in range(10)]
+        rng.shuffle(rows)
+        return {"train": rows[100:], "test_id": rows[:110]}
+
+
+def test_a_symbol_task_leaves_out_trained_questions_and_has_noise():
+    clean, noisy = hf_cot.build(Addition()), hf_cot.build("addition", noise_ratio=0.5)
+    assert (len(clean["test_id"]), clean.chains.counts["test_id_questions_left_out_as_trained"]) == (100, 10)
+    assert set(clean["train_sample"]["question"]) <= set(clean["train"]["question"])
+    changed = [(a, b) for a, b in zip(clean["train"], noisy["train"], strict=True) if a != b]
+    assert 400 < len(changed) < 500
+    assert all(a["steps"] == b["clean_steps"] != b["steps"] and a["answer"] == b["answer"] for a, b in changed)
+    assert list(clean["test_id"]) == list(noisy["test_id"]) != list(hf_cot.build("addition", seed=1)["test_id"])
+
+
+def test_it_is_scored_as_stock_generate_writes_and_its_circuit_is_found():
+    run = hf_cot.train(hf_cot.build(Addition()), out="run", max_steps=350, **SMALL)
+    model, tokenizer = AutoModelForCausalLM.from_pretrained("run"), AutoTokenizer.from_pretrained("run")
+    rows = run.dataset["test_id"].map(hf_cot.format_cot)
+    ids = model.generate(**tokenizer(list(rows["prompt"]), return_tensors="pt"), max_new_tokens=12)
+    written = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    right = [text == row["prompt"] + row["completion"] for text, row in zip(written, rows, strict=True)]
+    assert run.scores["eval_test_id_chain_accuracy"] == sum(right) / len(right) > 0.8
+
+    first, second = hf_cot.analyze(run, "circuit", split="test_id")["splits"]["test_id"]
+    assert first["accuracy"]["share"] * second["accuracy"]["share"] == pytest.approx(sum(right) / len(right))
+    assert first["depends_on"] == ["q1", "q2"]
+    assert "q3" in second["depends_on"]
+    shutil.rmtree("data")
+    assert hf_cot.evaluate(run) == run.scores
+    assert "needs a graph" in refusal("bounds", "run")
+
+
+def test_settings_give_flags_help_and_a_command_that_rebuilds():
+    hf_cot.register_task(Addition())
+    assert cli("data", "addition", "--out", "a", "--carry", "--limits", 4, "--limits", 2, "--seed", 3).code == 0
+    assert read("a/hf_cot_dataset.json")["build"]["settings"].items() >= {"carry": True, "limits": [4, 2]}.items()
+    command = next(line for line in Path("a/README.md").read_text().splitlines() if line.startswith("hf-cot"))
+    assert cli(*command.split()[1:]).code == 0
+    assert read("DIR/hf_cot_dataset.json") == read("a/hf_cot_dataset.json")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"question": "1", "answer": "1"}, "needs question, steps and answer"),
+        ({"question": "1", "steps": "1 2", "answer": "1"}, "must be a list"),
+        ({"question": "1", "steps": [""], "answer": "1"}, "must be a text"),
+        ({"question": "1 <eos>", "steps": ["1"], "answer": "1"}, "hf_cot writes itself"),
+        ({"question": "1", "steps": ["1"], "answer": "1"}, "Every question of test_id occurs in training"),
+    ],
+)
+def test_rows_that_will_not_do_are_named(row, cause):
+    class Faulty(hf_cot.SymbolTask):
+        name = "faulty"
+
+        def build(self, settings, rng):
+            return {"train": [row], "test_id": [row]}
+
+    with pytest.raises(HfCotError, match=cause):
+        hf_cot.build(Faulty(), out="data")
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("text", ["import nothing_of_the_kind", "def (", "import sys; sys.exit()", None])
+def test_a_broken_plug_in_is_one_line_that_names_it(text, monkeypatch):
+    if text:
+        Path("broken.py").write_text(text)
+    monkeypatch.setenv("HF_COT_PLUGINS", "broken.py")
+    [line] = refusal("data", "composition", "--out", "data").splitlines()
+    assert "The plug-in broken.py" in line
+
+
+def test_without_its_plug_in_a_run_is_refused_by_name_and_still_reported(monkeypatch):
+    monkeypatch.setenv("HF_COT_PLUGINS", str(shutil.copy(PLUGIN, "mine.py")))
+    assert "Digits in a question." in cli("data", "running_max", "--help").out
+    run = hf_cot.train(hf_cot.build("running_max"), out="run", max_steps=1, max_eval_samples=2, **SMALL)
+    norm = json.loads(cli("embedding_norm", "run", "--order", 1, "--json").out)["norm"]
+    assert norm == run.model.transformer.wte.weight.norm(1).item()
+    hf_cot.analyze(run, "circuit", examples=2, split="test_id")
+
+    monkeypatch.delenv("HF_COT_PLUGINS")
+    del hf_cot.core.registry.TASKS.known["running_max"], hf_cot.core.registry.ANALYSES.known["embedding_norm"]
+    for words in (["evaluate", "run"], ["circuit", "run"], ["data", "running_max"]):
+        assert "Unknown task 'running_max'" in (message := refusal(*words))
+        assert "HF_COT_PLUGINS" in message
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+    assert cli("report", "run").code == 0
+    assert f"{norm:.4g}" in Path("run/report/report.html").read_text()
+    assert list(Path("run/report/figures").glob("embedding_norm*.png"))

@@ -1,0 +1,15 @@
+"""The slow imports, for a process that forks many children."""
+
+import gc
+import importlib
+
+_MODULES = """
+hf_cot.methods.sft hf_cot.training.job hf_cot.cli.app hf_cot.hub.uploads hf_cot.hub.family hf_cot.sweeps.runner
+hf_cot.analysis.circuit.finder hf_cot.analysis.circuit.drawing hf_cot.report.study_page hf_cot.tasks.composition.builder
+transformers.pipelines transformers.models.gpt2.modeling_gpt2
+transformers.models.llama.modeling_llama matplotlib.backends.backend_agg matplotlib.backends.backend_pdf
+"""
+
+for module in _MODULES.split():
+    importlib.import_module(module)
+gc.freeze()  # a collection in a fork would copy every page
