@@ -15,6 +15,7 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # What a spreadsheet saves for a formula that failed. It takes a text that starts with `=` or `-` for one too.
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|[A-ZÄÑ¡¿]{3,12}[!?]|ERROR!?)|Err:\d{3}|#{7,}")
 SPOILT = "a cell holds a spreadsheet's error"
+TOTALS = "it is a row of totals"
 _LIST_IN_A_CELL = re.compile(r"""\[\s*(?:(?:["'{]|np\.str_).*)?\]""", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # An item of a list, and the space after it if no comma parts it from the next.
@@ -46,6 +47,10 @@ def as_text(place: str, column: str, value: Any) -> str:
 def spreadsheet_error(values: Iterable[Any]) -> str | None:
     texts = (value.strip() for value in values if isinstance(value, str) and len(value) < 300)
     return next(filter(_SPREADSHEET_ERROR.fullmatch, texts), None)
+
+
+def is_total(question: str) -> bool:
+    return len(question) < 15 and bool(re.fullmatch(r"(?i)(grand )?(totals?|sum|average|mean):?", question))
 
 
 def unpacked(value: Any) -> Any:

@@ -113,3 +113,9 @@ def test_aliases_that_pandas_wrote_from_parquet_stay_apart(tmp_path):
 
 def test_beside_an_answer_a_bare_sum_is_the_working():
     assert read_problem("here", ROWS[2])[1:3] == (["2 + 1 = 3"], "3")
+
+
+def test_a_row_of_totals_is_no_problem(reader):
+    outcome = cli(*reader([*ROWS, {"question": "Total", "solution": "", "answer": "21"}]))
+    assert "row of totals" in outcome.err
+    assert outcome.code or json.loads(outcome.out)["splits"] == {"train": 6, "test": 6}

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.data.columns import SPOILT, spreadsheet_error
+from hf_cot.data.columns import SPOILT, TOTALS, is_total, spreadsheet_error
 from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.math.answers import ANSWER_MARKER, announced_answer, last_box
 from hf_cot.tasks.math.gold_answers import EMPTY, MISSING, SPREADSHEET_DATE, check_separators, marks_missing
@@ -134,11 +134,13 @@ def read_problem(place: str, row: Any) -> Problem:
     question, given = bare_question(text(asked)), text("input")
     if not question:
         raise HfCotError(f"{place} has no text in `{asked}`. Fix or remove the row.")
+    if is_total(question):
+        return Problem("", [], None, None, None, (TOTALS, question))
     if given and given not in question:
         question += f"\n\n{given}"
     reference, stated = text(solved), text("answer")
     working, answer = split_solution(reference)
-    if solved != "answer" and stated and not working and re.search(r"^[^#]*\d *=", reference):
+    if solved != "answer" and "answer" in names and not working and re.search(r"^[^#]*\d *=", reference):
         working, answer = reference, None  # beside an answer, a bare sum is the working
     if solved != "answer" and stated and not (answer and EMPTY.fullmatch(stated)):
         reference, answer = stated, split_solution(stated)[1] or " ".join(stated.split())

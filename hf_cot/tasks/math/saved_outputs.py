@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
-from hf_cot.data.columns import spreadsheet_error
+from hf_cot.data.columns import is_total, spreadsheet_error
 from hf_cot.data.sources import read_source
 from hf_cot.tasks.math import COT_CUE, Math, bare_question
 from hf_cot.tasks.math.answers import ANSWER_MARKER
@@ -173,7 +173,7 @@ def read_outputs(
     if any(row.question for row in rows):
         for row in rows:
             require(
-                row.question or row.output.strip(),
+                row.output.strip() or (row.question and not is_total(row.question)),
                 f"{row.place} has no question and no output, like a row of totals. Fix or remove the row.",
             )
     # A model may repeat its question after answering. Only a prompt puts the same text before it in most rows.

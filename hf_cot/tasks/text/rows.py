@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.data.columns import SPOILT, as_text, column_key, spreadsheet_error, unpacked
+from hf_cot.data.columns import SPOILT, TOTALS, as_text, column_key, is_total, spreadsheet_error, unpacked
 from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.text.answers import choice_letter, lines_of, normalised, split_reply
 
@@ -192,8 +192,8 @@ def read_parts(place: str, row: dict[str, Any], columns: Columns) -> Parts:
         if answer and not _agree(answer, stated or cell):  # then it is more than a repeat of the answer
             steps = _all_steps(reply)
         steps, answer, reply = steps or (working if stated else []), stated or cell, cell or reply
-    if not question:
-        return Parts("", steps, reply, "no question")
+    if not question or is_total(question):
+        return Parts("", steps, reply, TOTALS if question else "no question")
     question += f"\n{choices}" if choices else ""
     if not answer or "\n" in answer:
         return Parts(question, steps, reply or question, "no final answer of one line")
