@@ -46,8 +46,9 @@ def _run_names(runs: Any) -> list[str]:
     return [_name(run, "a run") for run in (runs if isinstance(runs, list | tuple) else [runs])]
 
 
-def _dataset_name(dataset: Any) -> str | None:
-    return None if dataset is None else _name(dataset, "what hf_cot.build returns")
+def _dataset_name(dataset: Any, run: Any = None) -> str | None:
+    """Within an analysis of other tests, a run brings those."""
+    return getattr(run, "tests", None) if dataset is None else _name(dataset, "what hf_cot.build returns")
 
 
 def _folder(out: Place | None) -> Path | None:
@@ -143,7 +144,7 @@ def evaluate(
     trust = {"trust_remote_code": getattr(run, "trust_remote_code", False)}
     asked = make_settings(EvaluationSettings, trust | settings, "evaluate")
     with isolated():
-        return evaluate_saved(_name(run, "a run"), _dataset_name(dataset), asked, _folder(out))
+        return evaluate_saved(_name(run, "a run"), _dataset_name(dataset, run), asked, _folder(out))
 
 
 def analyze(
@@ -173,23 +174,28 @@ def analyze(
         weights = list(map(locate_run, _run_names(run)))
     trust = trust_remote_code or getattr(run, "trust_remote_code", False)
     with isolated():
-        return run_analysis(chosen, asked, weights, _dataset_name(dataset), _folder(out), trust)
+        return run_analysis(chosen, asked, weights, _dataset_name(dataset, run), _folder(out), trust)
 
 
 @suggests_keywords
-def load_results(runs: Run | Place | Sequence[Run | Place], analysis: str | None = None) -> pd.DataFrame:
+def load_results(
+    runs: Run | Place | Sequence[Run | Place], analysis: str | None = None, *, evaluations: bool = False
+) -> pd.DataFrame:
     """A row for each score, at every step, of a sweep, a folder of runs, or runs. With `analysis`, its numbers.
 
     The columns are `run`, `seed`, each setting that varies, `step`, `final`, `split`, `measure`, `value`, the ends
-    `low` and `high` of its 95% interval, and `n`.
+    `low` and `high` of its 95% interval, and `n`. With `evaluations`, the rows are those that `evaluate` saved.
     """
     import pandas as pd
 
     from hf_cot.core.hub.pull import locate_run
     from hf_cot.core.study import open_study
-    from hf_cot.report.results import analysis_results, score_results
+    from hf_cot.report.results import analysis_results, evaluation_results, score_results
 
     study = open_study(*(locate_run(name, results_only=True) for name in _run_names(runs)))
     for warning in study.warnings:
         notify(f"Warning: {warning}")
-    return pd.DataFrame(analysis_results(study, analysis) if analysis else score_results(study))
+    require(not (analysis and evaluations), "Ask for an analysis or for the evaluations, one at a time.")
+    if analysis:
+        return pd.DataFrame(analysis_results(study, analysis))
+    return pd.DataFrame(evaluation_results(study) if evaluations else score_results(study))

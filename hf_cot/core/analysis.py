@@ -1,7 +1,10 @@
 """What an analysis has to say about a run, and the rows that its result becomes."""
 
+import hashlib
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from hf_cot.core.blocks import Block, Record, Table, text_rows
@@ -20,7 +23,7 @@ def measured(split: str | None, measure: str, value: Any, **about: Any) -> Recor
 
 
 def _numbers(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, int | float) or (isinstance(value, dict) and "share" in value):
+    if isinstance(value, int | float) or (isinstance(value, dict) and value.keys() == {"n", "share", "low", "high"}):
         yield path, value
     elif isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -37,6 +40,14 @@ class Analysis(Plugin):
     def compute(self, run: Any, settings: Any) -> Record:
         """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
 
+    def recorded(self, settings: Any) -> Record:
+        """A plug-in's `compute` may be edited at any time, so results also differ by a hash of its `code`."""
+        code = {}
+        if not type(self).__module__.startswith("hf_cot."):
+            with suppress(OSError, TypeError):  # one that was typed at a prompt has no source
+                code["code"] = hashlib.sha256(inspect.getsource(self.compute).encode()).hexdigest()[:8]
+        return super().recorded(settings) | code
+
     def check(self, run: RunRecord) -> None:
         """Raise an HfCotError for a run that this could never explain. A sweep asks before it trains."""
 
@@ -48,7 +59,7 @@ class Analysis(Plugin):
         """Tidy rows, with `split`, `measure` and `value`. By default there is one for each number in the result."""
         rows = []
         for path, value in _numbers({key: value for key, value in result.items() if key not in HEADER}):
-            split, path = (path[1], path[2:]) if path[0] == "splits" else (None, path)
+            split, path = (path[1], path[2:]) if path[0] == "splits" and path[1:] else (None, path)
             rows.append(measured(split, ".".join(path) or self.name, value))
         return rows
 

@@ -129,7 +129,7 @@ TASKS: Registry[Task] = Registry(
     Task, "hf_cot.tasks", "command out overwrite json help noise_ratio noise_target noise_seed"
 )
 ANALYSES: Registry[Analysis] = Registry(
-    Analysis, "hf_cot.analysis", "run runs analysis dataset out all_checkpoints trust_remote_code json help"
+    Analysis, "hf_cot.analysis", "run runs analysis code dataset out all_checkpoints trust_remote_code json help"
 )
 
 

@@ -105,7 +105,7 @@ class Study:
             settings = [saved_settings(saved.record) for saved in results]
             varied = _varied(settings, missing_counts=False)
             for saved, own in zip(results, settings, strict=True):
-                saved.about.update({name: own[name] for name in varied if name in own})
+                saved.about.update({f"analysis.{n}" if n == "step" else n: own[n] for n in varied if n in own})
                 saved.about.update({"settings": "not recorded"} if any(settings) and not own else {})
         return dict(sorted(found.items()))
 
@@ -184,6 +184,8 @@ def _open(folder: Path) -> Study:
 def open_study(folder: Path, *others: Path) -> Study:
     study = _open(folder)
     for other in map(_open, others):
+        twice = {run.folder.resolve() for _, run in study.runs()} & {run.folder.resolve() for _, run in other.runs()}
+        require(not twice, f"{min(twice, default=None)} is named twice, and would count twice. Name each run once.")
         study.cells, study.untuned = study.cells + other.cells, study.untuned + other.untuned
         study.warnings += other.warnings
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]

@@ -27,6 +27,10 @@ _CARD = "README.md"
 _CHAINS = CONFIG_FOLDERS["default"]
 
 
+class AnotherDataset(HfCotError):
+    """A folder holds other rows than those that were to be written to it."""
+
+
 def describe(data: ChainDataset) -> dict[str, Any]:
     """What identifies a dataset and rebuilds it. Runs record this too."""
     return {
@@ -52,10 +56,10 @@ def check_same(folder: Path, build: dict[str, Any], fingerprint: str | None = No
     there = read_record(folder / MANIFEST, FORMAT_VERSION)
     earlier = there.get("build", {}).get("settings", {})
     settings = {key: earlier.get(key) if value is ... else value for key, value in build["settings"].items()}
-    require(
-        there.get("build") == build | {"settings": settings} and fingerprint in (None, there.get("fingerprint")),
-        f"{folder} holds another dataset. Choose another folder, or pass --overwrite to replace it.",
-    )
+    if there.get("build") != build | {"settings": settings} or fingerprint not in (None, there.get("fingerprint")):
+        raise AnotherDataset(
+            f"{folder} holds another dataset. Choose another folder, or pass --overwrite to replace it."
+        )
 
 
 def _write_split(data: ChainDataset, split: str, folder: Path, advance: Callable[[int], Any]) -> None:

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from scipy.stats import binomtest
+# The normal quantile at 0.975.
+_Z = 1.959963984540054
 
 
 def wilson_interval(right: int, n: int) -> tuple[float, float]:
     """For a share of n independent rows. Unlike the normal interval, it has a width at 0 and at 1."""
-    low, high = binomtest(right, n).proportion_ci(method="wilson")
-    return float(low), float(high)
+    p, scale = right / n, 2 * (n + _Z**2)
+    middle, margin = (2 * n * p + _Z**2) / scale, _Z / scale * math.sqrt(4 * n * p * (1 - p) + _Z**2)
+    return 0.0 if right == 0 else middle - margin, 1.0 if right == n else middle + margin
 
 
 def paired_interval(both: int, only_first: int, only_second: int, neither: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A trained run as a notebook or an analysis holds it, and its scores."""
 
 import html
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ class Run(Result):
         self, folder: Path, trust_remote_code: bool = False, tests: str | None = None, on_hub: bool = False
     ) -> None:
         """`tests` names a dataset to take the place of the run's own. With `on_hub`, files are pulled as needed."""
-        self.folder, self._tests, self._on_hub = folder.absolute(), tests, on_hub
+        self.folder, self.tests, self._on_hub = folder.absolute(), tests, on_hub
         self.trust_remote_code = trust_remote_code
         self.record = RunRecord.open(self.folder) if (folder / RECORD).is_file() else open_weights(self.folder)
         self.settings: Record = self.record.settings
@@ -94,7 +95,7 @@ class Run(Result):
     def chains(self) -> ChainDataset:
         """`dataset`, as Arrow tables."""
         recorded, folder = self.record.dataset, self.record.folder
-        return other_dataset(self._tests, recorded, folder) if self._tests else recorded_dataset(recorded, folder)
+        return other_dataset(self.tests, recorded, folder) if self.tests else recorded_dataset(recorded, folder)
 
     @cached_property
     def dataset(self) -> Splits:
@@ -115,6 +116,7 @@ class Run(Result):
     def scores(self) -> Scores:
         """Those that training saved at its end."""
         require(self._has_scores, f"{self.folder} is no finished run, so it has no saved scores. Use hf_cot.evaluate.")
+        require(not self.tests, f"The saved scores are not of {self.tests}. Use hf_cot.evaluate.")
         return Scores(self.record.eval_results(), self.folder)
 
     @property
@@ -133,6 +135,7 @@ class Run(Result):
     @suggests_keywords
     def ask(self, question: str | Chain, *, max_new_tokens: int | None = None) -> Reply:
         """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset."""
+        require(isinstance(question, str | Mapping), f"A question is a text or a row, and not {question!r:.60}.")
         check_at_least(1, max_new_tokens=max_new_tokens)
         reasoning, style = self.settings["reasoning"], self.settings["chain_style"]
         about = {"task": self.record.dataset["task"], "style": style}

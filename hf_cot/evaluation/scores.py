@@ -6,6 +6,7 @@ from typing import Any
 from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows
 from hf_cot.core.runs import EVAL_RESULTS, RunRecord, split_names
+from hf_cot.evaluation.intervals import share
 
 # Format explains much of a score when a rule misses this share of the right answers.
 FORMAT_SHARE = 0.1
@@ -24,14 +25,22 @@ def split_and_measure(key: str, splits: list[str]) -> tuple[str, str]:
     return split, key.removeprefix(f"eval_{split}_")
 
 
+def _rows_scored(metrics: Record, split: str, measure: str) -> int:
+    """Hop k is scored on the rows that have k hops or more."""
+    hop = re.fullmatch(r"hop(\d+)_accuracy", measure)
+    shorter = (metrics.get(f"eval_{split}_{hops}hop_n", 0) for hops in range(1, int(hop[1]) if hop else 0))
+    return metrics[f"eval_{split}_n"] - sum(shorter)
+
+
 def score_rows(metrics: Record) -> list[Record]:
     """Tidy: each measure of each split, with its interval and n."""
     rows, splits = [], split_names(metrics)
     for key in metrics:
         if key.startswith("eval_") and not key.endswith(("_n", "_low", "_high")):
             split, measure = split_and_measure(key, splits)
-            ends = {"low": metrics.get(f"{key}_low"), "high": metrics.get(f"{key}_high")}
-            rows.append(measured(split, measure, {"share": metrics[key], "n": metrics[f"eval_{split}_n"], **ends}))
+            n, value = _rows_scored(metrics, split, measure), metrics[key]
+            with_interval = share(round(value * n), n) if measure.endswith("accuracy") else {"n": n}
+            rows.append(measured(split, measure, with_interval | {"share": value}))
     return rows
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from hf_cot.core.blocks import Record, Rows
 from hf_cot.core.errors import require
+from hf_cot.core.files import read_json
 from hf_cot.core.hub.local_paths import source_labels
-from hf_cot.core.runs import RunRecord, split_names
+from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, TRAIN_RESULTS, RunRecord, split_names
 from hf_cot.core.saved_analyses import saved_rows
 from hf_cot.core.settings import nearest
 from hf_cot.core.study import Study, run_label, untuned_label
@@ -24,6 +25,18 @@ def score_results(study: Study) -> list[Record]:
     for entry in study.untuned:
         about = {"run": untuned_label(entry), "step": 0, "final": False}
         rows += [about | row for row in score_rows(entry["results"])]
+    return rows
+
+
+def evaluation_results(study: Study) -> list[Record]:
+    """`evaluation` is the name of the folder, which gives the weights, the dataset's fingerprint and the limits."""
+    rows = []
+    for run, about in _about_runs(study):
+        for folder, step in run.later_results(EVALUATIONS):
+            scores = read_json(folder / EVAL_RESULTS) if (folder / EVAL_RESULTS).is_file() else {}
+            end = run.train_results()["train_steps"] if step is None and (run.folder / TRAIN_RESULTS).exists() else step
+            place = {"evaluation": folder.name, "step": end, "final": step is None}
+            rows += [about | place | row for row in score_rows(scores)]
     return rows
 
 

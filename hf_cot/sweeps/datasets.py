@@ -16,7 +16,7 @@ from hf_cot.core.notices import notify
 from hf_cot.core.runs import row_version
 from hf_cot.core.settings import typed_values
 from hf_cot.data.building import Build
-from hf_cot.data.folder import MANIFEST
+from hf_cot.data.folder import MANIFEST, AnotherDataset
 from hf_cot.training.flags import typed_settings
 
 
@@ -75,6 +75,11 @@ class Datasets:
             except HfCotError as error:
                 if _is_from_first_release(folder):
                     notify(f"Warning: the sweep keeps the rows that an earlier release built, though: {error}")
+                elif isinstance(error, AnotherDataset):
+                    self.errors[folder] = HfCotError(
+                        f"The task or its source now gives another dataset than {folder}, which the sweep began on. "
+                        "Restore it, or choose another --out. `hf-cot report` on the sweep's runs/ shows those so far."
+                    )
                 else:
                     self.errors[folder] = error
         if failure := self.errors[folder]:

@@ -78,8 +78,14 @@ _parser = cache(_Parser)
 
 def _unknown(key: str, kind: str) -> HfCotError:
     name = key.replace("-", "_").lower()
-    close = [RENAMED[name]] if name in RENAMED else difflib.get_close_matches(name, [*FIELDS, "config"], n=1)
-    return UnknownSetting(f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See --help-all."))
+    close = (
+        [RENAMED[name]]
+        if name in RENAMED
+        else difflib.get_close_matches(name, [*FIELDS, "config", *(("data", "out") if kind == "keyword" else ())], n=1)
+    )
+    return UnknownSetting(
+        f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See `hf-cot train --help-all`.")
+    )
 
 
 def _flag_words(name: str, value: Any) -> list[str]:

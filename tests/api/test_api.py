@@ -90,6 +90,7 @@ def test_every_result_gives_a_table_and_draws_on_the_callers_axes(run):
         (lambda run: hf_cot.build("composition", overwite=True), "overwrite"),
         (lambda run: hf_cot.build("compositon"), "composition"),
         (lambda run: hf_cot.train(max_step=5), "max_steps"),
+        (lambda run: hf_cot.train(outt="here"), "out"),
         (lambda run: hf_cot.evaluate(run, max_sample=5), "max_samples"),
         (lambda run: hf_cot.analyze(run, "circuit", example=5), "examples"),
         (lambda run: hf_cot.analyze(run, "circuits"), "circuit"),
@@ -175,6 +176,7 @@ def test_results_of_other_settings_weights_or_data_replace_none_and_are_all_repo
     found = hf_cot.load_results(run, "circuit").fillna({"dataset": ""})
     assert len(set(zip(found.examples, found.dataset, found.step, strict=True))) == 4
     hf_cot.evaluate(run, max_samples=3)
+    assert set(hf_cot.load_results(run, evaluations=True).n) == {3}
     assert cli("report", run.folder).code == 0
     assert pd.read_csv(run.folder / "report/tables/stages.csv").setting.nunique() == 4
     assert list(pd.read_csv(run.folder / "report/tables/evaluations.csv").setting) == ["cot, 3rows"]

@@ -124,3 +124,39 @@ def test_without_its_plug_in_a_run_is_refused_by_name_and_still_reported(monkeyp
     assert cli("report", "run").code == 0
     assert f"{norm:.4g}" in Path("run/report/report.html").read_text()
     assert list(Path("run/report/figures").glob("embedding_norm*.png"))
+
+
+class Scored(hf_cot.Analysis):
+    name = "scored"
+
+    @dataclass
+    class Settings:
+        step: int = 1
+
+    def compute(self, run, settings):
+        n = hf_cot.evaluate(run)["eval_test_id_n"]
+        return {"splits": {"test_id": {"share": settings.step, "scored": n, "rows": len(run.dataset["test_id"])}}}
+
+
+def test_an_analysis_sees_one_dataset_and_its_results_stay_apart(monkeypatch):
+    run = hf_cot.train(hf_cot.build(Addition()), out="run", max_steps=3, max_eval_samples=2, **SMALL)
+    other = hf_cot.analyze(run, Scored(), dataset=hf_cot.build("addition", limits=5))["splits"]["test_id"]
+    assert other["scored"] == other["rows"] != 100
+    shutil.rmtree("run/analyses")
+
+    hf_cot.analyze(run, "scored", step=1), hf_cot.analyze(run, "scored", step=2)
+    found = hf_cot.load_results(run, "scored")
+    assert set(found.measure) == {"share", "scored", "rows"}
+    assert sorted(found.query("measure == 'share' and final")[["analysis.step", "step", "value"]].values.tolist()) == [
+        [1, 3, 1],
+        [2, 3, 2],
+    ]
+
+    monkeypatch.setattr(Scored, "compute", lambda self, run, settings: {"edited": 1})
+    monkeypatch.setattr(Scored, "draw", lambda self, result, ax: 1 / 0, raising=False)
+    with pytest.raises(ZeroDivisionError):
+        hf_cot.analyze(run, "scored")
+    assert hf_cot.load_results(run, "scored").groupby("code").measure.first().isin(["edited"]).sum() == 1
+    monkeypatch.setattr(Scored, "rows", lambda self, result: [{"score": 1}], raising=False)
+    with pytest.raises(HfCotError, match="`measure` and `value`"):
+        hf_cot.analyze(run, "scored")

@@ -53,7 +53,7 @@ def test_it_builds_trains_on_two_ranks_sweeps_is_traced_reported_and_pushed(hub,
     (tmp_path / "sweep.yaml").write_text(SWEEP)
     client.call(with_package, site, "sweep", "sweep.yaml", "--out", "swept")
     page = Path(tmp_path, "swept/report/report.html").read_text()
-    assert all(text in page for text in (">Circuits</h2>", ">embedding_norm</h2>", "With order 1."))
+    assert all(text in page for text in (">Circuits</h2>", ">embedding_norm</h2>", "With order 1, code "))
 
     client.call(with_package, site, "push", "data", "ada/running-max")
     client.call(with_package, site, "push", "run", "ada/running-max")

@@ -66,6 +66,7 @@ def test_the_stated_answer_is_found(reply, steps, answer):
         ("normalised", "A", ["a"], ["the", "?"]),
         ("choice", "A", ["a", "(A)", "A. Both B and C", "option A", "A 1000", "**A**"], ["A dog", "B", "AB"]),
         ("choice", "A", ["[a]"], ["A or B", "(A) or (B)", "(A), (C)", "A / B", "A + B", "A-", "(A) 5 or (B) 6"]),
+        ("choice", "A", ["A) yes"], ["A, or maybe B", "(A) is wrong; (B) is right", "A) no B) yes"]),
     ],
 )
 def test_matchers(matcher, gold, right, wrong):

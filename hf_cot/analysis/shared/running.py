@@ -35,11 +35,16 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     )
     header = FORMAT_VERSION, run.step, run.settings["reasoning"], fingerprint
     record = _as_saved(name, dict(zip(HEADER, header, strict=False)) | found)
-    about |= {"rows": analysis.rows(record), "figures": list(analysis.figures(record))}
+    rows = list(analysis.rows(record))
+    are_tidy = all(isinstance(row, dict) and row.keys() >= {"measure", "value"} for row in rows)
+    require(are_tidy, f"Each of the `rows` of {name} must be a dict with `measure` and `value`.")
+    about |= {"rows": [{"split": None} | row for row in rows], "figures": list(analysis.figures(record))}
     return record | {"analysis": _as_saved(name, about)}
 
 
 def _save(analysis: Analysis, record: Record, folder: Path) -> list[Path]:
+    with saving(folder, analysis.name, record | {"analysis": record["analysis"] | {"figures": []}}):
+        pass  # first alone, so that a fault in drawing does not lose it
     with saving(folder, analysis.name, record) as staged:
         figures = analysis.figures(record).items()
         pictures = [save_figure(figure_of(analysis, record, **options), staged, name) for name, options in figures]

@@ -35,7 +35,10 @@ _CHOICE = re.compile(
     r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)"
     r"|([A-Z])(?= [^A-Za-z]|[,;] | because | since ))"
 )
-_ANOTHER_CHOICE = re.compile(r"^ ?(?:(?:or|and|[,/&+]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)|\bor \([A-Z]\)")
+_ANOTHER_CHOICE = re.compile(
+    r"^ ?(?:(?:or|and|[,/&+]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)"
+    r"|\bor (?:maybe |perhaps )\(?[A-Z]\b|\bor \([A-Z]\)|\s\(?[A-Z]\)"
+)
 _WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
 
 
