@@ -16,13 +16,19 @@ from hf_cot.core.task import Task
 def _print(data: Any, out: Path, as_json: bool) -> None:
     from hf_cot.data.folder import describe
     from hf_cot.data.noise import changed_steps_note
+    from hf_cot.data.shortcuts import shortcut_scores
+    from hf_cot.evaluation.scores import shortcut_table
 
+    shortcuts = shortcut_scores(data)
     if as_json:
-        print_json(describe(data) | ({"left_out": [row._asdict() for row in data.left_out]} if data.left_out else {}))
+        left_out = {"left_out": [row._asdict() for row in data.left_out]} if data.left_out else {}
+        print_json(describe(data) | left_out | {"shortcuts": shortcuts})
         return
     print_table(f"Wrote {out}", [("split", "rows"), *((split, f"{size:,}") for split, size in data.sizes.items())])
     if counts := [(key.replace("_", " "), f"{count:,}") for key, count in data.counts.items()]:
         print_table("Counts", [("of", "number"), *counts])
+    if shortcuts:
+        print_table("What shortcuts score", shortcut_table(shortcuts))
     if data.noise:
         print(f"Noise changed {data.noise['rows']:,} training rows.\n{changed_steps_note(data.noise)}")
 

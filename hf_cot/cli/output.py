@@ -8,8 +8,8 @@ from hf_cot.core.runs import RunRecord
 from hf_cot.evaluation.scores import score_notes, score_table
 
 
-def print_scores(title: str, metrics: dict[str, Any]) -> None:
-    print_table(title, score_table(metrics))
+def print_scores(title: str, metrics: dict[str, Any], shortcuts: dict[str, Any] | None = None) -> None:
+    print_table(title, score_table(metrics, shortcuts))
     for note in score_notes(metrics):
         print(note)
 
@@ -22,4 +22,4 @@ def print_run(run: RunRecord, as_json: bool = False) -> None:
         print_json(run.eval_results())
     else:
         steps = run.train_results()["train_steps"]
-        print_scores(f"{run.folder}: {run.settings['reasoning']}, {steps:,} steps", run.eval_results())
+        print_scores(f"{run.folder}: {run.settings['reasoning']}, {steps:,} steps", run.eval_results(), run.shortcuts)

@@ -20,7 +20,8 @@ def preview_rows(
     """`given` and `trained` are lists of tokens. Without a tokenizer, each holds its whole text."""
     data = read_dataset(locate_dataset(dataset)[0])
     require(split in data.splits, f"{dataset} has no split {split!r}. Choose from {', '.join(data.splits)}.")
-    task, style = data.task, check_style(data.task, style or data.style)
+    style = check_style(data.task, style or data.style)
+    task = data.task.in_style(style)
     formats: list[Reasoning] = [reasoning] if reasoning else ["cot", "direct"]
     shown: list[dict[str, Any]] = []
     for row in evenly_spaced(data.splits[split], count).to_pylist():

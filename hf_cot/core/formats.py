@@ -26,7 +26,7 @@ def _format(row: Chain, reasoning: Reasoning, style: str | None) -> dict[str, An
         )
     task = TASKS.get(row["task"])
     style = check_style(task, style or row["style"])
-    return for_trl(*task.write(row, reasoning, style), style)
+    return for_trl(*task.in_style(style).write(row, reasoning, style), style)
 
 
 @suggests_keywords

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_json
+from hf_cot.core.task import HOP
 
 FORMAT_VERSION = 1
 RECORD = "hf_cot_run.json"
@@ -29,7 +30,7 @@ EXTENDED = (
     "from the start."
 )
 # Counts of outputs that are among the scores only where they are not 0.
-RARE_COUNTS = ("no_room", "no_end_token")
+RARE_COUNTS = ("no_room", "no_end_token", "unknown_words")
 PULLED_RESULTS = Path("outputs", "hub")
 
 SWEEP_FORMAT_VERSION = 1
@@ -85,6 +86,27 @@ def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
 def split_names(metrics: Mapping[str, Any]) -> list[str]:
     """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
     return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
+
+
+class SizeGroup(NamedTuple):
+    """The rows of a split that have one size."""
+
+    split: str
+    size: int
+    unit: str
+
+
+def size_groups(metrics: Mapping[str, Any]) -> dict[str, SizeGroup]:
+    """Those among the splits of some scores, by name: `test_ood_20digit`."""
+    names = split_names(metrics)
+    found = (re.fullmatch(r"(.+)_(\d+)([a-z]+)", name) for name in names)
+    return {each[0]: SizeGroup(each[1], int(each[2]), each[3]) for each in found if each and each[1] in names}
+
+
+def main_splits(metrics: Mapping[str, Any]) -> list[str]:
+    """Those that get a column in a table. Hop counts are few, but sizes in other units are too many for that."""
+    groups = size_groups(metrics)
+    return [name for name in split_names(metrics) if name not in groups or groups[name].unit == HOP]
 
 
 def check_split_name(split: str) -> None:
@@ -156,6 +178,11 @@ class RunRecord:
         """Its target and ratio."""
         noise = self.dataset["noise"]
         return (noise["target"], noise["ratio"]) if noise else ("steps", 0.0)
+
+    @property
+    def shortcuts(self) -> dict[str, dict[str, float]]:
+        """By split and rule, what is scored without reasoning. Runs of the first release recorded none."""
+        return self.dataset.get("shortcuts", {})
 
     @property
     def train_rows(self) -> int:

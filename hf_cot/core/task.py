@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -19,6 +19,11 @@ NoiseTarget = Literal["steps", "answer", "both"]
 Corrupter = Callable[[Chain, Random], tuple[list[str], str]]
 # The style in which `write` gives a user's message and the reply, and the model's chat template does the rest.
 CHAT = "chat"
+# The style in which each token has the position that the task's `positions` gives it, and not its place in the row.
+COUPLED = "coupled"
+# Ends the prompt in that style.
+START = "<start>"
+HOP = "hop"
 # How chains become training rows. A run keeps the version that it began with, so that it resumes on the same rows and
 # is asked as it was trained. docs/training.md lists what version 1 does otherwise.
 ROW_VERSION = 2
@@ -66,6 +71,15 @@ class Task(Plugin):
 
     command: str = ""
     """The word after `hf-cot data`, if that is not its name."""
+
+    size_unit: str = HOP
+    """What `size` counts, in lower-case letters. It names the scores of each size, as in `test_ood_20digit`."""
+
+    scratch_style: str | None = None
+    """The style in which a model learns its datasets from scratch, where their own is for a pretrained model."""
+
+    tests_trained_questions: bool = True
+    """If not, a run is never scored on a question that it was trained on, whatever its dataset holds."""
 
     def build(self, settings: Any, rng: Random) -> Any:
         """For each split, its rows: mappings with `question`, `steps`, `answer` and any further columns."""
@@ -116,6 +130,26 @@ class Task(Plugin):
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         """The words that must be one token each. Empty for ordinary text."""
         return []
+
+    def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
+        """For the style `coupled`: from 0 up, the position of each word of a prompt, and then of each of its output.
+
+        The prompt's last word is `<start>`. An output that runs on stays at the last position. A run's card quotes
+        the docstring of this method as the rule.
+        """
+        raise HfCotError(f"The {self.name} task has the style {COUPLED}, but no `positions` method. Give it one.")
+
+    def size(self, row: Chain) -> int:
+        """How large a question is, in `size_unit`s."""
+        return len(row["steps"]) + 1
+
+    def shortcuts(self, train: pa.Table) -> Mapping[str, Callable[[Chain], str]]:
+        """By name, cheap rules that guess a row's answer without its chain. The commonest answer is always tried."""
+        return {}
+
+    def in_style(self, style: str) -> Task:
+        """Itself, unless another task writes, reads and judges its rows in this style."""
+        return self
 
     def is_fact(self, row: Chain) -> bool:
         """Whether the row is one of the facts that chains are made of. Facts get a fixed share of each batch."""

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import ROW_VERSION, Reasoning, Task
 
@@ -48,10 +49,13 @@ class ChainDataset:
     row_version: int = ROW_VERSION
     """That of the run which the rows are for."""
 
+    run_style: str | None = None
+    """That run's, which need not be the dataset's."""
+
     @cached_property
     def task(self) -> Task:
         task = TASKS.get(self.splits["train"]["task"][0].as_py())
-        return task if self.row_version > 1 else task.in_first_release()
+        return (task if self.row_version > 1 else task.in_first_release()).in_style(self.run_style or self.style)
 
     @property
     def style(self) -> str:
@@ -61,9 +65,25 @@ class ChainDataset:
     def sizes(self) -> dict[str, int]:
         return {name: len(table) for name, table in self.splits.items()}
 
-    @property
+    @cached_property
     def evaluation_splits(self) -> dict[str, pa.Table]:
-        return {name: table for name, table in self.splits.items() if name != "train"}
+        splits = self.splits if self.task.tests_trained_questions else self.untrained(self.splits["train"])
+        return {name: table for name, table in splits.items() if name != "train"}
+
+    def untrained(self, train: pa.Table) -> dict[str, pa.Table]:
+        """The splits, less the test questions that occur in `train`. Facts are tested as they were trained."""
+        splits = dict(self.splits)
+        for split, table in self.splits.items():
+            if split not in ("train", "train_sample"):
+                seen = pc.is_in(_spaced(table["question"]), _spaced(train["question"])).to_pylist()
+                rows = (row for batch in row_batches(table) for row in batch)
+                splits[split] = table.filter(
+                    [not was or self.task.is_fact(row) for was, row in zip(seen, rows, strict=True)]
+                )
+                require(
+                    len(splits[split]), f"Every question of {split} occurs in training. Train on fewer, or ask others."
+                )
+        return splits
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,6 +96,11 @@ class ChainDataset:
                     for part in _parts(table[column].slice(start, 1 << 16).combine_chunks()):
                         digest.update(part)
         return digest.hexdigest()[:16]
+
+
+def _spaced(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With one space between words, as a model that reads words sees them."""
+    return pc.binary_join(pc.utf8_split_whitespace(texts), " ")
 
 
 def _parts(values: pa.Array) -> Iterator[bytes]:
@@ -105,6 +130,10 @@ def evenly_spaced(table: pa.Table, limit: int | None) -> pa.Table:
     if limit is None or len(table) <= limit:
         return table
     return table.take(np.arange(limit) * len(table) // limit)
+
+
+def with_steps(table: pa.Table) -> pa.Table:
+    return table.filter(pc.list_value_length(table["steps"]).cast(pa.bool_()))
 
 
 def table_of(rows: Iterable[dict[str, Any]], schema: pa.Schema | None = None) -> pa.Table:

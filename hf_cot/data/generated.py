@@ -1,17 +1,18 @@
 """The rows that a task's `build` gives, checked and made into a dataset."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.runs import check_split_name
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Chain, Task, check_style
-from hf_cot.data.chains import ChainDataset, evenly_spaced, table_of
+from hf_cot.data.chains import ChainDataset, evenly_spaced, row_batches, table_of, with_steps
 from hf_cot.data.misread import with_misread_counted
 
 TRAIN_SAMPLE_ROWS = 1000
@@ -21,17 +22,19 @@ _RESERVED = {*CHAIN_SCHEMA.names, "text"} - set(_NEEDED)
 
 
 def _text(value: Any, what: str) -> str:
-    require(isinstance(value, str | int) and str(value).strip(), f"its {what} is {value!r:.60}, and must be a text")
+    if not (isinstance(value, str | int) and str(value).strip()):
+        raise HfCotError(f"its {what} is {value!r:.60}, and must be a text")
     return str(value)
 
 
 def _rows(task: Task, split: str, rows: Iterable[Chain], style: str) -> Iterator[dict[str, Any]]:
     filled, columns = dict.fromkeys(CHAIN_SCHEMA.names) | {"task": task.name, "style": style}, None
+    taken = f"it may have none of the columns {', '.join(sorted(_RESERVED))}"
     for number, row in enumerate(rows, 1):
         try:
             require(isinstance(row, Mapping) and row.keys() >= set(_NEEDED), "it needs question, steps and answer")
             require(row.keys() == (columns := columns or set(row)), "it has other columns than the first row")
-            require(_RESERVED.isdisjoint(row), f"it may have none of the columns {', '.join(sorted(_RESERVED))}")
+            require(_RESERVED.isdisjoint(row), taken)
             require(isinstance(row["steps"], list | tuple), "its steps must be a list")
             texts = {name: _text(row[name], name) for name in ("question", "answer")}
             yield filled | dict(task.checked({**row, **texts, "steps": [_text(step, "step") for step in row["steps"]]}))
@@ -53,28 +56,53 @@ def _table(task: Task, split: str, rows: Iterable[Chain], style: str) -> pa.Tabl
 
 
 def without_trained(data: ChainDataset, train: pa.Table) -> ChainDataset:
-    """Test questions that occur in `train` are left out, and counted. Facts are tested as they were trained."""
-    splits, counts, notes = dict(data.splits), dict(data.counts), list(data.notes)
-    for split, table in data.splits.items():
-        if split in ("train", "train_sample"):
-            continue
-        seen = zip(pc.is_in(table["question"], train["question"]).to_pylist(), table.to_pylist(), strict=True)
-        splits[split] = table.filter([not is_seen or data.task.is_fact(row) for is_seen, row in seen])
-        require(len(splits[split]), f"Every question of {split} occurs in training. Train on fewer, or ask others.")
-        counts[f"{split}_questions_left_out_as_trained"] = dropped = len(table) - len(splits[split])
-        if dropped:
-            notes.append(f"{dropped:,} of the {len(table):,} questions of {split} occur in training, and are left out.")
+    """Test questions that occur in `train` are left out, and counted."""
+    splits, counts, notes = data.untrained(train), dict(data.counts), list(data.notes)
+    for split, rows in data.sizes.items():
+        if split not in ("train", "train_sample"):
+            counts[f"{split}_questions_left_out_as_trained"] = dropped = rows - len(splits[split])
+            if dropped:
+                notes.append(f"{dropped:,} of the {rows:,} questions of {split} occur in training, and are left out.")
     return replace(data, splits=splits, counts=counts, notes=tuple(notes))
 
 
-def _warnings(data: ChainDataset) -> Iterator[str]:
-    known = set(data.task.symbols(data.splits["train"], data.style))
+def unknown_words(data: ChainDataset, style: str) -> dict[str, list[str]]:
+    """By split, where it has any, the words that a vocabulary from the training rows lacks."""
+    known = set(data.task.symbols(data.splits["train"], style))
+    found = {split: set(data.task.symbols(rows, style)) - known for split, rows in data.evaluation_splits.items()}
+    return {split: sorted(words) for split, words in found.items() if words}
+
+
+def unknown_word_notes(unknown: dict[str, list[str]]) -> Iterator[str]:
+    for split, words in unknown.items():
+        listed = " ".join(words[:5])
+        yield f"Warning: {len(words):,} words of {split} ({listed:.100}) occur in no training row, so none is learnt."
+
+
+def ready_for_scratch(data: ChainDataset) -> ChainDataset:
+    """With `train_sample`, without the test questions that occur in training, and with unknown words counted."""
+    train = data.splits["train"]
+    sample = evenly_spaced(with_steps(train), TRAIN_SAMPLE_ROWS)
+    require(
+        len(sample), f"No training row of {data.task.name} has steps, so CoT and direct training would be the same."
+    )
+    data = without_trained(replace(data, splits={"train": train, "train_sample": sample} | data.splits), train)
+    unknown = unknown_words(data, data.style)
+    counts = data.counts | {f"{split}_words_not_in_train": len(words) for split, words in unknown.items()}
+    notes = [*data.notes, *unknown_word_notes(unknown)]
     for split, table in data.evaluation_splits.items():
-        if known and (unknown := sorted(set(data.task.symbols(table, data.style)) - known)):
-            listed = " ".join(unknown[:5])
-            yield f"Warning: {len(unknown):,} words of {split} ({listed}) occur in no training row, so none is learnt."
         if split.startswith("test") and (repeats := len(table) - len(table["question"].unique())):
-            yield f"Warning: {repeats:,} rows of {split} repeat a question, so its intervals are too narrow."
+            notes.append(f"Warning: {repeats:,} rows of {split} repeat a question, so its intervals are too narrow.")
+    return replace(data, counts=counts, notes=tuple(notes))
+
+
+def _facts_fingerprint(data: ChainDataset) -> str | None:
+    """Of the facts in each split. A model can be tested only on a dataset that has the facts that it learnt."""
+    if not data.task.can("is_fact"):
+        return None
+    rows = ((split, row) for split, table in data.splits.items() for batch in row_batches(table) for row in batch)
+    facts = sorted((split, row["question"], row["answer"]) for split, row in rows if data.task.is_fact(row))
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def generated_dataset(task: Task, built: Any, style: str) -> ChainDataset:
@@ -83,8 +111,5 @@ def generated_dataset(task: Task, built: Any, style: str) -> ChainDataset:
         f'The `build` of {task.name} must give rows by split, as in {{"train": rows, "test_id": rows}}.',
     )
     splits = {split: _table(task, split, rows, check_style(task, style)) for split, rows in built.items()}
-    train = splits["train"]
-    sample = evenly_spaced(train.filter(pc.list_value_length(train["steps"]).cast(pa.bool_())), TRAIN_SAMPLE_ROWS)
-    require(len(sample), f"No training row of {task.name} has steps, so CoT and direct training would be the same.")
-    data = without_trained(ChainDataset({"train": train, "train_sample": sample} | splits), train)
-    return with_misread_counted(replace(data, notes=(*data.notes, *_warnings(data))))
+    data = ready_for_scratch(ChainDataset(splits))
+    return with_misread_counted(replace(data, graph_fingerprint=_facts_fingerprint(data)))

@@ -109,7 +109,8 @@ def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path) -> Chai
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
         f"mean nothing. Start from the run's own: {build_command(recorded['build'], None)}",
     )
-    if _is_generated(chains.build) and not chains.graph_fingerprint:  # on one graph, none trains on another's tests
+    # On one graph, no dataset trains on another's tests.
+    if _is_generated(chains.build) and not chains.task.can("graph_tokens"):
         chains = without_trained(chains, recorded_dataset(recorded, run_folder).splits["train"])
         for note in chains.notes:
             notify(note)

@@ -17,8 +17,10 @@ from hf_cot.evaluation.generation import Continuation, continue_prompts, decoded
 from hf_cot.evaluation.measures import Measures
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import thinking_of
+from hf_cot.models.coupled import check_placed
 from hf_cot.models.encoding import encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
+from hf_cot.models.symbols import UNKNOWN
 
 Row = dict[str, Any]
 _NAMED_ROWS = 3
@@ -53,6 +55,9 @@ class Question(NamedTuple):
 
     needed: int
     """The tokens of the row's own completion, with its end token."""
+
+    has_unknown: bool
+    """Whether the tokenizer lacks a word of its prompt or of its own completion."""
 
     def has_room(self, positions: int) -> bool:
         return self.needed <= room_for(self.ids, positions, self.limit)
@@ -99,14 +104,17 @@ class Evaluator:
         texts = prompt_texts(self.tokenizer, prompts, self.style)
         encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.row_version)
         limits = (self.max_new_tokens or self.task.max_new_tokens(row | {"style": self.style}) for row in rows)
+        # Some tokenizers know every word, and name their EOS as the unknown token.
+        unknown = self.tokenizer.unk_token_id if self.tokenizer.unk_token == UNKNOWN else None
         return [
-            Question(row, reasoning, text, ids, limit, len(written))
+            Question(row, reasoning, text, ids, limit, len(written), unknown in ids + written)
             for row, text, (ids, written), limit in zip(rows, texts, encoded, limits, strict=True)
         ]
 
     def check_fits(self, model: PreTrainedModel) -> None:
         """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
         positions = position_limit(model)
+        check_placed(model, [question.ids for questions in self.splits.values() for question in questions])
         for split, questions in self.splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
                 raise HfCotError(
@@ -184,6 +192,7 @@ class Evaluator:
         troubles = {
             "no_room": not question.has_room(positions),
             "no_end_token": self.style == CHAT and written.end_token != self.end_id,
+            "unknown_words": question.has_unknown,
         }
         return {
             "task": self.task.name,

@@ -3,8 +3,8 @@
 from typing import Any
 
 from hf_cot.core.runs import RARE_COUNTS
-from hf_cot.core.task import Reasoning, Task
-from hf_cot.evaluation.groups import free_name, rows_by_type
+from hf_cot.core.task import HOP, Reasoning, Task
+from hf_cot.data.groups import free_name, row_groups
 from hf_cot.evaluation.intervals import wilson_interval
 
 Row = dict[str, Any]
@@ -30,7 +30,7 @@ class Measures:
         self.task, self.reasoning = task, reasoning
 
     def of_splits(self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]]) -> dict[str, float]:
-        """Each split and, if it mixes hop counts or types, each of those: `test_id_2hop`, `test_gsm8k`."""
+        """Each split and, if it has several sizes or types, each of those: `test_id_2hop`, `test_gsm8k`."""
         whole = {split: self._score(predictions[split]) for split in chains}
         # Readers take `chain_accuracy` for whole chains, whether or not this task has it.
         measures = {"chain_accuracy", *RARE_COUNTS, *(name for scores in whole.values() for name in scores)}
@@ -40,20 +40,14 @@ class Measures:
             return any(f"{group}_{measure}" in taken for measure in measures)
 
         metrics: dict[str, float] = {}
-        for split, rows in chains.items():
+        for split, parts in row_groups(self.task, chains).items():
             groups = {split: whole[split]}
-            for name, members in self._groups(rows):
+            for name, members in parts:
                 group = free_name(f"{split}_{name}", is_taken)
                 taken.update(f"{group}_{measure}" for measure in measures)
                 groups[group] = self._score([predictions[split][index] for index in members])
             metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
         return metrics
-
-    def _groups(self, rows: list[Row]) -> list[tuple[str, list[int]]]:
-        hops = [len(row["steps"]) + 1 for row in rows]
-        counts = sorted(set(hops)) if self.task.exact_steps and len(set(hops)) > 1 else []
-        by_hops = [(f"{count}hop", [index for index, n in enumerate(hops) if n == count]) for count in counts]
-        return [*by_hops, *rows_by_type([row.get("type") for row in rows]).items()]
 
     def _score(self, rows: list[Row]) -> dict[str, float]:
         scores = {"n": len(rows)} | accuracy([row["correct"] for row in rows])
@@ -65,7 +59,7 @@ class Measures:
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
                 references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
             )
-            scores |= hops if cot else {"chain_accuracy": hops["chain_accuracy"]}
+            scores |= hops if cot and self.task.size_unit == HOP else {"chain_accuracy": hops["chain_accuracy"]}
         if "chain" in rows[0]["verdicts"]:
             scores["chain_accuracy"] = sum(row["verdicts"]["chain"] and row["correct"] for row in rows) / len(rows)
         scores["cut_off"] = sum(row["cut_off"] for row in rows)

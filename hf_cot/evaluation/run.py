@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,8 @@ class Run(Result):
     def chains(self) -> ChainDataset:
         """`dataset`, as Arrow tables."""
         recorded, folder = self.record.dataset, self.record.folder
-        return other_dataset(self.tests, recorded, folder) if self.tests else recorded_dataset(recorded, folder)
+        data = other_dataset(self.tests, recorded, folder) if self.tests else recorded_dataset(recorded, folder)
+        return replace(data, run_style=self.settings["chain_style"])
 
     @cached_property
     def dataset(self) -> Splits:

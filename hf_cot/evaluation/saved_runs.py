@@ -13,7 +13,7 @@ from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank, notify
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, RunRecord
-from hf_cot.core.task import check_style
+from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
@@ -78,9 +78,12 @@ def _warn_if_prompts_are_alike(data: ChainDataset, style: str) -> None:
 
 def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
     data = read_dataset(locate_dataset(dataset)[0])
+    style = check_style(data.task, asked.style or data.style)
+    require(style != COUPLED, f"Only a run has coupled positions, and {name} is none. Choose another --style.")
+    data = replace(data, run_style=style)
     tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
     tokenizer = load_tokenizer(name, trust_remote_code=asked.trust_remote_code)
-    reasoning, style = asked.reasoning or "cot", check_style(data.task, asked.style or data.style)
+    reasoning = asked.reasoning or "cot"
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
     if asked.reasoning:
         _warn_if_prompts_are_alike(data, style)

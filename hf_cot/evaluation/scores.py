@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from hf_cot.core.analysis import measured
-from hf_cot.core.blocks import Record, Rows
+from hf_cot.core.blocks import Record, Rows, distinct
 from hf_cot.core.runs import EVAL_RESULTS, RunRecord, split_names
 from hf_cot.evaluation.intervals import share
 
@@ -16,6 +16,8 @@ _COUNTED = {
     "cut_off": "outputs were cut off by the token limit, and count as wrong.",
     "unparsed": "outputs gave no answer, and count as wrong.",
     "no_end_token": "outputs ended without the end-of-turn token, so stock `generate` may not stop there.",
+    "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
+    "The predictions mark them `unknown_words`.",
 }
 
 
@@ -55,7 +57,19 @@ def history_rows(run: RunRecord) -> list[Record]:
     return rows + [{"step": end, "final": True, **row} for row in score_rows(run.eval_results() if has_scores else {})]
 
 
-def score_table(metrics: dict[str, Any]) -> Rows:
+def best_shortcut(shortcuts: Record, split: str) -> float | None:
+    return max(shortcuts.get(split, {}).values(), default=None)
+
+
+def shortcut_table(shortcuts: Record) -> Rows:
+    rules = distinct(rule for scores in shortcuts.values() for rule in scores)
+    return [
+        ["split", *rules],
+        *([split, *(f"{scores[rule]:.3f}" for rule in rules)] for split, scores in shortcuts.items()),
+    ]
+
+
+def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Rows:
     splits = split_names(metrics)
     shown = list(dict.fromkeys(row["measure"] for row in score_rows(metrics) if row["measure"].endswith("_accuracy")))
     # On maths, the answer's accuracy is the flexible one.
@@ -69,6 +83,12 @@ def score_table(metrics: dict[str, Any]) -> Rows:
         )
         rest = ("" if value == "" else f"{value:.3f}" for value in others)
         rows.append([split, f"{n:,}", f"{accuracy:.3f}", f"{low:.3f} to {high:.3f}", *rest])
+    if shortcuts:
+        best = (best_shortcut(shortcuts, split) for split in splits)
+        for row, text in zip(
+            rows, ["best shortcut", *("" if value is None else f"{value:.3f}" for value in best)], strict=True
+        ):
+            row.append(text)
     return rows
 
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from hf_cot.core.errors import first_line, require
 from hf_cot.interp.hooks import Edit, editing_input, editing_output, evaluating, skipping, wrapping_forward
 from hf_cot.interp.structure import Component, agree, check_component, find_structure, forward, unsupported
+from hf_cot.models.coupled import uncoupled
 from hf_cot.models.fast_matmul import FastMatmul
 
 LOGITS_AT_ONCE = 2**24
@@ -77,6 +78,10 @@ class Tracer:
     """A checked view of a live causal model. It leaves nothing on the model between calls."""
 
     def __init__(self, model: Any) -> None:
+        with uncoupled(model):
+            self._check(model)
+
+    def _check(self, model: Any) -> None:
         self.structure = find_structure(model)
         self.model = self.structure.model
         self.layers = len(self.structure.blocks)
@@ -162,6 +167,7 @@ class Tracer:
         tokens = states.reshape(-1, 1, states.shape[-1]).to(self._head_dtype, copy=True)
         with (
             evaluating(self.model),
+            uncoupled(self.model),
             self._skipping(self.layers),
             self._editing("residual", self.layers, lambda state: tokens.to(state.device)),
         ):

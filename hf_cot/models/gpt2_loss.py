@@ -41,14 +41,14 @@ def _rounded(values: np.ndarray, fill: int) -> Tensor:
     return torch.from_numpy(np.concatenate([values, np.full(-len(values) % _ROUND_TO, fill)]))
 
 
-def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, offsets: Tensor | None = None) -> Plan:
+def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, positions: Tensor | None = None) -> Plan:
     """Skip padding and, if `share`, repeated prefixes. The shapes change from batch to batch."""
     ids, labelled = input_ids.numpy(), targets.numpy() != IGNORED
     used = np.logical_or.accumulate(labelled[:, ::-1], axis=1)[:, ::-1]
     owner = np.arange(ids.size).reshape(ids.shape)
     if share:
-        if offsets is not None:  # the same tokens at other positions have other states
-            ids = ids + offsets.numpy()[:, None] * (ids.max() + 1)
+        if positions is not None:  # the same tokens at other positions have other states
+            ids = ids + positions.numpy() * (ids.max() + 1)
         # Once the rows are sorted, a cell repeats a prefix only if the row above it has that prefix.
         order = np.lexsort(np.where(used, ids, -1).T[::-1])
         rows, new = np.where(used, ids, -1)[order], np.ones(ids.shape, dtype=bool)
@@ -88,15 +88,11 @@ def _attend(attention: Any, projected: Tensor, shape: torch.Size) -> Tensor:
     return mixed.transpose(1, 2).reshape(shape.numel(), -1)
 
 
-def position_ids(input_ids: Tensor, offsets: Tensor | None) -> Tensor:
-    """(rows, width). Each row counts up from its offset, or from 0."""
-    positions = torch.arange(input_ids.shape[1], device=input_ids.device).expand_as(input_ids)
-    return positions if offsets is None else positions + offsets[:, None]
-
-
-def summed_loss(model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan, offsets: Tensor | None = None) -> Tensor:
-    """The cross-entropy of a right-padded batch, summed over the plan's targets."""
-    body, positions = model.transformer, position_ids(input_ids, offsets).flatten()
+def summed_loss(model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None) -> Tensor:
+    """The cross-entropy of a right-padded batch, summed over the plan's targets. By default, positions count from 0."""
+    if positions is None:
+        positions = torch.arange(input_ids.shape[1], device=input_ids.device).expand_as(input_ids)
+    body, positions = model.transformer, positions.flatten()
     state = body.drop(
         body.wte(_take(input_ids.flatten(), plan.node_cells)) + body.wpe(_take(positions, plan.node_cells))
     )

@@ -14,6 +14,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file
+from hf_cot.models.coupled import couple, is_coupled
 
 ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
@@ -122,7 +123,10 @@ def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
 def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
     """A causal model in evaluation mode. An adapter gives its base model with the adapter on it."""
     load = _load_adapter if is_adapter(name, options.get("revision")) else _load_whole
-    return load(name, options | {"trust_remote_code": trust_remote_code})
+    model = load(name, options | {"trust_remote_code": trust_remote_code})
+    if is_coupled(model):
+        couple(model, load_tokenizer(name, options.get("revision"), trust_remote_code))
+    return model
 
 
 def load_for_inference(name: str, trust_remote_code: bool, attention: str | None = None) -> PreTrainedModel:

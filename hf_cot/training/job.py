@@ -13,7 +13,9 @@ from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, TRAIN_RESULTS, RunRecord, row_version
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
+from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
@@ -102,8 +104,10 @@ def train_run(
             keeper.finish()
             return RunRecord.open(run.folder)
 
-        chains, style = replace(data.chains, row_version=row_version(run.dataset)), run.settings["chain_style"]
+        style = run.settings["chain_style"]
+        chains = replace(data.chains, row_version=row_version(run.dataset), run_style=style)
         with together():
+            run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = make_trainer(config, chains, style)
             _watch(trainer, asked, chains, style)
         trainer.keeper = keeper

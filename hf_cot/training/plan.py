@@ -1,18 +1,21 @@
 """What a run's settings stand for before anything is trained: its rows, and its record."""
 
 import hashlib
+import inspect
 import json
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.builds import builders
 from hf_cot.core.errors import require
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.task import Reasoning, check_style
+from hf_cot.core.task import COUPLED, Reasoning, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
+from hf_cot.models.coupled import task_positions
 from hf_cot.models.symbols import named_config
 from hf_cot.training.checks import check_noise_is_seen
 
@@ -36,14 +39,25 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     """The first test question, for the run's card."""
     split = next((name for name in data.splits if name.startswith("test")), "train")
     row = data.splits[split].slice(0, 1).to_pylist()[0]
-    return {
-        "prompt": data.task.write(row, reasoning, style)[0],
-        "max_new_tokens": data.task.max_new_tokens(row | {"style": style}),
-    }
+    task = data.task.in_style(style)
+    prompt = task.write(row, reasoning, style)[0]
+    example = {"prompt": prompt, "max_new_tokens": task.max_new_tokens(row | {"style": style})}
+    if style != COUPLED:
+        return example
+    rule = inspect.cleandoc(task.positions.__doc__ or "")
+    return example | {"positions": task_positions(task, prompt.split(), reasoning), "positions_rule": rule}
+
+
+def _style(settings: dict[str, Any], data: ChainDataset) -> str:
+    """The dataset's, unless that has no vocabulary to train from scratch on and its builder knows one that has."""
+    style, first = settings["chain_style"] or data.style, data.splits["train"].slice(0, 1)
+    if not (settings["chain_style"] or settings["model_name_or_path"] or data.task.symbols(first, style)):
+        style = builders().get(data.build.get("command", ""), data.task).scratch_style or style
+    return check_style(data.task, style)
 
 
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
-    style = check_style(data.chains.task, settings["chain_style"] or data.chains.style)
+    style = _style(settings, data.chains)
     versions = {name: version(name) for name in _LIBRARIES}
     record = data.record() | {"example": _example(data.chains, settings["reasoning"], style)}
     if settings.get("model_config"):  # the file may be edited under the same name

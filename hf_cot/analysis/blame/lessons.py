@@ -47,7 +47,8 @@ def _errors(run: Run, tokens: GraphTokens, paths: list[Path], lessons: Lessons) 
     rows = torch.tensor([[*tokens.ids(e[0], relations, e[steps]), tokens.entities[e[-1]]] for e, relations in paths])
     # The part of the chain that each written token is: e2, e3, or a copy such as r2'.
     first = paths[0]
-    parts = [*tokens.pieces(first.entities[0], first.relations, first.entities[steps]), f"e{hops + 1}"][1 + hops :]
+    parts = [*tokens.pieces(first.entities[0], first.relations, first.entities[steps]), f"e{hops + 1}"]
+    parts = parts[1 + hops + tokens.closing :]
     shown = len(parts)
     targets = torch.cat([rows[:, -shown:], torch.full((len(rows), 1), run.tokenizer.eos_token_id)], dim=1)
     probabilities = log_probabilities(run, rows, shown + 1).exp()

@@ -47,7 +47,7 @@ def kl_terms(run: Run, tokens: GraphTokens, path: Path) -> Terms:
     steps = len(path.relations) - 1 if is_cot(run) else 0
     pieces = tokens.pieces(path.entities[0], path.relations, path.entities[1 : 1 + steps])
     row, answer = torch.tensor([flatten(pieces)]), tokens.entity_token(path.entities[-1])
-    prompt = 1 + len(path.relations)
+    prompt = 1 + len(path.relations) + tokens.closing
     written = [*row[0, prompt:].tolist(), answer]
     true = log_probabilities(run, row, len(written))[0, range(len(written)), written].double()
     chain_term, answer_term = -float(true[:-1].sum()), -float(true[-1])

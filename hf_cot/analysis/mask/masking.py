@@ -16,6 +16,7 @@ from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models import gpt2_loss
+from hf_cot.models.coupled import couple, is_coupled
 from hf_cot.models.looped import run_twice
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
@@ -40,7 +41,10 @@ def mask_test(run: Run) -> dict[str, Any]:
     tracer = Tracer(run.model)
     readings = {"mask": (tracer, mask)}
     if loops == 1 and gpt2_loss.supports(run.model):
-        readings["mask, blocks run twice"] = Tracer(run_twice(run.model)), mask
+        twice = run_twice(run.model)
+        if is_coupled(twice):
+            couple(twice, run.tokenizer)
+        readings["mask, blocks run twice"] = Tracer(twice), mask
     readings["true bridge (control)"] = tracer, None
     found = {}
     for split in ("test_id", "test_ood"):

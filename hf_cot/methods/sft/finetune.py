@@ -14,10 +14,11 @@ from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import CHAT, Reasoning
+from hf_cot.core.task import CHAT, COUPLED, Reasoning
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches, write_rows
 from hf_cot.data.noise import changed_steps_note
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
+from hf_cot.models.coupled import is_coupled
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.end_token import looks_untrained, trains_head
 from hf_cot.models.fast_matmul import fast_matmul_if_large
@@ -142,6 +143,7 @@ def fine_tuner(
         not is_adapter(name, revision),
         f"{name} is an adapter. Name its base model, or merge the two first with `hf-cot merge`.",
     )
+    require(style != COUPLED, "Coupled positions are learnt from scratch. Name no model, or another --chain_style.")
     tokenizer = load_tokenizer(name, revision, args.trust_remote_code)
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
     if style == CHAT:
@@ -153,6 +155,7 @@ def fine_tuner(
         dtype=base.dtype,
         attn_implementation=base.attn_implementation,
     )
+    require(not is_coupled(model), f"{name} has coupled positions, which fine-tuning would lose. Name another model.")
     untrained_end = style == CHAT and looks_untrained(model, turn_ending(tokenizer).token_id)
     if style == CHAT:
         stop_at_end_of_turn(model, tokenizer)

@@ -8,40 +8,27 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import PreTrainedModel, TrainingArguments, set_seed
+from transformers import PreTrainedModel, TrainingArguments
 
 from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
 from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.generated import unknown_word_notes, unknown_words
+from hf_cot.methods.sft.new_model import coupled_model, plain_model
 from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows, longest_test_row
 from hf_cot.models import gpt2_loss
 from hf_cot.models.gpt2_loss import IGNORED
-from hf_cot.models.looped import share_blocks, unshared_weights
-from hf_cot.models.positions import position_limit
-from hf_cot.models.symbols import MIN_POSITIONS, gpt2_config, named_config, symbol_tokenizer, untrained_model
+from hf_cot.models.looped import unshared_weights
+from hf_cot.models.symbols import symbol_tokenizer
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.chain_trainer import ChainTrainer
-from hf_cot.training.config import uses_fsdp
 from hf_cot.training.order import RowStream
-from hf_cot.training.sizes import check_model_size
 
 
-def _placed(input_ids: Tensor, offsets: Tensor | None) -> dict[str, Tensor]:
-    return {} if offsets is None else {"position_ids": gpt2_loss.position_ids(input_ids, offsets)}
-
-
-@torch.no_grad()
-def _check_offsets_matter(model: PreTrainedModel) -> None:
-    """Rotary positions and ALiBi see only distances, so an offset would leave the run as it is without one."""
-    ids = torch.arange(3)[None]
-    plain, moved = (
-        model.eval()(ids, attention_mask=torch.ones_like(ids), use_cache=False, **_placed(ids, offset)).logits
-        for offset in torch.tensor([[0], [1]])
-    )
-    require(
-        not torch.allclose(plain, moved, atol=1e-4),
-        f"--position_offset has no effect on {model.config.model_type}, which has no absolute positions. Leave it out.",
-    )
+def _placed(input_ids: Tensor, positions: Tensor | None) -> dict[str, Tensor]:
+    """With no mask, transformers takes a position that does not follow the one before for the start of another row."""
+    return {} if positions is None else {"position_ids": positions, "attention_mask": torch.ones_like(input_ids)}
 
 
 def _accept_targets(model: PreTrainedModel, fast_loss: bool, static: bool, longest_completion: int) -> None:
@@ -51,18 +38,18 @@ def _accept_targets(model: PreTrainedModel, fast_loss: bool, static: bool, longe
 
     @wraps(stock)
     def forward(
-        self: PreTrainedModel, input_ids: Tensor, *args: Any, targets: Any = None, offsets: Any = None, **kwargs: Any
+        self: PreTrainedModel, input_ids: Tensor, *args: Any, targets: Any = None, positions: Any = None, **kwargs: Any
     ) -> Any:
         if targets is None:
             return stock(self, input_ids, *args, **kwargs)
         if not fast_loss:  # padding is on the right, where causal attention never looks
-            logits = stock(self, input_ids, use_cache=False, **_placed(input_ids, offsets)).logits.float()
+            logits = stock(self, input_ids, use_cache=False, **_placed(input_ids, positions)).logits.float()
             return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED, reduction="sum")
         if static:
             plan = gpt2_loss.static_plan(targets, longest_completion)
         else:
-            plan = gpt2_loss.sparse_plan(input_ids, targets, share, offsets)
-        return gpt2_loss.summed_loss(self, input_ids, plan, offsets)
+            plan = gpt2_loss.sparse_plan(input_ids, targets, share, positions)
+        return gpt2_loss.summed_loss(self, input_ids, plan, positions)
 
     model.forward = MethodType(forward, model)
 
@@ -77,8 +64,10 @@ class ScratchTrainer(ChainTrainer):
             RowStream(rows, per_step, [self.data_seed, index], device)
             for index, (rows, per_step) in enumerate(self._pools(train_dataset.atomic))
         ]
+        self.coupled = None if train_dataset.positions is None else train_dataset.positions.to(device)
+        self.offset_count = options.position_offset + 1 if self.coupled is None else self.model.config.n_positions
         # Each offset many times over, so that one shuffle lasts for many steps.
-        offsets = np.tile(np.arange(options.position_offset + 1), 1 + (1 << 16) // (options.position_offset + 1))
+        offsets = np.tile(np.arange(self.offset_count), 1 + (1 << 16) // self.offset_count)
         self.offsets = RowStream(offsets, self.global_batch, [self.data_seed, len(self.streams)], device)
         # FSDP gathers a block's weights only when the block itself is called.
         fast_loss = gpt2_loss.supports(self.model) and not self.is_fsdp_enabled
@@ -100,11 +89,22 @@ class ScratchTrainer(ChainTrainer):
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, unshared_weights(self.model) if self.options.n_loops > 1 else state_dict)
 
+    def _positions(self, rows: Tensor) -> Tensor:
+        """Each row starts at a random one.
+
+        Coupled positions go round a ring. Short rows then train every position as often as any other and, if they
+        span half the ring, every pair of positions that a long row will have.
+        """
+        offsets = self.offsets.at(self.state.global_step)[:, None]
+        if self.coupled is None:
+            return offsets + torch.arange(self.input_ids.shape[1], device=offsets.device)
+        return (offsets + self.coupled[rows]) % self.offset_count
+
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Tensor]], Tensor]:
         rows = torch.cat([stream.at(self.state.global_step) for stream in self.streams])
         whole = {"input_ids": self.input_ids[rows].long(), "targets": self.targets[rows].long()}
-        if self.options.position_offset:
-            whole["offsets"] = self.offsets.at(self.state.global_step)
+        if self.offset_count > 1:
+            whole["positions"] = self._positions(rows)
         batches = [
             {name: part.contiguous() for name, part in zip(whole, parts, strict=True)}
             for parts in zip(*map(self.my_slices, whole.values()), strict=True)
@@ -112,7 +112,7 @@ class ScratchTrainer(ChainTrainer):
         return batches, (whole["targets"] != IGNORED).sum()
 
     @torch.no_grad()
-    def with_own_steps(self, input_ids: Tensor, targets: Tensor, offsets: Tensor | None = None) -> Tensor:
+    def with_own_steps(self, input_ids: Tensor, targets: Tensor, positions: Tensor | None = None) -> Tensor:
         """Definition 3: each bridge in the input is the one that the model itself decodes. The targets stay true."""
         labelled = targets != IGNORED
         first, count = labelled.int().argmax(1, keepdim=True), labelled.sum(1, keepdim=True)
@@ -120,20 +120,22 @@ class ScratchTrainer(ChainTrainer):
         self.model.eval()
         for hop in range(self.longest_completion - 2):  # all of a completion but the answer and the EOS
             own = (
-                self.model(input_ids, use_cache=False, **_placed(input_ids, offsets)).logits.argmax(-1).roll(1, dims=1)
+                self.model(input_ids, use_cache=False, **_placed(input_ids, positions))
+                .logits.argmax(-1)
+                .roll(1, dims=1)
             )
             input_ids = torch.where((position == first + hop + 1) & (hop < count - 2), own, input_ids)
         self.model.train()
         return input_ids
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Tensor) -> Tensor:
-        input_ids, targets, offsets = inputs["input_ids"], inputs["targets"], inputs.get("offsets")
+        input_ids, targets, positions = inputs["input_ids"], inputs["targets"], inputs.get("positions")
         if not self.options.teacher_forcing:
-            input_ids = self.with_own_steps(input_ids, targets, offsets)
+            input_ids = self.with_own_steps(input_ids, targets, positions)
         if self.args.torch_compile:
             torch.compiler.cudagraph_mark_step_begin()
         # DDP averages the ranks' gradients, and the loss is a sum over them.
-        return model(input_ids, targets=targets, offsets=offsets) / num_items_in_batch * self.args.world_size
+        return model(input_ids, targets=targets, positions=positions) / num_items_in_batch * self.args.world_size
 
 
 def scratch_trainer(
@@ -145,29 +147,14 @@ def scratch_trainer(
         f"The {data.task.name} task is ordinary text, which a model cannot learn from scratch here. Name a pretrained "
         "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M.",
     )
+    for note in unknown_word_notes(unknown_words(data, style)):
+        notify(note)
     tokenizer = symbol_tokenizer(symbols)
     rows = encode_symbol_rows(data, tokenizer, reasoning, style)
-    positions = rows.input_ids.shape[1] + options.position_offset
-    if options.model_config:
-        architecture = named_config(options.model_config)
+    tested = longest_test_row(data, reasoning, style) if data.row_version > 1 else 0
+    if rows.positions is None:
+        model = plain_model(options, args, tokenizer, rows.input_ids.shape[1], tested)
     else:
-        blocks = options.n_layer * options.n_loops
-        tested = longest_test_row(data, reasoning, style) if data.row_version > 1 else 0
-        size = options.n_positions or max(MIN_POSITIONS, positions, tested)
-        architecture = gpt2_config(blocks, options.n_embd, options.n_head, options.dropout, size)
-    shares = args.world_size if uses_fsdp() else options.n_loops
-    check_model_size(architecture, tokenizer, args.device, shares)
-    set_seed(args.seed)
-    model = untrained_model(architecture, tokenizer)
-    if options.n_loops > 1:
-        share_blocks(model, options.n_layer)
-    require(
-        positions <= position_limit(model),
-        f"The longest row{' at the largest offset' if options.position_offset else ''} needs {positions} positions, "
-        f"and the model has {position_limit(model)}. Give it more "
-        + ("in --model_config." if options.model_config else "with --n_positions."),
-    )
-    if options.position_offset:
-        _check_offsets_matter(model)
-        model.train()
+        needed = max(int(rows.positions.max()) + 1, tested)
+        model = coupled_model(options, args, tokenizer, data.task.name, reasoning, needed)
     return ScratchTrainer(model=model, args=args, train_dataset=rows, processing_class=tokenizer, options=options)

@@ -1,6 +1,7 @@
 """A symbol dataset's training rows as two tensors, from which a batch is sliced."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,11 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import Reasoning
+from hf_cot.core.task import COUPLED, Reasoning
 from hf_cot.data.chains import ChainDataset, row_batches, write_rows
+from hf_cot.models.coupled import fitted, task_positions
 from hf_cot.models.gpt2_loss import IGNORED
+from hf_cot.training.sizes import check_row_memory
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class SymbolRows:
     atomic: np.ndarray
     """(rows,) booleans: one-hop facts."""
 
+    positions: Tensor | None = None
+    """(rows, width), where they are coupled."""
+
     def __len__(self) -> int:
         return len(self.input_ids)
 
@@ -36,7 +42,7 @@ def encode_symbol_rows(
     """The ids that the symbol tokenizer gives, looked up a column at a time."""
     train = data.splits["train"]
     vocabulary = pa.array(tokenizer.convert_ids_to_tokens(list(range(len(tokenizer)))))
-    ids, prompt_lengths, lengths, facts = [], [], [], []
+    ids, prompt_lengths, lengths, facts, positions = [], [], [], [], []
     for rows in row_batches(train):
         prompts, completions = write_rows(data.task, rows, reasoning, style)
         words = pa.array([(prompt + text).split() for prompt, text in zip(prompts, completions, strict=True)])
@@ -46,15 +52,23 @@ def encode_symbol_rows(
         lengths.append(pc.list_value_length(words).to_numpy())
         prompt_lengths.append([len(prompt.split()) for prompt in prompts])
         facts.append([data.task.is_fact(row) if data.row_version > 1 else not row["steps"] for row in rows])
+        if style == COUPLED:
+            placed = (task_positions(data.task, prompt.split(), reasoning) for prompt in prompts)
+            positions.append(np.fromiter(chain.from_iterable(map(fitted, placed, lengths[-1].tolist())), np.int32))
     length, prompt_length = np.concatenate(lengths)[:, None], np.concatenate(prompt_lengths)[:, None]
+    check_row_memory(len(length), int(length.max()))
     position = np.arange(length.max() + 1)
     tokens = np.where(position == length, np.int32(tokenizer.eos_token_id), np.int32(tokenizer.pad_token_id))
     tokens[position < length] = np.concatenate(ids)
     trained = (prompt_length <= position) & (position <= length)
+    coupled = np.zeros_like(tokens) if positions else None
+    if coupled is not None:
+        coupled[position < length] = np.concatenate(positions)
     return SymbolRows(
         input_ids=torch.from_numpy(np.where(position < length, tokens, tokenizer.pad_token_id)[:, :-1].copy()),
         targets=torch.from_numpy(np.where(trained, tokens, IGNORED)[:, 1:].copy()),
         atomic=np.concatenate(facts),
+        positions=None if coupled is None else torch.from_numpy(coupled[:, :-1].copy()),
     )
 
 
@@ -62,4 +76,6 @@ def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> in
     """The positions that a model needs to write the right output for every row that it is scored on."""
     batches = (rows for table in data.evaluation_splits.values() for rows in row_batches(table))
     written = (data.task.write(row, reasoning, style) for rows in batches for row in rows)
+    if style == COUPLED:
+        return max((max(task_positions(data.task, prompt.split(), reasoning)) + 1 for prompt, _ in written), default=0)
     return max((len((prompt + completion).split()) for prompt, completion in written), default=0)

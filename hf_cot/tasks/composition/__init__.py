@@ -1,6 +1,7 @@
 """Paths in a knowledge graph (section 3.1): `e1 r1 r2` is followed by `e2 e3` with CoT, and by `e3` without.
 
-The style `restated` repeats each hop before its result, `e1 r1 e2 r2 e3`, and `words` is English.
+The style `restated` repeats each hop before its result, `e1 r1 e2 r2 e3`, and `words` is English. In `coupled`,
+`e1 r1 r2 <start>` is followed by `e1 e2 e3`, and each entity shares its position with the relation that leaves it.
 
 In every style a row's `question` is in symbols, and its other columns hold the graph's own names. A name has no line
 break and no space at either end.
@@ -10,7 +11,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from urllib.parse import quote, unquote
 
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_task
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.core.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.composition import paper
 from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
@@ -93,8 +95,8 @@ class Composition(Task):
     """A random knowledge graph or your own, with chains in and out of distribution. The defaults are the paper's."""
 
     name = "composition"
-    styles = ("symbols", "restated", "words")
-    graph_styles = ("symbols", "restated")
+    styles = ("symbols", "restated", COUPLED, "words")
+    graph_styles = ("symbols", "restated", COUPLED)
     exact_steps = True
     Settings = CompositionSettings
     source_settings = ("triples",)
@@ -120,21 +122,32 @@ class Composition(Task):
         if style == "restated" and reasoning == "cot":
             head, *relations = row["question"].split()
             written = [head, *(token for hop in zip(relations, written, strict=True) for token in hop)]
+        if style == COUPLED:
+            head = row["question"].split()[:1] if reasoning == "cot" else []
+            return f"{row['question']} {START}", " ".join(("", *head, *written))
         return row["question"], " ".join(("", *written))
 
     def read(self, output: str, style: str) -> Reading:
         if style == "words":
             return read_lines(output)
         names = list(map(_name, output.split()))
-        return Reading(names[2:-1:2] if style == "restated" else names[:-1], names[-1] if names else None)
+        steps = {"restated": slice(2, -1, 2), COUPLED: slice(1, -1)}.get(style, slice(-1))
+        return Reading(names[steps], names[-1] if names else None)
+
+    def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
+        """The prompt counts up from 0. Each entity that is written has the position of the relation that leaves it, and
+        the answer has that of `<start>`.
+        """
+        return [*range(len(prompt)), *range(1 if reasoning == "cot" else len(prompt) - 1, len(prompt))]
 
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
-        """A restated chain is right only if its copies of the question are, which the steps alone do not show."""
-        if style != "restated":
+        """A chain is right only if its copies of the question are, which the steps alone do not show."""
+        if style not in ("restated", COUPLED):
             return {}
         tokens = output.split()
         whole = {"chain": tokens == self.write(row, reasoning, style)[1].split()}
-        return whole | ({"copy": tokens[:1] + tokens[1::2] == row["question"].split()} if reasoning == "cot" else {})
+        copied = {"copy": tokens[:1] + tokens[1::2] == row["question"].split()}
+        return whole | (copied if (style, reasoning) == ("restated", "cot") else {})
 
     def has_answered(self, output: str) -> bool:
         return has_answer_line(output)
@@ -142,15 +155,29 @@ class Composition(Task):
     def max_new_tokens(self, row: Chain) -> int:
         hops = len(row["relations"])
         if row["style"] == "words":
-            return token_limit(row["steps"], row["answer"])
+            return token_limit(write_lines(row["steps"], row["answer"]))
         # Room for a chain twice too long, and for tokenizers that spend a token on each space.
-        return 2 * (2 * hops + 1 if row["style"] == "restated" else hops) + 2
+        return 2 * {"restated": 2 * hops + 1, COUPLED: hops + 1}.get(row["style"], hops) + 2
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         if style == "words":
             return []
         entities = self.step_values(train)
-        return [*map(symbol, entities), *relation_symbols(_names(train, "relations"), entities)]
+        start = [START] if style == COUPLED else []
+        return [*map(symbol, entities), *relation_symbols(_names(train, "relations"), entities), *start]
+
+    def shortcuts(self, train: pa.Table) -> dict[str, Callable[[Chain], str]]:
+        """In a real graph, most facts of a relation may have one tail."""
+        import pyarrow.compute as pc
+
+        tails: dict[str, Counter[str]] = defaultdict(Counter)
+        facts = train.select(["relations", "answer"]).filter(pc.equal(pc.list_value_length(train["relations"]), 1))
+        for relation, tail in zip(
+            pc.list_flatten(facts["relations"]).to_pylist(), facts["answer"].to_pylist(), strict=True
+        ):
+            tails[relation][tail] += 1
+        commonest = {relation: counts.most_common(1)[0][0] for relation, counts in tails.items()}
+        return {"the last relation's commonest tail": lambda row: commonest.get(row["relations"][-1], "")}
 
     def is_fact(self, row: Chain) -> bool:
         return len(row["relations"]) == 1
@@ -187,10 +214,12 @@ class Composition(Task):
         }
 
     def graph_tokens(self, data: Any, tokenizer: Any, reasoning: Reasoning, style: str) -> Any:
-        from hf_cot.tasks.composition.tokens import RestatedTokens, SymbolTokens, WordsTokens
+        from hf_cot.tasks.composition.tokens import CoupledTokens, RestatedTokens, SymbolTokens, WordsTokens
 
         if style == "words":
             return WordsTokens(data, tokenizer, reasoning == "cot")
+        if style == COUPLED:
+            return CoupledTokens(data, tokenizer, reasoning == "cot")
         # With no steps there is nothing to restate.
         return (RestatedTokens if (style, reasoning) == ("restated", "cot") else SymbolTokens)(data, tokenizer)
 

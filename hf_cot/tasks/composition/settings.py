@@ -43,8 +43,8 @@ class CompositionSettings:
     """What OOD means."""
     seed: int = 0
     """Of the graph, what is held out, and the chains."""
-    style: Literal["symbols", "restated", "words"] = "symbols"
-    """`restated` repeats each hop in the chain. `words` is for a pretrained model."""
+    style: Literal["symbols", "restated", "coupled", "words"] = "symbols"
+    """`restated` repeats each hop in the chain, `coupled` gives it the position of its relation, and `words` is for a pretrained model."""
     names: Literal["numbered", "people"] = "numbered"
     """A random graph's names: e0 and r0, or Anna and boss."""
     triples: str | None = None

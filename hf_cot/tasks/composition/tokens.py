@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hf_cot.core.errors import require
+from hf_cot.core.task import START
 from hf_cot.data.chains import ChainDataset
 from hf_cot.tasks.composition import question_in_words
 from hf_cot.tasks.shared.facts import Facts, atomic_rows, paths_of
@@ -50,6 +51,20 @@ class RestatedTokens(SymbolTokens):
             pieces[f"e1{COPY}" if hop == 1 else f"e{hop}"] = [self.entities[entity]]
             pieces[f"r{hop}{COPY}"] = pieces[f"r{hop}"]
         return pieces
+
+
+class CoupledTokens(SymbolTokens):
+    """`e1 r1 r2 <start> e1' e2`. A direct model copies no head."""
+
+    closing = 1
+
+    def __init__(self, data: ChainDataset, tokenizer: Any, cot: bool) -> None:
+        super().__init__(data, tokenizer)
+        self.start, self.cot = tokenizer.convert_tokens_to_ids(START), cot
+
+    def pieces(self, head: str, relations: Sequence[str], written: Sequence[str]) -> dict[str, list[int]]:
+        pieces = super().pieces(head, relations, ()) | {START: [self.start]}
+        return pieces | ({f"e1{COPY}": pieces["e1"]} if self.cot else {}) | super().pieces(head, (), written)
 
 
 class WordsTokens(TextTokens):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from scipy.stats import binomtest
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.evaluation.groups import rows_by_type
+from hf_cot.data.groups import rows_by_type
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.tasks.math import RULES, Math, rule_verdicts

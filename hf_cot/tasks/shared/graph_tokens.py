@@ -17,6 +17,9 @@ class GraphTokens:
     entities: dict[str, int]
     """The token of each, in a style that gives each one of its own."""
 
+    closing = 0
+    """In such a style, the tokens that the prompt has after its last relation."""
+
     def pieces(self, head: str, relations: Sequence[str], written: Sequence[str]) -> dict[str, list[int]]:
         """A question and the bridges written after it, in reading order."""
         raise NotImplementedError

@@ -34,6 +34,6 @@ def has_answer_line(output: str) -> bool:
     return read_lines(output.rpartition("\n")[0]).answer is not None
 
 
-def token_limit(steps: Sequence[str], answer: str) -> int:
+def token_limit(completion: str) -> int:
     """No tokenizer needs more than a token a byte."""
-    return len(write_lines(steps, answer).encode()) + _SPARE_TOKENS * (len(steps) + 1)
+    return len(completion.encode()) + _SPARE_TOKENS * (completion.count("\n") + 1)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from hf_cot.core.errors import require
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
 from hf_cot.tasks.shared.noise import swapping
+from hf_cot.tasks.shared.sizes import splits_by_size
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-START, STEP, ANSWER = "<start>", "<step>", "<answer>"
+STEP, ANSWER = "<step>", "<answer>"
 _RESERVED = re.compile("<(?:start|step|answer|pad|eos|unk)>")
 
 
@@ -24,22 +25,28 @@ class SymbolTask(Task):
     by `<answer> 7` without. The style `words` is for a pretrained model.
     """
 
-    styles = ("symbols", "words")
+    styles: tuple[str, ...] = ("symbols", "words")
     exact_steps = True
+    START, STEP, ANSWER = START, STEP, ANSWER
+    splits_by_size = staticmethod(splits_by_size)
+
+    def __init_subclass__(cls) -> None:
+        """A task that gives `positions` has them coupled, unless it lists its styles itself."""
+        if "positions" in vars(cls) and "styles" not in vars(cls) and COUPLED not in cls.styles:
+            cls.styles = (COUPLED, *cls.styles)
 
     def checked(self, row: Chain) -> Chain:
         question, *steps, answer = (" ".join(text.split()) for text in (row["question"], *row["steps"], row["answer"]))
-        reserved = _RESERVED.search(" ".join((question, *steps, answer)))
-        require(not reserved, f"it holds {reserved and reserved[0]}, which hf_cot writes itself")
+        if reserved := _RESERVED.search(" ".join((question, *steps, answer))):
+            raise HfCotError(f"it holds {reserved[0]}, which hf_cot writes itself")
         return {**row, "question": question, "steps": steps, "answer": answer}
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         steps = row["steps"] if reasoning == "cot" else ()
         if style == "words":
             return f"Question: {row['question']}\nAnswer:", write_lines(steps, row["answer"])
-        return f"{row['question']} {START}", f" {STEP}".join(
-            f" {step}" for step in steps
-        ) + f" {ANSWER} {row['answer']}"
+        chain = f" {STEP}".join(f" {step}" for step in steps)
+        return f"{row['question']} {START}", f"{chain} {ANSWER} {row['answer']}"
 
     def read(self, output: str, style: str) -> Reading:
         if style == "words":
@@ -52,8 +59,8 @@ class SymbolTask(Task):
 
     def max_new_tokens(self, row: Chain) -> int:
         if row["style"] == "words":
-            return token_limit(row["steps"], row["answer"])
-        return 2 * len(self.write(row, "cot", "symbols")[1].split()) + 2  # room for a chain twice too long
+            return token_limit(self.write(row, "cot", "words")[1])
+        return 2 * len(self.write(row, "cot", row["style"])[1].split()) + 2  # room for a chain twice too long
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:
         """With the words that noise replaced, so that a noisy run has the vocabulary of a clean one."""

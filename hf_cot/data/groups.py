@@ -1,0 +1,71 @@
+"""The parts of a split that are also scored by themselves: its rows of each size, and of each `type`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from hf_cot.core.task import HOP, Chain, Task
+from hf_cot.data.chains import ChainDataset, before_noise, row_batches
+
+# A column with more values than this is no list of sources.
+MAX_TYPES = 12
+
+
+def rows_by_size(task: Task, rows: Sequence[Chain]) -> dict[str, list[int]]:
+    """Row numbers under names such as `20digit`, from the smallest size up."""
+    by_size = defaultdict(list)
+    for index, row in enumerate(rows):
+        by_size[task.size(row)].append(index)
+    return {f"{size}{task.size_unit}": by_size[size] for size in sorted(by_size)}
+
+
+def row_groups(task: Task, splits: Mapping[str, Sequence[Chain]]) -> dict[str, list[tuple[str, list[int]]]]:
+    """For each split, the name and the row numbers of each of its parts.
+
+    Hop counts are told apart where a split mixes them. Sizes in another unit are, in every test, where there are two.
+    """
+    sizes = {split: rows_by_size(task, rows) if task.exact_steps else {} for split, rows in splits.items()}
+    several, groups = len({name for names in sizes.values() for name in names}) > 1, {}
+    for split, rows in splits.items():
+        apart = len(sizes[split]) > 1 if task.size_unit == HOP else several and split != "train_sample"
+        groups[split] = [
+            *(sizes[split].items() if apart else ()),
+            *rows_by_type([row.get("type") for row in rows]).items(),
+        ]
+    return groups
+
+
+def rows_by_type(types: Sequence[object]) -> dict[str, list[int]]:
+    """Row numbers by type, with names fit for a metric's key. Empty unless the rows mix a few types."""
+    by_value = defaultdict(list)
+    for index, value in enumerate(types):
+        if isinstance(value, str) and re.search(r"[^\W_]", value):
+            by_value[re.sub(r"[\s_-]+", "_", value.lower()).strip("_")].append(index)
+    groups: dict[str, list[int]] = {}
+    for value, members in sorted(by_value.items()) if 1 < len(by_value) <= MAX_TYPES else ():
+        groups[free_name(re.sub(r"[\W_]+", "_", value).strip("_"), groups.__contains__)] = members
+    return groups
+
+
+def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
+    """A user's value never takes a key that has a meaning already: `C#` and `C++` are `c` and `c_type`."""
+    while is_taken(name):
+        name += "_type"
+    return name
+
+
+def size_record(data: ChainDataset) -> dict[str, Any] | None:
+    """What a report needs to draw accuracy against size: the `trained` range, and the splits that have one size."""
+    task = data.task
+
+    def sizes(table: pa.Table) -> set[int]:
+        return {task.size(before_noise(row)) for batch in row_batches(table) for row in batch}
+
+    if not task.exact_steps:
+        return None
+    trained, tested = sizes(data.splits["train"]), {name: sizes(rows) for name, rows in data.evaluation_splits.items()}
+    of_splits = {split: min(found) for split, found in tested.items() if len(found) == 1}
+    return {"unit": task.size_unit, "trained": [min(trained), max(trained)], "splits": of_splits}

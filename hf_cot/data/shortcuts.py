@@ -1,0 +1,42 @@
+"""What can be scored with no reasoning at all, which an accuracy has to be read beside."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_cot.core.task import Chain
+from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
+from hf_cot.data.groups import row_groups
+
+COMMONEST = "commonest answer"
+# By split or part of one, and then by rule.
+Shortcuts = dict[str, dict[str, float]]
+
+
+def _commonest_answer(train: pa.Table) -> str:
+    """Of the rows with steps: facts may have answers of another kind. The first in order wins a tie."""
+    chains = with_steps(train.select(["steps", "answer"]))
+    counted = (chains if len(chains) else train).group_by("answer").aggregate([([], "count_all")])
+    return counted.sort_by([("count_all", "descending"), ("answer", "ascending")])["answer"][0].as_py()
+
+
+def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Shortcuts:
+    """The accuracy of each rule, on the rows that evaluation takes. The rules see training as it is without noise."""
+    task, train = data.task, data.splits["train"]
+    answers = pc.coalesce(train["clean_answer"], train["answer"])
+    train = train.set_column(train.column_names.index("answer"), "answer", answers)
+    commonest = _commonest_answer(train)
+    rules: dict[str, Callable[[Chain], str]] = {COMMONEST: lambda row: commonest, **task.shortcuts(train)}
+    splits = {name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()}
+    scores: Shortcuts = {}
+    for split, groups in row_groups(task, splits).items():
+        rows = splits[split]
+        right = {
+            name: [task.is_right(str(rule(before_noise(row))), row) for row in rows] for name, rule in rules.items()
+        }
+        parts = {split: range(len(rows)), **{f"{split}_{name}": members for name, members in groups}}
+        for part, members in parts.items():
+            scores[part] = {name: fmean(verdicts[index] for index in members) for name, verdicts in right.items()}
+    return scores

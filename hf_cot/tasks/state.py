@@ -1,0 +1,118 @@
+"""State tracking: the running product of a sequence in a group, tested on longer sequences.
+
+Parity's elements are 0 and 1. Those of S5 are the orders of five things: `21345` swaps the first two. The state starts
+as `12345`, and each element in turn rearranges it: the new state has, in place i, what the old one had in the place that
+the element's i-th digit names. The steps are the states after each element but the last, and the answer is the final one.
+
+The symbol styles mark a state with `=`: `1 0 1 <start>` is followed by `=1 =1 <answer> =0`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, permutations
+from random import Random
+from typing import Any, Literal
+
+from hf_cot import HfCotError, Reading, SymbolTask, register_task
+
+MAX_LENGTH = 1000
+_ELEMENTS = {"parity": ["0", "1"], "s5": ["".join(order) for order in permutations("12345")]}
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class StateSettings:
+    group: Literal["parity", "s5"] = "parity"
+    """Bits under addition modulo 2, or the permutations of five things."""
+    length: int = 20
+    """The most elements of a training sequence."""
+    min_length: int = 2
+    """The fewest."""
+    test_length: tuple[int, ...] = ()
+    """A further length to test, as test_ood; repeats. Default: one more than --length, and twice as many."""
+    train_rows: int | None = None
+    """Distinct training sequences, shared among the lengths. Default: 50,000, or all that there are."""
+    test_rows: int | None = None
+    """Test sequences of each length. Default: 200. A trained length gives at most a tenth of its own."""
+
+    def __post_init__(self) -> None:
+        if not all(2 <= length <= MAX_LENGTH for length in (self.length, self.min_length, *self.test_length)):
+            raise HfCotError(f"--length, --min-length and --test-length take 2 to {MAX_LENGTH:,}, which is the limit.")
+        if self.min_length > self.length:
+            raise HfCotError(f"--min-length {self.min_length} is above --length {self.length}. Lower it.")
+
+
+@cache
+def _product(state: str, element: str) -> str:
+    if len(state) == 1:
+        return str(int(state != element))
+    return "".join(state[int(place) - 1] for place in element)
+
+
+def _state(word: str) -> str:
+    """An element where a state belongs is marked, so that it cannot pass for that state."""
+    return word[1:] if word.startswith("=") else f"({word})"
+
+
+class State(SymbolTask):
+    """The running product of bits or of permutations, tested on longer sequences than were trained."""
+
+    name = "state"
+    styles = ("symbols", "coupled", "words")
+    size_unit = "element"
+    Settings = StateSettings
+
+    def build(self, settings: StateSettings, rng: Random) -> Any:
+        elements = _ELEMENTS[settings.group]
+
+        def row(length: int, number: int) -> Row:
+            sequence = []
+            for _ in range(length):
+                number, index = divmod(number, len(elements))
+                sequence.append(elements[index])
+            *steps, answer = accumulate(sequence, _product)
+            return {"question": " ".join(sequence), "steps": steps, "answer": answer}
+
+        trained = range(settings.min_length, settings.length + 1)
+        tested = settings.test_length or [min(size, MAX_LENGTH) for size in (settings.length + 1, 2 * settings.length)]
+        return self.splits_by_size(
+            row, lambda length: len(elements) ** length, trained, tested, rng, settings.train_rows, settings.test_rows
+        )
+
+    def write(self, row: Row, reasoning: Any, style: str) -> tuple[str, str]:
+        if style == "words":
+            return super().write(row, reasoning, style)
+        chain = "".join(f" ={step}" for step in (row["steps"] if reasoning == "cot" else ()))
+        return f"{row['question']} {self.START}", f"{chain} {self.ANSWER} ={row['answer']}"
+
+    def read(self, output: str, style: str) -> Reading:
+        steps, answer = super().read(output, style)
+        if style == "words":
+            return Reading(steps, answer)
+        return Reading([_state(word) for step in steps for word in step.split()], answer and _state(answer))
+
+    def symbols(self, train: Any, style: str) -> list[str]:
+        elements = next(each for each in _ELEMENTS.values() if train["answer"][0].as_py() in each)
+        return [] if style == "words" else [self.START, self.ANSWER, *elements, *(f"={state}" for state in elements)]
+
+    def positions(self, prompt: Sequence[str], reasoning: Any) -> list[int]:
+        """Element k, and the state after it, are at position k. `<start>` is at 0. `<answer>` is at the position of the
+        last element but one, and the answer at that of the last.
+        """
+        length = len(prompt) - 1
+        return [*range(1, length + 1), 0, *(range(1, length) if reasoning == "cot" else ()), length - 1, length]
+
+    def shortcuts(self, train: Any) -> dict[str, Callable[[Row], str]]:
+        return {"the last element": lambda row: row["question"].split()[-1]}
+
+    def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
+        own = {"test_id": "unseen sequences of the trained lengths", "test_ood": "sequences of other lengths"}
+        return own.get(split) or super().describe_split(split, settings)
+
+    def published_datasets(self, **changes: Any) -> dict[str, dict[str, Any]]:
+        return {"hf-cot-state": changes, "hf-cot-state:s5": {"group": "s5", "length": 10} | changes}
+
+
+register_task(State())
