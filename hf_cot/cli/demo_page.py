@@ -23,7 +23,7 @@ def _panel(run: Run) -> dict[str, Any]:
         "title": _TITLES[run.settings["reasoning"]],
         "curves": embedded(run.plot()),
         "metrics": run.scores,
-        "table": score_table(run.scores),
+        "table": score_table(run.scores, run.record.shortcuts),
         "notes": score_notes(run.scores),
         "examples": examples,
         "circuits": {split: embedded(circuit.plot(split=split)) for split in ("train_sample", "test_ood")},

@@ -7,7 +7,7 @@ from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_cot.core.builds import build_command, builders, source_names
 from hf_cot.core.hub.names import variant_folder
-from hf_cot.core.task import CHAT
+from hf_cot.core.task import CHAT, COUPLED
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
 
@@ -64,6 +64,8 @@ def dataset_card(data: ChainDataset) -> str:
             f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
             "training rows. Their `clean_steps` and `clean_answer` hold the truth."
         )
+    if data.style == COUPLED:
+        parts.append("The style `coupled` also gives each token a position, which `cot` and `direct` do not hold.")
     if data.counts:
         counts = (f"| {name.replace('_', ' ')} | {n:,} |" for name, n in data.counts.items())
         parts += ["## From the source", "\n".join(["| of | number |", "| --- | ---: |", *counts])]

@@ -13,10 +13,12 @@ import pyarrow.parquet as pq
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import HubName, hub_name
+from hf_cot.data.chain_lines import read_chain_lines
 from hf_cot.data.tables import MAX_ROW_CHARACTERS, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet", *TABLE_SUFFIXES)
+LINES_SUFFIX = ".txt"
 MAX_NESTING = 50
 # GSM8K's repo has two configs and no default. `main` has the plain solutions.
 _MAIN_CONFIG = "main"
@@ -27,7 +29,7 @@ Located = tuple[str, Any]
 
 def looks_like_hub_id(name: str) -> bool:
     repo = re.split("[:@]", name)[0]
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo)) and not repo.lower().endswith((*SUFFIXES, ".txt"))
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo)) and not repo.lower().endswith((*SUFFIXES, LINES_SUFFIX))
 
 
 @contextmanager
@@ -97,8 +99,8 @@ def _json_rows(path: Path) -> Iterator[Located]:
 
 def _file_rows(path: Path) -> Iterator[Located]:
     require(
-        path.suffix.lower() in SUFFIXES,
-        f"{path} is not a kind of file that hf_cot reads. Use one ending in {', '.join(SUFFIXES)}.",
+        path.suffix.lower() in (*SUFFIXES, LINES_SUFFIX),
+        f"{path} is not a kind of file that hf_cot reads. Use one ending in {', '.join(SUFFIXES)} or {LINES_SUFFIX}.",
     )
     try:
         if path.suffix.lower() == ".parquet":
@@ -106,8 +108,8 @@ def _file_rows(path: Path) -> Iterator[Located]:
             yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
         else:
             with text_errors(path):
-                is_table = path.suffix.lower() in TABLE_SUFFIXES
-                yield from read_table(path) if is_table else _json_rows(path)
+                readers = dict.fromkeys(TABLE_SUFFIXES, read_table) | {LINES_SUFFIX: read_chain_lines}
+                yield from readers.get(path.suffix.lower(), _json_rows)(path)
     except pa.ArrowException as error:
         raise HfCotError(f"{path} is not a readable Parquet file ({first_line(error)}). Fetch it again.") from None
 
@@ -149,7 +151,7 @@ def read_source(source: str, split: str) -> Iterator[Located]:
     """The rows of a file, or of the named split of a folder or a Hub dataset."""
     path = Path(source).expanduser()
     if path.exists():
-        files = split_files(path, split) if path.is_dir() else [path]
+        files = (split_files(path, split) or split_files(path, split, (LINES_SUFFIX,))) if path.is_dir() else [path]
         require(files, f"{path} has no file named like {split}.jsonl or {split}.parquet. Name the file itself.")
         return map(_within_limits, chain.from_iterable(map(_file_rows, files)))
     require(looks_like_hub_id(source), f"There is no file or folder {source}. Check the path.")

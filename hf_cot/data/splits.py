@@ -1,5 +1,6 @@
 """A dataset as `datasets` holds it, for a notebook."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import datasets
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import MANIFEST, check_same, write_dataset
+from hf_cot.data.shortcuts import Shortcuts, shortcut_scores
 
 
 class Splits(datasets.DatasetDict):
@@ -27,6 +29,11 @@ class Splits(datasets.DatasetDict):
         splits.chains, splits._given = chains, dict(splits)
         splits.folder = (folder or Path("data", f"{chains.task.name}-{chains.fingerprint[:8]}")).absolute()
         return splits
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        """By split and rule, the accuracy of the commonest answer and of the task's cheap rules."""
+        return shortcut_scores(self.chains)
 
     def __fspath__(self) -> str:
         """The folder, which holds these very rows."""

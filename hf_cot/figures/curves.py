@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hf_cot.core.runs import split_names
+from hf_cot.core.runs import main_splits
 from hf_cot.figures.results import axes_for
 
 # For each seed, its evaluations in the order of training.
@@ -29,6 +30,10 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _DASHES = ("-", "--", ":", "-.")
 # With more evaluations than this, the early ones would be lost on a linear axis.
 _MOST_LINEAR = 200
+
+
+def line_looks() -> Iterator[dict[str, Any]]:
+    return cycle({"color": colour, "linestyle": dashes} for dashes in _DASHES for colour in _COLOURS)
 
 
 def draw_seeds(axes: Axes, seeds: Sequence[Mapping[int, float]], **look: Any) -> Any:
@@ -72,7 +77,7 @@ def _accuracies(
 
 def learning_curves(curves: Curves, title: str | None = None, ax: Axes | None = None) -> Figure:
     """A line for each split. Where hop counts are mixed, the ID and OOD tests have one for each count."""
-    looks, splits = {}, split_names(curves[0][0])
+    looks, splits = {}, main_splits(curves[0][0])
     for split in splits:
         by_hops = re.fullmatch(r"(.+)_(\d+)hop", split)
         parts = [
@@ -87,7 +92,7 @@ def learning_curves(curves: Curves, title: str | None = None, ax: Axes | None = 
 
 def compared_curves(settings: Sequence[tuple[str, Curves]], split: str, title: str) -> Figure:
     """One split, with a line for each setting."""
-    looks = ({"color": colour, "linestyle": dashes} for dashes in _DASHES * len(settings) for colour in _COLOURS)
+    looks = line_looks()
     return _accuracies({label: (curves, split, next(looks)) for label, curves in settings}, title)
 
 

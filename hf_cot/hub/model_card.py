@@ -8,12 +8,12 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from hf_cot.core.builds import build_command
 from hf_cot.core.hub.local_paths import is_local
-from hf_cot.core.hub.names import HubName, step_revision
+from hf_cot.core.hub.names import HubName
 from hf_cot.core.runs import EVAL_RESULTS, RECORD, RunRecord, split_names
-from hf_cot.core.task import CHAT
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
 from hf_cot.evaluation.scores import score_notes, score_table
+from hf_cot.hub.usage import usage
 
 CURVES = "learning_curves.png"
 _SHOWN = (
@@ -33,34 +33,6 @@ def curves_image(run: RunRecord) -> bytes | None:
     image = io.BytesIO()
     learning_curves([points]).savefig(image, format="png", dpi=150)
     return image.getvalue()
-
-
-def _snippet(run: RunRecord, repo_id: str) -> str:
-    where = repr(repo_id) + (f", revision={step_revision(run.checkpoint['step'])!r}" if run.checkpoint else "")
-    if run.settings["use_peft"]:
-        loader, imports = "AutoPeftModelForCausalLM", ["from peft import AutoPeftModelForCausalLM"]
-        imports.append("from transformers import AutoTokenizer")
-    else:
-        loader, imports = "AutoModelForCausalLM", ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
-    encode = ['inputs = tokenizer(prompt, return_tensors="pt")']
-    if run.settings["chain_style"] == CHAT:
-        encode = [
-            'messages = [{"role": "user", "content": prompt}]',
-            'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")',
-        ]
-    example = run.dataset["example"]
-    limit = run.settings["max_new_tokens"] or example["max_new_tokens"]
-    lines = [
-        *imports,
-        "",
-        f"tokenizer = AutoTokenizer.from_pretrained({where})",
-        f"model = {loader}.from_pretrained({where})",
-        f"prompt = {example['prompt']!r}",
-        *encode,
-        f"output = model.generate(**inputs, max_new_tokens={limit}, do_sample=False)",
-        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
-    ]
-    return fenced("\n".join(lines), "python")
 
 
 def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
@@ -84,8 +56,8 @@ def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
     ]
 
 
-def _results(metrics: dict[str, Any], has_curves: bool) -> list[str]:
-    header, *rows = score_table(metrics)
+def _results(run: RunRecord, metrics: dict[str, Any], has_curves: bool) -> list[str]:
+    header, *rows = score_table(metrics, run.shortcuts)
     table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
     parts = ["## Results", "Greedy decoding; the model writes its own steps."]
     parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(metrics)]
@@ -149,8 +121,8 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
     parts = [f"# {literal(repo_id)}", f"{subject} on {target} with hf_cot, which implements {PAPER}.", _state(run)]
     if metrics:
-        parts += _results(metrics, has_curves)
+        parts += _results(run, metrics, has_curves)
     if (run.finished or run.checkpoint) and "example" in run.dataset:
-        parts += ["## Use", _snippet(run, repo_id)]
+        parts += ["## Use", *usage(run, repo_id)]
     body = "\n\n".join([*parts, *_data(run), *_settings(run)])
     return str(ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}\n"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.blocks import Rows
-from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, split_names
+from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, main_splits
 from hf_cot.sweeps.grid import Sweep
 
 
@@ -45,7 +45,7 @@ def summarise(
 
 def sweep_table(summary: dict[str, Any]) -> Rows:
     cells = summary["cells"]
-    splits = list(dict.fromkeys(split for cell in cells for split in split_names(cell["mean"])))
+    splits = list(dict.fromkeys(split for cell in cells for split in main_splits(cell["mean"])))
     rows = [[*summary["grid"], "runs", *splits]]
     for before in summary["untuned"]:
         accuracies = (before["results"].get(f"eval_{split}_accuracy") for split in splits)

@@ -1,10 +1,10 @@
 """State tracking: the running product of a sequence in a group, tested on longer sequences.
 
 Parity's elements are 0 and 1. Those of S5 are the orders of five things: `21345` swaps the first two. The state starts
-as `12345`, and each element in turn rearranges it: the new state has, in place i, what the old one had in the place that
-the element's i-th digit names. The steps are the states after each element but the last, and the answer is the final one.
+as `12345`, and each element rearranges it: place i gets what was in the place that the element's i-th digit names.
+The steps are the states after each element but the last, and the answer is the final one.
 
-The symbol styles mark a state with `=`: `1 0 1 <start>` is followed by `=1 =1 <answer> =0`.
+The symbol styles mark a state with `=`: `1 0 1 <start>` is followed by `=1 =1 =0` with CoT, and by `=0` without.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -84,25 +84,23 @@ class State(SymbolTask):
     def write(self, row: Row, reasoning: Any, style: str) -> tuple[str, str]:
         if style == "words":
             return super().write(row, reasoning, style)
-        chain = "".join(f" ={step}" for step in (row["steps"] if reasoning == "cot" else ()))
-        return f"{row['question']} {self.START}", f"{chain} {self.ANSWER} ={row['answer']}"
+        states = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
+        return f"{row['question']} {self.START}", "".join(f" ={state}" for state in states)
 
     def read(self, output: str, style: str) -> Reading:
-        steps, answer = super().read(output, style)
         if style == "words":
-            return Reading(steps, answer)
-        return Reading([_state(word) for step in steps for word in step.split()], answer and _state(answer))
+            return super().read(output, style)
+        states = list(map(_state, output.split()))
+        return Reading(states[:-1], states[-1] if states else None)
 
     def symbols(self, train: Any, style: str) -> list[str]:
         elements = next(each for each in _ELEMENTS.values() if train["answer"][0].as_py() in each)
-        return [] if style == "words" else [self.START, self.ANSWER, *elements, *(f"={state}" for state in elements)]
+        return [] if style == "words" else [self.START, *elements, *(f"={state}" for state in elements)]
 
     def positions(self, prompt: Sequence[str], reasoning: Any) -> list[int]:
-        """Element k, and the state after it, are at position k. `<start>` is at 0. `<answer>` is at the position of the
-        last element but one, and the answer at that of the last.
-        """
-        length = len(prompt) - 1
-        return [*range(1, length + 1), 0, *(range(1, length) if reasoning == "cot" else ()), length - 1, length]
+        """Element k, and the state after it, are at position k. `<start>` is at 0."""
+        elements = list(range(1, len(prompt)))
+        return [*elements, 0, *(elements if reasoning == "cot" else elements[-1:])]
 
     def shortcuts(self, train: Any) -> dict[str, Callable[[Row], str]]:
         return {"the last element": lambda row: row["question"].split()[-1]}

@@ -19,7 +19,7 @@ from hf_cot.core.task import CHAT
 @dataclass(frozen=True)
 class CircuitSettings:
     split: tuple[str, ...] = ()
-    """A split to analyse; repeat for more. Default: train_sample, test_id and test_ood."""
+    """A split, or one size of it, as in test_id_4digit; repeats. Default: train_sample, test_id and test_ood."""
     examples: int = 300
     """Examples of each split."""
     threshold: float = 0.2
@@ -48,7 +48,8 @@ class Circuit(Analysis):
     rows = staticmethod(tables.tidy_rows)
 
     def check(self, run: RunRecord) -> None:
-        task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
+        style = run.settings["chain_style"]
+        task = TASKS.get(run.dataset["task"]).in_style(style)
         require(
             (task.exact_steps and style != CHAT) or task.can("graph_tokens"),
             f"A circuit needs steps that have one right value, outside a chat, and the run's task is {task.name} in "

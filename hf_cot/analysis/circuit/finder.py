@@ -11,8 +11,10 @@ from tqdm import tqdm
 from hf_cot.analysis.circuit import CircuitSettings
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
 from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips, writes
-from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, rows_by_length
+from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each, rows_by_length
 from hf_cot.core.settings import as_record
+from hf_cot.core.task import HOP
+from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
@@ -126,14 +128,17 @@ def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
     bar.update(0)
 
 
-def _usual_splits(splits: list[str]) -> list[str]:
-    if "test_ood" in splits:
-        return [name for name in ("train_sample", "test_id", "test_ood") if name in splits]
-    return [name for name in splits if name != "train" or "train_sample" not in splits]
+def _usual_splits(data: ChainDataset) -> list[str]:
+    """Hop counts are few. Of the sizes in another unit, one is traced: the work grows with the cube of the size."""
+    if "test_ood" in data.splits:
+        splits = [name for name in ("train_sample", "test_id", "test_ood") if name in data.splits]
+    else:
+        splits = [name for name in data.splits if name != "train" or "train_sample" not in data.splits]
+    return splits if data.task.size_unit == HOP else one_size_each(data, splits)
 
 
 def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
-    groups = rows_by_length(run.chains, settings.split or _usual_splits(list(run.chains.splits)))
+    groups = rows_by_length(run.chains, settings.split or _usual_splits(run.chains))
     tracer, tokens, written_as = (
         Tracer(run.model),
         graph_tokens(run),

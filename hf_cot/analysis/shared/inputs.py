@@ -8,23 +8,47 @@ from torch import Tensor
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, before_noise
+from hf_cot.data.groups import rows_by_size
 from hf_cot.evaluation.run import Run
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
 
 _LOGITS_AT_ONCE = 1 << 22
+_ENOUGH_ROWS = 50
 
 
-def rows_by_length(data: ChainDataset, splits: Sequence[str]) -> dict[str, list[Any]]:
-    """Before noise. By split or, where one mixes hop counts, by those too, under the names that evaluation uses."""
+def _by_size(data: ChainDataset, split: str) -> dict[str, list[Any]]:
+    rows = list(map(before_noise, data.evaluation_splits.get(split, data.splits[split]).to_pylist()))
+    sizes = rows_by_size(data.task, rows)
+    return {f"{split}_{name}": [rows[index] for index in members] for name, members in sizes.items()}
+
+
+def rows_by_length(data: ChainDataset, names: Sequence[str]) -> dict[str, list[Any]]:
+    """Before noise. By split or, where one mixes sizes, by those too, under the names that evaluation uses.
+
+    Such a name may also be given, for that size alone.
+    """
     groups = {}
-    for split in splits:
-        require(split in data.splits, f"The dataset has no split {split!r}. Choose from {', '.join(data.splits)}.")
-        rows = list(map(before_noise, data.splits[split].to_pylist()))
-        counts = sorted({len(row["steps"]) for row in rows})
-        for count in counts:
-            name = split if len(counts) == 1 else f"{split}_{count + 1}hop"
-            groups[name] = [row for row in rows if len(row["steps"]) == count]
+    for name in names:
+        split = name if name in data.splits else name.rpartition("_")[0]
+        require(split in data.splits, f"The dataset has no split {name!r}. Choose from {', '.join(data.splits)}.")
+        sizes = _by_size(data, split)
+        if name == split:
+            groups |= sizes if len(sizes) > 1 else {split: rows for rows in sizes.values()}
+        else:
+            require(name in sizes, f"The dataset has no split {name!r}. Choose from {split}, {', '.join(sizes)}.")
+            groups[name] = sizes[name]
     return groups
+
+
+def one_size_each(data: ChainDataset, splits: Sequence[str]) -> list[str]:
+    """For a split of several sizes, its smallest with two steps and enough rows, or else its most numerous."""
+
+    def chosen(split: str) -> str:
+        sizes = _by_size(data, split)
+        fit = (name for name, rows in sizes.items() if len(rows[0]["steps"]) > 1 and len(rows) >= _ENOUGH_ROWS)
+        return next(fit, max(sizes, key=lambda name: len(sizes[name]))) if len(sizes) > 1 else split
+
+    return list(map(chosen, splits))
 
 
 def is_cot(run: Run) -> bool:

@@ -142,11 +142,19 @@ def scratch_trainer(
     options: ScratchArguments, args: TrainingArguments, data: ChainDataset, reasoning: Reasoning, style: str
 ) -> ScratchTrainer:
     symbols = data.task.symbols(data.splits["train"], style)
+    first = data.splits["train"].slice(0, 1)
+    others = [other for other in data.task.styles if data.task.in_style(other).symbols(first, other)]
     require(
         symbols,
-        f"The {data.task.name} task is ordinary text, which a model cannot learn from scratch here. Name a pretrained "
-        "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M.",
+        f"The {data.task.name} task in the style {style} is ordinary text, which a model cannot learn from scratch here. Name a pretrained "
+        "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M"
+        + (f", or choose a --chain_style with symbols: {', '.join(others)}." if others else "."),
     )
+    for split, table in data.evaluation_splits.items():
+        if trained := data.sizes[split] - len(table):
+            notify(
+                f"{trained:,} of the {data.sizes[split]:,} questions of {split} occur in training, and are not scored."
+            )
     for note in unknown_word_notes(unknown_words(data, style)):
         notify(note)
     tokenizer = symbol_tokenizer(symbols)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Picture, Table, distinct
-from hf_cot.core.runs import RunRecord, split_names
+from hf_cot.core.runs import RunRecord, main_splits, split_names
 from hf_cot.core.study import Cell, Record, Study, cell_label, run_label
 from hf_cot.figures.curves import compared_curves, learning_curves
 from hf_cot.report.results import keyed_rows
@@ -39,7 +39,7 @@ def _when(run: RunRecord, points: list[Record], split: str, key: str) -> str:
 
 
 def _how_soon(cells: list[Cell]) -> Iterator[Table]:
-    seen = distinct(split for cell in cells for split in split_names(cell.curves[0][0]))
+    seen = distinct(split for cell in cells for split in main_splits(cell.curves[0][0]))
     splits = [split for split in seen if re.fullmatch(r"train_sample|test(?!_mixed).*", split)]
     histories = [[(run, run.evaluations()) for run in cell.runs] for cell in cells]
     for unit, key in (("step", "step"), ("seconds", "train_seconds")):

@@ -23,6 +23,7 @@ def samples(study: Study) -> Iterator[Block]:
     for cell in (cell for cell in study.cells if cell.results):
         run = cell.runs[0]
         task = TASKS.all().get(run.dataset["task"])
+        task = task and task.in_style(run.settings["chain_style"])
         for split in split_names(cell.results[0]):
             if split.startswith("test") and (run.folder / PREDICTIONS / f"{split}.jsonl").is_file():
                 for row in _some(run, split):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, over_seeds, stacked, text_rows
 from hf_cot.core.files import read_json
-from hf_cot.core.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, split_names
+from hf_cot.core.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, main_splits
 from hf_cot.core.study import Record, Study, run_label, untuned_label
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.report.results import keyed_rows, score_results
@@ -19,6 +19,23 @@ def _over_seeds(groups: list[tuple[str, list[Record]]], measure: str, splits: li
     return rows
 
 
+def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
+    """Settings whose rows give the same scores share a line."""
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for cell in (cell for cell in study.cells if cell.results):
+        seeds = [run.shortcuts for run in cell.runs if run.finished]
+        for rule in distinct(rule for scores in seeds[0].values() for rule in scores):
+            found = [{split: scores[rule] for split, scores in own.items()} for own in seeds]
+            alike[rule, *(text.removesuffix(" ± 0.000") for text in over_seeds(found, splits))].append(cell.label)
+    rows = [
+        [rule, "all" if len(labels) == len(study.cells) else "; ".join(labels), *texts]
+        for (rule, *texts), labels in alike.items()
+    ]
+    if rows:
+        note = "These rules use no chain. An accuracy shows reasoning only as far as it is above them."
+        yield Table("shortcuts", "What shortcuts score", [["rule", "settings", *splits], *rows], note, labels=2)
+
+
 def final_scores(study: Study) -> Iterator[Block]:
     before = [(untuned_label(entry), entry["results"]) for entry in study.untuned]
     each = before + [(run_label(cell, run), run.eval_results()) for cell, run in study.runs() if run.finished]
@@ -26,13 +43,16 @@ def final_scores(study: Study) -> Iterator[Block]:
         return
     groups = [(label, [results]) for label, results in before]
     groups += [(cell.label, cell.results) for cell in study.cells if cell.results]
-    splits = distinct(split for _, results in each for split in split_names(results))
+    splits = distinct(split for _, results in each for split in main_splits(results))
     note = "The model writes its own chain, greedily. ± is the sample standard deviation over training seeds."
     yield Table("accuracy", "Answer accuracy", _over_seeds(groups, "accuracy", splits), note)
+    yield from _shortcuts(study, splits)
     if any(key.endswith("_answer_named_accuracy") for _, results in each for key in results):
         note = "An untuned model does not know the format, so compare before and after tuning here."
         yield Table("answer-named", "The answer is named", _over_seeds(groups, "answer_named_accuracy", splits), note)
-    yield Table("runs", "Each run", stacked((label, score_table(results)) for label, results in each), labels=2)
+    shortcuts = [{}] * len(before) + [run.shortcuts for _, run in study.runs() if run.finished]
+    tables = ((label, score_table(results, own)) for (label, results), own in zip(each, shortcuts, strict=True))
+    yield Table("runs", "Each run", stacked(tables), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:
         yield Table("notes", "Before you quote these", [["run", "note"], *notes], labels=2)
     steps = [None] * len(before) + [run.train_results()["train_steps"] for _, run in study.runs() if run.finished]
@@ -60,7 +80,7 @@ def _further_evaluations(study: Study, in_parts: bool) -> tuple[list[tuple[str, 
                 about += [] if run.dataset["fingerprint"].startswith(rows) else [f"dataset {rows}"]
                 label = Label(", ".join([cell.label, *about, *limits]), cell.columns)
                 groups[label].append(read_json(folder / EVAL_RESULTS))
-    splits = distinct(name for found in groups.values() for name in split_names(found[0]) if name.startswith("test"))
+    splits = distinct(name for found in groups.values() for name in main_splits(found[0]) if name.startswith("test"))
     return list(groups.items()), splits
 
 

@@ -44,7 +44,7 @@ class CompositionSettings:
     seed: int = 0
     """Of the graph, what is held out, and the chains."""
     style: Literal["symbols", "restated", "coupled", "words"] = "symbols"
-    """`restated` repeats each hop in the chain, `coupled` gives it the position of its relation, and `words` is for a pretrained model."""
+    """`restated` repeats each hop, `coupled` shares positions along a hop, and `words` is for a pretrained model."""
     names: Literal["numbered", "people"] = "numbered"
     """A random graph's names: e0 and r0, or Anna and boss."""
     triples: str | None = None

@@ -17,6 +17,7 @@ from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered,
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.values import same_value
+from hf_cot.tasks.shared.plain import PLAIN_STYLES, WORDS, PlainText
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,7 +67,7 @@ class Math(Task):
     """MetaMathQA, its Alpaca form, GSM8K or MATH-500 as chains."""
 
     name = "math"
-    styles = ("alpaca", CHAT)
+    styles = ("alpaca", CHAT, *PLAIN_STYLES)
     answer_verdicts = ("strict", "flexible")
     whole_output_verdicts = ("paper",)
     generated = False
@@ -99,6 +100,9 @@ class Math(Task):
         from hf_cot.tasks.math.score_command import score
 
         return [score]
+
+    def in_style(self, style: str) -> Task:
+        return PlainText(self) if style in PLAIN_STYLES else self
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         return write_problem(row, reasoning, style)

@@ -7,7 +7,7 @@ from random import Random
 from textwrap import shorten
 from typing import Any, NamedTuple
 
-from hf_cot.core.errors import require
+from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.task import Chain, Reasoning, Task
 from hf_cot.models.encoding import cut_tokens
 from hf_cot.tasks.shared.stages import Pieces, Stage, flatten
@@ -26,17 +26,28 @@ class CutChain(NamedTuple):
 
 
 def _completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:
-    """The text before each step and the answer, and that step or answer, in turn. Marks in their places find them."""
+    """The text before each step and the answer, and that step or answer as it is spelt, in turn.
+
+    Marks in their places show the text between them.
+    """
     values = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
     marked = task.write({**row, "steps": [_MARK] * len(row["steps"]), "answer": _MARK}, reasoning, style)[1]
-    *gaps, _ = marked.split(_MARK)
-    texts = []
-    for gap, value in zip(gaps, values, strict=False):
-        texts += [lead := gap.rstrip(" "), gap[len(lead) :] + value]
-    require(
-        len(gaps) == len(values) and task.write(row, reasoning, style)[1].startswith("".join(texts)),
-        f"The {task.name} task does not write each step once and as it is, so they cannot be found in {style} rows.",
+    *gaps, end = marked.split(_MARK)
+    # Each value runs to the next gap, and is taken as it is where that fits. Atomic groups keep the search linear.
+    parts = (
+        f"(?>({re.escape(value)}|.+?){re.escape(after)})"
+        for value, after in zip(values, [*gaps[1:], end + _MARK], strict=False)
     )
+    found = len(gaps) == len(values) and re.fullmatch(
+        re.escape(gaps[0]) + "".join(parts), task.write(row, reasoning, style)[1] + _MARK, re.DOTALL
+    )
+    if not found:
+        raise HfCotError(
+            f"The {task.name} task does not write each step once, so they cannot be found in {style} rows."
+        )
+    texts = []
+    for gap, value in zip(gaps, found.groups(), strict=True):
+        texts += [lead := gap.rstrip(" "), gap[len(lead) :] + value]
     return texts
 
 
@@ -107,6 +118,10 @@ def step_stages(
     task: Task, tokenizer: Any, rows: list[Chain], reasoning: Reasoning, style: str
 ) -> tuple[list[CutChain], list[Stage]]:
     """For rows with one number of steps."""
+    require(
+        len({len(row["steps"]) for row in rows}) == 1,
+        f"Rows of one size in the {task.name} task have unlike numbers of steps, so their stages cannot be lined up.",
+    )
     questions, ending = _questions([task.write(row, reasoning, style)[0] for row in rows])
     names, chains = [*(f"s{at + 1}" for at in range(len(rows[0]["steps"]))), "answer"], []
     for row, question in zip(rows, questions, strict=True):

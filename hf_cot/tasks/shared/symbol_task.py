@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hf_cot.core.errors import HfCotError
@@ -16,6 +17,15 @@ if TYPE_CHECKING:
 
 STEP, ANSWER = "<step>", "<answer>"
 _RESERVED = re.compile("<(?:start|step|answer|pad|eos|unk)>")
+
+
+def vocabulary(train: pa.Table, spelled: Callable[[str], str] = str) -> list[str]:
+    """With the words that noise replaced, so that a noisy run has the vocabulary of a clean one."""
+    steps = (chunk.flatten() for name in ("steps", "clean_steps") for chunk in train[name].chunks)
+    columns = (train["question"], train["answer"], train["clean_answer"], *steps)
+    texts = (text for column in columns for text in column.unique().to_pylist() if text)
+    words = {word for text in texts for word in spelled(text).split()}
+    return [START, STEP, ANSWER, *sorted(words, key=lambda word: (len(word), word))]
 
 
 class SymbolTask(Task):
@@ -63,13 +73,7 @@ class SymbolTask(Task):
         return 2 * len(self.write(row, "cot", row["style"])[1].split()) + 2  # room for a chain twice too long
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:
-        """With the words that noise replaced, so that a noisy run has the vocabulary of a clean one."""
-        if style == "words":
-            return []
-        steps = (chunk.flatten() for name in ("steps", "clean_steps") for chunk in train[name].chunks)
-        columns = (train["question"], train["answer"], train["clean_answer"], *steps)
-        words = {word for column in columns for text in column.unique().to_pylist() for word in (text or "").split()}
-        return [START, STEP, ANSWER, *sorted(words, key=lambda word: (len(word), word))]
+        return [] if style == "words" else vocabulary(train)
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         return swapping(self.step_values(train), sorted(train["answer"].unique().to_pylist()), ratio, target)

@@ -13,6 +13,7 @@ from hf_cot.core.replies import BLANK, own_turn
 from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math import Math, write_problem
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
+from hf_cot.tasks.shared.plain import PLAIN_STYLES, WORDS, PlainText
 from hf_cot.tasks.text.answers import FORMS, lines_of, next_question, read_reply
 from hf_cot.tasks.text.settings import OOD_SPLIT, ChainsSettings
 
@@ -37,6 +38,7 @@ class Text(Task):
     name = "text"
     command = "chains"
     styles = Math.styles
+    scratch_style = WORDS
     generated = False
     Settings = ChainsSettings
     source_settings = ("train", "test")
@@ -52,6 +54,9 @@ class Text(Task):
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         held = split == OOD_SPLIT and settings["holdout"]
         return "the rows that `--holdout` names" if held else super().describe_split(split, settings)
+
+    def in_style(self, style: str) -> Task:
+        return PlainText(self) if style in PLAIN_STYLES else self
 
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         return write_problem(row, reasoning, style)

@@ -15,10 +15,12 @@ from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset, LeftOut, row_batches, table_of
 from hf_cot.data.columns import unused_text_notes
+from hf_cot.data.generated import ready_for_scratch
 from hf_cot.data.misread import MISREAD, misread_notes, scores_own_chain
 from hf_cot.data.sources import Located, read_source
 from hf_cot.tasks.math.gold_answers import MISSING, check_separators, gold_warnings, marks_missing
 from hf_cot.tasks.math.rows import plain_answer
+from hf_cot.tasks.shared.plain import PLAIN_STYLES
 from hf_cot.tasks.text import DEFAULT_MATCHER
 from hf_cot.tasks.text.answers import choice_letter
 from hf_cot.tasks.text.rows import Columns, find_columns, read_parts
@@ -36,8 +38,8 @@ _READ_SCHEMA = pa.schema(
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n=]*=[^<>\n]*>>")
 _LATEX = re.compile(r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
-# A word, or what arithmetic would misread: a code such as 007 or B12, a date, a time or a version.
-_NOT_MATHS = re.compile(r"[^\W\d]{3}|^0\d|^[A-Z]+\d+$|^\d+(?:-\d+)+$|\d:\d|\d\.\d+\.\d|\d/\d+/\d")
+# A word, or what arithmetic would misread: a code such as 007 or B12, single digits, a date, a time or a version.
+_NOT_MATHS = re.compile(r"[^\W\d]{3}|^0\d|^\d(?: \d)+$|^[A-Z]+\d+$|^\d+(?:-\d+)+$|\d:\d|\d\.\d+\.\d|\d/\d+/\d")
 
 
 def _objects(rows: Iterator[Located]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -117,7 +119,7 @@ class _Conversion:
                     self.left_out.append(LeftOut(row["place"], "the answer is not the letter of one choice", ending))
                     continue
                 row["answer"] = letter
-            if not scores_own_chain(task, row, style):
+            if not scores_own_chain(task.in_style(style), row, style):
                 self.misread.append(row["place"])
             yield row
 
@@ -201,4 +203,5 @@ def build_chains(settings: ChainsSettings) -> ChainDataset:
         counts[f"{split}_questions_also_in_train"] = overlap
         if overlap:
             notes.append(f"Warning: {overlap:,} of the {len(splits[split]):,} questions in {split} are also in train.")
-    return ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(conversion.left_out))
+    data = ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(conversion.left_out))
+    return ready_for_scratch(data) if settings.style in PLAIN_STYLES else data

@@ -35,7 +35,7 @@ def named_tests(tests: tuple[str, ...], has_holdout: bool) -> dict[str, str]:
 @dataclass(frozen=True)
 class ChainsSettings:
     train: str
-    """A JSON, JSON Lines, CSV, TSV or Parquet file, a folder or a Hub id."""
+    """A JSON, JSON Lines, CSV, TSV, Parquet or text file, a folder or a Hub id."""
     test: tuple[str, ...] = ()
     """SOURCE for the split test, or NAME=SOURCE for test_NAME; repeats."""
     holdout: tuple[str, ...] = ()
@@ -52,8 +52,8 @@ class ChainsSettings:
     """Default: from the answers."""
     matcher: Matcher | None = None
     """How text answers are compared. Default: choice if all are letters, else normalised."""
-    style: Literal["alpaca", "chat"] = "alpaca"
-    """Chat uses the model's template."""
+    style: Literal["alpaca", "chat", "plain", "characters"] = "alpaca"
+    """Chat uses the model's template. The last two are for a model from scratch, with a token a word or a character."""
     seed: int = 0
     """Picks the questions that --test-fraction sets aside."""
 

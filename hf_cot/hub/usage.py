@@ -1,0 +1,62 @@
+"""How a run's card says to call its model with stock transformers."""
+
+from hf_cot.core.hub.names import step_revision
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.task import CHAT
+from hf_cot.data.card import fenced
+
+_COUPLED = (
+    "**This model has coupled positions, so a plain `generate` gives wrong answers.** The `model` of `hf_cot.load_run` "
+    "places its tokens by itself. With stock transformers, pass `position_ids` and an `attention_mask` as below. "
+    "For another prompt, the positions follow this rule, and an output that runs on stays at the last one:"
+)
+
+
+def _generating_lines(limit: int) -> list[str]:
+    return [f"output = model.generate(**inputs, max_new_tokens={limit}, do_sample=False)"]
+
+
+def _coupled_lines(positions: list[int], limit: int) -> list[str]:
+    return [
+        f"positions = {positions}  # of the prompt's tokens, and then of the output's",
+        f"positions += positions[-1:] * {limit}",
+        'output = inputs["input_ids"]',
+        f"for _ in range({limit}):",
+        "    position_ids = torch.tensor([positions[: output.shape[1]]])",
+        "    logits = model(output, attention_mask=torch.ones_like(output), position_ids=position_ids).logits",
+        "    output = torch.cat([output, logits[:, -1:].argmax(-1)], dim=1)",
+        "    if output[0, -1] == tokenizer.eos_token_id:",
+        "        break",
+    ]
+
+
+def usage(run: RunRecord, repo_id: str) -> list[str]:
+    """The paragraphs of a card's section on it."""
+    where = repr(repo_id) + (f", revision={step_revision(run.checkpoint['step'])!r}" if run.checkpoint else "")
+    if run.settings["use_peft"]:
+        loader, imports = "AutoPeftModelForCausalLM", ["from peft import AutoPeftModelForCausalLM"]
+        imports.append("from transformers import AutoTokenizer")
+    else:
+        loader, imports = "AutoModelForCausalLM", ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
+    encode = ['inputs = tokenizer(prompt, return_tensors="pt")']
+    if run.settings["chain_style"] == CHAT:
+        encode = [
+            'messages = [{"role": "user", "content": prompt}]',
+            'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")',
+        ]
+    example = run.dataset["example"]
+    limit = run.settings["max_new_tokens"] or example["max_new_tokens"]
+    coupled = "positions" in example
+    lines = [
+        *(["import torch"] if coupled else []),
+        *imports,
+        "",
+        f"tokenizer = AutoTokenizer.from_pretrained({where})",
+        f"model = {loader}.from_pretrained({where})",
+        f"prompt = {example['prompt']!r}",
+        *encode,
+        *(_coupled_lines(example["positions"], limit) if coupled else _generating_lines(limit)),
+        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
+    ]
+    code = fenced("\n".join(lines), "python")
+    return [_COUPLED, fenced(example["positions_rule"]), code] if coupled else [code]

@@ -1,0 +1,63 @@
+"""Accuracy by the size of a question: hops, digits, or whatever the task counts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hf_cot.core.blocks import Block, Picture, Table, over_seeds
+from hf_cot.core.runs import size_groups, split_names
+from hf_cot.core.study import Cell, Study
+from hf_cot.evaluation.scores import best_shortcut
+from hf_cot.figures.sizes import size_figure
+
+
+class _Series(NamedTuple):
+    """What the settings on one figure have in common."""
+
+    title: str
+    unit: str
+    trained: tuple[int, int]
+    points: tuple[tuple[int, str], ...]
+    """Each size, with the name of its scores."""
+
+
+def _series(cell: Cell) -> Iterator[_Series]:
+    """Tests that have no size in common, as in arithmetic, make one curve. Those of a graph each make their own."""
+    about, scores = cell.runs[0].dataset.get("size"), cell.results[0]
+    if not about:
+        return
+    tests: dict[str, dict[int, str]] = defaultdict(dict)
+    for split, size in about["splits"].items():
+        tests[split][size] = split
+    for name, group in size_groups(scores).items():
+        if group.unit == about["unit"]:
+            tests[group.split][group.size] = name
+    tests = {split: tests[split] for split in split_names(scores) if split in tests and split.startswith("test")}
+    joined = {size: name for points in tests.values() for size, name in points.items()}
+    if len(joined) == sum(map(len, tests.values())):
+        tests = {" and ".join(tests): joined}
+    for title, points in tests.items():
+        if len(points) > 1:
+            yield _Series(title, about["unit"], tuple(about["trained"]), tuple(sorted(points.items())))
+
+
+def by_size(study: Study) -> Iterator[Block]:
+    figures: dict[_Series, list[Cell]] = defaultdict(list)
+    for cell in (cell for cell in study.cells if cell.results):
+        for series in _series(cell):
+            figures[series].append(cell)
+    for (title, unit, trained, points), cells in figures.items():
+        best = [{size: best_shortcut(cell.runs[0].shortcuts, name) or 0 for size, name in points} for cell in cells]
+        shortcut = {size: max(each[size] for each in best) for size, _ in points}
+        keys = {size: f"eval_{name}_accuracy" for size, name in points}
+        lines = {
+            cell.label: [{size: scores[key] for size, key in keys.items()} for scores in cell.results] for cell in cells
+        }
+        yield Picture(f"by-size-{title}", title, size_figure(lines, shortcut, trained, unit, title))
+        columns = [over_seeds(cell.results, keys.values()) for cell in cells]
+        rows = [
+            [str(size), "yes" if trained[0] <= size <= trained[1] else "no", *texts, f"{shortcut[size]:.3f}"]
+            for size, *texts in zip(keys, *columns, strict=True)
+        ]
+        header = [f"{unit}s", "in the trained range", *(cell.label for cell in cells), "best shortcut"]
+        yield Table(f"by-size-{title}", f"Answer accuracy on {title}", [header, *rows], labels=2)
