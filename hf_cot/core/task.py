@@ -134,10 +134,18 @@ class Task(Plugin):
     def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
         """For the style `coupled`: from 0 up, the position of each word of a prompt, and then of each of its output.
 
-        The prompt's last word is `<start>`. An output that runs on stays at the last position. A run's card quotes
-        the docstring of this method as the rule.
+        The prompt's last word is `<start>`. An output that runs on stays at the last position. Training moves a row's
+        positions by a random amount, except for 0. A run's card quotes the docstring of this method as the rule.
         """
         raise HfCotError(f"The {self.name} task has the style {COUPLED}, but no `positions` method. Give it one.")
+
+    def shuffles_positions(self, row: Chain, reasoning: Reasoning) -> bool:
+        """Whether a model needs to know only which tokens share a position, and not which position comes next.
+
+        Training then renames a row's positions at random, so that nothing in them tells how long the row is.
+        It is asked of the last training row.
+        """
+        return False
 
     def size(self, row: Chain) -> int:
         """How large a question is, in `size_unit`s."""

@@ -1,10 +1,10 @@
 """Long addition and long multiplication, tested on more digits than were trained.
 
-A row holds decimal numbers. The steps of `653 + 149` are its columns' sums with their carries: 12, 10 and 8. Those
+A row holds decimal numbers. The steps of `653 + 149` are its columns' sums with their carries: 12, 10, 8 and 0. Those
 of `53 * 49` are the partial products and, from the second on, each running total: 477, 2120 and 2597.
 
 The symbol styles write operands as they are read, and results lowest digit first, padded to the width that any result
-of that size has: `6 5 3 + 1 4 9 <start>` is followed by `=12 =10 =8 <answer> 2 0 8 0`.
+of that size has: `6 5 3 + 1 4 9 <start>` is followed by `=12 =10 =8 =0 <answer> 2 0 8 0`.
 """
 
 import operator
@@ -69,14 +69,14 @@ def _working(a: str, sign: str, b: str) -> list[tuple[str, int]]:
             steps.append((f"{int(a)} * {y}{'0' * place}", product))
             steps += [(f"{total} + {product}", total + product)] if place else []
             total += product
-    return steps
+    return [*steps, (f"0 + 0 + {carry}", carry)] if sign == "+" else steps
 
 
 @lru_cache
 def _widths(sign: str, digits: int) -> list[int]:
     """The digits of each step's largest value, and of the largest answer. A column's sum is one word."""
     if sign == "+":
-        return [1] * digits + [digits + 1]
+        return [1] * (digits + 1) + [digits + 1]
     return [digits + 1, *(digits + 1 + place for place in range(1, digits) for _ in range(2)), 2 * digits]
 
 
@@ -161,17 +161,24 @@ class Arithmetic(SymbolTask):
         return [self.START, self.ANSWER, *map(str, range(10)), *own]
 
     def positions(self, prompt: Sequence[str], reasoning: Any) -> list[int]:
-        """Units are at position 1, tens at 2, and so on, in the operands and in every number that is written. A
-        column's sum has the position of its column. The sign and the separators are at 0.
+        """Digits of one significance share a position: units are at 2, tens at 3, and so on, in the operands and in
+        each number that is written. A separator before a number is at 1. The sign and `<start>` are at 0, except that
+        `<start>` is at 1 before a chain.
+
+        Addition with a chain differs: each token has the position of what it has to read next. `<start>` is at 2, with
+        the units, and each column's sum is with the next column. `+` stands for the column after the last.
+        `<answer>` is at 3, with the first sum, and the answer's digits count up from 4.
         """
         digits, sign = (len(prompt) - 2) // 2, "+" if "+" in prompt else "*"
-        *widths, answer_width = _widths(sign, digits)
+        operand, widths = list(range(digits + 1, 1, -1)), _widths(sign, digits)
+        if reasoning == "direct":
+            return [*operand, 0, *operand, 0, *range(1, widths[-1] + 2)]
         if sign == "+":
-            steps = list(range(1, digits + 1))
-        else:
-            steps = [place for width in widths for place in range(width + 1)][1:]
-        operand = list(range(digits, -1, -1))
-        return [*operand, *operand, *(steps if reasoning == "cot" else ()), *range(answer_width + 1)]
+            return [*operand, digits + 2, *operand, *range(2, digits + 4), *range(3, digits + 5)]
+        return [*operand, 0, *operand, *(place for width in widths for place in range(1, width + 2))]
+
+    def shuffles_positions(self, row: Row, reasoning: Any) -> bool:
+        return reasoning == "cot" and "+" in row["question"]
 
     def corrupter(self, train: Any, ratio: float, target: Any) -> Callable[[Row, Random], tuple[list[str], str]]:
         """A wrong value differs in one digit, so that it is as long as the true one, and as plausible."""

@@ -98,9 +98,14 @@ class State(SymbolTask):
         return [] if style == "words" else [self.START, *elements, *(f"={state}" for state in elements)]
 
     def positions(self, prompt: Sequence[str], reasoning: Any) -> list[int]:
-        """Element k, and the state after it, are at position k. `<start>` is at 0."""
-        elements = list(range(1, len(prompt)))
-        return [*elements, 0, *(elements if reasoning == "cot" else elements[-1:])]
+        """The elements count up from 1. `<start>` has the position of the first, and each state that of the element
+        that comes next. The last state has the position after all of them.
+        """
+        states = list(range(2, len(prompt) + 1))
+        return [*range(1, len(prompt)), 1, *(states if reasoning == "cot" else states[-1:])]
+
+    def shuffles_positions(self, row: Row, reasoning: Any) -> bool:
+        return reasoning == "cot"
 
     def shortcuts(self, train: Any) -> dict[str, Callable[[Row], str]]:
         return {"the last element": lambda row: row["question"].split()[-1]}

@@ -58,3 +58,15 @@ class EpochOrder:
         if self.batches is None or self.batches[0] != number:
             self.batches = number, self._epoch(number)
         return self.batches[1][index]
+
+
+def renamed_positions(rows: int, count: int, shuffled: bool, seed: list[int]) -> Tensor:
+    """(rows, count): for each row of a step, the position that it trains in place of each coupled one. 0 stays 0.
+
+    The others are shuffled, or else turned round a ring, so that short rows train each position as often as any other.
+    """
+    rng, others = np.random.default_rng(seed), np.tile(np.arange(count - 1), (rows, 1))
+    moved = (
+        rng.permuted(others, axis=1) if shuffled else (others + rng.integers(count - 1, size=(rows, 1))) % (count - 1)
+    )
+    return torch.from_numpy(np.pad(moved + 1, ((0, 0), (1, 0))))

@@ -153,9 +153,9 @@ def test_without_teacher_forcing_each_bridge_is_the_models_own(tmp_path):
 
 def test_offsets_cover_their_range_and_depend_on_the_step_alone(trainer_for):
     trainer, resumed = trainer_for("--position_offset 70"), trainer_for("--position_offset 70")
-    offsets = [batch_at(trainer, step)["offsets"] for step in range(60)]
+    offsets = [batch_at(trainer, step)["positions"][:, 0] for step in range(60)]
     assert set(torch.cat(offsets).tolist()) == set(range(71))
-    assert torch.equal(batch_at(resumed, 59)["offsets"], offsets[59])
+    assert torch.equal(batch_at(resumed, 59)["positions"][:, 0], offsets[59])
     assert trainer.model.config.n_positions == 70 + 5
 
 

@@ -35,14 +35,14 @@ def batch_of(rows):
 def test_the_loss_and_every_gradient_are_the_stock_models(kind, rows, layers, odd, moved):
     model = model_of(layers, tie_word_embeddings=not odd, scale_attn_by_inverse_layer_idx=odd)
     ids, labels = batch_of(rows)
-    offsets = torch.randint(3, (len(ids),)) if moved else None
-    positions = torch.arange(ids.shape[1]) + offsets[:, None] if moved else None
+    positions = torch.randint(2, ids.shape) if moved else None
+    placed = positions[:, :-1].contiguous() if moved else None
     stock = model(ids, attention_mask=ids != 0, labels=labels, position_ids=positions).loss
     inputs, targets = ids[:, :-1].contiguous(), labels[:, 1:].contiguous()
     longest = max(len(completion) for _, completion in rows)
-    sparse = sparse_plan(inputs, targets, kind == "shared", offsets)
+    sparse = sparse_plan(inputs, targets, kind == "shared", placed)
     plan = static_plan(targets, longest) if kind == "static" else sparse
-    tuned = summed_loss(model, inputs, plan, offsets) / (labels != IGNORED).sum()
+    tuned = summed_loss(model, inputs, plan, placed) / (labels != IGNORED).sum()
     torch.testing.assert_close(tuned, stock)
     weights = list(model.parameters())
     torch.testing.assert_close(torch.autograd.grad(tuned, weights), torch.autograd.grad(stock, weights))

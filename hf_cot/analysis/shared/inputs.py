@@ -33,7 +33,7 @@ def rows_by_length(data: ChainDataset, names: Sequence[str]) -> dict[str, list[A
         require(split in data.splits, f"The dataset has no split {name!r}. Choose from {', '.join(data.splits)}.")
         sizes = _by_size(data, split)
         if name == split:
-            groups |= sizes if len(sizes) > 1 else {split: rows for rows in sizes.values()}
+            groups |= sizes if len(sizes) > 1 else {split: next(iter(sizes.values()))}
         else:
             require(name in sizes, f"The dataset has no split {name!r}. Choose from {split}, {', '.join(sizes)}.")
             groups[name] = sizes[name]

@@ -75,7 +75,7 @@ def plain_model(
 def coupled_model(
     options: ScratchArguments, args: TrainingArguments, tokenizer: Any, task: str, reasoning: Reasoning, needed: int
 ) -> PreTrainedModel:
-    """Training turns the positions round a ring, so by default there is one spare to keep a row's two ends apart."""
+    """Training may turn the positions round a ring, so by default one is spare, to keep a row's two ends apart."""
     require(not options.model_config, "Coupled positions are for the built-in GPT-2. Leave out --model_config.")
     require(not options.position_offset, "Coupled positions always start at random. Leave out --position_offset.")
     needed = max(needed, _FEWEST_COUPLED)

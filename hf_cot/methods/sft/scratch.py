@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, TrainingArguments
 
-from hf_cot.core.errors import require
+from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
 from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
@@ -23,7 +23,7 @@ from hf_cot.models.looped import unshared_weights
 from hf_cot.models.symbols import symbol_tokenizer
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.chain_trainer import ChainTrainer
-from hf_cot.training.order import RowStream
+from hf_cot.training.order import RowStream, renamed_positions
 
 
 def _placed(input_ids: Tensor, positions: Tensor | None) -> dict[str, Tensor]:
@@ -65,9 +65,9 @@ class ScratchTrainer(ChainTrainer):
             for index, (rows, per_step) in enumerate(self._pools(train_dataset.atomic))
         ]
         self.coupled = None if train_dataset.positions is None else train_dataset.positions.to(device)
-        self.offset_count = options.position_offset + 1 if self.coupled is None else self.model.config.n_positions
+        self.shuffles_positions = train_dataset.shuffles_positions
         # Each offset many times over, so that one shuffle lasts for many steps.
-        offsets = np.tile(np.arange(self.offset_count), 1 + (1 << 16) // self.offset_count)
+        offsets = np.tile(np.arange(options.position_offset + 1), 1 + (1 << 16) // (options.position_offset + 1))
         self.offsets = RowStream(offsets, self.global_batch, [self.data_seed, len(self.streams)], device)
         # FSDP gathers a block's weights only when the block itself is called.
         fast_loss = gpt2_loss.supports(self.model) and not self.is_fsdp_enabled
@@ -90,20 +90,17 @@ class ScratchTrainer(ChainTrainer):
         super()._save(output_dir, unshared_weights(self.model) if self.options.n_loops > 1 else state_dict)
 
     def _positions(self, rows: Tensor) -> Tensor:
-        """Each row starts at a random one.
-
-        Coupled positions go round a ring. Short rows then train every position as often as any other and, if they
-        span half the ring, every pair of positions that a long row will have.
-        """
-        offsets = self.offsets.at(self.state.global_step)[:, None]
+        step = self.state.global_step
         if self.coupled is None:
-            return offsets + torch.arange(self.input_ids.shape[1], device=offsets.device)
-        return (offsets + self.coupled[rows]) % self.offset_count
+            return self.offsets.at(step)[:, None] + torch.arange(self.input_ids.shape[1], device=rows.device)
+        seed = [self.data_seed, len(self.streams), step]
+        names = renamed_positions(len(rows), self.model.config.n_positions, self.shuffles_positions, seed)
+        return names.to(rows.device).gather(1, self.coupled[rows].long())
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Tensor]], Tensor]:
         rows = torch.cat([stream.at(self.state.global_step) for stream in self.streams])
         whole = {"input_ids": self.input_ids[rows].long(), "targets": self.targets[rows].long()}
-        if self.offset_count > 1:
+        if self.coupled is not None or self.options.position_offset:
             whole["positions"] = self._positions(rows)
         batches = [
             {name: part.contiguous() for name, part in zip(whole, parts, strict=True)}
@@ -142,19 +139,17 @@ def scratch_trainer(
     options: ScratchArguments, args: TrainingArguments, data: ChainDataset, reasoning: Reasoning, style: str
 ) -> ScratchTrainer:
     symbols = data.task.symbols(data.splits["train"], style)
-    first = data.splits["train"].slice(0, 1)
-    others = [other for other in data.task.styles if data.task.in_style(other).symbols(first, other)]
-    require(
-        symbols,
-        f"The {data.task.name} task in the style {style} is ordinary text, which a model cannot learn from scratch here. Name a pretrained "
-        "one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M"
-        + (f", or choose a --chain_style with symbols: {', '.join(others)}." if others else "."),
-    )
+    if not symbols:
+        first = data.splits["train"].slice(0, 1)
+        others = " or ".join(other for other in data.task.styles if data.task.in_style(other).symbols(first, other))
+        or_style = others and f", or use --chain_style {others}"
+        raise HfCotError(
+            f"These {data.task.name} rows are ordinary text, which a model cannot learn from scratch here. Name a "
+            f"pretrained one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M{or_style}."
+        )
     for split, table in data.evaluation_splits.items():
         if trained := data.sizes[split] - len(table):
-            notify(
-                f"{trained:,} of the {data.sizes[split]:,} questions of {split} occur in training, and are not scored."
-            )
+            notify(f"{trained:,} questions of {split} occur in training, and are not scored.")
     for note in unknown_word_notes(unknown_words(data, style)):
         notify(note)
     tokenizer = symbol_tokenizer(symbols)

@@ -32,6 +32,8 @@ class SymbolRows:
     positions: Tensor | None = None
     """(rows, width), where they are coupled."""
 
+    shuffles_positions: bool = False
+
     def __len__(self) -> int:
         return len(self.input_ids)
 
@@ -69,6 +71,7 @@ def encode_symbol_rows(
         targets=torch.from_numpy(np.where(trained, tokens, IGNORED)[:, 1:].copy()),
         atomic=np.concatenate(facts),
         positions=None if coupled is None else torch.from_numpy(coupled[:, :-1].copy()),
+        shuffles_positions=style == COUPLED and data.task.shuffles_positions(rows[-1], reasoning),
     )
 
 

@@ -140,6 +140,9 @@ class Composition(Task):
         """
         return [*range(len(prompt)), *range(1 if reasoning == "cot" else len(prompt) - 1, len(prompt))]
 
+    def shuffles_positions(self, row: Chain, reasoning: Reasoning) -> bool:
+        return reasoning == "cot"
+
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
         """A chain is right only if its copies of the question are, which the steps alone do not show."""
         if style not in ("restated", COUPLED):

@@ -17,7 +17,7 @@ from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered,
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.values import same_value
-from hf_cot.tasks.shared.plain import PLAIN_STYLES, WORDS, PlainText
+from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
 
 if TYPE_CHECKING:
     import pyarrow as pa
