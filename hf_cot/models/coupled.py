@@ -67,8 +67,13 @@ class _Placer:
     def before_forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_on or kwargs.get("position_ids") is not None or "targets" in kwargs:
             return None
-        ids, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
-        require(ids is not None, "This model has coupled positions. With `inputs_embeds`, pass `position_ids` too.")
+        ids, mask, cache = (
+            args[0] if args else kwargs.get("input_ids"),
+            kwargs.get("attention_mask"),
+            kwargs.get("past_key_values"),
+        )
+        if ids is None or (cache is not None and cache.get_seq_length()):
+            raise HfCotError("Coupled positions follow from a row's ids. Pass all of them, or pass `position_ids`.")
         # With no mask, transformers takes a position that does not follow the one before for the start of another row.
         mask = torch.ones_like(ids) if mask is None else mask
         return args, kwargs | {"position_ids": self.of_batch(ids, mask), "attention_mask": mask}

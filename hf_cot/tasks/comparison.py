@@ -83,8 +83,8 @@ def _verdict(first: float, second: float) -> str:
 def _pairs(groups: list[list[int]], count: int, rng: Random) -> list[tuple[int, int, int]]:
     """Up to `count` distinct (attribute, entity, entity). More of them only adds to the end."""
     size = len(groups[0])
-    count, found = min(count, len(groups) * size * (size - 1) // 2), {}
-    while len(found) < count:
+    found: dict[tuple[int, int, int], tuple[int, int, int]] = {}
+    while len(found) < min(count, len(groups) * size * (size - 1) // 2):
         attribute = rng.randrange(len(groups))
         first, second = rng.sample(groups[attribute], 2)
         found.setdefault((attribute, min(first, second), max(first, second)), (attribute, first, second))

@@ -27,7 +27,7 @@ def rows_by_length(data: ChainDataset, names: Sequence[str]) -> dict[str, list[A
 
     Such a name may also be given, for that size alone.
     """
-    groups = {}
+    groups: dict[str, list[Any]] = {}
     for name in names:
         split = name if name in data.splits else name.rpartition("_")[0]
         require(split in data.splits, f"The dataset has no split {name!r}. Choose from {', '.join(data.splits)}.")

@@ -50,7 +50,7 @@ def final_scores(study: Study) -> Iterator[Block]:
     if any(key.endswith("_answer_named_accuracy") for _, results in each for key in results):
         note = "An untuned model does not know the format, so compare before and after tuning here."
         yield Table("answer-named", "The answer is named", _over_seeds(groups, "answer_named_accuracy", splits), note)
-    shortcuts = [{}] * len(before) + [run.shortcuts for _, run in study.runs() if run.finished]
+    shortcuts = [*[None] * len(before), *(run.shortcuts for _, run in study.runs() if run.finished)]
     tables = ((label, score_table(results, own)) for (label, results), own in zip(each, shortcuts, strict=True))
     yield Table("runs", "Each run", stacked(tables), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:

@@ -51,7 +51,8 @@ def by_size(study: Study) -> Iterator[Block]:
         shortcut = {size: max(each[size] for each in best) for size, _ in points}
         keys = {size: f"eval_{name}_accuracy" for size, name in points}
         lines = {
-            cell.label: [{size: scores[key] for size, key in keys.items()} for scores in cell.results] for cell in cells
+            str(cell.label): [{size: scores[key] for size, key in keys.items()} for scores in cell.results]
+            for cell in cells
         }
         yield Picture(f"by-size-{title}", title, size_figure(lines, shortcut, trained, unit, title))
         columns = [over_seeds(cell.results, keys.values()) for cell in cells]

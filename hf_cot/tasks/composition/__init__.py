@@ -36,6 +36,7 @@ DEMO_SETTINGS: dict[str, Any] = {
     "ood_fraction": 0.1,
     "ratio": (3.6,),
 }
+LAST_RELATION = "the last relation's commonest tail"
 _SPLITS = {
     "train": "what the model is trained on",
     "train_sample": "a sample of the multi-hop training rows, noise included",
@@ -180,7 +181,7 @@ class Composition(Task):
         ):
             tails[relation][tail] += 1
         commonest = {relation: counts.most_common(1)[0][0] for relation, counts in tails.items()}
-        return {"the last relation's commonest tail": lambda row: commonest.get(row["relations"][-1], "")}
+        return {LAST_RELATION: lambda row: commonest.get(row["relations"][-1], "")}
 
     def is_fact(self, row: Chain) -> bool:
         return len(row["relations"]) == 1

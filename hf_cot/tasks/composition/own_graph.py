@@ -1,7 +1,6 @@
 """The paper's datasets on a user's graph, where questions may have several answers and chains may be few."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 
@@ -10,6 +9,8 @@ import numpy as np
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.misread import with_misread_counted
+from hf_cot.data.shortcuts import shortcut_scores
+from hf_cot.tasks.composition import LAST_RELATION
 from hf_cot.tasks.composition.builder import chains_on_graph, held_out_of, id_tests, stream
 from hf_cot.tasks.composition.graph import OOD, Graph
 from hf_cot.tasks.composition.paths import PathSampler
@@ -82,18 +83,6 @@ def _ratios(graph: Graph, settings: CompositionSettings) -> tuple[float, ...]:
     return tuple(ratios)
 
 
-def _guessable(graph: Graph, data: ChainDataset) -> dict[str, int]:
-    """For each test split, the rows that are answered by the commonest tail of their last relation."""
-    commonest: dict[str, str] = {}
-    for (relation, tail), _ in Counter(zip(graph.relations.tolist(), graph.tails.tolist(), strict=True)).most_common():
-        commonest.setdefault(graph.relation_names[relation], graph.entity_names[tail])
-    return {
-        split: sum(commonest[row["relations"][-1]] == row["answer"] for row in table.to_pylist())
-        for split, table in data.splits.items()
-        if split.startswith("test")
-    }
-
-
 def build_own_graph(settings: CompositionSettings) -> ChainDataset:
     """The graph decides `ood_fraction` and `ratio` if they are not set."""
     source, multi_tail = str(settings.triples), settings.multi_tail
@@ -123,7 +112,8 @@ def build_own_graph(settings: CompositionSettings) -> ChainDataset:
         settings = replace(settings, ratio=_ratios(graph, settings))
         notes.append(f"Chosen for this graph: {' '.join(f'--ratio {ratio:g}' for ratio in settings.ratio)}.")
     data = chains_on_graph(graph, settings)
-    guessable = _guessable(graph, data)
+    scores, tests = shortcut_scores(data), (split for split in data.splits if split.startswith("test"))
+    guessable = {split: round(scores[split][LAST_RELATION] * data.sizes[split]) for split in tests}
     counts |= {f"{split}_guessable_from_last_relation": count for split, count in guessable.items()}
     # Tails are uniform in a random graph. In a real one, a model can score well above chance without composing.
     shares = ", ".join(f"{count / data.sizes[split]:.2f} on {split}" for split, count in guessable.items())
