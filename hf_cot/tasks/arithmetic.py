@@ -62,14 +62,14 @@ def _working(a: str, sign: str, b: str) -> list[tuple[str, int]]:
     for place, (x, y) in enumerate(zip(a[::-1], b[::-1], strict=True)):
         if sign == "+":
             column = int(x) + int(y) + carry
-            steps.append((f"{x} + {y} + {carry}", column))
+            steps.append((f"{x}+{y}+{carry}", column))
             carry = column // 10
         else:
             product = int(a) * int(y) * 10**place
-            steps.append((f"{int(a)} * {y}{'0' * place}", product))
-            steps += [(f"{total} + {product}", total + product)] if place else []
+            steps.append((f"{int(a)}*{y}{'0' * place}", product))
+            steps += [(f"{total}+{product}", total + product)] if place else []
             total += product
-    return [*steps, (f"0 + 0 + {carry}", carry)] if sign == "+" else steps
+    return [*steps, (f"0+0+{carry}", carry)] if sign == "+" else steps
 
 
 @lru_cache
@@ -127,7 +127,7 @@ class Arithmetic(SymbolTask):
     def write(self, row: Row, reasoning: Any, style: str) -> tuple[str, str]:
         (a, sign, b), steps = _parts(row["question"]), row["steps"] if reasoning == "cot" else ()
         if style == "words":
-            lines = [f"{asked} = {step}" for (asked, _), step in zip(_working(a, sign, b), steps, strict=False)]
+            lines = [f"{asked}={step}" for (asked, _), step in zip(_working(a, sign, b), steps, strict=False)]
             return super().write({**row, "question": f"{int(a)} {sign} {int(b)}", "steps": lines}, reasoning, style)
         *widths, answer_width = _widths(sign, len(a))
         if sign == "+":

@@ -72,9 +72,9 @@ def test_arithmetic_is_written_as_the_docs_show():
     assert task.write(times, "cot", "symbols")[1] == " 7 7 4 <step> 0 2 1 2 <step> 7 9 5 2 <answer> 7 9 5 2"
     assert "".join(task.write(times, "cot", "words")).splitlines() == [
         "Question: 53 * 49",
-        "Answer: Step 1: 53 * 9 = 477",
-        "Step 2: 53 * 40 = 2120",
-        "Step 3: 477 + 2120 = 2597",
+        "Answer: Step 1: 53*9=477",
+        "Step 2: 53*40=2120",
+        "Step 3: 477+2120=2597",
         "The answer is: 2597",
     ]
     # Cho et al. give 653+049=2070 the positions 4 3 2 1 4 3 2 1 2 3 4 5. Here the sign and <start> stay at 0.
@@ -204,7 +204,7 @@ def test_a_chain_in_words_with_wrong_working_is_wrong():
     task, row = TASKS.get("arithmetic"), built("multiply").splits["test_id"].to_pylist()[-1]
     own = task.write(row, "cot", "words")[1]
     assert task.verdicts(own, row, "cot", "words") == {"chain": True}
-    assert task.verdicts(own.replace(" * ", " + ", 1), row, "cot", "words") == {"chain": False}
+    assert task.verdicts(own.replace("*", "+", 1), row, "cot", "words") == {"chain": False}
 
 
 def test_the_builder_prints_what_shortcuts_score(tmp_path):
