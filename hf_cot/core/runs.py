@@ -97,10 +97,13 @@ class SizeGroup(NamedTuple):
 
 
 def size_groups(metrics: Mapping[str, Any]) -> dict[str, SizeGroup]:
-    """Those among the splits of some scores, by name: `test_ood_20digit`."""
-    names = split_names(metrics)
-    found = (re.fullmatch(r"(.+)_(\d+)([a-z]+)", name) for name in names)
-    return {each[0]: SizeGroup(each[1], int(each[2]), each[3]) for each in found if each and each[1] in names}
+    """Those among the splits of some scores, by name: `test_ood_20digit`. A user's split may have such a name too."""
+    found = (re.fullmatch(r"(.+)_(\d+)([a-z]+)", name) for name in split_names(metrics))
+    return {
+        each[0]: SizeGroup(each[1], int(each[2]), each[3])
+        for each in found
+        if each and (each[3] == HOP or f"eval_{each[0]}_size" in metrics)
+    }
 
 
 def main_splits(metrics: Mapping[str, Any]) -> list[str]:

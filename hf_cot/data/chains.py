@@ -145,4 +145,6 @@ def table_of(rows: Iterable[dict[str, Any]], schema: pa.Schema | None = None) ->
 
 
 def before_noise(row: dict[str, Any]) -> dict[str, Any]:
-    return row if row["clean_answer"] is None else row | {"steps": row["clean_steps"], "answer": row["clean_answer"]}
+    return (
+        row if row.get("clean_answer") is None else row | {"steps": row["clean_steps"], "answer": row["clean_answer"]}
+    )

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -14,27 +14,29 @@ from hf_cot.data.chains import ChainDataset, before_noise, row_batches
 MAX_TYPES = 12
 
 
-def rows_by_size(task: Task, rows: Sequence[Chain]) -> dict[str, list[int]]:
-    """Row numbers under names such as `20digit`, from the smallest size up."""
+class Group(NamedTuple):
+    name: str
+    members: list[int]
+    """Row numbers."""
+    size: int | None = None
+
+
+def rows_by_size(task: Task, rows: Sequence[Chain]) -> list[Group]:
+    """With names such as `20digit`, from the smallest size up. Noise changes no row's size."""
     by_size = defaultdict(list)
     for index, row in enumerate(rows):
-        by_size[task.size(row)].append(index)
-    return {f"{size}{task.size_unit}": by_size[size] for size in sorted(by_size)}
+        by_size[task.size(before_noise(dict(row)))].append(index)
+    return [Group(f"{size}{task.size_unit}", by_size[size], size) for size in sorted(by_size)]
 
 
-def row_groups(task: Task, splits: Mapping[str, Sequence[Chain]]) -> dict[str, list[tuple[str, list[int]]]]:
-    """For each split, the name and the row numbers of each of its parts.
-
-    Hop counts are told apart where a split mixes them. Sizes in another unit are, in every test, where there are two.
-    """
-    sizes = {split: rows_by_size(task, rows) if task.exact_steps else {} for split, rows in splits.items()}
-    several, groups = len({name for names in sizes.values() for name in names}) > 1, {}
+def row_groups(task: Task, splits: Mapping[str, Sequence[Chain]]) -> dict[str, list[Group]]:
+    """Hop counts are told apart where a split mixes them. Other sizes are in every test, if the splits have two."""
+    sizes = {split: rows_by_size(task, rows) if task.exact_steps else [] for split, rows in splits.items()}
+    several, groups = len({group.size for found in sizes.values() for group in found}) > 1, {}
     for split, rows in splits.items():
         apart = len(sizes[split]) > 1 if task.size_unit == HOP else several and split != "train_sample"
-        groups[split] = [
-            *(sizes[split].items() if apart else ()),
-            *rows_by_type([row.get("type") for row in rows]).items(),
-        ]
+        types = rows_by_type([row.get("type") for row in rows])
+        groups[split] = [*(sizes[split] if apart else ()), *(Group(*each) for each in types.items())]
     return groups
 
 

@@ -21,6 +21,11 @@ def _steps_changed(clean: list[str], noisy: list[str]) -> int:
     return (Counter(clean) - Counter(noisy)).total()
 
 
+def _whole(rows: pa.Table) -> pa.ChunkedArray:
+    """Each chain as one text. A question alone may have several chains."""
+    return pc.binary_join_element_wise(rows["question"], pc.binary_join(rows["steps"], "\n"), rows["answer"], "\n\n")
+
+
 def changed_steps_note(noise: dict[str, Any]) -> str:
     changed, total, eligible = noise["steps_changed"], noise["steps"], noise["steps_eligible"]
     note = f"Noise changed {changed:,} of {total:,} training steps ({changed / max(total, 1):.1%})"
@@ -57,7 +62,7 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
 
     splits = data.splits | {"train": train}
     if "train_sample" in splits:
-        splits["train_sample"] = train.take(pc.index_in(splits["train_sample"]["question"], train["question"]))
+        splits["train_sample"] = train.take(pc.index_in(_whole(splits["train_sample"]), _whole(data.splits["train"])))
     changed = len(train) - train["clean_answer"].null_count
     noise = {"ratio": ratio, "target": target, "seed": seed, "rows": changed, **counts}
     return replace(data, splits=splits, noise=noise)

@@ -95,7 +95,7 @@ def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset
     return chains
 
 
-def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path) -> ChainDataset:
+def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path, style: str) -> ChainDataset:
     """A dataset to test a run on. On a graph it must be the run's own graph, with the same part held out."""
     chains = read_dataset(locate_dataset(name)[0])
     if chains.fingerprint in (recorded["fingerprint"], recorded["source"]["fingerprint"]):
@@ -109,11 +109,15 @@ def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path) -> Chai
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
         f"mean nothing. Start from the run's own: {build_command(recorded['build'], None)}",
     )
+    own_vocabulary = not chains.task.in_style(style).tests_trained_questions
     # On one graph, no dataset trains on another's tests.
-    if _is_generated(chains.build) and not chains.task.can("graph_tokens"):
-        chains = without_trained(chains, recorded_dataset(recorded, run_folder).splits["train"])
+    if own_vocabulary or (_is_generated(chains.build) and not chains.task.can("graph_tokens")):
+        trained = recorded_dataset(recorded, run_folder).splits["train"]
+        chains = without_trained(chains, trained)
         for note in chains.notes:
             notify(note)
+        if own_vocabulary:  # what the run knows and has seen is in its own rows, not in these
+            chains = replace(chains, splits=chains.splits | {"train": trained})
     # Its training sample is not this run's.
     splits = {split: rows for split, rows in chains.splits.items() if split != "train_sample"}
     return replace(chains, splits=splits, row_version=row_version(recorded))

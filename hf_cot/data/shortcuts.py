@@ -6,7 +6,7 @@ from statistics import fmean
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.task import Chain
+from hf_cot.core.task import Chain, Task
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
 from hf_cot.data.groups import row_groups
 
@@ -15,20 +15,26 @@ COMMONEST = "commonest answer"
 Shortcuts = dict[str, dict[str, float]]
 
 
-def _commonest_answer(train: pa.Table) -> str:
-    """Of the rows with steps: facts may have answers of another kind. The first in order wins a tie."""
-    chains = with_steps(train.select(["steps", "answer"]))
-    counted = (chains if len(chains) else train).group_by("answer").aggregate([([], "count_all")])
+def _commonest_answer(rows: pa.Table) -> str:
+    """The first in order wins a tie."""
+    counted = rows.group_by("answer").aggregate([([], "count_all")])
     return counted.sort_by([("count_all", "descending"), ("answer", "ascending")])["answer"][0].as_py()
+
+
+def _commonest_rule(task: Task, train: pa.Table) -> Callable[[Chain], str]:
+    """Facts have a commonest answer of their own, since theirs may be of another kind."""
+    rows = train.select(["steps", "answer"])
+    facts, chains = rows.filter(pc.equal(pc.list_value_length(rows["steps"]), 0)), with_steps(rows)
+    of_facts, of_chains = (_commonest_answer(part if len(part) else rows) for part in (facts, chains))
+    return lambda row: of_facts if task.is_fact(row) else of_chains
 
 
 def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Shortcuts:
     """The accuracy of each rule, on the rows that evaluation takes. The rules see training as it is without noise."""
     task, train = data.task, data.splits["train"]
-    answers = pc.coalesce(train["clean_answer"], train["answer"])
-    train = train.set_column(train.column_names.index("answer"), "answer", answers)
-    commonest = _commonest_answer(train)
-    rules: dict[str, Callable[[Chain], str]] = {COMMONEST: lambda row: commonest, **task.shortcuts(train)}
+    for name in ("steps", "answer") if data.noise else ():
+        train = train.set_column(train.column_names.index(name), name, pc.coalesce(train[f"clean_{name}"], train[name]))
+    rules = {COMMONEST: _commonest_rule(task, train), **task.shortcuts(train)}
     splits = {name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()}
     scores: Shortcuts = {}
     for split, groups in row_groups(task, splits).items():
@@ -36,7 +42,7 @@ def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Short
         right = {
             name: [task.is_right(str(rule(before_noise(row))), row) for row in rows] for name, rule in rules.items()
         }
-        parts = {split: range(len(rows)), **{f"{split}_{name}": members for name, members in groups}}
+        parts = {split: range(len(rows)), **{f"{split}_{name}": members for name, members, _ in groups}}
         for part, members in parts.items():
             scores[part] = {name: fmean(verdicts[index] for index in members) for name, verdicts in right.items()}
     return scores

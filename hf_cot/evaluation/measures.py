@@ -42,10 +42,11 @@ class Measures:
         metrics: dict[str, float] = {}
         for split, parts in row_groups(self.task, chains).items():
             groups = {split: whole[split]}
-            for name, members in parts:
+            for name, members, size in parts:
                 group = free_name(f"{split}_{name}", is_taken)
                 taken.update(f"{group}_{measure}" for measure in measures)
                 groups[group] = self._score([predictions[split][index] for index in members])
+                groups[group] |= {} if size is None or self.task.size_unit == HOP else {"size": size}
             metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
         return metrics
 

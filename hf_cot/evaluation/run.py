@@ -95,9 +95,9 @@ class Run(Result):
     @cached_property
     def chains(self) -> ChainDataset:
         """`dataset`, as Arrow tables."""
-        recorded, folder = self.record.dataset, self.record.folder
-        data = other_dataset(self.tests, recorded, folder) if self.tests else recorded_dataset(recorded, folder)
-        return replace(data, run_style=self.settings["chain_style"])
+        recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
+        data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
+        return replace(data, run_style=style)
 
     @cached_property
     def dataset(self) -> Splits:
@@ -145,7 +145,7 @@ class Run(Result):
         row = no_rows.task.row_for(question) if isinstance(question, str) else question
         limit = max_new_tokens or self.settings["max_new_tokens"] or _ASK_TOKENS
         evaluator = Evaluator(no_rows, self.tokenizer, reasoning, style, 1, max_new_tokens=limit)
-        return evaluator.ask(self.model, {**row, **about}, reasoning)
+        return evaluator.ask(self.model, {"steps": [], "answer": "", **row, **about}, reasoning)
 
     def rows(self) -> list[Record]:
         self.files(results_only=True)

@@ -8,7 +8,7 @@ from hf_cot.data.card import fenced
 _COUPLED = (
     "**This model has coupled positions, so a plain `generate` gives wrong answers.** The `model` of `hf_cot.load_run` "
     "places its tokens by itself. With stock transformers, pass `position_ids` and an `attention_mask` as below. "
-    "For another prompt, the positions follow this rule, and an output that runs on stays at the last one:"
+    "For another prompt, take them from the task's `positions` method. An output that runs on stays at the last one."
 )
 
 
@@ -59,4 +59,5 @@ def usage(run: RunRecord, repo_id: str) -> list[str]:
         'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
     ]
     code = fenced("\n".join(lines), "python")
-    return [_COUPLED, fenced(example["positions_rule"]), code] if coupled else [code]
+    rule = ["The rule is:", fenced(example["positions_rule"])] if example.get("positions_rule") else []
+    return [_COUPLED, *rule, code] if coupled else [code]

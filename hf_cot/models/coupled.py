@@ -6,7 +6,6 @@ by itself in `forward` and `generate`, so that evaluation and every analysis run
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
 from typing import Any
 
 import torch
@@ -42,10 +41,10 @@ def fitted(positions: list[int], length: int) -> list[int]:
 
 
 class _Placer:
-    def __init__(self, config: Any, tokenizer: Any) -> None:
-        coupling = getattr(config, CONFIG_KEY)
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        coupling = getattr(model.config, CONFIG_KEY)
         self.task, self.reasoning = TASKS.get(coupling["task"]), coupling["reasoning"]
-        self.count, self.is_on = config.n_positions, True
+        self.model, self.count, self.is_on = model, model.config.n_positions, True
         self.words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         self.start = self.words.index(START)
 
@@ -65,7 +64,7 @@ class _Placer:
         return torch.tensor(rows, device=ids.device)
 
     def before_forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self.is_on or kwargs.get("position_ids") is not None or "targets" in kwargs:
+        if not self.is_on or kwargs.get("position_ids") is not None:
             return None
         ids, mask, cache = (
             args[0] if args else kwargs.get("input_ids"),
@@ -78,21 +77,20 @@ class _Placer:
         mask = torch.ones_like(ids) if mask is None else mask
         return args, kwargs | {"position_ids": self.of_batch(ids, mask), "attention_mask": mask}
 
-
-def couple(model: Any, tokenizer: Any) -> None:
-    """Make a model whose config has coupled positions place its tokens."""
-    placer, prepare = _Placer(model.config, tokenizer), model.prepare_inputs_for_generation
-
-    @wraps(prepare)
-    def prepare_placed(input_ids: Tensor, *args: Any, **kwargs: Any) -> Any:
-        positions = placer.of_batch(input_ids, kwargs.get("attention_mask"))
-        inputs = prepare(input_ids, *args, **kwargs | {"position_ids": positions})
+    def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> Any:
+        positions = self.of_batch(input_ids, kwargs.get("attention_mask"))
+        prepare = type(self.model).prepare_inputs_for_generation
+        inputs = prepare(self.model, input_ids, **kwargs | {"position_ids": positions})
         if inputs.get("attention_mask") is None:
             inputs["attention_mask"] = torch.ones_like(input_ids)
         return inputs
 
-    model.hf_cot_placer, model.prepare_inputs_for_generation = placer, prepare_placed
-    model.register_forward_pre_hook(placer.before_forward, with_kwargs=True)
+
+def couple(model: Any, tokenizer: Any) -> None:
+    """Make a model whose config has coupled positions place its tokens."""
+    model.hf_cot_placer = placer = _Placer(model, tokenizer)
+    model.prepare_inputs_for_generation = placer.prepare_inputs_for_generation
+    model.base_model.register_forward_pre_hook(placer.before_forward, with_kwargs=True)
 
 
 def _placer_of(model: Any) -> _Placer:

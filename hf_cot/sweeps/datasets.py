@@ -37,7 +37,8 @@ def typed_data(data: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     command, given = _command_and_settings(data)
     task, has_model = builder(command), flags.get("model_name_or_path")
     known = build_settings(task)
-    require(has_model or task.can("symbols"), f"{command} data is text. Name a model in `train.model_name_or_path`.")
+    from_scratch = task.can("symbols") or task.scratch_style or flags.get("chain_style")
+    require(has_model or from_scratch, f"{command} data is text. Name a model in `train.model_name_or_path`.")
     if has_model and "model" in task.source_settings:
         values = typed_settings(flags, "train")
         of_run = {"model": model_of(values), "trust_remote_code": values.get("trust_remote_code")}

@@ -1,5 +1,6 @@
 """Coupled positions, against stock transformers with the positions written out by hand."""
 
+import pickle
 import re
 import runpy
 import shutil
@@ -46,6 +47,8 @@ def test_it_answers_twice_the_trained_hops_as_a_stock_model_does_with_those_posi
         logits, start = stock_logits(stock, ids, len(row["steps"]) + 1), len(row["prompt"].split())
         assert logits[0, start - 1 : -1].argmax(-1).tolist() == ids[0, start:].tolist()
         torch.testing.assert_close(run.model(ids).logits, logits)
+    copy = pickle.loads(pickle.dumps(run.model))
+    torch.testing.assert_close(copy.lm_head(copy.transformer(ids).last_hidden_state), logits)
     padded = run.tokenizer([row["prompt"] for row in rows], return_tensors="pt", padding=True)
     generated = run.model.generate(**padded, max_new_tokens=20)[:, padded.input_ids.shape[1] :]
     assert run.tokenizer.batch_decode(generated, skip_special_tokens=True) == [row["output"] for row in rows]

@@ -15,7 +15,7 @@ from tests.support import REPOSITORY, cli, jobs_in_this_process, read
 
 RECIPES = {
     f"{path.parent.name}/{path.stem}": path
-    for folder in ("paper", "cpu", "beyond", "sweeps")
+    for folder in ("paper", "cpu", "beyond", "sweeps", "tasks")
     for path in sorted(REPOSITORY.glob(f"recipes/{folder}/*.yaml"))
 }
 SECTIONS = {
@@ -89,7 +89,13 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     data = recipe.setdefault("data", {})
     (tmp_path / "recipes").symlink_to(REPOSITORY / "recipes")
     small = {"max_steps": 2, "max_eval_samples": 4, "eval_strategy": "no", "per_device_train_batch_size": 4}
-    if "command" in data:
+    if name.startswith("tasks/") and name != "tasks/coupled_hops":
+        small |= {"max_new_tokens": 2, "warmup_steps": 0}
+        small |= {"model_name_or_path": str(text_model)} if "words" in name else {"n_embd": 8}
+        data |= {"train_rows": 40} if "train_rows" in data or "s5" in name else {}
+        (tmp_path / "mult4x4").mkdir()
+        (tmp_path / "mult4x4/test_bigbench.txt").write_text("".join(f"{n} * 1||{n} + 0 #### {n} 0\n" for n in range(9)))
+    elif "command" in data:
         small |= {"model_name_or_path": str(text_model), "max_new_tokens": 2}
         recipe["train"].pop("num_train_epochs", None)
         (tmp_path / "gsm8k").mkdir()

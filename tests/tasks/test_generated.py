@@ -250,6 +250,7 @@ def test_a_task_goes_from_data_to_circuit_and_report(name, style, group, tmp_pat
         if name == "comparison" or f"_{run.chains.task.size(row)}" in group
     )
     assert len(circuit["splits"][group]) == len(next(rows)["steps"]) + 1
+    assert any(stage["bridges"] for stage in circuit["splits"][group]) == (name != "multiply")
     assert cli("report", tmp_path / "run").code == 0
     page = (tmp_path / "run/report/report.html").read_text()
     assert "What shortcuts score" in page
@@ -263,3 +264,11 @@ def test_a_run_is_tested_on_other_sizes_but_never_on_what_it_was_trained_on(tmp_
     unseen = [q for q in other["test_ood"]["question"] if q not in set(run.dataset["train"]["question"])]
     assert 20 <= len(unseen) < 25
     assert hf_cot.evaluate(run, other)["eval_test_ood_n"] == len(unseen)
+
+
+def test_the_commonest_answer_to_a_fact_is_a_value():
+    data = hf_cot.build("comparison", **SMALL["comparison"][1])
+    counts = Counter(row["answer"] for row in data["train"] if not row["steps"])
+    commonest = min(counts, key=lambda value: (-counts[value], value))
+    wanted = np.mean([answer == commonest for answer in data["atomic_id"]["answer"]])
+    assert data.shortcuts["atomic_id"]["commonest answer"] == wanted > 0

@@ -102,3 +102,24 @@ def test_published_chains_go_from_file_to_report(real_data, file, rows, tmp_path
     assert cli("report", tmp_path / "run").code == 0
     assert read(tmp_path / "run/eval_results.json")["eval_test_n"] == 8
     assert "What shortcuts score" in (tmp_path / "run/report/report.html").read_text()
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_other_tests_are_judged_by_the_runs_own_training_rows(tmp_path):
+    rows = [(f"say w{n}", [f"w{n}"], f"w{n}") for n in range(12)]
+    first, second, tests = (
+        write_rows(tmp_path / f"{n}.jsonl", part) for n, part in enumerate((rows[:6], rows[6:], rows[4:9]))
+    )
+    data = hf_cot.build("chains", out=tmp_path / "a", train=first, test=(second, f"5digit={second}"))
+    train(tmp_path / "run", TINY, "--dataset_name", data.folder)
+    scores = hf_cot.evaluate(tmp_path / "run", hf_cot.build("chains", out=tmp_path / "b", train=second, test=tests))
+    assert [row["question"] for row in read(scores.folder / "predictions/test.jsonl")] == ["say w6", "say w7", "say w8"]
+    assert scores["eval_test_unknown_words"] == 3
+    assert cli("report", tmp_path / "run").code == 0
+    assert "test,test_5digit" in (tmp_path / "run/report/tables/accuracy.csv").read_text()
+
+
+def test_noise_keeps_the_sample_where_a_question_has_several_chains(tmp_path):
+    rows = [(f"say w{n}", steps, f"w{n}") for n in range(20) for steps in ([], [f"it is w{n}"])]
+    data = hf_cot.build("chains", train=write_rows(tmp_path / "a.jsonl", rows), style="plain", noise_ratio=0.5)
+    assert all(row["clean_steps"] or row["steps"] for row in data["train_sample"])

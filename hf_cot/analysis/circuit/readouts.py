@@ -43,7 +43,8 @@ def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
 def bridge_layers(stage: Stage, lens: Lens, examples: int) -> list[dict[str, Any]]:
     found = []
     for bridge, at in stage.bridges(list(lens)):
-        shares = lens[at][bridge]
+        if not (shares := lens[at].get(bridge)):
+            continue
         layer = next((layer for layer, value in enumerate(shares) if value >= RESOLVED), None)
         found.append({"bridge": bridge, "at": at, "layer": layer, "best_share": max(shares), "n": examples})
     return found

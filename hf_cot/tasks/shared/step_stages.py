@@ -127,7 +127,8 @@ def step_stages(
     for row, question in zip(rows, questions, strict=True):
         start, prompt = len(question) + 1, [*question.values(), ending]
         cut = {arm: cut_tokens(tokenizer, prompt + _completion(task, row, arm, style)) for arm in {reasoning, "cot"}}
-        ids, parts = cut[reasoning], [next(iter(value), None) for value in cut["cot"][start + 1 :: 2]]
+        # The lens reads one token. The first of several would pass for any value that starts alike, even the answer.
+        ids, parts = cut[reasoning], [value[0] if len(value) == 1 else None for value in cut["cot"][start + 1 :: 2]]
         require(all(ids[start + 1 :: 2]), f"A step of {row['question']!r:.60} has no token of its own to be traced by.")
         asked = dict(zip(question, ids, strict=False))
         chains.append(
