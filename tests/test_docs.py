@@ -146,7 +146,7 @@ def follow(tmp_path, monkeypatch, text_model, no_pictures):
     write_sums(Path("gsm8k/test.jsonl"), range(8, 10))
     Path("mine.yaml").write_text(blocks("docs/walkthrough.md", "yaml")[0].replace("[0, 1, 2]", "[0]"))
     swaps = dict.fromkeys(MODELS, str(text_model)) | dict.fromkeys(("openai/gsm8k", "meta-math/MetaMathQA"), "gsm8k")
-    swaps |= {"outputs/demo/cot/checkpoint-500": "outputs/demo/cot/checkpoint-2", "100": "2", "256": "2", "200": "40"}
+    swaps |= {"outputs/demo/cot/checkpoint-500": "outputs/demo/cot/checkpoint-2", "100": "2", "110": "2", "200": "40"}
 
     def run(*pages):
         typed = [[swaps.get(word, word) for word in words] for page in pages for words in commands(page)]
@@ -183,5 +183,5 @@ def test_the_pages_on_datasets_and_maths(follow):
 
 def test_the_readme_and_the_pages_on_data(follow):
     follow("README.md", "docs/own-data.md", "docs/lens.md")
-    assert read("outputs/gsm8k/cot/eval_results.json")["eval_test_n"] == 2
+    assert read("outputs/sums/cot/eval_results.json")["eval_test_id_n"] == 2
     assert read("outputs/umls/hf_cot_run.json")["finished"]

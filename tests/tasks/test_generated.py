@@ -272,3 +272,13 @@ def test_the_commonest_answer_to_a_fact_is_a_value():
     commonest = min(counts, key=lambda value: (-counts[value], value))
     wanted = np.mean([answer == commonest for answer in data["atomic_id"]["answer"]])
     assert data.shortcuts["atomic_id"]["commonest answer"] == wanted > 0
+
+
+def test_the_circuit_of_an_answer_of_several_tokens_is_found_and_drawn(tmp_path):
+    data = hf_cot.build("arithmetic", out=tmp_path / "data", digits=1, test_digits=1)
+    flags = TINY | {"n_embd": 32, "max_steps": 200, "per_device_train_batch_size": 32, "learning_rate": 1e-2}
+    run = hf_cot.train(data, out=tmp_path / "run", **flags)
+    circuit = hf_cot.analyze(run, "circuit", split="train_sample", examples=30)
+    first, _, last = circuit["splits"]["train_sample"]
+    assert (first["depends_on"], last["found"]) == (["q1", "q2"], True)
+    assert circuit.plot().axes

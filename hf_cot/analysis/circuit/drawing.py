@@ -84,8 +84,8 @@ def _draw_stage(axes: Axes, stage: dict[str, Any], layers: list[int], title: str
         point = place(node["layer"], node["at"])
         axes.plot(*point, linestyle="", zorder=3, **_NODES[node["status"]])
         shares = {part: by_layer[node["layer"]] for part, by_layer in stage["lens"][node["at"]].items()}
-        part = max(shares, key=lambda name: shares[name])
-        if node["layer"] and shares[part] >= READ_OUT_SHARE:  # at layer 0 the lens reads the token itself
+        part = max(shares, key=lambda name: shares[name], default="")
+        if part and node["layer"] and shares[part] >= READ_OUT_SHARE:  # at layer 0 the lens reads the token itself
             backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 0.8}
             text = f"{_label(part)} {shares[part]:.0%}"
             axes.annotate(text, point, (8, -11), textcoords="offset points", color=_ORANGE, fontsize=9, bbox=backing)

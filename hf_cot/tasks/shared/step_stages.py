@@ -136,6 +136,7 @@ def step_stages(
         )
     leads = _completion(task, rows[0], reasoning, style)[::2]
     asking = [
-        shorten(lead if lead.strip() or at else ending, 14, placeholder="…") or "next" for at, lead in enumerate(leads)
+        shorten(lead if chains[0].leads[0] or at else ending, 14, placeholder="…") or "next"
+        for at, lead in enumerate(leads)
     ]
     return chains, [StepStage(chains, written, name) for written, name in enumerate(asking)]
