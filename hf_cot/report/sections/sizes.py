@@ -56,9 +56,10 @@ def by_size(study: Study) -> Iterator[Block]:
         }
         yield Picture(f"by-size-{title}", title, size_figure(lines, shortcut, trained, unit, title))
         columns = [over_seeds(cell.results, keys.values()) for cell in cells]
+        counts = (f"{min(cell.results[0][f'eval_{name}_n'] for cell in cells):,}" for _, name in points)
         rows = [
             [str(size), "yes" if trained[0] <= size <= trained[1] else "no", *texts, f"{shortcut[size]:.3f}"]
-            for size, *texts in zip(keys, *columns, strict=True)
+            for size, *texts in zip(keys, counts, *columns, strict=True)
         ]
-        header = [f"{unit}s", "in the trained range", *(cell.label for cell in cells), "best shortcut"]
+        header = [f"{unit}s", "in the trained range", "n", *(cell.label for cell in cells), "best shortcut"]
         yield Table(f"by-size-{title}", f"Answer accuracy on {title}", [header, *rows], labels=2)
