@@ -15,7 +15,10 @@ from functools import lru_cache
 from random import Random
 from typing import Any, Literal
 
-from hf_cot import HfCotError, Reading, SymbolTask, register_task
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.registry import register_task
+from hf_cot.core.task import Reading
+from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 MAX_DIGITS = 200
 _SIGNS = {"add": "+", "multiply": "*"}

@@ -12,7 +12,10 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from hf_cot import HfCotError, Reading, SymbolTask, register_task
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.registry import register_task
+from hf_cot.core.task import Reading
+from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 TEST_ROWS, MAX_FACTS, MAX_QUESTIONS, MAX_VALUES = 3000, 5_000_000, 20_000_000, 10_000
 # test_id takes no more than one in so many of the ID questions.

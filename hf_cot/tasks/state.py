@@ -14,7 +14,10 @@ from itertools import accumulate, permutations
 from random import Random
 from typing import Any, Literal
 
-from hf_cot import HfCotError, Reading, SymbolTask, register_task
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.registry import register_task
+from hf_cot.core.task import Reading
+from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 MAX_LENGTH = 1000
 _ELEMENTS = {"parity": ["0", "1"], "s5": ["".join(order) for order in permutations("12345")]}

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from functools import cache, reduce
+from importlib import import_module
 from random import Random
 
 import numpy as np
@@ -43,8 +44,10 @@ def all_rows(data):
 def test_a_task_imports_only_the_public_names(name):
     tree = ast.parse((REPOSITORY / f"hf_cot/tasks/{name}.py").read_text())
     ours = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module.startswith("hf_cot")]
-    assert [node.module for node in ours] == ["hf_cot"]
-    assert {alias.name for alias in ours[0].names} <= set(hf_cot.__all__)
+    imported = {alias.name: getattr(import_module(node.module), alias.name) for node in ours for alias in node.names}
+    assert imported
+    assert set(imported) <= set(hf_cot.__all__)
+    assert all(found is getattr(hf_cot, name) for name, found in imported.items())
 
 
 @given(digits=st.integers(1, 30), seed=st.integers(0, 99), operation=st.sampled_from(["add", "multiply"]))
