@@ -66,9 +66,9 @@ def without_trained(data: ChainDataset, train: pa.Table) -> ChainDataset:
     return replace(data, splits=splits, counts=counts, notes=tuple(notes))
 
 
-def unknown_words(data: ChainDataset, style: str) -> dict[str, list[str]]:
-    """By split, where it has any, the words that a vocabulary from the training rows lacks."""
-    known = set(data.task.symbols(data.splits["train"], style))
+def unknown_words(data: ChainDataset, style: str, vocabulary: list[str]) -> dict[str, list[str]]:
+    """By split, where it has any, the words that the vocabulary of the training rows lacks."""
+    known = set(vocabulary)
     found = {split: set(data.task.symbols(rows, style)) - known for split, rows in data.evaluation_splits.items()}
     return {split: sorted(words) for split, words in found.items() if words}
 
@@ -87,7 +87,7 @@ def ready_for_scratch(data: ChainDataset) -> ChainDataset:
         len(sample), f"No training row of {data.task.name} has steps, so CoT and direct training would be the same."
     )
     data = without_trained(replace(data, splits={"train": train, "train_sample": sample} | data.splits), train)
-    unknown = unknown_words(data, data.style)
+    unknown = unknown_words(data, data.style, data.task.symbols(train, data.style))
     counts = data.counts | {f"{split}_words_not_in_train": len(words) for split, words in unknown.items()}
     notes = [*data.notes, *unknown_word_notes(unknown)]
     for split, table in data.evaluation_splits.items():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_cot.core.task import HOP, Chain, Task
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches
@@ -64,6 +65,9 @@ def size_record(data: ChainDataset) -> dict[str, Any] | None:
     task = data.task
 
     def sizes(table: pa.Table) -> set[int]:
+        if not task.can("size"):  # the default needs no row as Python objects, which for millions takes long
+            steps = pc.coalesce(*(pc.list_value_length(table[name]) for name in ("clean_steps", "steps")))
+            return {count + 1 for count in steps.unique().to_pylist()}
         return {task.size(before_noise(row)) for batch in row_batches(table) for row in batch}
 
     if not task.exact_steps:

@@ -84,11 +84,10 @@ def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Row
         rest = ("" if value == "" else f"{value:.3f}" for value in others)
         rows.append([split, f"{n:,}", f"{accuracy:.3f}", f"{low:.3f} to {high:.3f}", *rest])
     if shortcuts:
-        best = (best_shortcut(shortcuts, split) for split in splits)
-        for row, text in zip(
-            rows, ["best shortcut", *("" if value is None else f"{value:.3f}" for value in best)], strict=True
-        ):
-            row.append(text)
+        rows[0].append("best shortcut")
+        for row, split in zip(rows[1:], splits, strict=True):
+            best = best_shortcut(shortcuts, split)
+            row.append("" if best is None else f"{best:.3f}")
     return rows
 
 

@@ -129,7 +129,7 @@ def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
 
 
 def _usual_splits(data: ChainDataset) -> list[str]:
-    """Hop counts are few. Of the sizes in another unit, one is traced: the work grows with the cube of the size."""
+    """Hop counts are few. Of the sizes in another unit, one is traced: a larger one takes much longer."""
     splits: list[str]
     if "test_ood" in data.splits:
         splits = [name for name in ("train_sample", "test_id", "test_ood") if name in data.splits]

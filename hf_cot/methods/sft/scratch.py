@@ -150,7 +150,7 @@ def scratch_trainer(
     for split, table in data.evaluation_splits.items():
         if trained := data.sizes[split] - len(table):
             notify(f"{trained:,} questions of {split} occur in training, and are not scored.")
-    for note in unknown_word_notes(unknown_words(data, style)):
+    for note in unknown_word_notes(unknown_words(data, style, symbols)):
         notify(note)
     tokenizer = symbol_tokenizer(symbols)
     rows = encode_symbol_rows(data, tokenizer, reasoning, style)

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.tasks.shared.symbol_task import SymbolTask, vocabulary
+from hf_cot.tasks.shared.symbol_task import OWN_WORDS, SymbolTask, vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 WORDS, CHARACTERS = PLAIN_STYLES = ("plain", "characters")
 _SPACE = "<space>"
 # A word that hf_cot writes itself gets a backslash, as in <\eos>, since tokenizers find one even inside a word.
-_OWN_WORD = re.compile(r"<(\\*(?:start|step|answer|pad|eos|unk)>)")
-_ESCAPED = re.compile(r"<\\(\\*(?:start|step|answer|pad|eos|unk)>)")
+_OWN_WORD = re.compile(rf"<(\\*{OWN_WORDS}>)")
+_ESCAPED = re.compile(rf"<\\(\\*{OWN_WORDS}>)")
 
 
 def _spelled(text: str, style: str) -> str:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 STEP, ANSWER = "<step>", "<answer>"
-_RESERVED = re.compile("<(?:start|step|answer|pad|eos|unk)>")
+# The words that hf_cot writes itself, as a pattern for what stands between their angle brackets.
+OWN_WORDS = "(?:start|step|answer|pad|eos|unk)"
+_RESERVED = re.compile(f"<{OWN_WORDS}>")
 
 
 def vocabulary(train: pa.Table, spelled: Callable[[str], str] = str) -> list[str]:
