@@ -7,12 +7,15 @@ if TYPE_CHECKING:
     from hf_cot.core.analysis import Analysis
     from hf_cot.core.errors import HfCotError
     from hf_cot.core.formats import format_cot, format_direct
-    from hf_cot.core.registry import register_analysis, register_task
+    from hf_cot.core.method import Method
+    from hf_cot.core.registry import register_analysis, register_method, register_task
     from hf_cot.core.task import Reading, Task
     from hf_cot.interp.gradients import GradientNormCallback
     from hf_cot.interp.lens import logit_lens
     from hf_cot.interp.patching import patch_grid
+    from hf_cot.models.runner import Runner
     from hf_cot.tasks.shared.symbol_task import SymbolTask
+    from hf_cot.training.method_trainer import MethodTrainer
 else:  # each is loaded on first use, so that `hf-cot --help` imports nothing heavy
 
     def __getattr__(name: str) -> object:
@@ -32,15 +35,18 @@ _EXPORTS = {
     "core.analysis": "Analysis",
     "core.errors": "HfCotError",
     "core.formats": "format_cot format_direct",
-    "core.registry": "register_analysis register_task",
+    "core.method": "Method",
+    "core.registry": "register_analysis register_method register_task",
     "core.task": "Reading Task",
     "interp.gradients": "GradientNormCallback",
     "interp.lens": "logit_lens",
     "interp.patching": "patch_grid",
+    "models.runner": "Runner",
     "tasks.shared.symbol_task": "SymbolTask",
+    "training.method_trainer": "MethodTrainer",
 }
 __all__ = [
-    "Analysis", "GradientNormCallback", "HfCotError", "Reading", "SymbolTask", "Task", "analyze", "build", "evaluate",
-    "format_cot", "format_direct", "load_results", "load_run", "logit_lens", "patch_grid", "register_analysis",
-    "register_task", "train",
+    "Analysis", "GradientNormCallback", "HfCotError", "Method", "MethodTrainer", "Reading", "Runner", "SymbolTask",
+    "Task", "analyze", "build", "evaluate", "format_cot", "format_direct", "load_results", "load_run", "logit_lens",
+    "patch_grid", "register_analysis", "register_method", "register_task", "train",
 ]  # fmt: skip

@@ -85,14 +85,13 @@ def build(task: str | Task, /, *, out: Place | None = None, overwrite: bool = Fa
 
 def train_configured(config: RunConfig, data: SourcedDataset) -> RunRecord:
     from hf_cot.hub.uploads import Uploads
-    from hf_cot.methods.sft import sft_trainer
     from hf_cot.training.job import train_run
     from hf_cot.training.keeper import CheckpointKeeper
 
     def keeper(run: RunRecord) -> CheckpointKeeper:
         return Uploads(run, config.trainer.hub_token) if run.settings["push_to_hub"] else CheckpointKeeper()
 
-    return train_run(config, data, sft_trainer, keeper)
+    return train_run(config, data, keeper)
 
 
 def train(

@@ -91,6 +91,6 @@ def registry(monkeypatch):
     """What a test registers is forgotten after it."""
     from hf_cot.core import registry
 
-    for kind in (registry.TASKS, registry.ANALYSES):
+    for kind in (registry.TASKS, registry.METHODS, registry.ANALYSES):
         monkeypatch.setattr(kind, "known", kind.all())
     monkeypatch.setattr(registry, "_loaded", set())

@@ -1,4 +1,4 @@
-"""What a task and an analysis have in common."""
+"""What a task, a method and an analysis have in common."""
 
 from abc import ABC
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Tasks and analyses by name: the built-in ones, and those of plug-ins."""
+"""Tasks, methods and analyses by name: the built-in ones, and those of plug-ins."""
 
 import inspect
 import os
@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.method import Method
 from hf_cot.core.plugin import Plugin
 from hf_cot.core.settings import nearest, settings_of
 from hf_cot.core.task import Task
@@ -38,11 +39,13 @@ def _import_file(path: Path) -> None:
 
 
 def _import_entry_point(point: metadata.EntryPoint) -> None:
-    """It names a module that registers, or a function that does, or a task or an analysis."""
+    """It names a module that registers, or a function that does, or a task, a method or an analysis."""
     found = point.load()
     found = found() if callable(found) else found
-    if isinstance(found, Task | Analysis):
-        register_task(found) if isinstance(found, Task) else register_analysis(found)
+    registries: tuple[Registry[Any], ...] = TASKS, METHODS, ANALYSES
+    for registry in registries:
+        if isinstance(found, registry.base):
+            registry.add(found)
 
 
 @cache
@@ -128,6 +131,7 @@ class Registry(Generic[_Kind]):
 TASKS: Registry[Task] = Registry(
     Task, "hf_cot.tasks", "command out overwrite json help noise_ratio noise_target noise_seed"
 )
+METHODS: Registry[Method] = Registry(Method, "hf_cot.methods", "config data out help writes world_size")
 ANALYSES: Registry[Analysis] = Registry(
     Analysis, "hf_cot.analysis", "run runs analysis code dataset out all_checkpoints trust_remote_code json help"
 )
@@ -136,6 +140,11 @@ ANALYSES: Registry[Analysis] = Registry(
 def register_task(task: Task) -> None:
     """Let every command and function build, train on, score and analyse the rows of `task.name`."""
     TASKS.add(task)
+
+
+def register_method(method: Method) -> None:
+    """Make it a choice for `--method`, and its settings flags of the recipe, keywords of `train` and keys of sweeps."""
+    METHODS.add(method)
 
 
 def register_analysis(analysis: Analysis) -> None:

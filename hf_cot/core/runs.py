@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_json
-from hf_cot.core.task import HOP
+from hf_cot.core.hub.local_paths import public_settings
+from hf_cot.core.method import DEFAULT_METHOD
+from hf_cot.core.task import HOP, Reasoning
 
 FORMAT_VERSION = 1
 RECORD = "hf_cot_run.json"
@@ -18,6 +20,8 @@ HISTORY = "history.jsonl"
 EVAL_RESULTS = "eval_results.json"
 TRAIN_RESULTS = "train_results.json"
 EVAL_SETTINGS = "eval_settings.json"
+# Beside the weights of a model that its method runs in a way of its own.
+RUNNER = "hf_cot_runner.json"
 GRADIENT_NORMS = "gradient_norms.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
@@ -44,8 +48,9 @@ MODEL_FILES = (
     "model.safetensors.index.json",
     "config.json",
     "generation_config.json",
+    RUNNER,
 )
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json", RUNNER)
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 TRAINER_FILES = (
     *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_[0-9]*.pth", "trainer_state.json"),
@@ -56,7 +61,7 @@ CHECKPOINT_RECORD = "hf_cot_checkpoint.json"
 REMOVED = ".hf_cot_removed"
 CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, CHECKPOINT_RECORD)
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
-_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|{AT_ONCE})|attention_\w+))*"
+_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|(?:attention|temperature|seed)_[\w.]+))*"
 _MEASURE = re.compile(
     r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
 )
@@ -177,6 +182,33 @@ class RunRecord:
         return self.settings.get("optimizer", "adamw")
 
     @property
+    def method(self) -> str:
+        return self.settings.get("method", DEFAULT_METHOD)
+
+    @property
+    def method_settings(self) -> dict[str, Any]:
+        """For a card or a report, which need no plug-in: the method, its own flags, and the run it started from."""
+        own = {name: self.settings[name] for name in self.dataset.get("method_flags", [])}
+        earlier = public_settings(self.settings).get("init_from")
+        return {"method": self.method, **own, **({"init_from": earlier} if earlier else {})}
+
+    @property
+    def writes(self) -> Reasoning:
+        """How its model is asked and judged. One that was trained on chains may have learnt to write none."""
+        return self.settings.get("writes", self.settings["reasoning"])
+
+    @property
+    def kind(self) -> str:
+        """A short name for how it was trained: `cot`, or `latent, direct`."""
+        reasoning = self.settings["reasoning"]
+        return reasoning if self.method == DEFAULT_METHOD else f"{self.method}, {reasoning}"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it was trained in the paper's way: supervised, and not from an earlier run."""
+        return self.method == DEFAULT_METHOD and not self.settings.get("init_from")
+
+    @property
     def noise(self) -> tuple[str, float]:
         """Its target and ratio."""
         noise = self.dataset["noise"]
@@ -239,6 +271,19 @@ class RunRecord:
 
     def eval_results(self) -> dict[str, Any]:
         return read_json(self.folder / EVAL_RESULTS)
+
+    def cost(self, with_earlier: bool = True) -> dict[str, float | None]:
+        """The `tokens` that a finished run trained on and sampled, and its `seconds` without evaluation.
+
+        None where that is not on record, as for tokens from scratch in the first release.
+        """
+        results = self.train_results()
+        tokens = results["train_tokens"] + results.get("sampled_tokens", 0) if "train_tokens" in results else None
+        own = {"tokens": tokens, "seconds": results["train_runtime"] - results["train_eval_runtime"]}
+        if not (with_earlier and self.settings.get("init_from")):
+            return own
+        before = {name: results.get(f"earlier_{name}") for name in own}
+        return {name: None if None in (value, before[name]) else value + before[name] for name, value in own.items()}
 
     def train_results(self) -> dict[str, Any]:
         return read_json(self.folder / TRAIN_RESULTS)

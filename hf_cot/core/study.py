@@ -21,7 +21,7 @@ RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "
 
 def cell_label(settings: dict[str, str]) -> str:
     return ", ".join(
-        value if axis in ("variant", "reasoning") else f"{axis} {value}" for axis, value in settings.items()
+        value if axis in ("variant", "method", "reasoning") else f"{axis} {value}" for axis, value in settings.items()
     )
 
 
@@ -36,7 +36,7 @@ class Cell:
 
     @property
     def label(self) -> Label:
-        return Label(cell_label(self.settings) or self.runs[0].settings["reasoning"], self.columns)
+        return Label(cell_label(self.settings) or self.runs[0].kind, self.columns)
 
     @cached_property
     def results(self) -> list[Record]:
@@ -124,7 +124,8 @@ def _varied(settings: list[Record], missing_counts: bool = True) -> list[str]:
 
 def _all_settings(run: RunRecord) -> Record:
     """A setting of the data has `data.` before it only where its name is taken."""
-    settings = {name: value for name, value in public_settings(run.settings).items() if name != "dataset_name"}
+    settings = public_settings(run.settings) | {"method": run.method}
+    settings = {name: value for name, value in settings.items() if name not in ("dataset_name", "init_weights")}
     built, taken = run.dataset["build"]["settings"], {*settings, *RESULT_COLUMNS, "task"}
     data = {f"data.{name}" if name in taken else name: value for name, value in built.items()}
     noise = {f"noise_{key}": run.dataset["noise"][key] for key in ("ratio", "target", "seed") if run.dataset["noise"]}

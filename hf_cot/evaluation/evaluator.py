@@ -13,13 +13,14 @@ from hf_cot.core.notices import notify
 from hf_cot.core.settings import nearest
 from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
-from hf_cot.evaluation.generation import Continuation, continue_prompts, decoded, room_for
+from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
 from hf_cot.evaluation.measures import Measures
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import thinking_of
 from hf_cot.models.coupled import check_placed
 from hf_cot.models.encoding import encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
+from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN
 
 Row = dict[str, Any]
@@ -63,6 +64,12 @@ class Question(NamedTuple):
         return self.needed <= room_for(self.ids, positions, self.limit)
 
 
+class Attempt(NamedTuple):
+    prompt: list[int]
+    written: Continuation
+    prediction: Row
+
+
 class Evaluator:
     """Holds the encoded questions, so that evaluating again during training costs only the generation."""
 
@@ -81,7 +88,7 @@ class Evaluator:
         self.end_id = end_token_id(tokenizer, style)
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.splits = {
-            name: self._questions(evenly_spaced(table, max_samples).to_pylist(), reasoning)
+            name: self.questions(evenly_spaced(table, max_samples).to_pylist(), reasoning)
             for name, table in data.evaluation_splits.items()
         }
         self.measures = Measures(self.task, reasoning)
@@ -96,10 +103,10 @@ class Evaluator:
             rows = known[rows].to_pylist() if isinstance(rows, str) else list(rows)
             is_task = rows and all(row.get("task") == self.task.name for row in rows)
             require(is_task, f"Give rows of the {self.task.name} task, as a dataset's default config has them.")
-            other.splits[name] = self._questions(rows, self.measures.reasoning)
+            other.splits[name] = self.questions(rows, self.measures.reasoning)
         return other
 
-    def _questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
+    def questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
         encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.row_version)
@@ -111,18 +118,30 @@ class Evaluator:
             for row, text, (ids, written), limit in zip(rows, texts, encoded, limits, strict=True)
         ]
 
+    def _as_asked(self, model: PreTrainedModel, questions: list[Question]) -> list[Question]:
+        """With the tokens that the model's method puts after a prompt."""
+
+        def longer(question: Question, ids: list[int]) -> Question:
+            added = self.tokenizer.convert_ids_to_tokens(ids[len(question.ids) :])
+            gap = " " * (self.tokenizer.unk_token == UNKNOWN)
+            return question._replace(ids=ids, prompt=gap.join([question.prompt, *added]))
+
+        asked = zip(questions, as_asked(model, [question.ids for question in questions]), strict=True)
+        return [question if ids is question.ids else longer(question, ids) for question, ids in asked]
+
     def check_fits(self, model: PreTrainedModel) -> None:
         """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
         positions = position_limit(model)
-        check_placed(model, [question.ids for questions in self.splits.values() for question in questions])
-        for split, questions in self.splits.items():
+        splits = {split: self._as_asked(model, questions) for split, questions in self.splits.items()}
+        check_placed(model, [question.ids for questions in splits.values() for question in questions])
+        for split, questions in splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
                 raise HfCotError(
                     f"{len(unread):,} test prompts are longer than the model's {positions:,} positions, such as "
                     f"{_named(unread)} in {split}; the longest has {max(len(each.ids) for each in unread):,} tokens. "
                     "Remove them, or use a model with a longer context."
                 )
-        for split, questions in self.splits.items():
+        for split, questions in splits.items():
             if tight := [question for question in questions if not question.has_room(positions)]:
                 whole, new = max(len(each.ids) + each.needed - 1 for each in tight), max(each.needed for each in tight)
                 needs = [f"{whole:,} positions, and the model has {positions:,}"] if whole > positions else []
@@ -138,27 +157,47 @@ class Evaluator:
         # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
         return self.thinking.reply(output, self.data.row_version > 1 and self.thinking.is_opened_by(prompt))
 
-    def _continue(self, model: PreTrainedModel, questions: list[Question], progress: bool) -> list[Continuation]:
+    def _continue(
+        self, model: PreTrainedModel, questions: list[Question], progress: bool, sampling: Sampling | None = None
+    ) -> list[Continuation]:
         def has_answered(index: int, output: str) -> bool:
             return self.task.has_answered(self._reply(output, questions[index].prompt))
 
         prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
         return continue_prompts(
-            model, self.tokenizer, prompts, limits, self.batch_size, has_answered, progress, self.end_id
+            model, self.tokenizer, prompts, limits, self.batch_size, has_answered, progress, self.end_id, sampling
         )
 
-    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
-        questions = [question for split in self.splits.values() for question in split]
+    def attempt(
+        self,
+        model: PreTrainedModel,
+        questions: list[Question],
+        share_work: bool,
+        progress: bool = False,
+        sampling: Sampling | None = None,
+    ) -> list[Attempt]:
+        """One for each question. With `share_work`, every rank must call it with the same questions."""
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
-        mine = self._continue(model, questions[rank::ranks], progress)
+        questions, own_seeds = (
+            self._as_asked(model, questions),
+            sampling and sampling._replace(seeds=sampling.seeds[rank::ranks]),
+        )
+        mine = self._continue(model, questions[rank::ranks], progress, own_seeds)
         parts = [mine] * ranks
         if ranks > 1:
             dist.all_gather_object(parts, mine)
-        positions = position_limit(model)
-        return [
-            self._predict(question, parts[index % ranks][index // ranks], positions)
-            for index, question in enumerate(questions)
-        ]
+        positions, attempts = position_limit(model), []
+        judged: dict[tuple[Any, ...], Row] = {}  # samples often repeat
+        for index, question in enumerate(questions):
+            written = parts[index % ranks][index // ranks]
+            if (key := (id(question.row), tuple(written.ids), *written[1:])) not in judged:
+                judged[key] = self._predict(question, written, positions)
+            attempts.append(Attempt(question.ids, written, judged[key]))
+        return attempts
+
+    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
+        questions = [question for split in self.splits.values() for question in split]
+        return [attempt.prediction for attempt in self.attempt(model, questions, share_work, progress)]
 
     def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
         """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
@@ -168,8 +207,9 @@ class Evaluator:
         return Evaluation(self.measures.of_splits(chains, predictions), predictions)
 
     def ask(self, model: PreTrainedModel, row: Row, reasoning: Reasoning) -> Reply:
-        [question] = self._questions([row], reasoning)
+        [question] = self.questions([row], reasoning)
         encode(self.tokenizer, [question.prompt])  # refuses a word that the model does not know
+        [question] = self._as_asked(model, [question])
         check_ids(model, [question.ids])
         return self._read(question, *self._continue(model, [question], progress=False))
 

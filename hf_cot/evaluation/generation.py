@@ -1,8 +1,9 @@
-"""Batched greedy decoding that spends nothing on rows that have finished."""
+"""Batched decoding that spends nothing on rows that have finished."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from random import Random
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 from hf_cot.core.errors import HfCotError
 from hf_cot.models.fast_matmul import fast_matmul_if_large
 from hf_cot.models.positions import position_limit
+from hf_cot.models.runner import causal_model
 
 
 class Generation(NamedTuple):
@@ -26,6 +28,27 @@ class Continuation(NamedTuple):
     cut_off: bool
     end_token: int | None
     """The token that ended it, which is not among the ids. None if it was stopped or cut off."""
+
+    @property
+    def tokens(self) -> list[int]:
+        """All that the model wrote."""
+        return self.ids if self.end_token is None else [*self.ids, self.end_token]
+
+
+class Sampling(NamedTuple):
+    """From the whole distribution, with no top-k or top-p."""
+
+    temperature: float
+    seeds: Sequence[str]
+    """One for each prompt. Its output is then the same in any batch and on any rank, but for rounding."""
+
+
+def _sampled(logits: torch.Tensor, temperature: float, draws: list[float]) -> torch.Tensor:
+    """For each row, the token at which the cumulative probability passes a uniform draw."""
+    logits = logits.float()
+    cumulative = ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1).cumsum(-1)
+    wanted = (1 - torch.tensor(draws, device=logits.device)[:, None]).clamp(min=1e-30) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, wanted)[:, 0]
 
 
 def room_for(prompt: list[int], positions: int, limit: int) -> int:
@@ -63,7 +86,7 @@ class _Batch:
 
     def __init__(self, model: PreTrainedModel, prompts: list[list[int]], pad_id: int) -> None:
         self.model, width = model, max(map(len, prompts))
-        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        base = causal_model(model)
         self.prepare = base.prepare_inputs_for_generation
         self.accepted = inspect.signature(type(base).forward).parameters
         self.cache_name = "cache" if "cache" in self.accepted else "past_key_values"
@@ -72,7 +95,8 @@ class _Batch:
         self.mask = (torch.arange(width, device=model.device) >= starts[:, None]).long()
         self.cache: Any = None
 
-    def next_tokens(self) -> list[int]:
+    def next_tokens(self, temperature: float, draws: list[float]) -> list[int]:
+        """The top tokens, unless there are `draws`."""
         optional = {
             "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0),
             "logits_to_keep": 1,
@@ -95,6 +119,8 @@ class _Batch:
         best, tokens = output.logits[:, -1].max(dim=-1)
         if best.isnan().any():
             raise HfCotError("The model's logits are NaN, so it cannot be scored. Use a checkpoint from before that.")
+        if draws:
+            tokens = _sampled(output.logits[:, -1], temperature, draws)
         self.ids = torch.cat([self.ids, tokens[:, None]], dim=1)
         self.mask = torch.cat([self.mask, torch.ones_like(tokens)[:, None]], dim=1)
         return tokens.tolist()
@@ -115,10 +141,11 @@ def continue_prompts(
     has_answered: Callable[[int, str], bool],
     progress: bool = False,
     end_id: int | None = None,
+    sampling: Sampling | None = None,
 ) -> list[Continuation]:
     """Continue each prompt until an EOS or `end_id`, a line after which `has_answered` holds, or its token limit.
 
-    `has_answered` is given the prompt's index and the text so far.
+    `has_answered` is given the prompt's index and the text so far. Without `sampling`, decoding is greedy.
     """
     end_ids, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
     limits = [room_for(ids, positions, limit) for ids, limit in zip(prompts, limits, strict=True)]
@@ -146,8 +173,10 @@ def continue_prompts(
         for start in range(0, len(order), batch_size):
             active = order[start : start + batch_size]
             batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)
+            streams = {row: Random(sampling.seeds[row]) for row in active} if sampling else {}
             while active:
-                tokens = batch.next_tokens()
+                draws = [streams[row].random() for row in active] if sampling else []
+                tokens = batch.next_tokens(sampling.temperature if sampling else 0, draws)
                 kept = [slot for slot, row in enumerate(active) if goes_on(row, tokens[slot])]
                 bar.update(len(active) - len(kept))
                 if 0 < len(kept) < len(active):

@@ -7,7 +7,7 @@ from typing import Any
 _Z = 1.959963984540054
 
 
-def wilson_interval(right: int, n: int) -> tuple[float, float]:
+def wilson_interval(right: float, n: int) -> tuple[float, float]:
     """For a share of n independent rows. Unlike the normal interval, it has a width at 0 and at 1."""
     p, scale = right / n, 2 * (n + _Z**2)
     middle, margin = (2 * n * p + _Z**2) / scale, _Z / scale * math.sqrt(4 * n * p * (1 - p) + _Z**2)

@@ -50,6 +50,14 @@ class Measures:
             metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
         return metrics
 
+    def has_whole_chain(self, prediction: Row) -> bool | None:
+        """None if the task cannot say."""
+        if "chain" in prediction["verdicts"]:
+            return prediction["verdicts"]["chain"] and prediction["correct"]
+        written = [*prediction["predicted_steps"], prediction["predicted_answer"]]
+        true = [*(prediction["steps"] if self.reasoning == "cot" else ()), prediction["answer"]]
+        return written == true if self.task.exact_steps else None
+
     def _score(self, rows: list[Row]) -> dict[str, float]:
         scores = {"n": len(rows)} | accuracy([row["correct"] for row in rows])
         for name in (name for name in rows[0]["verdicts"] if name != "chain"):
@@ -62,7 +70,7 @@ class Measures:
             )
             scores |= hops if cot and self.task.size_unit == HOP else {"chain_accuracy": hops["chain_accuracy"]}
         if "chain" in rows[0]["verdicts"]:
-            scores["chain_accuracy"] = sum(row["verdicts"]["chain"] and row["correct"] for row in rows) / len(rows)
+            scores["chain_accuracy"] = sum(bool(self.has_whole_chain(row)) for row in rows) / len(rows)
         scores["cut_off"] = sum(row["cut_off"] for row in rows)
         scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
         return scores | {name: count for name in RARE_COUNTS if (count := sum(name in row for row in rows))}

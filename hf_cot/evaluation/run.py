@@ -139,7 +139,7 @@ class Run(Result):
         """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset."""
         require(isinstance(question, str | Mapping), f"A question is a text or a row, and not {question!r:.60}.")
         check_at_least(1, max_new_tokens=max_new_tokens)
-        reasoning, style = self.settings["reasoning"], self.settings["chain_style"]
+        reasoning, style = self.record.writes, self.settings["chain_style"]
         about = {"task": self.record.dataset["task"], "style": style}
         no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}, row_version=row_version(self.record.dataset))
         row = no_rows.task.row_for(question) if isinstance(question, str) else question

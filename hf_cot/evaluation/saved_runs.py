@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from transformers import PreTrainedModel
 
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json, write_json_lines
@@ -18,6 +19,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.run import Run, Scores
+from hf_cot.evaluation.sampling import with_samples
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import WindowEvaluator, check_windows
 from hf_cot.models.loading import default_device, load_for_inference, load_tokenizer
@@ -25,17 +27,24 @@ from hf_cot.models.saved import belongs_to_run, load_run_model, open_weights
 from hf_cot.models.symbols import check_symbols
 
 
+def _scored(evaluator: Evaluator, model: PreTrainedModel, asked: EvaluationSettings, progress: bool) -> Evaluation:
+    evaluator.check_fits(model)
+    greedy = evaluator.run(model, progress=progress)
+    if not asked.samples:
+        return greedy
+    return with_samples(greedy, evaluator, model, asked.samples, asked.temperature or 1, asked.seed or 0, progress)
+
+
 def evaluate_weights(
     run: RunRecord, weights: Path, data: ChainDataset, device: torch.device, asked: EvaluationSettings, progress: bool
 ) -> Evaluation:
     model, tokenizer = load_run_model(run, weights, device, asked.trust_remote_code, asked.attn_implementation)
-    reasoning, style = run.settings["reasoning"], run.settings["chain_style"]
+    reasoning, style = run.writes, run.settings["chain_style"]
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), str(weights))
     batch_size = asked.batch_size or run.settings["per_device_eval_batch_size"]
     options = data, tokenizer, reasoning, style, batch_size, asked.max_samples, asked.max_new_tokens
     evaluator = WindowEvaluator(*options, hops=asked.hops_at_once) if asked.hops_at_once else Evaluator(*options)
-    evaluator.check_fits(model)
-    return evaluator.run(model, progress=progress)
+    return _scored(evaluator, model, asked, progress)
 
 
 def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
@@ -52,13 +61,12 @@ def evaluation_folder(run: RunRecord, weights: Path, fingerprint: str, asked: Ev
 def _evaluate_run(weights: Path, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
     """The results that training saved are never replaced."""
     record = open_weights(weights)
-    for flag, given, own in (("reasoning", asked.reasoning, "reasoning"), ("style", asked.style, "chain_style")):
-        trained = record.settings[own]
-        require(given in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
+    for flag, trained in (("reasoning", record.writes), ("style", record.settings["chain_style"])):
+        require(getattr(asked, flag) in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
     data = Run(weights, tests=dataset).chains
     asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
     if asked.hops_at_once:
-        check_windows(data.task, record.settings["reasoning"], asked.hops_at_once)
+        check_windows(data.task, record.writes, asked.hops_at_once)
     out = out or evaluation_folder(record, weights, data.fingerprint, asked)
     out.mkdir(parents=True, exist_ok=True)
     evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
@@ -96,14 +104,13 @@ def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Pat
     )
     out.mkdir(parents=True, exist_ok=True)
     model = load_for_inference(name, asked.trust_remote_code, asked.attn_implementation)
-    evaluator.check_fits(model)
-    evaluation = evaluator.run(model, progress=is_first_rank())
+    evaluation = _scored(evaluator, model, asked, is_first_rank())
     settings = {"model": name, "dtype": str(model.dtype).removeprefix("torch."), "reasoning": reasoning, "style": style}
     settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
-    attention = {"attn_implementation": asked.attn_implementation} if asked.attn_implementation else {}
+    given = {name: getattr(asked, name) for name in ("attn_implementation", "samples", "temperature", "seed")}
     if is_first_rank():
         save_evaluation(evaluation, out)
-        write_json(out / EVAL_SETTINGS, settings | limits | attention)
+        write_json(out / EVAL_SETTINGS, settings | limits | {name: value for name, value in given.items() if value})
     return Scores(evaluation.metrics, out)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, distinct
-from hf_cot.core.runs import EVAL_RESULTS, RunRecord, split_names
+from hf_cot.core.runs import EVAL_RESULTS, RunRecord, main_splits, split_names
 from hf_cot.evaluation.intervals import share
 
 # Format explains much of a score when a rule misses this share of the right answers.
@@ -42,7 +42,8 @@ def score_rows(metrics: Record) -> list[Record]:
             split, measure = split_and_measure(key, splits)
             n, value = _rows_scored(metrics, split, measure), metrics[key]
             with_interval = share(round(value * n), n) if measure.endswith("accuracy") else {"n": n}
-            rows.append(measured(split, measure, with_interval | {"share": value}))
+            saved = {end: metrics[f"{key}_{end}"] for end in ("low", "high") if f"{key}_{end}" in metrics}
+            rows.append(measured(split, measure, with_interval | saved | {"share": value}))
     return rows
 
 
@@ -74,7 +75,7 @@ def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Row
     shown = list(dict.fromkeys(row["measure"] for row in score_rows(metrics) if row["measure"].endswith("_accuracy")))
     # On maths, the answer's accuracy is the flexible one.
     main = "flexible" if "flexible_accuracy" in shown else "answer"
-    shown = [key for key in shown if key != "flexible_accuracy"]
+    shown = [key for key in shown if key not in ("flexible_accuracy", "majority_accuracy")]
     titles = (re.sub(r"(?<=hop)(?=\d)", " ", key.removesuffix("_accuracy")) for key in shown)
     rows = [["split", "n", main, "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
     for split in splits:
@@ -88,6 +89,30 @@ def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Row
         for row, split in zip(rows[1:], splits, strict=True):
             best = best_shortcut(shortcuts, split)
             row.append("" if best is None else f"{best:.3f}")
+    return rows
+
+
+def sampled_ks(metrics: Record, split: str) -> list[int]:
+    prefix = f"eval_{split}_pass_at_"
+    return [int(k) for key in metrics if key.startswith(prefix) and (k := key.removeprefix(prefix)).isdecimal()]
+
+
+def sampling_table(metrics: Record) -> Rows:
+    """Only its header, if nothing was sampled."""
+
+    def text(key: str) -> str:
+        if key not in metrics:
+            return ""
+        ends = f" ({metrics[f'{key}_low']:.3f} to {metrics[f'{key}_high']:.3f})" if f"{key}_low" in metrics else ""
+        return f"{metrics[key]:.3f}{ends}"
+
+    rows = [["split", "measure", "answer", "whole chain", "guessing"]]
+    for split in main_splits(metrics):
+        for k in (ks := sampled_ks(metrics, split)):
+            rows.append(
+                [split, f"pass@{k}", *(text(f"eval_{split}_{kind}pass_at_{k}") for kind in ("", "chain_", "chance_"))]
+            )
+        rows += [[split, f"majority of {ks[-1]}", text(f"eval_{split}_majority_accuracy"), "", ""]] if ks else []
     return rows
 
 
@@ -109,6 +134,9 @@ def score_notes(metrics: dict[str, Any]) -> list[str]:
         if (count := metrics.get(f"eval_{split}_{key}"))
     ]
     for split in split_names(metrics):
+        if cut := metrics.get(f"eval_{split}_samples_cut_off"):
+            total = metrics[f"eval_{split}_n"] * metrics[f"eval_{split}_samples"]
+            notes.append(f"{split}: {cut:,} of {total:,} sampled {_COUNTED['cut_off']}")
         accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))
         if warning := format_warning(*accuracies):
             notes.append(f"{split}: {warning}")

@@ -1,13 +1,21 @@
 """What `evaluate` takes."""
 
+import math
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
+from hf_cot.core.errors import require
 from hf_cot.core.runs import AT_ONCE
 from hf_cot.core.settings import check_at_least
 from hf_cot.core.task import Reasoning
 
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
+_MOST_SAMPLES = 10_000
+
+
+def check_temperature(temperature: float) -> None:
+    require(1e-6 <= temperature < math.inf, f"--temperature is {temperature:g}. Choose a number above 0.")
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,29 @@ class EvaluationSettings:
     """Default: the run's, or 32."""
     hops_at_once: int | None = None
     """Ask a graph's questions in parts of so many hops."""
+    samples: int | None = None
+    """Also sample so many outputs for each question, for pass@k and majority voting."""
+    temperature: float | None = None
+    """Of those samples. Default: 1."""
+    seed: int | None = None
+    """Of those samples. Default: 0."""
     attn_implementation: Attention | None = None
     """The attention kernel. Default: the model's, or eager for a run that was trained so."""
     trust_remote_code: bool = False
     """Run code that comes with the model."""
 
     def __post_init__(self) -> None:
-        check_at_least(1, **{name: value for name, value in vars(self).items() if type(value) is int})
+        counts = {name: value for name, value in vars(self).items() if type(value) is int}
+        check_at_least(0, seed=counts.pop("seed", None), temperature=counts.pop("temperature", None))
+        check_at_least(1, **counts)
+        require(
+            self.samples or (self.temperature is None and self.seed is None),
+            "--temperature and --seed are for sampling. Add --samples, or leave them out.",
+        )
+        require((self.samples or 0) <= _MOST_SAMPLES, f"--samples is past the limit of {_MOST_SAMPLES:,}. Lower it.")
+        require(not (self.samples and self.hops_at_once), "Questions in parts are not sampled. Choose one of the two.")
+        if self.temperature is not None:
+            check_temperature(self.temperature)
 
     @property
     def folder_words(self) -> list[str]:
@@ -38,6 +62,9 @@ class EvaluationSettings:
         words = {
             "{}rows": self.max_samples,
             "{}tokens": self.max_new_tokens,
+            "{}samples": self.samples,
+            "temperature_{}": self.samples and f"{Decimal(str(self.temperature or 1)).normalize():f}",
+            "seed_{}": self.seed,
             "attention_{}": self.attn_implementation,
             "{}" + AT_ONCE: self.hops_at_once,
         }

@@ -8,7 +8,6 @@ from hf_cot.core.errors import require
 from hf_cot.core.task import Reasoning, Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.evaluator import Evaluator, Row
-from hf_cot.models.positions import position_limit
 
 
 def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:
@@ -36,9 +35,8 @@ class WindowEvaluator(Evaluator):
         """The whole questions are never asked. A part that has no room is counted."""
 
     def _ask(self, model: PreTrainedModel, parts: list[Row], progress: bool) -> list[Row]:
-        questions, positions = self._questions(parts, self.asked_with), position_limit(model)
-        outputs = self._continue(model, questions, progress)
-        return [self._predict(*each, positions) for each in zip(questions, outputs, strict=True)]
+        attempts = self.attempt(model, self.questions(parts, self.asked_with), share_work=False, progress=progress)
+        return [attempt.prediction for attempt in attempts]
 
     def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
         rows = [question.row for split in self.splits.values() for question in split]

@@ -9,6 +9,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from hf_cot.core.builds import build_command
 from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
+from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.runs import EVAL_RESULTS, RECORD, RunRecord, split_names
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
@@ -59,7 +60,7 @@ def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
 def _results(run: RunRecord, metrics: dict[str, Any], has_curves: bool) -> list[str]:
     header, *rows = score_table(metrics, run.shortcuts)
     table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
-    parts = ["## Results", "Greedy decoding; the model writes its own steps."]
+    parts = ["## Results", "Greedy decoding; the model writes its own output."]
     parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(metrics)]
     return [*parts, f"![Accuracy by training step, on a sample of each split]({CURVES})"] if has_curves else parts
 
@@ -84,7 +85,8 @@ def _settings(run: RunRecord) -> list[str]:
     names += [name for name in ("position_offset", "n_positions") if settings.get(name)]
     names += ["max_length", "same_rows"] if settings["model_name_or_path"] else []
     names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] if settings["use_peft"] else []
-    shown = {name: settings[name] for name in names if settings.get(name) is not None}
+    shown = run.method_settings | {name: settings.get(name) for name in names}
+    shown = {name: value for name, value in shown.items() if value is not None}
     listing = fenced(yaml.safe_dump(shown, sort_keys=False).strip(), "yaml")
     return ["## Settings", listing, f"`{RECORD}` has every setting, and the versions of the libraries."]
 
@@ -119,7 +121,8 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     revision = "" if settings["model_revision"] in (None, "main") else f"@{settings['model_revision']}"
     subject = f"{kind} {literal(base + revision)}, trained" if base else "A model trained from scratch"
     target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
-    parts = [f"# {literal(repo_id)}", f"{subject} on {target} with hf_cot, which implements {PAPER}.", _state(run)]
+    how = f"on {target}" if run.method == DEFAULT_METHOD else f"by the method {literal(run.method)}"
+    parts = [f"# {literal(repo_id)}", f"{subject} {how} with hf_cot, which implements {PAPER}.", _state(run)]
     if metrics:
         parts += _results(run, metrics, has_curves)
     if (run.finished or run.checkpoint) and "example" in run.dataset:

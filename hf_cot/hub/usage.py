@@ -1,9 +1,9 @@
-"""How a run's card says to call its model with stock transformers."""
+"""How a run's card says to call its model, with stock transformers if that will do."""
 
 from hf_cot.core.hub.names import step_revision
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.task import CHAT
-from hf_cot.data.card import fenced
+from hf_cot.data.card import fenced, literal
 
 _COUPLED = (
     "**This model has coupled positions, so a plain `generate` gives wrong answers.** The `model` of `hf_cot.load_run` "
@@ -30,8 +30,21 @@ def _coupled_lines(positions: list[int], limit: int) -> list[str]:
     ]
 
 
+def _with_hf_cot(run: RunRecord, repo_id: str) -> list[str]:
+    name = repo_id + (f"@{step_revision(run.checkpoint['step'])}" if run.checkpoint else "")
+    question = run.dataset["example"]["question"]
+    lines = ["import hf_cot", "", f"run = hf_cot.load_run({name!r})", f"print(run.ask({question!r}).output)"]
+    warning = (
+        f"**Answering needs hf_cot.** The weights load in stock transformers, but the method {literal(run.method)} "
+        "runs them in a way of its own, so a plain `generate` may give other answers than were scored."
+    )
+    return [warning, fenced("\n".join(lines), "python")]
+
+
 def usage(run: RunRecord, repo_id: str) -> list[str]:
     """The paragraphs of a card's section on it."""
+    if run.dataset["example"].get("needs_hf_cot"):
+        return _with_hf_cot(run, repo_id)
     where = repr(repo_id) + (f", revision={step_revision(run.checkpoint['step'])!r}" if run.checkpoint else "")
     if run.settings["use_peft"]:
         loader, imports = "AutoPeftModelForCausalLM", ["from peft import AutoPeftModelForCausalLM"]

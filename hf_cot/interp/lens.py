@@ -11,6 +11,7 @@ from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
 from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_texts, batches, check_ids, encode, first_tokens
 from hf_cot.interp.tracer import Tracer
+from hf_cot.models.runner import as_asked
 
 
 @suggests_keywords
@@ -27,7 +28,7 @@ def logit_lens(
     """
     tracer = Tracer(model)
     prompts = as_texts(prompts, "prompt")
-    rows = encode(tokenizer, prompts)
+    rows = as_asked(model, encode(tokenizer, prompts))
     if targets is None:
         target_ids = next_tokens(tracer, rows, batch_tokens=batch_tokens)
     else:

@@ -9,6 +9,7 @@ from hf_cot.interp.patching import Direction, back_patch_ids, check_pairs, patch
 from hf_cot.interp.structure import Component
 from hf_cot.interp.tokens import encode, first_tokens
 from hf_cot.interp.tracer import Tracer
+from hf_cot.models.runner import as_asked
 from hf_cot.models.token_text import token_text
 
 
@@ -24,8 +25,8 @@ def look_inside(
     back_patch_at: int | None = None,
 ) -> dict[str, Any]:
     """`lens`, `top_tokens` at the last position by layer and, if asked for, `patching` and `back_patching`."""
-    tracer, rows = Tracer(model), encode(tokenizer, [prompt])
-    donors = rows if donor is None else encode(tokenizer, [donor], "donor")
+    tracer, rows = Tracer(model), as_asked(model, encode(tokenizer, [prompt]))
+    donors = rows if donor is None else as_asked(model, encode(tokenizer, [donor], "donor"))
     check_pairs(tracer, rows, donors)
     targets = next_tokens(tracer, rows) if target is None else first_tokens(tokenizer, [prompt], [target])
     grids = {"lens": lens_ids(tracer, rows, targets)}

@@ -24,6 +24,7 @@ from hf_cot.interp.tokens import (
     stack_rows,
 )
 from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
+from hf_cot.models.runner import as_asked
 
 Direction = Literal["donor_to_prompt", "prompt_to_donor"]
 
@@ -53,8 +54,8 @@ def patch_grid(
     require(direction in choices, f"Unknown direction {direction!r}. Choose from {', '.join(choices)}.")
     tracer = Tracer(model)
     prompts = as_texts(prompts, "prompt")
-    rows = encode(tokenizer, prompts)
-    donor_rows = encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor")
+    rows = as_asked(model, encode(tokenizer, prompts))
+    donor_rows = as_asked(model, encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor"))
     check_pairs(tracer, rows, donor_rows)  # before the swap, so that a message names the right one
     target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
     if direction == "prompt_to_donor":
@@ -104,7 +105,7 @@ def back_patch(
     """
     tracer = Tracer(model)
     prompts = as_texts(prompts, "prompt")
-    rows = encode(tokenizer, prompts)
+    rows = as_asked(model, encode(tokenizer, prompts))
     target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
     grid = back_patch_ids(tracer, rows, target_ids, position=position, batch_tokens=batch_tokens)
     return replace(grid, tokenizer=tokenizer)
@@ -175,7 +176,7 @@ def _sweep(
         own = trace.states[component, layer][every_row[:, None], positions]
         # A patch that changes nothing, or that no later block can carry to the last position, need not run.
         matters = (own != values.to(own)).any(-1).cpu()
-        if component == "residual" and layer == tracer.layers:
+        if component == "residual" and layer == tracer.layers and not tracer.feeds_back:
             matters &= positions == length - 1
         slots[layer] = every_row[:, None].repeat(1, positions.shape[1])
         for chosen in matters.nonzero().split(max(1, batch_tokens // length)) if matters.any() else ():

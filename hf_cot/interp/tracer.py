@@ -6,7 +6,7 @@ rows of one length: nothing is padded. Layer 0 is the embedding, and layer l the
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
@@ -20,6 +20,7 @@ from hf_cot.interp.hooks import Edit, editing_input, editing_output, evaluating,
 from hf_cot.interp.structure import Component, agree, check_component, find_structure, forward, unsupported
 from hf_cot.models.coupled import uncoupled
 from hf_cot.models.fast_matmul import FastMatmul
+from hf_cot.models.runner import runner_of, without_runner
 
 LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
@@ -78,7 +79,10 @@ class Tracer:
     """A checked view of a live causal model. It leaves nothing on the model between calls."""
 
     def __init__(self, model: Any) -> None:
-        with uncoupled(model):
+        self._runner = runner_of(model)
+        self.feeds_back = bool(self._runner and self._runner.feeds_back)
+        """Whether a state reaches later positions through the top of the model too, as it does through a latent."""
+        with uncoupled(model), without_runner(model):
             self._check(model)
 
     def _check(self, model: Any) -> None:
@@ -123,14 +127,22 @@ class Tracer:
         return range(0 if component == "residual" else 1, self.layers + 1)
 
     def rerun(
-        self, trace: Trace, rows: Tensor, patches: Sequence[Patch], *, layer: int | None = None, last_only: bool = False
+        self,
+        trace: Trace,
+        rows: Tensor,
+        patches: Sequence[Patch],
+        *,
+        layer: int | None = None,
+        last_only: bool = False,
     ) -> Tensor:
         """The residual state at `layer` (the last, by default) of the trace's `rows`, which may repeat, once patched.
 
         Shaped (rows, positions, width), or (rows, width) for the last position with `last_only`. Runs only the blocks
         from the lowest patch up to `layer`, and their linear layers only from each row's first patched position on.
+
+        In a model that feeds back, the patches hold in every pass. With a `layer`, they act upwards in one pass alone.
         """
-        layer = self.layers if layer is None else layer
+        whole, layer = self.feeds_back and layer is None, self.layers if layer is None else layer
         ids = trace.ids[rows]
         require(0 <= layer <= self.layers, f"There is no layer {layer} in a model of {self.layers} blocks.")
         for patch in patches:
@@ -140,7 +152,9 @@ class Tracer:
         start = min((patch.first_block for patch in patches), default=layer)
         state = trace.states["residual", start][rows]
 
-        if start == layer:
+        if whole:
+            state = self._run(ids, [((patch.component, patch.layer), patch.apply) for patch in patches], until=layer)
+        elif start == layer:
             for patch in patches:
                 state = patch.apply(state)
         else:
@@ -149,7 +163,7 @@ class Tracer:
             read = reached & (torch.arange(ids.shape[1]) == ids.shape[1] - 1) if last_only else reached
             edits: list[tuple[Site, Edit]] = [(("residual", start), partial(_replace, state))]
             edits += [((patch.component, patch.layer), patch.apply) for patch in patches]
-            with ExitStack() as stack:
+            with without_runner(self.model) if self.feeds_back else nullcontext(), ExitStack() as stack:
                 for block in range(start, layer):
                     for module in trace.reusable.keys() & self.structure.tokenwise[block]:
                         wanted = reached
@@ -168,6 +182,7 @@ class Tracer:
         with (
             evaluating(self.model),
             uncoupled(self.model),
+            without_runner(self.model),
             self._skipping(self.layers),
             self._editing("residual", self.layers, lambda state: tokens.to(state.device)),
         ):
@@ -203,6 +218,8 @@ class Tracer:
         found = []
 
         def stop(state: Tensor) -> Tensor:
+            if self._runner and self._runner.is_feeding:
+                return state
             found.append(state)
             raise _Done
 

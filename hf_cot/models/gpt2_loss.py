@@ -88,14 +88,21 @@ def _attend(attention: Any, projected: Tensor, shape: torch.Size) -> Tensor:
     return mixed.transpose(1, 2).reshape(shape.numel(), -1)
 
 
-def summed_loss(model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None) -> Tensor:
-    """The cross-entropy of a right-padded batch, summed over the plan's targets. By default, positions count from 0."""
+def summed_loss(
+    model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None, inputs: Tensor | None = None
+) -> Tensor:
+    """The cross-entropy of a right-padded batch, summed over the plan's targets. By default, positions count from 0.
+
+    `inputs` (rows, positions, width) take the place of the tokens' embeddings. Each must follow from the ids up to it.
+    """
     if positions is None:
         positions = torch.arange(input_ids.shape[1], device=input_ids.device).expand_as(input_ids)
     body, positions = model.transformer, positions.flatten()
-    state = body.drop(
-        body.wte(_take(input_ids.flatten(), plan.node_cells)) + body.wpe(_take(positions, plan.node_cells))
-    )
+    if inputs is None:
+        tokens = body.wte(_take(input_ids.flatten(), plan.node_cells))
+    else:
+        tokens = _take(inputs.flatten(0, 1), plan.node_cells)
+    state = body.drop(tokens + body.wpe(_take(positions, plan.node_cells)))
     for block in body.h:
         attention, mlp = block.attn, block.mlp
         projected = affine(block.ln_1(state), attention.c_attn.weight, attention.c_attn.bias)

@@ -11,9 +11,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.files import read_record
 from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file
+from hf_cot.core.registry import METHODS
+from hf_cot.core.runs import FORMAT_VERSION, RUNNER
 from hf_cot.models.coupled import couple, is_coupled
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -38,13 +41,19 @@ def _loading(what: str, name: str, revision: str | None) -> Iterator[tuple[str, 
         raise HfCotError(f"Could not load the {what} of {name} ({shorten(first_line(error), 400)}). {fix}") from None
 
 
-def _has_file(name: str, revision: str | None, filename: str) -> bool:
-    on_hub = model_name(name, revision)
-    return bool(model_file(on_hub, filename)) if on_hub else (Path(name) / filename).is_file()
+def _file(name: str, revision: str | None, filename: str) -> Path | None:
+    on_hub, path = model_name(name, revision), Path(name) / filename
+    return model_file(on_hub, filename) if on_hub else path if path.is_file() else None
 
 
 def is_adapter(name: str, revision: str | None = None) -> bool:
-    return _has_file(name, revision, ADAPTER_CONFIG)
+    return bool(_file(name, revision, ADAPTER_CONFIG))
+
+
+def saved_runner(name: str, revision: str | None = None) -> dict[str, Any] | None:
+    """The `method` that runs the model, and its `state`. None for a model that runs as a stock one."""
+    path = _file(name, revision, RUNNER)
+    return read_record(path, FORMAT_VERSION) if path else None
 
 
 def default_device() -> torch.device:
@@ -103,6 +112,16 @@ def _load_whole(name: str, options: dict[str, Any]) -> PreTrainedModel:
     return model
 
 
+@torch.no_grad()
+def grow_embeddings(model: PreTrainedModel, size: int) -> None:
+    """A new token gets the mean of the others' rows, which is the same at every load. transformers would add noise."""
+    before = len(model.get_input_embeddings().weight)
+    if size > before:
+        model.resize_token_embeddings(size, mean_resizing=False)
+        for weight in (*model.get_input_embeddings().parameters(), *model.get_output_embeddings().parameters()):
+            weight[before:] = weight[:before].mean(0)
+
+
 def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
     """As AutoPeftModelForCausalLM does, which only warns of weights that the adapter or its base model lacks."""
     from peft import PeftConfig, PeftModel
@@ -112,20 +131,26 @@ def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
         config = PeftConfig.from_pretrained(place, revision=commit)
     require(config.base_model_name_or_path, f"{name} names no base model. Fix its {ADAPTER_CONFIG}.")
     base = _load_whole(config.base_model_name_or_path, options | {"revision": config.revision})
-    if _has_file(name, revision, "tokenizer_config.json"):  # it may have added tokens
-        size = len(load_tokenizer(name, revision, options["trust_remote_code"]))
-        if size > len(base.get_input_embeddings().weight):
-            base.resize_token_embeddings(size)
+    if _file(name, revision, "tokenizer_config.json"):  # it may have added tokens
+        grow_embeddings(base, len(load_tokenizer(name, revision, options["trust_remote_code"])))
     with _loading("model", name, revision) as (place, commit):
         return PeftModel.from_pretrained(base, place, revision=commit, strict_adapter_check="error").eval()
 
 
-def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
+def load_weights(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
     """A causal model in evaluation mode. An adapter gives its base model with the adapter on it."""
     load = _load_adapter if is_adapter(name, options.get("revision")) else _load_whole
     model = load(name, options | {"trust_remote_code": trust_remote_code})
     if is_coupled(model):
         couple(model, load_tokenizer(name, options.get("revision"), trust_remote_code))
+    return model
+
+
+def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
+    """`load_weights`, with the runner of the method that trained it."""
+    model, revision = load_weights(name, trust_remote_code, **options), options.get("revision")
+    if saved := saved_runner(name, revision):
+        METHODS.get(saved["method"]).runner(model, load_tokenizer(name, revision, trust_remote_code), saved["state"])
     return model
 
 

@@ -5,6 +5,7 @@ So generation, the lens and patching see ordinary layers, and a checkpoint needs
 """
 
 from copy import deepcopy
+from typing import Any
 
 from torch import Tensor
 from transformers import GPT2LMHeadModel
@@ -19,16 +20,22 @@ def share_blocks(model: GPT2LMHeadModel, distinct: int) -> None:
             setattr(blocks[index].get_submodule(owner), attribute, weight)
 
 
+def shares_blocks(model: Any) -> bool:
+    if type(model) is not GPT2LMHeadModel:
+        return False
+    return len({id(block.ln_1.weight) for block in model.transformer.h}) < model.config.n_layer
+
+
 def unshared_weights(model: GPT2LMHeadModel) -> dict[str, Tensor]:
     """A state dict in which each block has a copy of its own, as safetensors needs."""
     return {name: weight.clone() if ".h." in name else weight for name, weight in model.state_dict().items()}
 
 
-def run_twice(model: GPT2LMHeadModel) -> GPT2LMHeadModel:
-    """A copy of a trained model that goes through its blocks a second time before its head."""
+def unrolled(model: GPT2LMHeadModel, distinct: int, loops: int) -> GPT2LMHeadModel:
+    """A copy of a model that goes through its first `distinct` blocks so many times before its head."""
     config = deepcopy(model.config)
-    config.n_layer *= 2
+    config.n_layer = distinct * loops
     looped = GPT2LMHeadModel(config)
     looped.load_state_dict(model.state_dict(), strict=False)
-    share_blocks(looped, model.config.n_layer)
+    share_blocks(looped, distinct)
     return looped.to(model.device, model.dtype).eval()

@@ -13,6 +13,7 @@ from hf_cot.core.runs import RunRecord
 from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
 from hf_cot.models.loading import load_model, load_tokenizer
+from hf_cot.models.runner import runner_of
 from hf_cot.models.saved import belongs_to_run, open_weights
 
 # Of the largest logit. Rounding in float32 stays far below it.
@@ -68,6 +69,8 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged:
         merged.to(getattr(torch, dtype)).save_pretrained(staged)
         tokenizer.save_pretrained(staged)
+        if runner := runner_of(merged):
+            runner.save(Path(staged))
         if run:
             replace(_merged_record(run, run.name_of(adapter), out, dtype), folder=Path(staged)).save()
         # Without its config the folder does not load, so a kill leaves no model that is half there.

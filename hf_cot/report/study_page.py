@@ -17,7 +17,7 @@ from hf_cot.core.runs import REPORT
 from hf_cot.core.study import Study
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.report.html import render
-from hf_cot.report.sections import analyses, gradients, learning, published, samples, scores, settings, sizes
+from hf_cot.report.sections import analyses, gradients, learning, methods, published, samples, scores, settings, sizes
 
 PAGE = "report.html"
 # Lists what a report wrote, so that the next one replaces those files and no others.
@@ -36,6 +36,7 @@ class Report:
 
 def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
+    yield "Cost and stages", methods.methods(study)
     yield "By size", sizes.by_size(study)
     yield "Further evaluations", scores.further_evaluations(study)
     yield "Questions in parts", scores.scores_in_parts(study)

@@ -50,14 +50,13 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
         if analysis.applies_to(run):
             calls.append((("analyze", of_run | {"analysis": name} | given), _is_analysed(run, analysis, given)))
     # A direct run can take only single hops. With none of those, it is refused.
-    usable = [hops for hops in sweep.hops_at_once if hops == 1 or settings["reasoning"] == "cot"]
+    usable = [hops for hops in sweep.hops_at_once if hops == 1 or run.writes == "cot"]
+    evaluations = [sweep.evaluate] if sweep.evaluate else []
     for hops in usable or sweep.hops_at_once:
-        check_windows(TASKS.get(run.dataset["task"]), settings["reasoning"], hops)
-        given = {
-            "max_samples": settings["max_eval_samples"],
-            "max_new_tokens": settings["max_new_tokens"],
-            "hops_at_once": hops,
-        }
+        check_windows(TASKS.get(run.dataset["task"]), run.writes, hops)
+        evaluations.append({"hops_at_once": hops})
+    for asked in evaluations:
+        given = {"max_samples": settings["max_eval_samples"], "max_new_tokens": settings["max_new_tokens"]} | asked
         saved = evaluation_folder(run, run.folder, run.dataset["fingerprint"], EvaluationSettings(**given))
         calls.append((("evaluate", of_run | given), (saved / EVAL_RESULTS).exists()))
     return calls

@@ -3,8 +3,9 @@
 import hashlib
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import ANALYSES
 from hf_cot.core.settings import as_record, check_names, make_settings, settings_of
 from hf_cot.core.yaml_files import read_yaml
+from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.sweeps.datasets import typed_data
-from hf_cot.training.flags import FIELDS, RENAMED, override, typed_settings
+from hf_cot.training.flags import FIELDS, RENAMED, flag_names, override, typed_settings
 
 MAX_RUNS = 10_000
-_SECTIONS = ("title", "out", "data", "train", "grid", "variants", "seeds", "analyses", "hops_at_once", "untuned")
+_SECTIONS = (
+    *("title", "out", "data", "train", "grid", "variants", "seeds"),
+    *("analyses", "evaluate", "hops_at_once", "untuned"),
+)
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
 # ("data" or "train", name) -> the value as the file has it
@@ -39,6 +44,14 @@ class PlannedRun:
     train: dict[str, Any]
     """The recipe's flags, as text."""
 
+    after: "PlannedRun | None" = None
+    """The run of the sweep that it starts from."""
+
+    @property
+    def depth(self) -> int:
+        """How many runs have to finish before it, one after another."""
+        return 1 + self.after.depth if self.after else 0
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -49,17 +62,19 @@ class Sweep:
     runs: list[PlannedRun]
     analyses: list[tuple[str, dict[str, Any]]]
     """Each with its settings."""
+    evaluate: dict[str, Any]
+    """The settings of a further evaluation of each run, if there is one."""
     hops_at_once: list[int]
     untuned: bool
 
 
 def _setting(key: str, value: Any) -> Settings:
-    """A bare name is the recipe's flag if there is one, and else the data's."""
+    """A bare name is the recipe's flag if there is one, else the data's, and else a method's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
     if not section and name not in (*FIELDS, *RENAMED):
-        of_data = (setting for task in builders().values() for setting in build_settings(task))
-        check_names([name], [*FIELDS, "command", *of_data], "training or data")
-        section = "data"
+        of_data = ["command", *(setting for task in builders().values() for setting in build_settings(task))]
+        check_names([name], [*flag_names(), *of_data], "training or data")
+        section = "data" if name in of_data else "train"
     section = section or "train"
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
     # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
@@ -149,6 +164,31 @@ def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[Planne
             yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)})
 
 
+def _linked(runs: list[PlannedRun]) -> list[PlannedRun]:
+    """An `init_from` that names a variant stands for its run with the same seed, and the same place on the grid."""
+    linked = []
+    by_variant: dict[tuple[str | None, str], list[PlannedRun]] = defaultdict(list)
+    variants = {run.cell.get("variant") for run in runs} - {None}
+    for run in runs:
+        if isinstance(name := run.train.get("init_from"), str) and name in variants:
+            place = (run.cell | {"variant": name}).items()
+            found = [other for other in by_variant[name, run.train["seed"]] if other.cell.items() <= place]
+            require(
+                found and name != run.cell["variant"],
+                f"`init_from: {name}` must name an earlier variant that has one run for each of this one's.",
+            )
+            run = replace(run, after=found[0])
+        linked.append(run)
+        by_variant[run.cell.get("variant"), run.train["seed"]].append(run)
+    return linked
+
+
+def _evaluation(given: Any) -> dict[str, Any]:
+    values = {key.replace("-", "_"): value for key, value in _mapping(given, "evaluate").items()}
+    typed = as_record(make_settings(EvaluationSettings, values, "evaluate"))
+    return {name: typed[name] for name in values}
+
+
 def _analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     require(isinstance(given, list | dict), "`analyses` must be a list, as in [NAME, {NAME: {examples: 50}}].")
     for item in given if isinstance(given, list) else [given]:
@@ -172,8 +212,9 @@ def _expand(file: dict[str, Any]) -> Sweep:
         out=file.get("out"),
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
-        runs=[run for axes in grids for run in _runs(file, axes, seeds)],
+        runs=_linked([run for axes in grids for run in _runs(file, axes, seeds)]),
         analyses=list(_analyses(file.get("analyses") or [])),
+        evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
         untuned=untuned in ("true", "yes"),
     )

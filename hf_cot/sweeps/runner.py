@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.errors import HfCotError
+from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_record, write_json
 from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.sweeps.calls import Call, run_calls, untuned_calls
 from hf_cot.sweeps.datasets import Datasets
-from hf_cot.sweeps.grid import Sweep
+from hf_cot.sweeps.grid import PlannedRun, Sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
 from hf_cot.sweeps.summary import summarise
 
@@ -53,9 +53,8 @@ class _Progress:
         return summary
 
 
-def _pending(progress: _Progress) -> list[Job]:
+def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -> list[Job]:
     sweep, out, jobs = progress.sweep, progress.out, []
-    datasets = Datasets(out / "data")
 
     def add(name: str, calls: list[Call]) -> None:
         command = [sys.executable, "-m", "hf_cot.sweeps.worker", str(out / "logs" / f".{name}.lock"), json.dumps(calls)]
@@ -64,9 +63,12 @@ def _pending(progress: _Progress) -> list[Job]:
         else:
             progress.end(name, outcome="had finished already")
 
-    for plan in sweep.runs:
+    for plan in plans:
         try:
             flags = dict(plan.train)
+            if plan.after:
+                require(plan.after.name in progress.finished, f"It starts from {plan.after.name}, which failed.")
+                flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
             if plan.data is not None:
                 flags["dataset_name"] = str(datasets.folder(plan.data))
             calls = run_calls(sweep, flags, out / SWEEP_RUNS / plan.name)
@@ -86,13 +88,15 @@ def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None) -> dict[str, Any
     with claimed(out, "a sweep", SWEEP_RECORD):
         read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION) if (out / SWEEP_RECORD).exists() else progress.save()
         (out / "logs").mkdir(exist_ok=True)
-        pending, places = _pending(progress), slots(jobs, len(sweep.runs) + len(progress.untuned))
-        summary = progress.save()
-        if pending:
-            notify(f"Starting {len(pending)} runs, {len(places)} at a time. Their progress is in {out / 'logs'}.")
-        for job, status in run_jobs(pending, places):
-            progress.end(job.name, _failure(job, status) if status else None)
-            summary = progress.save()
+        datasets = Datasets(out / "data")
+        for depth in sorted({plan.depth for plan in sweep.runs}):
+            pending = _pending(progress, [plan for plan in sweep.runs if plan.depth == depth], datasets)
+            places, summary = slots(jobs, len(sweep.runs) + len(progress.untuned)), progress.save()
+            if pending:
+                notify(f"Starting {len(pending)} runs, {len(places)} at a time. Their progress is in {out / 'logs'}.")
+            for job, status in run_jobs(pending, places):
+                progress.end(job.name, _failure(job, status) if status else None)
+                summary = progress.save()
     for name in (name for cell in summary["cells"] for name in cell["extended"]):
         notify(f"Warning, {name}: {EXTENDED}")
     return summary

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from hf_cot.core.method import DEFAULT_METHOD
+
 
 def _flag(default: Any, help: str) -> Any:
     return field(default=default, metadata={"help": help})
@@ -16,6 +18,8 @@ class ChainArguments:
     dataset_config: str | None = _flag(None, "The variant, in a Hub repo that holds several datasets.")
     dataset_revision: str | None = _flag(None, "The branch, tag or commit of a dataset on the Hub.")
     reasoning: Literal["cot", "direct"] = _flag("cot", "Train on the steps and the answer, or on the answer alone.")
+    method: str = _flag(DEFAULT_METHOD, "The way of training. The flags of each are listed last.")
+    init_from: str | None = _flag(None, "Start from this run or checkpoint. Its model and dataset become the defaults.")
     chain_style: str | None = _flag(None, "Which of the task's ways of writing a chain. Default: the dataset's.")
     noise_ratio: float = _flag(0.0, "The chance that a training chain is corrupted.")
     noise_target: Literal["steps", "answer", "both"] = _flag("steps", "What noise corrupts.")

@@ -1,7 +1,8 @@
-"""What both trainers share: batches chosen by step, the optimiser, and evaluation by generating."""
+"""What all trainers share: batches chosen by step, the optimiser, and evaluation by generating."""
 
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy, Scheduler
 
 from hf_cot.core.errors import HfCotError, first_line
 from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.models.looped import shares_blocks, unshared_weights
+from hf_cot.models.runner import runner_of
 from hf_cot.training.muon import muon_optimizer
 from hf_cot.training.progress import Progress
 from hf_cot.training.ranks import is_main
@@ -20,7 +23,10 @@ from hf_cot.training.resumable import ResumableTrainer
 
 
 class ChainTrainer(ResumableTrainer):
-    """A subclass supplies `get_batch_samples`, for the step that `state.global_step` names."""
+    """A subclass supplies `get_batch_samples`, for the step that `state.global_step` names, and counts its `tokens`."""
+
+    repeats = 1
+    """How many of a batch's rows are made from each training row."""
 
     def __init__(
         self, *args: Any, evaluator: Evaluator | None = None, label: str = "Training", muon: bool = False, **kwargs: Any
@@ -31,7 +37,7 @@ class ChainTrainer(ResumableTrainer):
         self.slices = settings.world_size * settings.gradient_accumulation_steps
         self.global_batch = settings.per_device_train_batch_size * self.slices
         self.row_count = len(self.train_dataset)
-        self.steps_per_epoch = math.ceil(len(self.train_dataset) / self.global_batch)
+        self.steps_per_epoch = math.ceil(len(self.train_dataset) * self.repeats / self.global_batch)
         self.data_seed = settings.seed if settings.data_seed is None else settings.data_seed
         # Tells Trainer that a loss is already divided by the labels of the whole step.
         self.model_accepts_loss_kwargs = True
@@ -58,6 +64,15 @@ class ChainTrainer(ResumableTrainer):
         # Some families (GPT-NeoX, Mixtral) are saved under other names than they have in memory. Trainer loads by name
         # and passes over what does not match, so those weights would silently go back to where they started.
         self.model.load_state_dict(type(self.model).from_pretrained(checkpoint, dtype=self.model.dtype).state_dict())
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        super()._save(output_dir, unshared_weights(self.model) if shares_blocks(self.model) else state_dict)
+        if self.args.should_save and (runner := runner_of(self.model)):
+            runner.save(Path(output_dir or self.folder))
+
+    def tokens(self) -> dict[str, int]:
+        """So far and on all ranks: the `train_tokens` in the rows that were trained on, and any `sampled_tokens`."""
+        raise NotImplementedError
 
     def my_slices(self, rows: Any) -> list[Any]:
         """This rank's micro-batches. They are strided, so each has its share of every kind of row."""
@@ -120,7 +135,7 @@ class ChainTrainer(ResumableTrainer):
                 module.reshard()
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:
-            self.log(found | {"train_seconds": trained})
+            self.log(found | self.tokens() | {"train_seconds": trained})
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
@@ -144,4 +159,5 @@ class ChainTrainer(ResumableTrainer):
             "train_eval_runtime": self.eval_seconds,
             "train_steps_per_second": steps / seconds,
             "train_samples_per_second": steps * self.global_batch * self.row_count / len(self.train_dataset) / seconds,
+            **self.tokens(),
         }

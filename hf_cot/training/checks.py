@@ -9,7 +9,10 @@ from transformers import TrainingArguments
 from trl import ModelConfig, SFTConfig
 
 from hf_cot.core.builds import Noise
-from hf_cot.core.errors import require
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.method import Method
+from hf_cot.core.registry import METHODS
+from hf_cot.core.settings import make_settings, settings_of
 from hf_cot.training.arguments import SCRATCH_ONLY
 from hf_cot.training.flags import FIELDS
 from hf_cot.training.sizes import MAX_BLOCKS
@@ -39,6 +42,11 @@ _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger
 _PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
 _GPT2_ONLY = {"n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout"}
 _LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
+# Only a trainer that is written for them honours these.
+SPECIAL_FLAGS = (
+    *("position_offset", "teacher_forcing", "torch_compile", "packing", "padding_free", "loss_type"),
+    *("neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "activation_offloading"),
+)
 
 _AT_LEAST_ONE = (
     "n_layer n_embd n_head n_loops gradient_norm_steps curve_samples max_eval_samples max_new_tokens max_length lora_r "
@@ -83,6 +91,17 @@ def check_given(given: dict[str, Any]) -> None:
     ):
         for name in given.keys() & names.split():
             require(holds(given[name]), f"--{name} is {given[name]}. Choose {allowed}.")
+
+
+def method_settings(method: Method, given: dict[str, Any]) -> Any:
+    """The method's own settings among the flags. Those of others, and any that it would ignore, are refused."""
+    own = settings_of(method.Settings)
+    for name in sorted(given.keys() - FIELDS.keys() - own.keys()):
+        owners = " or ".join(other.name for other in METHODS.all().values() if name in settings_of(other.Settings))
+        raise HfCotError(f"--{name} applies only with --method {owners}. Add that, or leave it out.")
+    for name in sorted((given.keys() & SPECIAL_FLAGS) - set(method.special_flags)):
+        require(given[name] == FIELDS[name].default, f"--method {method.name} would ignore --{name}. Leave it out.")
+    return make_settings(method.Settings, {name: given[name] for name in given.keys() & own.keys()}, method.name)
 
 
 def check_noise_is_seen(reasoning: str, ratio: float, target: str, cause: str) -> None:

@@ -14,6 +14,9 @@ from trl import ModelConfig, SFTConfig
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import model_name
+from hf_cot.core.method import DEFAULT_METHOD, Method
+from hf_cot.core.registry import METHODS
+from hf_cot.core.settings import as_record
 from hf_cot.models.loading import default_device
 from hf_cot.training.arguments import (
     COMMON_DEFAULTS,
@@ -23,7 +26,8 @@ from hf_cot.training.arguments import (
     ChainArguments,
     ScratchArguments,
 )
-from hf_cot.training.checks import check_given, check_resolved
+from hf_cot.training.checks import check_given, check_resolved, method_settings
+from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FIELDS, GROUPS, override
 
 # How the command was typed, not what the run is. The token must never reach a file.
@@ -38,7 +42,11 @@ class RunConfig:
     model: ModelConfig
     trainer: SFTConfig
     settings: dict[str, Any]
-    """All of the above as the run records it."""
+    """All of the above, and the method's own, as the run records them."""
+
+    method: Method
+    method_settings: Any
+    earlier: EarlierRun | None
 
     @property
     def folder(self) -> Path:
@@ -77,29 +85,51 @@ def uses_fsdp() -> bool:
     return os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true"
 
 
+def _named_model(given: dict[str, Any]) -> dict[str, Any]:
+    model = given.get("model_name_or_path")
+    if model and Path(model).expanduser().is_dir():
+        # An adapter finds its base model by this name, from whatever folder it is loaded.
+        return {"model_name_or_path": str(Path(model).expanduser().resolve())}
+    if model and (on_hub := model_name(model, given.get("model_revision", "main"))):
+        return {"model_name_or_path": on_hub.repo, "model_revision": on_hub.revision or "main"}
+    return {}
+
+
+def _default_folder(values: dict[str, Any], model: str | None) -> str:
+    method = None if values["method"] == DEFAULT_METHOD else values["method"]
+    parts = model and Path(model).name, method, values["reasoning"], values["init_from"] and "continued"
+    return f"outputs/{'-'.join(filter(None, parts))}"
+
+
 def resolve(given: dict[str, Any]) -> dict[str, Any]:
     """Every flag's value, checked."""
-    check_given(given)
+    method, typed_model = METHODS.get(given.get("method", DEFAULT_METHOD)), given.get("model_name_or_path")
+    own, given = method_settings(method, given), given | _named_model(given)
+    earlier = EarlierRun.open(given["init_from"]) if given.get("init_from") else None
+    inherited = earlier.defaults(given) if earlier else {}
+    check_given(inherited | given)
+    given = inherited | override(method.defaults(inherited | given), given)
     library = {
         name: field.default_factory() if field.default_factory is not MISSING else field.default
         for name, field in FIELDS.items()
     }
     model = given.get("model_name_or_path")
     values = override(PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS, given)
-    values = library | COMMON_DEFAULTS | _machine_defaults(values) | values
+    values |= {} if "torch_compile" in method.special_flags else {"torch_compile": False}
+    values = library | COMMON_DEFAULTS | _machine_defaults(values) | values | as_record(own)
     if "eval_steps" in given and "eval_strategy" not in given:
         values["eval_strategy"] = "steps"
     if values["eval_strategy"] == "no" and "eval_on_start" not in given:
         values["eval_on_start"] = False
-    if model and Path(model).expanduser().is_dir():
-        # An adapter finds its base model by this name, from whatever folder it is loaded.
-        values["model_name_or_path"] = str(Path(model).expanduser().resolve())
-    elif model and (on_hub := model_name(model, values["model_revision"])):
-        values |= {"model_name_or_path": on_hub.repo, "model_revision": on_hub.revision or "main"}
-    if not values["output_dir"]:
-        values["output_dir"] = f"outputs/{Path(model).name + '-' if model else ''}{values['reasoning']}"
+    values["output_dir"] = values["output_dir"] or _default_folder(values, typed_model or model)
     values = {key: value.value if isinstance(value, Enum) else value for key, value in values.items()}
     check_resolved(values)
+    method.check(values, own)
+    if earlier:
+        earlier.check(method.name, Path(values["output_dir"]).expanduser())
+        values |= {"init_from": earlier.name, "init_weights": earlier.digest}
+    if (writes := method.writes(values["reasoning"])) != values["reasoning"]:
+        values["writes"] = writes
     return values
 
 
@@ -143,4 +173,6 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
     trainer.push_to_hub = False  # hub/uploads.py does it
-    return RunConfig(chains, scratch, model, trainer, recorded_settings(values, trainer.world_size))
+    method, earlier = METHODS.get(chains.method), EarlierRun.open(chains.init_from) if chains.init_from else None
+    settings = recorded_settings(values, trainer.world_size)
+    return RunConfig(chains, scratch, model, trainer, settings, method, method_settings(method, given), earlier)

@@ -4,7 +4,7 @@ import argparse
 import difflib
 import json
 import os
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from trl import ModelConfig, SFTConfig, TrlParser
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.settings import UnknownSetting
+from hf_cot.core.registry import METHODS
+from hf_cot.core.settings import UnknownSetting, settings_of
 from hf_cot.core.yaml_files import read_yaml
 from hf_cot.training.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
 
@@ -32,10 +33,33 @@ RENAMED = {
 }
 
 
+def method_flags() -> dict[str, str]:
+    """The help of every method's settings. Methods may share a name, so each is read as text until one is chosen."""
+    flags: dict[str, str] = {}
+    for method in METHODS.all().values():
+        for name, setting in settings_of(method.Settings).items():
+            require(name not in FIELDS, f"The recipe has a --{name} of its own. Rename that of {method.name}.")
+            choices = f" One of {', '.join(map(str, setting.choices))}." if setting.choices else ""
+            default = "" if setting.default in (None, MISSING) else f" Default: {setting.default}."
+            flags[name] = f"{flags.get(name, '')} For {method.name}: {setting.help}{choices}{default}".lstrip()
+    return flags
+
+
+def flag_names() -> list[str]:
+    return [*FIELDS, *method_flags()]
+
+
+class _Words(argparse.Action):
+    """One word or a list of them. A flag alone is true."""
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, flag: str | None = None) -> None:
+        setattr(namespace, self.dest, words if words[1:] else words[0] if words else "true")
+
+
 class _Parser(TrlParser):
     """Reports only the flags that were given, since their defaults depend on the mode."""
 
-    def __init__(self) -> None:
+    def __init__(self, of_methods: tuple[tuple[str, str], ...]) -> None:
         scratch, pretrained = (
             ", ".join(f"{key} {value}" for key, value in defaults.items())
             for defaults in (SCRATCH_DEFAULTS, PRETRAINED_DEFAULTS)
@@ -51,6 +75,10 @@ class _Parser(TrlParser):
         )
         self.add_argument("--help-all", "--help_all", action="help", help="Show this.")
         self.add_argument("--config", help="A YAML file whose keys are these flags.")
+        group = self.add_argument_group("methods", f"--method is one of {', '.join(METHODS.all())}.")
+        for name, help in of_methods:
+            spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
+            group.add_argument(*spellings, nargs="*", action=_Words, help=help.replace("%", "%%"), metavar="VALUE")
         for action in self._actions:
             if action.dest in ChainArguments.__annotations__ | ScratchArguments.__annotations__ and action.default:
                 tuned = PRETRAINED_DEFAULTS.get(action.dest)
@@ -73,7 +101,12 @@ class _Parser(TrlParser):
         return vars(values)
 
 
-_parser = cache(_Parser)
+_parser_for = cache(_Parser)
+
+
+def _parser() -> _Parser:
+    """A method may be registered at any time."""
+    return _parser_for(tuple(method_flags().items()))
 
 
 def _unknown(key: str, kind: str) -> HfCotError:
@@ -81,7 +114,9 @@ def _unknown(key: str, kind: str) -> HfCotError:
     close = (
         [RENAMED[name]]
         if name in RENAMED
-        else difflib.get_close_matches(name, [*FIELDS, "config", *(("data", "out") if kind == "keyword" else ())], n=1)
+        else difflib.get_close_matches(
+            name, [*flag_names(), "config", *(("data", "out") if kind == "keyword" else ())], n=1
+        )
     )
     return UnknownSetting(
         f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See `hf-cot train --help-all`.")
@@ -103,15 +138,16 @@ def _flag_words(name: str, value: Any) -> list[str]:
 def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
     """Read YAML values exactly as the same flags would be read."""
     values: dict[str, Any] = {}
+    known, parser = flag_names(), _parser()
     for key, value in settings.items():
         name = str(key).replace("-", "_")
         try:
-            if name not in FIELDS:
+            if name not in known:
                 raise _unknown(str(key), "key")
             require(name not in values, f"`{name}` is set twice. Keep one.")
-            optional = FIELDS[name].default is None
+            optional = name not in FIELDS or FIELDS[name].default is None
             require(value is not None or optional, f"`{name}` has no value. Give one, or remove the line.")
-            values |= _parser().given(_flag_words(name, value))
+            values |= parser.given(_flag_words(name, value))
         except HfCotError as error:
             raise HfCotError(f"{place}: {error}") from None
     return values
@@ -127,7 +163,7 @@ def _as_typed(value: Any) -> Any:
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
     """Python values, read as the same flags would be. None leaves the default."""
-    for name in keywords.keys() - FIELDS.keys():
+    for name in keywords.keys() - flag_names():
         raise _unknown(name, "keyword")
     return typed_settings({name: _as_typed(value) for name, value in keywords.items() if value is not None}, "train")
 

@@ -17,6 +17,7 @@ _FREE = [
     "dataset_name",
     "dataset_revision",
     "dataset_config",
+    "init_from",
     "push_to_hub",
     "hub_model_id",
     "hub_private_repo",
@@ -79,10 +80,21 @@ def differences(old: RunRecord, new: RunRecord) -> list[str]:
     found = [
         f"--{key} was {before} and is now {now}"
         for key, before, now in _changes(
-            {"n_positions": None, **old.settings, "optimizer": old.optimizer}, new.settings
+            {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method},
+            new.settings,
         )
-        if key not in (*_FREE, *_LENGTH, "world_size", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ()))
+        if key
+        not in (
+            *_FREE,
+            *_LENGTH,
+            "world_size",
+            "writes",
+            "init_weights",
+            *(FIRST_RELEASE if row_version(old.dataset) == 1 else ()),
+        )
     ]
+    if old.settings.get("init_weights") != new.settings.get("init_weights"):
+        found.append("it started from other weights than --init_from now gives")
     if old.settings["world_size"] != new.settings["world_size"]:
         found.append(f"it ran on {old.settings['world_size']} processes and now on {new.settings['world_size']}")
     (old_unit, before), (unit, now) = _length(old.settings), _length(new.settings)

@@ -25,24 +25,22 @@ from hf_cot.training import folder
 from hf_cot.training.arguments import ChainArguments
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
+from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.plan import planned_run
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 
-# From the config, the rows and the style.
-TrainerMaker = Callable[[RunConfig, ChainDataset, str], ChainTrainer]
 
-
-def _watch(trainer: ChainTrainer, asked: ChainArguments, data: ChainDataset, style: str) -> None:
+def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> None:
     """Give it what measures a run while it trains."""
-    trainer.bar.label = f"Training ({asked.reasoning})"
+    trainer.bar.label, style = f"Training ({run.kind})", run.settings["chain_style"]
     if asked.gradient_norm_steps:
         trainer.add_callback(GradientNormCallback(asked.gradient_norm_steps))
 
     def evaluator(samples: int | None) -> Evaluator:
         tokenizer, batch = trainer.processing_class, trainer.args.per_device_eval_batch_size
-        return Evaluator(data, tokenizer, asked.reasoning, style, batch, samples, asked.max_new_tokens)
+        return Evaluator(data, tokenizer, run.writes, style, batch, samples, asked.max_new_tokens)
 
     evaluator(asked.max_eval_samples).check_fits(trainer.model)
     trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
@@ -59,7 +57,15 @@ def _announce(trainer: ChainTrainer) -> None:
     )
 
 
-def _fit(trainer: ChainTrainer, run: RunRecord, old: RunRecord | None) -> None:
+def _note_other_rows(earlier: RunRecord, run: RunRecord) -> None:
+    """On one graph, no dataset trains on another's tests."""
+    before, now = earlier.dataset, run.dataset
+    one_graph = now["graph_fingerprint"] and now["graph_fingerprint"] == before["graph_fingerprint"]
+    if not one_graph and before["source"]["fingerprint"] != now["source"]["fingerprint"]:
+        notify("Warning: the earlier run was trained on another dataset. Check that it holds none of these tests.")
+
+
+def _fit(trainer: ChainTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None) -> None:
     run.dataset["rows_trained"] = trainer.row_count
     with writing("the run's record", run.folder):
         if is_main():
@@ -69,9 +75,11 @@ def _fit(trainer: ChainTrainer, run: RunRecord, old: RunRecord | None) -> None:
         notify(f"Note: {EXTENDED}")
     if row_version(run.dataset) == 1:
         notify("Note: an earlier release began this run, so it goes on with that release's rows and prompts.")
+    if earlier:
+        _note_other_rows(earlier.record, run)
     trainer.keeper.start()
     trainer.train_or_resume()
-    results = trainer.train_results()
+    results = trainer.train_results() | (earlier.cost() if earlier else {})
     with writing("the model", run.folder):
         trainer.save_model()
         if is_main():
@@ -82,10 +90,7 @@ def _fit(trainer: ChainTrainer, run: RunRecord, old: RunRecord | None) -> None:
 
 
 def train_run(
-    config: RunConfig,
-    data: SourcedDataset,
-    make_trainer: TrainerMaker,
-    make_keeper: Callable[[RunRecord], CheckpointKeeper],
+    config: RunConfig, data: SourcedDataset, make_keeper: Callable[[RunRecord], CheckpointKeeper]
 ) -> RunRecord:
     """Only the first rank makes a keeper."""
     asked, args = config.chains, config.trainer
@@ -108,10 +113,10 @@ def train_run(
         chains = replace(data.chains, row_version=row_version(run.dataset), run_style=style)
         with together():
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
-            trainer = make_trainer(config, chains, style)
-            _watch(trainer, asked, chains, style)
+            trainer = config.method.trainer(config, chains, config.method_settings)
+            _watch(trainer, asked, run, chains)
         trainer.keeper = keeper
-        _fit(trainer, run, old)
+        _fit(trainer, run, old, config.earlier)
         del trainer
         gc.collect()  # the trained model makes room for the saved one
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hf_cot.core.errors import require
+
 # Length grouping sorts this many batches at a time: little padding is left, and every epoch mixes other rows.
 _GROUPED_BATCHES = 50
 
@@ -35,6 +37,20 @@ class RowStream:
         return torch.cat(
             [self._round(number)[max(0, start - number * size) : end - number * size] for number in rounds]
         )
+
+
+def fact_streams(facts: np.ndarray, share: float, batch: int, seed: list[int], device: torch.device) -> list[RowStream]:
+    """Together they give a batch. The rows where `facts` holds make up `share` of it, unless that is 0."""
+    pools = [(np.arange(len(facts)), batch)]
+    if share and facts.any() and not facts.all():
+        count = round(share * batch)
+        require(
+            0 < count < batch,
+            f"--atomic_share {share:g} of a batch of {batch} is {count} rows, so facts or chains would never be "
+            "trained. Enlarge the batch, or set --atomic_share 0.",
+        )
+        pools = [(np.flatnonzero(facts), count), (np.flatnonzero(~facts), batch - count)]
+    return [RowStream(rows, per_step, [*seed, index], device) for index, (rows, per_step) in enumerate(pools)]
 
 
 class EpochOrder:

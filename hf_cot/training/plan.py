@@ -10,7 +10,9 @@ from typing import Any
 
 from hf_cot.core.builds import builders
 from hf_cot.core.errors import require
+from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.settings import settings_of
 from hf_cot.core.task import COUPLED, Reasoning, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
@@ -41,7 +43,11 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     row = data.splits[split].slice(0, 1).to_pylist()[0]
     task = data.task.in_style(style)
     prompt = task.write(row, reasoning, style)[0]
-    example = {"prompt": prompt, "max_new_tokens": task.max_new_tokens(row | {"style": style})}
+    example = {
+        "question": row["question"],
+        "prompt": prompt,
+        "max_new_tokens": task.max_new_tokens(row | {"style": style}),
+    }
     if style != COUPLED:
         return example
     rule = inspect.cleandoc(task.positions.__doc__ or "")
@@ -59,8 +65,11 @@ def _style(settings: dict[str, Any], data: ChainDataset) -> str:
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
     style = _style(settings, data.chains)
     versions = {name: version(name) for name in _LIBRARIES}
-    record = data.record() | {"example": _example(data.chains, settings["reasoning"], style)}
-    if settings.get("model_config"):  # the file may be edited under the same name
+    example = _example(data.chains, settings.get("writes", settings["reasoning"]), style)
+    method = METHODS.get(settings["method"])
+    example |= {"needs_hf_cot": True} if method.can("runner") else {}
+    record = data.record() | {"example": example, "method_flags": list(settings_of(method.Settings))}
+    if settings.get("model_config") and not settings["init_from"]:  # the file may be edited under the same name
         contents = named_config(settings["model_config"]).to_diff_dict()
         contents = {
             key: value for key, value in contents.items() if key not in ("transformers_version", "_name_or_path")

@@ -30,7 +30,7 @@ def _lessons(run: Run, tokens: GraphTokens) -> Lessons:
     lessons: Lessons = defaultdict(lambda: defaultdict(list))
     for row in train.filter(train["clean_answer"].is_valid()).to_pylist():
         true, relations = row["entities"], row["relations"]
-        prompt, completion = run.chains.task.write(row, settings["reasoning"], settings["chain_style"])
+        prompt, completion = run.chains.task.write(row, run.record.writes, settings["chain_style"])
         written = [*(row["steps"] if is_cot(run) else ()), row["answer"]]
         shown = [*true[: len(true) - len(written)], *written]
         for hop, relation in enumerate(relations):

@@ -73,7 +73,7 @@ def _estimates(run: Run, tokens: GraphTokens, examples: int) -> dict[str, dict[s
     """By split, on the same rows: the error of the model's own greedy answers, and the mean of each term."""
     require("train_sample" in run.chains.splits, "The gap needs training chains, and this dataset has none.")
     settings = run.settings
-    evaluator = Evaluator(run.chains, run.tokenizer, settings["reasoning"], settings["chain_style"], 1024, examples)
+    evaluator = Evaluator(run.chains, run.tokenizer, run.record.writes, settings["chain_style"], 1024, examples)
     metrics = evaluator.run(run.model).metrics
     found = {
         split: {"n": metrics[f"eval_{split}_n"], "error": 1 - metrics[f"eval_{split}_accuracy"]}

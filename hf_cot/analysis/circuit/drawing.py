@@ -12,7 +12,7 @@ from matplotlib.patches import FancyArrowPatch
 from hf_cot.core.errors import require
 from hf_cot.figures.curves import add_labels, draw_seeds
 
-_BLUE, _ORANGE, _GREY = "#0B5394", "#B84A00", "#9A9A9A"
+_BLUE, _ORANGE, _GREY, _GREEN = "#0B5394", "#B84A00", "#9A9A9A", "#009E73"
 _NODES: dict[str, dict[str, Any]] = {
     "kept": {"marker": "o", "markersize": 13, "color": _BLUE},
     "pruned": {"marker": "o", "markersize": 7, "color": _GREY, "markerfacecolor": "white"},
@@ -20,6 +20,7 @@ _NODES: dict[str, dict[str, Any]] = {
     "no donor": {"marker": "x", "markersize": 8, "color": "black"},
 }
 _ARROW: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 11, "shrinkA": 8, "shrinkB": 8}
+_FED_BACK: dict[str, Any] = {"color": _GREEN, "linestyle": (0, (2, 1))}
 # A node is labelled with the part of the chain that is its top token in at least this share of the examples.
 READ_OUT_SHARE = 0.5
 _MOST_CHECKPOINTS = 5
@@ -30,7 +31,7 @@ _ROW_PIECES = 16
 
 def _label(name: str) -> str:
     """e2 with a subscript, and a copy with a prime. Any other piece is a fixed word, such as the prompt's end."""
-    part = re.fullmatch(r"([eqrs])(\d+)('?)", name)
+    part = re.fullmatch(r"([eqrsz])(\d+)('?)", name)
     return f"${part[1]}{part[3]}_{{{part[2]}}}$" if part else name.replace("$", r"\$")
 
 
@@ -79,7 +80,9 @@ def _draw_stage(axes: Axes, stage: dict[str, Any], layers: list[int], title: str
     for connection in stage["connections"]:
         if connection["status"] == "kept":
             ends, width = (place(*connection["from"]), place(*connection["to"])), _arrow_width(connection["strength"])
-            axes.add_patch(FancyArrowPatch(*ends, linewidth=width, color=_BLUE, alpha=0.8, joinstyle="miter", **_ARROW))
+            fed_back = ends[1][1] < ends[0][1]  # from the top of the model to a latent's input
+            look = _ARROW | (_FED_BACK if fed_back else {"color": _BLUE})
+            axes.add_patch(FancyArrowPatch(*ends, linewidth=width, alpha=0.8, joinstyle="miter", **look))
     for node in stage["nodes"]:
         point = place(node["layer"], node["at"])
         axes.plot(*point, linestyle="", zorder=3, **_NODES[node["status"]])
@@ -108,6 +111,8 @@ def _legend(owner: Any, stages: list[dict[str, Any]], threshold: float, **place:
         for strength in (0.3, 1.0):
             width = _arrow_width(strength)
             handles.append(Line2D([], [], color=_BLUE, linewidth=width, label=f"connection flips {strength:.0%}"))
+        if any(each["to"][0] == 0 and each["status"] == "kept" for stage in stages for each in stage["connections"]):
+            handles.append(Line2D([], [], linewidth=2, label="fed back to a latent $z$", **_FED_BACK))
         handles.append(Line2D([], [], linestyle="", marker="$e$", color=_ORANGE, label="top token of the lens"))
         owner.legend(handles=handles, frameon=False, fontsize=9, markerscale=0.8, **place)
 
@@ -139,7 +144,7 @@ def draw_circuit(axes: Axes, record: dict[str, Any], split: str | None = None) -
             axes, stages[index], layers, _stage_title(index + 1, stages[index]), left, -row * (len(layers) + 1.2)
         )
     _frame(axes, width, 1 + row, layers)
-    trained = "with CoT" if record["reasoning"] == "cot" else "without CoT"
+    trained = record.get("method") or ("with CoT" if record["reasoning"] == "cot" else "without CoT")
     some = f", {len(places)} of {len(stages)} stages" if len(places) < len(stages) else ""
     axes.set_title(f"{split}, {trained}, step {record['step']:,}{some}", parse_math=False)
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2 if width < 6 else 3}

@@ -9,15 +9,19 @@ from typing import Any
 from tqdm import tqdm
 
 from hf_cot.analysis.circuit import CircuitSettings
+from hf_cot.analysis.circuit.added_tokens import WithAddedTokens, is_added
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
 from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips, writes
 from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each, rows_by_length
+from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.settings import as_record
 from hf_cot.core.task import HOP
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.runner import as_asked
 from hf_cot.tasks.shared.facts import path_of
 from hf_cot.tasks.shared.graph_stages import graph_stages
 from hf_cot.tasks.shared.stages import Stage, flatten
@@ -41,12 +45,16 @@ def _strength(counts: dict[str, tuple[int, int]], threshold: float) -> dict[str,
     return {"status": status, "strength": max(measured, default=None), "by_changed": by_changed}
 
 
-def _circuit(names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float) -> dict[str, Any]:
+def _circuit(
+    names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float, feeds_back: bool
+) -> dict[str, Any]:
+    fed = [piece for piece, name in enumerate(names) if feeds_back and is_added(name)]
+
     def reaching(layer: int, piece: int, up_to: int) -> list[str]:
-        """An embedding changes only with its own token, and a later state with any token up to it."""
+        """An embedding changes only with its own token, and any other state with any token up to it."""
         return [
             name
-            for name in names[piece if layer == 0 else 0 : piece + 1]
+            for name in names[piece if layer == 0 and piece not in fed else 0 : piece + 1]
             if name in flips and up_to in flips[name].layers
         ]
 
@@ -67,6 +75,9 @@ def _circuit(names: list[str], flips: dict[str, Flips], layers: list[int], thres
             if measured["status"] == "kept" and any(nodes[end]["status"] != "kept" for end in ends):
                 measured["status"] = "unclear"
             connections.append({"from": [below, names[source]], "to": [above, names[piece]], **measured})
+    # A latent's input is made from one state alone, so the way there carries all that the input does.
+    for piece in (piece for piece in fed if (0, piece) in nodes):
+        connections.append({"from": [layers[-1], names[piece - 1]], "to": [0, names[piece]], **nodes[0, piece]})
     listed = [{"layer": layer, "at": names[piece], **measured} for (layer, piece), measured in nodes.items()]
     return {"nodes": listed, "connections": connections}
 
@@ -111,7 +122,8 @@ def _stage(
             **strength,
         }
     depends_on = [name for name, measured in inputs.items() if measured["depends"] == "yes"]
-    record |= {"inputs": inputs, "depends_on": depends_on, **_circuit(names, flips, layers, settings.threshold)}
+    record |= {"inputs": inputs, "depends_on": depends_on}
+    record |= _circuit(names, flips, layers, settings.threshold, tracer.feeds_back)
     return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
 
 
@@ -138,12 +150,20 @@ def _usual_splits(data: ChainDataset) -> list[str]:
     return splits if data.task.size_unit == HOP else one_size_each(data, splits)
 
 
+def _as_asked(run: Run, stage: Stage, row: Any, example: Any) -> Stage:
+    """With the tokens that the run's method puts after a prompt. Rows of one size get the same."""
+    style = run.settings["chain_style"]
+    [prompt] = encode_prompts(run.tokenizer, [run.chains.task.write(row, run.record.writes, style)[0]], style)
+    added = as_asked(run.model, [prompt])[0][len(prompt) :]
+    return WithAddedTokens(stage, added, len(flatten(stage.pieces(example))) - len(prompt)) if added else stage
+
+
 def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
     groups = rows_by_length(run.chains, settings.split or _usual_splits(run.chains))
     tracer, tokens, written_as = (
         Tracer(run.model),
         graph_tokens(run),
-        (run.settings["reasoning"], run.settings["chain_style"]),
+        (run.record.writes, run.settings["chain_style"]),
     )
     found: dict[str, list[dict[str, Any]]] = {}
     bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
@@ -154,10 +174,15 @@ def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
             reached, stages = list(map(path_of, rows)), graph_stages(tokens, len(rows[0]["steps"]) + 1, is_cot(run))
         else:
             reached, stages = step_stages(run.chains.task, run.tokenizer, rows, *written_as)
-        for stage in stages:
+        for stage in [_as_asked(run, stage, rows[0], reached[0]) for stage in stages]:
             # Only chains that are right so far go on, so a step in the input is the one that the model wrote.
             right = _right(tracer, stage, reached)
             found[name].append(_stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage)))
             reached = right
     rules = {name: value for name, value in as_record(settings).items() if name != "split"}
-    return {"settings": rules | {"resolved_share": RESOLVED}, "layers": settings.layers(tracer.layers), "splits": found}
+    method = {} if run.record.method == DEFAULT_METHOD else {"method": run.record.kind}
+    return method | {
+        "settings": rules | {"resolved_share": RESOLVED},
+        "layers": settings.layers(tracer.layers),
+        "splits": found,
+    }

@@ -53,7 +53,7 @@ def _flips(tracer: Tracer, trace: Trace, targets: Tensor, layer: int, where: Ten
     """
     # A state that is the row's own, or that nothing reads, cannot flip it.
     changed, width = (values != trace.states["residual", layer]).any(-1).cpu() & where, targets.shape[1]
-    rows = (changed[:, -width:] if layer == tracer.layers else changed).any(1).nonzero()[:, 0]
+    rows = (changed[:, -width:] if layer == tracer.layers and not tracer.feeds_back else changed).any(1).nonzero()[:, 0]
     if not len(rows):
         return 0
     final = tracer.rerun(trace, rows, [Patch(layer, where[rows], values[rows])], last_only=width == 1)
@@ -77,7 +77,7 @@ def count_flips(tracer: Tracer, examples: list[Example], changed: int, layers: l
                 given = donor.states["residual", layer]
                 flips.nodes[layer, piece] += _flips(tracer, trace, targets, layer, owners == piece, given)
         for below, above in pairwise(layers):
-            for source in pieces[:1] if below == 0 else pieces:
+            for source in pieces[:1] if below == 0 and not tracer.feeds_back else pieces:
                 patch = Patch(below, owners == source, donor.states["residual", below])
                 arrived = tracer.rerun(trace, every_row, [patch], layer=above)
                 for piece in range(source, pieces.stop):

@@ -31,7 +31,7 @@ class Mask(Analysis):
         check_one_token_each(self.name, run)
 
     def applies_to(self, run: RunRecord) -> bool:
-        return run.settings["reasoning"] == "cot"
+        return run.writes == "cot"
 
     def compute(self, run: Any, settings: Any) -> Record:
         from hf_cot.analysis.mask.masking import mask_test

@@ -17,7 +17,8 @@ from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models import gpt2_loss
 from hf_cot.models.coupled import couple, is_coupled
-from hf_cot.models.looped import run_twice
+from hf_cot.models.looped import unrolled
+from hf_cot.models.runner import runner_of
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
 from hf_cot.tasks.shared.stages import flatten
@@ -40,8 +41,8 @@ def mask_test(run: Run) -> dict[str, Any]:
     require(is_cot(run), "The mask stands where a bridge would, and a direct model writes none. Use a CoT run.")
     tracer = Tracer(run.model)
     readings = {"mask": (tracer, mask)}
-    if loops == 1 and gpt2_loss.supports(run.model):
-        twice = run_twice(run.model)
+    if loops == 1 and gpt2_loss.supports(run.model) and not runner_of(run.model):
+        twice = unrolled(run.model, run.model.config.n_layer, 2)
         if is_coupled(twice):
             couple(twice, run.tokenizer)
         readings["mask, blocks run twice"] = Tracer(twice), mask

@@ -10,6 +10,7 @@ from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, before_noise
 from hf_cot.data.groups import rows_by_size
 from hf_cot.evaluation.run import Run
+from hf_cot.models.runner import as_asked, runner_of
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
 
 _LOGITS_AT_ONCE = 1 << 22
@@ -52,19 +53,23 @@ def one_size_each(data: ChainDataset, splits: Sequence[str]) -> list[str]:
 
 
 def is_cot(run: Run) -> bool:
-    return run.settings["reasoning"] == "cot"
+    return run.record.writes == "cot"
 
 
 def graph_tokens(run: Run) -> GraphTokens:
     """None unless its task walks a graph."""
-    return run.chains.task.graph_tokens(
-        run.chains, run.tokenizer, run.settings["reasoning"], run.settings["chain_style"]
-    )
+    return run.chains.task.graph_tokens(run.chains, run.tokenizer, run.record.writes, run.settings["chain_style"])
 
 
 @torch.no_grad()
 def log_probabilities(run: Run, rows: Tensor, last: int) -> Tensor:
-    """(rows, last, vocabulary): the next token after each of the `last` final positions."""
+    """(rows, last, vocabulary): the next token after each of the `last` final positions.
+
+    The rows have one length. What the run's method adds to a prompt goes in before the last `last - 1` tokens.
+    """
+    if runner_of(run.model):
+        end = rows.shape[1] - last + 1
+        rows = torch.cat([torch.tensor(as_asked(run.model, rows[:, :end].tolist())), rows[:, end:]], dim=1)
     size = max(1, min(1024, _LOGITS_AT_ONCE // (rows.shape[1] * len(run.tokenizer))))
     parts = (run.model(part.to(run.model.device), use_cache=False).logits[:, -last:] for part in rows.split(size))
     return torch.cat([logits.float().log_softmax(-1).cpu() for logits in parts])

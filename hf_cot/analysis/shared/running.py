@@ -33,7 +33,7 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
         isinstance(found, dict) and found.keys().isdisjoint(HEADER),
         f"The `compute` of {name} must give a dict, with none of the keys {', '.join(HEADER)}.",
     )
-    header = FORMAT_VERSION, run.step, run.settings["reasoning"], fingerprint
+    header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     record = _as_saved(name, dict(zip(HEADER, header, strict=False)) | found)
     rows = list(analysis.rows(record))
     are_tidy = all(isinstance(row, dict) and row.keys() >= {"measure", "value"} for row in rows)

@@ -1,14 +1,28 @@
 """Supervised training, with or without the chain."""
 
+from hf_cot.core.method import Method
+from hf_cot.core.plugin import NoSettings
+from hf_cot.core.registry import register_method
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.sft.finetune import fine_tuner
 from hf_cot.methods.sft.scratch import scratch_trainer
 from hf_cot.training.chain_trainer import ChainTrainer
+from hf_cot.training.checks import SPECIAL_FLAGS
 from hf_cot.training.config import RunConfig
 
 
 def sft_trainer(config: RunConfig, data: ChainDataset, style: str) -> ChainTrainer:
-    reasoning, muon = config.chains.reasoning, config.scratch.optimizer == "muon"
-    if config.model.model_name_or_path:
-        return fine_tuner(config.model, config.trainer, data, reasoning, style, config.chains.same_rows, muon)
-    return scratch_trainer(config.scratch, config.trainer, data, reasoning, style)
+    return (fine_tuner if config.model.model_name_or_path else scratch_trainer)(config, data, style)
+
+
+class Supervised(Method):
+    """Train on each row as it is written."""
+
+    name = "sft"
+    special_flags = SPECIAL_FLAGS
+
+    def trainer(self, config: RunConfig, data: ChainDataset, settings: NoSettings) -> ChainTrainer:
+        return sft_trainer(config, data, data.run_style or data.style)
+
+
+register_method(Supervised())

@@ -73,12 +73,3 @@ def encode_symbol_rows(
         positions=None if coupled is None else torch.from_numpy(coupled[:, :-1].copy()),
         shuffles_positions=style == COUPLED and data.task.shuffles_positions(rows[-1], reasoning),
     )
-
-
-def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> int:
-    """The positions that a model needs to write the right output for every row that it is scored on."""
-    batches = (rows for table in data.evaluation_splits.values() for rows in row_batches(table))
-    written = (data.task.write(row, reasoning, style) for rows in batches for row in rows)
-    if style == COUPLED:
-        return max((max(task_positions(data.task, prompt.split(), reasoning)) + 1 for prompt, _ in written), default=0)
-    return max((len((prompt + completion).split()) for prompt, completion in written), default=0)

@@ -8,7 +8,7 @@ from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, over_seeds, 
 from hf_cot.core.files import read_json
 from hf_cot.core.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, main_splits
 from hf_cot.core.study import Record, Study, run_label, untuned_label
-from hf_cot.evaluation.scores import score_notes, score_table
+from hf_cot.evaluation.scores import sampled_ks, score_notes, score_table
 from hf_cot.report.results import keyed_rows, score_results
 
 
@@ -84,10 +84,24 @@ def _further_evaluations(study: Study, in_parts: bool) -> tuple[list[tuple[str, 
     return list(groups.items()), splits
 
 
+def _pass_rates(groups: list[tuple[str, list[Record]]], split: str) -> Iterator[Table]:
+    ks = sorted({k for _, results in groups for k in sampled_ks(results[0], split)})
+    rows = [["setting", "what is right", *(f"pass@{k}" for k in ks), "majority"]]
+    for label, results in groups:
+        for name, kind in (("the answer", ""), ("the whole chain", "chain_"), ("a guess", "chance_")):
+            keys = [*(f"eval_{split}_{kind}pass_at_{k}" for k in ks), f"eval_{split}_{kind}majority_accuracy"]
+            rows += [[label, name, *over_seeds(results, keys)]] if keys[0] in results[0] else []
+    if groups:
+        note = "A guess is one of the answers that occur in training, each as likely as the others."
+        yield Table(f"pass-at-k-{split}", f"Sampled outputs on {split}", rows, note, labels=2)
+
+
 def further_evaluations(study: Study) -> Iterator[Block]:
     groups, splits = _further_evaluations(study, in_parts=False)
     if groups:
         yield Table("evaluations", "Answer accuracy", _over_seeds(groups, "accuracy", splits))
+    for split in splits:
+        yield from _pass_rates([(label, results) for label, results in groups if sampled_ks(results[0], split)], split)
 
 
 def scores_in_parts(study: Study) -> Iterator[Block]:

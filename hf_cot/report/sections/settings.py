@@ -29,7 +29,7 @@ def _settings(run: RunRecord) -> dict[str, str]:
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.train_rows}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
-    values |= {name: given[name] for name in names}
+    values |= {name: given[name] for name in names} | run.method_settings
     values |= {"optimizer": run.optimizer, "rows a step": batch} | (run.versions or {})
     return {key: _text(value) for key, value in values.items() if value not in (None, [])}
 

@@ -55,7 +55,7 @@ def noise_figures(run: RunRecord) -> list[float] | None:
 
 
 def bridge_layer(run: RunRecord, split: str, piece: str) -> int | None:
-    clean = _is_controlled(run, [2]) and not run.dataset["noise"]
+    clean = _is_controlled(run, [2]) and not run.dataset["noise"] and run.is_plain
     return _BRIDGE_LAYERS.get((run.settings["reasoning"], split, piece)) if clean else None
 
 

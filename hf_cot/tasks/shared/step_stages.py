@@ -7,12 +7,11 @@ from random import Random
 from textwrap import shorten
 from typing import Any, NamedTuple
 
-from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.errors import require
 from hf_cot.core.task import Chain, Reasoning, Task
 from hf_cot.models.encoding import cut_tokens
+from hf_cot.tasks.shared.completions import cut_completion
 from hf_cot.tasks.shared.stages import Pieces, Stage, flatten
-
-_MARK = "\ue000"
 
 
 class CutChain(NamedTuple):
@@ -23,32 +22,6 @@ class CutChain(NamedTuple):
     """The fixed tokens that the model writes before each step, and before the answer."""
     values: list[list[int]]
     parts: dict[str, int | None]
-
-
-def _completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:
-    """The text before each step and the answer, and that step or answer as it is spelt, in turn.
-
-    Marks in their places show the text between them.
-    """
-    values = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
-    marked = task.write({**row, "steps": [_MARK] * len(row["steps"]), "answer": _MARK}, reasoning, style)[1]
-    *gaps, end = marked.split(_MARK)
-    # Each value runs to the next gap, and is taken as it is where that fits. Atomic groups keep the search linear.
-    parts = (
-        f"(?>({re.escape(value)}|.+?){re.escape(after)})"
-        for value, after in zip(values, [*gaps[1:], end + _MARK], strict=False)
-    )
-    found = len(gaps) == len(values) and re.fullmatch(
-        re.escape(gaps[0]) + "".join(parts), task.write(row, reasoning, style)[1] + _MARK, re.DOTALL
-    )
-    if not found:
-        raise HfCotError(
-            f"The {task.name} task does not write each step once, so they cannot be found in {style} rows."
-        )
-    texts = []
-    for gap, value in zip(gaps, found.groups(), strict=True):
-        texts += [lead := gap.rstrip(" "), gap[len(lead) :] + value]
-    return texts
 
 
 def _questions(prompts: list[str]) -> tuple[list[dict[str, str]], str]:
@@ -126,7 +99,7 @@ def step_stages(
     names, chains = [*(f"s{at + 1}" for at in range(len(rows[0]["steps"]))), "answer"], []
     for row, question in zip(rows, questions, strict=True):
         start, prompt = len(question) + 1, [*question.values(), ending]
-        cut = {arm: cut_tokens(tokenizer, prompt + _completion(task, row, arm, style)) for arm in {reasoning, "cot"}}
+        cut = {arm: cut_tokens(tokenizer, prompt + cut_completion(task, row, arm, style)) for arm in {reasoning, "cot"}}
         # The lens reads one token. The first of several would pass for any value that starts alike, even the answer.
         ids, parts = cut[reasoning], [value[0] if len(value) == 1 else None for value in cut["cot"][start + 1 :: 2]]
         require(all(ids[start + 1 :: 2]), f"A step of {row['question']!r:.60} has no token of its own to be traced by.")
@@ -134,7 +107,7 @@ def step_stages(
         chains.append(
             CutChain(asked, ids[start - 1], ids[start::2], ids[start + 1 :: 2], dict(zip(names, parts, strict=True)))
         )
-    leads = _completion(task, rows[0], reasoning, style)[::2]
+    leads = cut_completion(task, rows[0], reasoning, style)[::2]
     asking = [
         shorten(lead if chains[0].leads[0] or at else ending, 14, placeholder="…") or "next"
         for at, lead in enumerate(leads)

@@ -1,0 +1,37 @@
+"""What a training method has to say."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.plugin import Plugin
+from hf_cot.core.task import Reasoning
+
+DEFAULT_METHOD = "sft"
+
+
+class Method(Plugin):
+    """A way to train a model on chains. Only `trainer` is needed. Its settings become flags of the recipe."""
+
+    special_flags: tuple[str, ...] = ()
+    """Those of the flags that a `MethodTrainer` would ignore, such as `packing`, which its trainer does honour."""
+
+    @abstractmethod
+    def trainer(self, config: Any, data: Any, settings: Any) -> Any:
+        """A `MethodTrainer`, from the run's flags and its rows."""
+
+    def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """Its own defaults for the recipe's flags, from those that were given."""
+        return {}
+
+    def check(self, flags: Mapping[str, Any], settings: Any) -> None:
+        """Raise an HfCotError for flags that it cannot work with. This comes before any work, also in a sweep."""
+
+    def writes(self, reasoning: Reasoning) -> Reasoning:
+        """How the model is asked and judged, after training with this `--reasoning`."""
+        return reasoning
+
+    def runner(self, model: Any, tokenizer: Any, state: dict[str, Any]) -> Any:
+        """For a model that does not run as stock transformers runs it: the `Runner` that saved this `state`."""
+        raise HfCotError(f"The {self.name} method saved a runner, but has no `runner` method. Give it one.")

@@ -1,0 +1,109 @@
+"""Several sampled outputs for each question: pass@k (Chen et al., 2021), and majority voting."""
+
+import math
+from collections import Counter
+from functools import cache
+from statistics import fmean
+
+import pyarrow.compute as pc
+from tqdm import tqdm
+from transformers import PreTrainedModel
+
+from hf_cot.core.errors import require
+from hf_cot.core.task import Task
+from hf_cot.data.chains import ChainDataset, with_steps
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
+from hf_cot.evaluation.generation import Sampling
+from hf_cot.evaluation.intervals import wilson_interval
+from hf_cot.evaluation.measures import accuracy
+
+# Outputs are generated about so many at a time, or a batch if that is more.
+_AT_ONCE = 4096
+
+
+@cache
+def pass_at(k: int, right: int, samples: int) -> float:
+    """The unbiased estimate of the chance that one or more of k samples is right."""
+    return 1 - math.comb(samples - right, k) / math.comb(samples, k)
+
+
+def reported_ks(samples: int) -> list[int]:
+    return sorted({samples, *(2**power for power in range(samples.bit_length()))})
+
+
+def majority(task: Task, samples: list[Row]) -> Row | None:
+    """A sample with the commonest answer. The first drawn wins a tie, and one with no answer has no vote."""
+    votes: Counter[str] = Counter()
+    answered = [sample for sample in samples if sample["answer"]]
+    for answer, count in Counter(sample["answer"] for sample in answered).items():
+        votes[next((other for other in votes if task.same_answer(answer, other)), answer)] += count
+    return next((sample for sample in answered if sample["answer"] == votes.most_common(1)[0][0]), None)
+
+
+def _guessing_rates(data: ChainDataset, rows: list[Row]) -> list[float]:
+    """For each row, the chance of a guess among the distinct answers of training. Facts have answers of their own."""
+    train = data.splits["train"].select(["steps", "answer"])
+    parts = with_steps(train), train.filter(pc.equal(pc.list_value_length(train["steps"]), 0))
+    pools = [set((part if len(part) else train)["answer"].unique().to_pylist()) for part in parts]
+    of_rows = (pools[data.task.is_fact(row)] for row in rows)
+    return [(row["answer"] in pool) / len(pool) for row, pool in zip(rows, of_rows, strict=True)]
+
+
+def _pass_rates(name: str, right: list[int], samples: int) -> dict[str, float]:
+    """A question's estimate lies from 0 to 1 and varies no more than a coin, so Wilson's interval is wide enough."""
+    scores: dict[str, float] = {}
+    for k in reported_ks(samples):
+        total = math.fsum(pass_at(k, count, samples) for count in right)
+        low, high = wilson_interval(total, len(right))
+        scores |= {f"{name}_{k}": total / len(right), f"{name}_{k}_low": low, f"{name}_{k}_high": high}
+    return scores
+
+
+def _scores(evaluator: Evaluator, rows: list[Row], drawn: list[list[Row]]) -> dict[str, float]:
+    count = len(drawn[0])
+    scores = _pass_rates("pass_at", [sum(sample["correct"] for sample in each) for each in drawn], count)
+    if "chain" in drawn[0][0]:
+        scores |= _pass_rates("chain_pass_at", [sum(sample["chain"] for sample in each) for each in drawn], count)
+    rates = _guessing_rates(evaluator.data, rows)
+    scores |= {f"chance_pass_at_{k}": fmean(1 - (1 - rate) ** k for rate in rates) for k in reported_ks(count)}
+    winners = (majority(evaluator.task, each) for each in drawn)
+    scores |= accuracy([bool(winner and winner["correct"]) for winner in winners], "majority_accuracy")
+    return scores | {"samples": count, "samples_cut_off": sum(sample["cut_off"] for each in drawn for sample in each)}
+
+
+def _sample(evaluator: Evaluator, prediction: Row) -> Row:
+    chain = evaluator.measures.has_whole_chain(prediction)
+    kept = {key: prediction[key] for key in ("output", "correct", "cut_off")}
+    return kept | {"answer": prediction["predicted_answer"]} | ({} if chain is None else {"chain": chain})
+
+
+def with_samples(
+    greedy: Evaluation,
+    evaluator: Evaluator,
+    model: PreTrainedModel,
+    count: int,
+    temperature: float,
+    seed: int,
+    progress: bool,
+) -> Evaluation:
+    """Adds to the scores and to each prediction. A sample depends on the seed, its question and its number alone."""
+    metrics, predictions, size = dict(greedy.metrics), {}, max(1, max(_AT_ONCE, evaluator.batch_size) // count)
+    total = sum(map(len, evaluator.splits.values()))
+    with tqdm(total=total, desc="Sampling", unit="question", disable=not progress, delay=2, mininterval=2) as bar:
+        for split, questions in evaluator.splits.items():
+            drawn: list[list[Row]] = []
+            for start in range(0, len(questions), size):
+                asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
+                sampling = Sampling(temperature, [f"{seed} {nth} {question.prompt}" for question, nth in asked])
+                attempts = evaluator.attempt(model, [question for question, _ in asked], True, sampling=sampling)
+                samples = [_sample(evaluator, attempt.prediction) for attempt in attempts]
+                drawn += [samples[first : first + count] for first in range(0, len(samples), count)]
+                bar.update(len(asked) // count)
+            for name, value in _scores(evaluator, [question.row for question in questions], drawn).items():
+                key = f"eval_{split}_{name}"
+                require(key not in metrics, f"With these splits' names, {key} would stand for two scores. Rename one.")
+                metrics[key] = value
+            predictions[split] = [
+                row | {"samples": each} for row, each in zip(greedy.predictions[split], drawn, strict=True)
+            ]
+    return Evaluation(metrics, predictions)

@@ -1,0 +1,43 @@
+"""Group relative policy optimisation (Shao et al.), with the task's judge as the reward."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hf_cot.core.errors import require
+from hf_cot.core.method import Method
+from hf_cot.core.registry import register_method
+from hf_cot.methods.shared.rewards import RewardSettings
+
+
+@dataclass(frozen=True)
+class GrpoSettings(RewardSettings):
+    beta: float = 0.0
+    """The weight of the KL divergence from the model that the run started with."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.num_generations > 1, "GRPO compares the outputs of a question. Set --num_generations 2 or more.")
+        require(0 <= self.beta < math.inf, f"--beta is {self.beta:g}. Choose 0 or more.")
+
+
+class Grpo(Method):
+    """Reinforce the outputs that are better than others for the same question."""
+
+    name = "grpo"
+    Settings = GrpoSettings
+
+    def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """A step whose outputs are all right or all wrong has no gradient, and decay would be all that is left."""
+        if flags.get("model_name_or_path"):
+            return {"per_device_train_batch_size": GrpoSettings.num_generations}
+        return {"learning_rate": 3e-4, "weight_decay": 0.0}
+
+    def trainer(self, config: Any, data: Any, settings: GrpoSettings) -> Any:
+        from hf_cot.methods.grpo.trainer import GrpoTrainer  # TRL's takes a second to import
+
+        return GrpoTrainer(config, data, settings)
+
+
+register_method(Grpo())

@@ -1,0 +1,114 @@
+"""TRL's GRPOTrainer, with hf_cot's sampling, batches and checkpoints."""
+
+import inspect
+import warnings
+from collections import defaultdict
+from copy import deepcopy
+from dataclasses import fields
+from typing import Any
+
+import datasets
+from torch import Tensor
+from transformers import TrainingArguments
+from trl import GRPOConfig, GRPOTrainer
+
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.data.chains import ChainDataset
+from hf_cot.methods.grpo import GrpoSettings
+from hf_cot.methods.shared.rewards import RewardTrainer
+from hf_cot.models.coupled import is_coupled
+from hf_cot.models.runner import causal_model
+from hf_cot.training.config import RunConfig
+
+
+def judge(reward: list[float], **others: Any) -> list[float]:
+    """The task has judged each output as it was sampled."""
+    return reward
+
+
+def _with_positions(module: Any, args: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
+    return args, inputs | {"position_ids": (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)}
+
+
+class GrpoTrainer(RewardTrainer, GRPOTrainer):
+    """A step samples a group of outputs for each of its questions, and makes one update with TRL's default loss."""
+
+    def __init__(self, config: RunConfig, data: ChainDataset, settings: GrpoSettings) -> None:
+        args, self.repeats = config.trainer, settings.num_generations
+        batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        require(
+            batch % self.repeats == 0,
+            f"A step's {batch} rows are not a whole number of groups of {self.repeats}. Change "
+            "--per_device_train_batch_size, --gradient_accumulation_steps or --num_generations.",
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*'rollout_func'")
+            try:
+                super().__init__(config, data, settings)
+            except ValueError as error:  # TRL's own checks of the settings
+                raise HfCotError(f"GRPO cannot train with these settings: {first_line(error)}") from None
+        # TRL would load the reference from a path, which a new model lacks. A new adapter is switched off in its place.
+        self.beta = self.args.beta = settings.beta
+        if self.beta and (config.earlier or not config.model.use_peft):
+            self.ref_model = deepcopy(self.model).requires_grad_(False).eval()
+        facts = [self.task.is_fact(row) for rows in self.rows() for row in rows]
+        self.order = self.order_of([0] * len(facts), facts, batch // self.repeats)
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        shared = (field.name for field in fields(TrainingArguments) if field.init)
+        args = GRPOConfig(
+            **{name: getattr(self.config.trainer, name) for name in shared} | {"train_sampling_strategy": "random"},
+            num_generations=self.repeats,
+            temperature=self.settings.temperature,
+            beta=0.0,
+            disable_dropout=True,  # or the outputs would be scored by another model than wrote them
+        )
+        args._n_gpu = self.config.trainer.n_gpu
+        rows = datasets.Dataset.from_dict({"prompt": [""] * len(self.table)})  # only their number is read
+        own = {"args": args, "train_dataset": rows, "reward_funcs": judge, "rollout_func": self._rollouts}
+        return super().trainer_arguments() | own
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], None]:
+        """TRL takes this rank's part of the whole step in each micro-batch, and samples at the first."""
+        rows = [{"prompt": ""} for _ in range(self.global_batch // self.args.world_size)]
+        return [rows] * self.args.gradient_accumulation_steps, None
+
+    def _rollouts(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
+        step, start = self.state.global_step, self.args.process_index * len(prompts)
+        sampled = self.sample(self.order(step), str(step))
+        self.counts["train_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each, _ in sampled)
+        mine = sampled[start : start + len(prompts)]
+        return {
+            "prompt_ids": [attempt.prompt for attempt, _ in mine],
+            "completion_ids": [attempt.written.tokens for attempt, _ in mine],
+            "logprobs": None,
+            "reward": [float(is_right) for _, is_right in mine],
+        }
+
+    def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL pads prompts on the left and passes no positions, so a GPT-2 would not have those that it sampled at."""
+        body = causal_model(self.accelerator.unwrap_model(model)).base_model
+        if is_coupled(body) or "position_ids" not in inspect.signature(body.forward).parameters:
+            return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)
+        with body.register_forward_pre_hook(_with_positions, with_kwargs=True):
+            return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)
+
+    def compute_loss(self, model: Any, inputs: dict[str, Tensor], num_items_in_batch: Any) -> Tensor:
+        return GRPOTrainer.compute_loss(self, model, inputs)
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        self._metrics["train"].pop("step_time", None)  # a history is the same whenever the run is made
+        super().log(logs, *args, **kwargs)
+
+    def progress(self) -> dict[str, Any]:
+        return super().progress() | {"unlogged": dict(self._metrics["train"])}
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        super().restore_progress(progress)
+        self._metrics["train"] = defaultdict(list, progress["unlogged"])
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """GRPOTrainer would overwrite the folder's README at every save."""

@@ -1,0 +1,112 @@
+"""Reasoning at positions that hold no token: Coconut (Hao et al.), soft tokens, and pauses (Goyal et al.)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from hf_cot.core.errors import require
+from hf_cot.core.method import Method
+from hf_cot.core.notices import notify
+from hf_cot.core.registry import register_method
+from hf_cot.core.settings import check_at_least
+from hf_cot.core.task import Chain, Reasoning
+from hf_cot.data.chains import ChainDataset
+from hf_cot.methods.latent.runner import LATENT, LatentRunner
+from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
+from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.tasks.shared.completions import cut_completion
+from hf_cot.training.config import RunConfig
+from hf_cot.training.method_trainer import Example
+
+# Coconut's on GSM8K. Each latent costs a pass over the prompt.
+_USUAL_STEPS = 3
+_MOST_LATENTS = 256
+
+
+@dataclass(frozen=True)
+class LatentSettings(CurriculumSettings):
+    latent_input: Literal["hidden", "soft", "pause"] = "hidden"
+    """What a latent reads: the last hidden state, the embeddings weighted by their probabilities, or a constant."""
+    latents_per_step: int = 1
+    """With 0, steps are removed and nothing takes their place."""
+    latent_steps: int | None = None
+    """Every question gets latents for so many steps. Default: its own, if its length tells them, or else up to 3."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_at_least(0, latents_per_step=self.latents_per_step)
+        check_at_least(1, latent_steps=self.latent_steps)
+
+
+class LatentTrainer(CurriculumTrainer):
+    """In stage k, latents take the place of the first k steps. In the last, no step is written."""
+
+    new_tokens = (LATENT,)
+
+    def __init__(self, config: RunConfig, data: ChainDataset, settings: LatentSettings) -> None:
+        sizes = {(len(text.split()), steps) for text, steps in prompts_and_steps(data, "direct", data.run_style or "")}
+        most = max(steps for _, steps in sizes)
+        count = None if settings.latent_steps else fit_step_count(sizes)
+        if count is None:
+            most = settings.latent_steps or min(most, _USUAL_STEPS)
+        require(most, "No row has a step for a latent to take the place of. Say how many with --latent_steps.")
+        self.spare_positions = most * settings.latents_per_step
+        require(
+            self.spare_positions <= _MOST_LATENTS,
+            f"A question would get {self.spare_positions:,} latents, past the limit of {_MOST_LATENTS}. Lower "
+            "--latent_steps or --latents_per_step.",
+        )
+        super().__init__(config, data, settings)
+        if count and count.per_word:
+            notify("Each question gets latents for its number of steps, which the length of its prompt tells.")
+            count = self._as_read(count)
+        else:
+            notify(f"Every question gets {self.spare_positions} latents, whatever its number of steps.")
+        state = {"input": settings.latent_input, "per_step": settings.latents_per_step, "replaced": None}
+        self.runner = LatentRunner(self.model, self.vocabulary, state | {"steps": count or StepCount(0, most)})
+        longest = max(len(row["steps"]) for rows in self.rows() for row in rows)
+        self.plan(0 if self.reasoning == "direct" else min(longest, most + 1))
+
+    def _as_read(self, count: StepCount) -> StepCount:
+        """The runner counts the words of decoded tokens, among which are those of a chat template."""
+        prompt = self.direct(self.table.slice(0, 1).to_pylist()[0])[0]
+        decoded = self.vocabulary.decode(encode_prompts(self.vocabulary, [prompt], self.style)[0])
+        return count._replace(offset=count.offset - count.per_word * (len(decoded.split()) - len(prompt.split())))
+
+    def enter(self, stage: int) -> None:
+        super().enter(stage)
+        self.runner.state["replaced"] = None if stage == self.last_stage else stage
+
+    def _later_steps(self, row: Chain) -> tuple[str, str]:
+        if self.stage == self.last_stage or self.stage >= len(row["steps"]):
+            return self.direct(row)
+        prompt, completion = self.whole_chain(row)
+        replaced = cut_completion(self.task, row, "cot", self.style)[: 2 * self.stage] if self.stage else []
+        return prompt, completion[len("".join(replaced)) :]
+
+    def examples(self, stage: int) -> list[Example]:
+        encoded = (example for rows in self.rows() for example in self.encode(rows, self._later_steps))
+        return [example._replace(prompt=self.runner.asked(example.prompt)) for example in encoded]
+
+
+class Latent(Method):
+    """Put positions that hold no token in place of the steps."""
+
+    name = "latent"
+    Settings = LatentSettings
+    trainer = staticmethod(LatentTrainer)
+    runner = staticmethod(LatentRunner)
+
+    def check(self, flags: Mapping[str, Any], settings: LatentSettings) -> None:
+        require(
+            flags["reasoning"] == "cot" or settings == replace(settings, **vars(CurriculumSettings())),
+            "With --reasoning direct there is no curriculum. Leave out --stage_steps, --first_stage and "
+            "--reset_optimizer.",
+        )
+
+    def writes(self, reasoning: Reasoning) -> Reasoning:
+        return "direct"
+
+
+register_method(Latent())

@@ -1,0 +1,59 @@
+"""Sampling a model's outputs for training questions, with the task's judge as the reward."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.notices import notify
+from hf_cot.core.settings import check_at_least
+from hf_cot.evaluation.evaluator import Attempt
+from hf_cot.evaluation.generation import Sampling
+from hf_cot.evaluation.settings import check_temperature
+from hf_cot.training.method_trainer import MethodTrainer
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    reward: Literal["answer", "chain"] = "answer"
+    """What has to be right: the answer alone, or the whole chain."""
+    num_generations: int = 8
+    """Outputs that are sampled for each question."""
+    temperature: float = 1.0
+    """Of those samples."""
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_generations=self.num_generations)
+        require(self.num_generations <= 10_000, "--num_generations is past the limit of 10,000. Lower it.")
+        check_temperature(self.temperature)
+
+
+class RewardTrainer(MethodTrainer):
+    """It reads a row's steps only to judge a whole chain."""
+
+    def __init__(self, config: Any, data: Any, settings: RewardSettings) -> None:
+        row, style = data.splits["train"].slice(0, 1).to_pylist()[0], data.run_style or data.style
+        reasoning = config.chains.reasoning
+        verdicts = data.task.verdicts(data.task.write(row, reasoning, style)[1], row, reasoning, style)
+        if settings.reward == "chain" and not (data.task.exact_steps or "chain" in verdicts):
+            raise HfCotError(f"A step of the {data.task.name} task has no one right value. Use --reward answer.")
+        super().__init__(config, data, settings)
+        self.counts["sampled_tokens"] = 0
+        if not (config.earlier or self.is_pretrained):
+            notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
+        if data.noise and data.noise["target"] == "steps" and settings.reward == "answer":
+            notify("Note: rewards for the answer never read the steps, so their noise changes nothing in this run.")
+
+    def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
+        """For each of some training rows in turn, its samples and whether each is right. Every rank gets all.
+
+        `label` sets these samples apart from the run's others.
+        """
+        evaluator: Any = self.evaluator
+        questions = evaluator.questions(self.table.take(indices).to_pylist(), self.reasoning)
+        repeated = [question for question in questions for _ in range(self.settings.num_generations)]
+        seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
+        attempts = evaluator.attempt(self.model, repeated, True, sampling=Sampling(self.settings.temperature, seeds))
+        self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
+        if self.settings.reward == "answer":
+            return [(each, each.prediction["correct"]) for each in attempts]
+        return [(each, evaluator.measures.has_whole_chain(each.prediction)) for each in attempts]

@@ -1,0 +1,94 @@
+"""Models that their method runs in a way of its own, such as with latent positions or in loops.
+
+The weights are a stock model's. A file beside them names the method, and a model that hf_cot loads gets that method's
+runner, so that evaluation and every analysis run it as it was trained.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from hf_cot.core.errors import require
+from hf_cot.core.files import write_json
+from hf_cot.core.runs import FORMAT_VERSION, RUNNER
+
+# In a model's config: the name of the method whose runner it needs.
+_CONFIG_KEY = "hf_cot_method"
+
+
+def causal_model(model: Any) -> Any:
+    """The transformers model beneath an adapter."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+class Runner:
+    """Takes over a model's `forward`, and may add tokens to each prompt."""
+
+    feeds_back: bool = False
+    """Whether the last layer at one position makes the input at the next. Patching then repeats every pass."""
+
+    is_feeding: bool = False
+    """True during the passes that only make such inputs. Outside training, they have the shape of the last pass."""
+
+    def __init__(self, method: str, model: Any, state: dict[str, Any]) -> None:
+        """`state` is JSON. It is saved with the weights as it then stands, and given to the method's `runner`."""
+        self.method, self.state, self.is_on = method, state, True
+        self.model = causal_model(model)
+        self.stock_forward = self.model.forward
+        self.model.forward, self.model.hf_cot_runner = self._forward, self
+        setattr(self.model.config, _CONFIG_KEY, method)
+
+    def asked(self, prompt: list[int]) -> list[int]:
+        """What the model is given for a prompt's tokens."""
+        return prompt
+
+    def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
+        return self.stock_forward(input_ids=input_ids, **inputs)
+
+    def _forward(
+        self, input_ids: Any = None, *, attention_mask: Any = None, position_ids: Any = None, **inputs: Any
+    ) -> Any:
+        """`generate` passes a mask and positions only to a `forward` that names them."""
+        named = {"attention_mask": attention_mask, "position_ids": position_ids}
+        inputs = {name: value for name, value in (named | inputs).items() if value is not None}
+        if not self.is_on:
+            return self.stock_forward(input_ids=input_ids, **inputs)
+        require(input_ids is not None, f"A model of the {self.method} method needs `input_ids`. Pass them.")
+        return self.forward(input_ids, **inputs)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RUNNER, {"format_version": FORMAT_VERSION, "method": self.method, "state": self.state})
+
+
+def runner_of(model: Any) -> Runner | None:
+    runner = getattr(model, "hf_cot_runner", None)
+    method = getattr(getattr(model, "config", None), _CONFIG_KEY, None)
+    require(
+        runner or not method,
+        f"This model was trained with the {method} method, and does not run that way as transformers loads it. "
+        "Use the `model` of hf_cot.load_run.",
+    )
+    return runner
+
+
+def as_asked(model: Any, prompts: list[list[int]]) -> list[list[int]]:
+    """With whatever the model's method adds to a prompt."""
+    runner = runner_of(model)
+    return list(map(runner.asked, prompts)) if runner else prompts
+
+
+@contextmanager
+def without_runner(model: Any) -> Iterator[None]:
+    """The model runs as a stock one."""
+    runner = runner_of(model)
+    if runner is None:
+        yield
+        return
+    before, runner.is_on = runner.is_on, False
+    try:
+        yield
+    finally:
+        runner.is_on = before

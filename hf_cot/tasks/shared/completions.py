@@ -1,0 +1,34 @@
+"""Where each step stands in the text that a task writes."""
+
+import re
+
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.task import Chain, Reasoning, Task
+
+_MARK = "\ue000"
+
+
+def cut_completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:
+    """The text before each step and the answer, and that step or answer as it is spelt, in turn.
+
+    Marks in their places show the text between them.
+    """
+    values = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
+    marked = task.write({**row, "steps": [_MARK] * len(row["steps"]), "answer": _MARK}, reasoning, style)[1]
+    *gaps, end = marked.split(_MARK)
+    # Each value runs to the next gap, and is taken as it is where that fits. Atomic groups keep the search linear.
+    parts = (
+        f"(?>({re.escape(value)}|.+?){re.escape(after)})"
+        for value, after in zip(values, [*gaps[1:], end + _MARK], strict=False)
+    )
+    found = len(gaps) == len(values) and re.fullmatch(
+        re.escape(gaps[0]) + "".join(parts), task.write(row, reasoning, style)[1] + _MARK, re.DOTALL
+    )
+    if not found:
+        raise HfCotError(
+            f"The {task.name} task does not write each step once, so they cannot be found in {style} rows."
+        )
+    texts = []
+    for gap, value in zip(gaps, found.groups(), strict=True):
+        texts += [lead := gap.rstrip(" "), gap[len(lead) :] + value]
+    return texts

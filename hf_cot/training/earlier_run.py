@@ -1,0 +1,101 @@
+"""`--init_from`: the run whose weights another starts from."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hf_cot.core.errors import require
+from hf_cot.core.hub.pull import locate_run
+from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
+from hf_cot.models.loading import saved_runner
+from hf_cot.models.saved import open_weights
+
+_GPT2 = ("n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout")
+_ADAPTER = ("lora_", "use_dora", "use_rslora")
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    weights: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, name: str) -> "EarlierRun":
+        weights = locate_run(name).absolute()
+        return cls(weights, open_weights(weights))
+
+    @property
+    def name(self) -> str:
+        """What finds the same weights again, from any folder."""
+        repo = self.record.pulled_from
+        return f"{repo}@{self.weights.name}" if repo else str(self.weights.resolve())
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights, which may be replaced under the same name."""
+        digest = hashlib.sha256()
+        for path in sorted(self.weights.glob("*.safetensors")):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]
+
+    @property
+    def model_flags(self) -> dict[str, Any]:
+        """The flags that say what the model is. A later run cannot change them."""
+        settings = self.record.settings
+        if not settings["model_name_or_path"]:
+            names = ["model_config"] if settings.get("model_config") else list(_GPT2)
+        else:
+            names = ["model_revision", "use_peft"]
+            names += [name for name in settings if name.startswith(_ADAPTER) and settings["use_peft"]]
+        return {name: settings[name] for name in ("model_name_or_path", *names) if name in settings}
+
+    def _data_flags(self) -> dict[str, Any]:
+        source = self.record.dataset["source"]
+        if source["path"] is not None:
+            name, variant = str((self.record.folder / source["path"]).resolve()), None
+        else:
+            name, variant = source["name"], source.get("variant")
+            require(
+                source["revision"] or not name,
+                f"The dataset of {self.name} was not published with it. Name one with --dataset_name.",
+            )
+        style = self.record.settings["chain_style"]
+        return {
+            "dataset_name": name,
+            "dataset_config": variant,
+            "dataset_revision": source["revision"],
+            "chain_style": style,
+        }
+
+    def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What a run takes from this one, unless its flags say otherwise. Noise is never taken."""
+        for name, value in self.model_flags.items():
+            require(
+                given.get(name, value) == value,
+                f"--{name} is {given.get(name)}, and {self.name} was trained with {value}. Leave it out.",
+            )
+        style = {"chain_style": self.record.settings["chain_style"]}
+        found = self.model_flags | {"reasoning": self.record.writes}
+        found |= style if given.get("dataset_name") else self._data_flags()
+        return {name: value for name, value in found.items() if value is not None}
+
+    def check(self, method: str, folder: Path) -> None:
+        require(
+            folder.resolve() not in (self.record.folder.resolve(), self.weights.resolve()),
+            f"{folder} holds the run to start from. Choose another --output_dir.",
+        )
+        needed = (saved_runner(str(self.weights)) or {}).get("method", method)
+        require(
+            needed == method,
+            f"The model of {self.name} runs only as the {needed} method runs it, which --method {method} would lose. "
+            f"Use --method {needed}, or start from another run.",
+        )
+
+    def cost(self) -> dict[str, float]:
+        """What it took to get to these weights, with the runs before it. Only a final model has that on record."""
+        if self.record.step_of(self.weights) is not None or not (self.weights / TRAIN_RESULTS).is_file():
+            return {}
+        return {f"earlier_{name}": value for name, value in self.record.cost().items() if value is not None}

@@ -1,0 +1,159 @@
+"""The model that a run from scratch starts with: its vocabulary, and the positions that its rows need."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerFast, TrainingArguments, set_seed
+
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.notices import notify
+from hf_cot.core.task import COUPLED, Reasoning
+from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.generated import unknown_word_notes, unknown_words
+from hf_cot.models.coupled import CONFIG_KEY, couple, is_coupled, task_positions
+from hf_cot.models.loading import load_tokenizer, load_weights
+from hf_cot.models.looped import share_blocks
+from hf_cot.models.positions import position_limit
+from hf_cot.models.symbols import (
+    MIN_POSITIONS,
+    check_symbols,
+    gpt2_config,
+    named_config,
+    symbol_tokenizer,
+    untrained_model,
+)
+from hf_cot.training.arguments import ScratchArguments
+from hf_cot.training.config import RunConfig, uses_fsdp
+from hf_cot.training.earlier_run import EarlierRun
+from hf_cot.training.sizes import check_model_size
+
+# The lens checks a model on five tokens.
+_FEWEST_COUPLED = 5
+
+
+def _gpt2(options: ScratchArguments, positions: int) -> Any:
+    blocks = options.n_layer * options.n_loops
+    return gpt2_config(blocks, options.n_embd, options.n_head, options.dropout, positions)
+
+
+def _built(options: ScratchArguments, args: TrainingArguments, architecture: Any, tokenizer: Any) -> PreTrainedModel:
+    check_model_size(architecture, tokenizer, args.device, args.world_size if uses_fsdp() else options.n_loops)
+    set_seed(args.seed)
+    model = untrained_model(architecture, tokenizer)
+    if options.n_loops > 1:
+        share_blocks(model, options.n_layer)
+    if is_coupled(model):
+        couple(model, tokenizer)
+    return model
+
+
+@torch.no_grad()
+def _check_offsets_matter(model: PreTrainedModel) -> None:
+    """Rotary positions and ALiBi see only distances, so an offset would leave the run as it is without one."""
+
+    def logits(offset: int) -> Tensor:
+        ids = torch.arange(3)[None]
+        return model.eval()(ids, attention_mask=torch.ones_like(ids), use_cache=False, position_ids=ids + offset).logits
+
+    require(
+        not torch.allclose(logits(0), logits(1), atol=1e-4),
+        f"--position_offset has no effect on {model.config.model_type}, which has no absolute positions. Leave it out.",
+    )
+
+
+def _plain_model(
+    options: ScratchArguments, args: TrainingArguments, tokenizer: PreTrainedTokenizerFast, trained: int, tested: int
+) -> PreTrainedModel:
+    """`trained` and `tested` are the tokens of the longest such row."""
+    positions = trained + options.position_offset
+    if options.model_config:
+        architecture = named_config(options.model_config)
+    else:
+        architecture = _gpt2(options, options.n_positions or max(MIN_POSITIONS, positions, tested))
+    return _built(options, args, architecture, tokenizer)
+
+
+def _coupled_model(
+    options: ScratchArguments, args: TrainingArguments, tokenizer: Any, task: str, reasoning: Reasoning, needed: int
+) -> PreTrainedModel:
+    """Training may turn the positions round a ring, so by default one is spare, to keep a row's two ends apart."""
+    require(not options.model_config, "Coupled positions are for the built-in GPT-2. Leave out --model_config.")
+    needed = max(needed, _FEWEST_COUPLED)
+    count = options.n_positions or needed + 1
+    require(count >= needed, f"The rows need {needed} coupled positions. Raise --n_positions from {count}.")
+    architecture = _gpt2(options, count)
+    setattr(architecture, CONFIG_KEY, {"task": task, "reasoning": reasoning})
+    return _built(options, args, architecture, tokenizer)
+
+
+def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> int:
+    """The positions that a model needs to write the right output for every row that it is scored on."""
+    batches = (rows for table in data.evaluation_splits.values() for rows in row_batches(table))
+    written = (data.task.write(row, reasoning, style) for rows in batches for row in rows)
+    if style == COUPLED:
+        return max((max(task_positions(data.task, prompt.split(), reasoning)) + 1 for prompt, _ in written), default=0)
+    return max((len((prompt + completion).split()) for prompt, completion in written), default=0)
+
+
+def scratch_tokenizer(config: RunConfig, data: ChainDataset, style: str) -> PreTrainedTokenizerFast:
+    """A token for each of the task's symbols, or the earlier run's tokenizer."""
+    symbols = data.task.symbols(data.splits["train"], style)
+    if not symbols:
+        first = data.splits["train"].slice(0, 1)
+        others = " or ".join(other for other in data.task.styles if data.task.in_style(other).symbols(first, other))
+        or_style = others and f", or use --chain_style {others}"
+        raise HfCotError(
+            f"These {data.task.name} rows are ordinary text, which a model cannot learn from scratch here. Name a "
+            f"pretrained one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M{or_style}."
+        )
+    for split, table in data.evaluation_splits.items():
+        if trained := data.sizes[split] - len(table):
+            notify(f"{trained:,} questions of {split} occur in training, and are not scored.")
+    for note in unknown_word_notes(unknown_words(data, style, symbols)):
+        notify(note)
+    if not config.earlier:
+        return symbol_tokenizer(symbols)
+    tokenizer = load_tokenizer(str(config.earlier.weights))
+    check_symbols(tokenizer, symbols, config.earlier.name)
+    return tokenizer
+
+
+def _earlier_model(config: RunConfig, earlier: EarlierRun, style: str) -> PreTrainedModel:
+    model, reasoning = load_weights(str(earlier.weights), dtype="float32"), config.chains.reasoning
+    placed_for = getattr(model.config, CONFIG_KEY, {}).get("reasoning")
+    require(
+        placed_for == (reasoning if style == COUPLED else None),
+        f"With coupled positions, a run keeps the --chain_style and the --reasoning of {earlier.name}. Leave them out.",
+    )
+    if config.scratch.n_loops > 1:
+        share_blocks(model, config.scratch.n_layer)
+    return model.train()
+
+
+def scratch_model(
+    config: RunConfig, data: ChainDataset, style: str, tokenizer: Any, trained: int, spare: int = 0
+) -> PreTrainedModel:
+    """`trained` is the number of positions that the training rows take. A method may add `spare` ones to any row."""
+    options, args, reasoning = config.scratch, config.trainer, config.chains.reasoning
+    require(
+        style != COUPLED or not options.position_offset,
+        "Coupled positions always start at random. Leave out --position_offset.",
+    )
+    tested = longest_test_row(data, reasoning, style) if data.row_version > 1 else 0
+    if config.earlier:
+        model = _earlier_model(config, config.earlier, style)
+        fix = "Start from a run with a larger --n_positions."
+    elif style == COUPLED:
+        return _coupled_model(options, args, tokenizer, data.task.name, reasoning, max(trained, tested))
+    else:
+        model = _plain_model(options, args, tokenizer, trained + spare, tested + spare)
+        fix = "Give it more " + ("in --model_config." if options.model_config else "with --n_positions.")
+    needed = trained + spare + options.position_offset
+    has = model.config.n_positions if style == COUPLED else position_limit(model)
+    at_offset = " at the largest offset" if options.position_offset else ""
+    require(needed <= has, f"The longest row{at_offset} needs {needed} positions, and the model has {has}. {fix}")
+    if options.position_offset:
+        _check_offsets_matter(model)
+        model.train()
+    return model
