@@ -181,6 +181,11 @@ def test_the_pages_on_datasets_and_maths(follow):
     assert Path("models/qwen-cot/model.safetensors").exists()
 
 
+def test_the_page_on_methods(follow):
+    follow("docs/methods.md")
+    assert read("outputs/repaired/train_results.json")["sampled_tokens"]
+
+
 def test_the_readme_and_the_pages_on_data(follow):
     follow("README.md", "docs/own-data.md", "docs/lens.md")
     assert read("outputs/sums/cot/eval_results.json")["eval_test_id_n"] == 2

@@ -22,7 +22,7 @@ class Method(Plugin):
         """A `MethodTrainer`, from the run's flags and its rows."""
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
-        """Its own defaults for the recipe's flags, from those that were given."""
+        """Defaults for the recipe's flags and its own, from those that were given."""
         return {}
 
     def check(self, flags: Mapping[str, Any], settings: Any) -> None:

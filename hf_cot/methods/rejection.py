@@ -27,9 +27,12 @@ class RejectionSettings(RewardSettings):
     """How many times it samples. The rounds share the steps evenly. Default: 4, and at most one a step."""
     questions_per_round: int | None = None
     """Default: as many as a round's batches have rows, or all if that is fewer."""
+    kept_per_question: int = 1
+    """At most so many right samples of a question are kept, so that the easy ones do not crowd out the others."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_at_least(1, kept_per_question=self.kept_per_question)
         check_at_least(1, rounds=self.rounds, questions_per_round=self.questions_per_round)
 
 
@@ -53,17 +56,19 @@ class RejectionTrainer(RewardTrainer):
     def examples(self, stage: int) -> list[Example]:
         if stage in self.kept:
             return self.kept[stage]
-        questions, end, kept = self._questions(stage), end_token_id(self.vocabulary, self.style), []
+        questions, end = self._questions(stage), end_token_id(self.vocabulary, self.style)
+        kept, right_count, group = [], 0, self.settings.num_generations
         for start in range(0, len(questions), _AT_ONCE):
             indices = questions[start : start + _AT_ONCE]
-            facts = [self.task.is_fact(row) for row in self.table.take(indices).to_pylist()]
-            for nth, (attempt, is_right) in enumerate(self.sample(indices, f"{stage} {start}")):
-                if is_right:
+            sampled = self.sample(indices, f"{stage} {start}")
+            for at, row in enumerate(self.table.take(indices).to_pylist()):
+                right = [attempt for attempt, is_right in sampled[at * group : (at + 1) * group] if is_right]
+                right_count += len(right)
+                for prompt, written, _ in right[: self.settings.kept_per_question]:
                     # An output that has no room left for its end token is trained without one.
-                    completion = attempt.written.ids + [end] * (not attempt.written.cut_off)
-                    kept.append(Example(attempt.prompt, completion, facts[nth // self.settings.num_generations]))
+                    kept.append(Example(prompt, written.ids + [end] * (not written.cut_off), self.task.is_fact(row)))
         self.kept = {stage: kept}
-        self.sampled = {"reward": len(kept) / (len(questions) * self.settings.num_generations), "kept": len(kept)}
+        self.sampled = {"reward": right_count / (len(questions) * group), "kept": len(kept)}
         if not kept:
             notify(f"Warning: no sample of round {stage + 1} was right, so that round leaves the model as it is.")
         return kept

@@ -61,7 +61,7 @@ def default_device() -> torch.device:
 
 
 def load_tokenizer(name: str, revision: str | None = None, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
-    """No token is ever added, so an adapter always fits its base model: a missing pad token is the EOS."""
+    """A missing pad token is the EOS: an adapter would not fit its base model if one were added."""
     with _loading("tokenizer", name, revision) as (place, revision):
         tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=trust_remote_code)
     require(  # without its files, transformers makes a tokenizer that has only special tokens

@@ -16,7 +16,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.method import DEFAULT_METHOD, Method
 from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import as_record
+from hf_cot.core.settings import as_record, settings_of
 from hf_cot.models.loading import default_device
 from hf_cot.training.arguments import (
     COMMON_DEFAULTS,
@@ -104,11 +104,12 @@ def _default_folder(values: dict[str, Any], model: str | None) -> str:
 def resolve(given: dict[str, Any]) -> dict[str, Any]:
     """Every flag's value, checked."""
     method, typed_model = METHODS.get(given.get("method", DEFAULT_METHOD)), given.get("model_name_or_path")
-    own, given = method_settings(method, given), given | _named_model(given)
+    given = given | _named_model(given)
     earlier = EarlierRun.open(given["init_from"]) if given.get("init_from") else None
     inherited = earlier.defaults(given) if earlier else {}
     check_given(inherited | given)
     given = inherited | override(method.defaults(inherited | given), given)
+    own = method_settings(method, given)
     library = {
         name: field.default_factory() if field.default_factory is not MISSING else field.default
         for name, field in FIELDS.items()
@@ -175,4 +176,5 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     trainer.push_to_hub = False  # hub/uploads.py does it
     method, earlier = METHODS.get(chains.method), EarlierRun.open(chains.init_from) if chains.init_from else None
     settings = recorded_settings(values, trainer.world_size)
-    return RunConfig(chains, scratch, model, trainer, settings, method, method_settings(method, given), earlier)
+    own = method_settings(method, {name: values[name] for name in settings_of(method.Settings)})
+    return RunConfig(chains, scratch, model, trainer, settings, method, own, earlier)

@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_cot
 from hf_cot import HfCotError
-from tests.support import cli, read, refusal
+from hf_cot.core.registry import METHODS
+from tests.support import cli, jobs_in_this_process, read, refusal
 
 PLUGIN = Path(__file__).parent / "plugin" / "running_max.py"
 SMALL = {"n_embd": 48, "per_device_train_batch_size": 64, "learning_rate": 8e-3, "eval_strategy": "no"}
@@ -160,3 +161,52 @@ def test_an_analysis_sees_one_dataset_and_its_results_stay_apart(monkeypatch):
     monkeypatch.setattr(Scored, "rows", lambda self, result: [{"score": 1}], raising=False)
     with pytest.raises(HfCotError, match="`measure` and `value`"):
         hf_cot.analyze(run, "scored")
+
+
+def test_a_users_method_is_run_as_trained_in_a_sweep_after_an_earlier_variant(graph_folder, monkeypatch, no_pictures):
+    class Repeating(hf_cot.Runner):
+        def __init__(self, model, tokenizer, state):
+            super().__init__("repeat", model, state)
+
+        def asked(self, prompt):
+            return prompt * self.state["times"]
+
+    class Trainer(hf_cot.MethodTrainer):
+        def examples(self, stage):
+            return [each._replace(prompt=self.runner.asked(each.prompt)) for each in super().examples(stage)]
+
+    class Repeat(hf_cot.Method):
+        name, runner = "repeat", Repeating
+
+        @dataclass
+        class Settings:
+            times: int = 2
+
+        def trainer(self, config, data, settings):
+            trainer = Trainer(config, data, settings)
+            trainer.runner = Repeating(trainer.model, trainer.processing_class, {"times": settings.times})
+            return trainer
+
+    hf_cot.register_method(Repeat())
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    Path("sweep.yaml").write_text(f"""
+train: {{dataset_name: {graph_folder}, n_embd: 8, max_steps: 2, max_eval_samples: 3, eval_strategy: "no"}}
+variants:
+  first: {{}}
+  second: {{method: repeat, init_from: first, grid: {{times: [3]}}}}
+evaluate: {{samples: 2}}
+seeds: [0, 1]
+""")
+    assert cli("sweep", "sweep.yaml", "--out", "out").code == 0
+    assert cli("sweep", "sweep.yaml", "--out", "out").err.count("had finished already") == 4
+    run = hf_cot.load_run("out/runs/times=3,variant=second,seed=1")
+    assert Path(run.settings["init_from"]).name == "variant=first,seed=1"
+    first = run.predictions("test_id").iloc[0]
+    assert first["prompt"] == " ".join([first["question"]] * 3)
+    page = Path("out/report/report.html").read_text()
+    assert all(text in page for text in ("pass@2", "tokens, with earlier runs", "repeat, cot"))
+    assert str(Path.cwd()) not in page
+
+    del METHODS.known["repeat"]
+    assert cli("report", "out").code == 0
+    assert "Unknown method 'repeat'" in refusal("evaluate", run.folder)

@@ -214,3 +214,18 @@ def test_a_card_names_position_offsets_only_where_they_were_used(hub, client, pu
     client.run("push", tmp_path / "run", "ada/offsets")
     assert b"position_offset: 3" in hub.repos["model", "ada/offsets"].files()["README.md"]
     assert b"position_offset" not in hub.repos["model", "ada/run"].files()["README.md"]
+
+
+def test_a_latent_run_is_pulled_with_its_runner_and_can_be_started_from(hub, client, graph_folder, tmp_path):
+    flags = f"{TINY_MODEL} --eval_strategy no --max_steps 3 --method latent --dataset_name {graph_folder}"
+    support.train(tmp_path / "first", flags)
+    client.run("push", tmp_path / "first", "ada/latent")
+    assert "Answering needs hf_cot" in hub.repos["model", "ada/latent"].files()["README.md"].decode()
+    scores = json.loads(client.run("evaluate", "ada/latent", "--max-samples", 20, "--json").out)
+    assert scores == read(tmp_path / "first/eval_results.json")
+    for name, earlier in (("pulled", "ada/latent"), ("local", tmp_path / "first")):
+        client.run(*train_words(tmp_path / name, flags, "--init_from", earlier))
+    assert (tmp_path / "pulled/model.safetensors").read_bytes() == (tmp_path / "local/model.safetensors").read_bytes()
+    assert read(tmp_path / "pulled/hf_cot_run.json")["settings"]["init_from"].startswith("ada/latent@")
+    client.run("push", tmp_path / "local", "ada/later")
+    assert_nothing_private(hub.repos["model", "ada/later"], tmp_path / "first")

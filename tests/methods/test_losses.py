@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from copy import deepcopy
 from functools import partial
+from itertools import groupby
 from random import Random
 
 import pytest
@@ -110,6 +111,12 @@ def test_with_direct_reasoning_no_step_is_read(make_trainer, hops_folder, monkey
     assert make_trainer(flags).examples(0) == honest
 
 
+def test_the_end_token_is_in_the_loss_of_the_share_of_rows_that_was_asked_for(make_trainer, hops_folder):
+    trainer = make_trainer(f"--method latent --reasoning direct --end_token_share 0.25 --dataset_name {hops_folder}")
+    ends = [written[1:] for step in range(4) for _, written in one_step(trainer, step)[0]]
+    assert ends.count([trainer.vocabulary.eos_token_id]) == len(ends) - ends.count([]) == pytest.approx(256, abs=40)
+
+
 def test_a_question_whose_length_does_not_tell_its_steps_gets_no_hint_of_them(make_trainer, text_model, tmp_path):
     rows = [sum_row(n) | {"answer": "It is so.\n" * (n % 5) + sum_row(n)["answer"]} for n in range(10)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -173,14 +180,15 @@ def test_the_optimiser_restarts_between_stages(make_trainer, hops_folder, restar
 @pytest.mark.parametrize("reward", ["answer", "chain"])
 def test_rejection_keeps_just_the_right_samples_and_trains_on_them(make_trainer, half_trained, reward):
     flags = f"--method rejection --reward {reward} --init_from {half_trained.folder} --per_device_train_batch_size 12"
-    trainer = make_trainer(flags)
+    trainer = make_trainer(f"{flags} --kept_per_question 2")
     truth = {row["question"]: [*row["steps"], row["answer"], "<eos>"] for row in true_rows(trainer)}
     sampled = [attempt for attempt, _ in trainer.sample(trainer._questions(0), "0 0")]
     outputs = texts(trainer, [(each.prompt, each.written.tokens) for each in sampled])
     judged = slice(-2, None) if reward == "answer" else slice(None)
     right = [(prompt, text) for prompt, text in outputs if text.split()[judged] == truth[prompt][judged]]
     assert 0 < len(right) < len(outputs) == 8 * len(truth)
-    assert texts(trainer, trainer.examples(0)) == right
+    by_question = (list(group) for _, group in groupby(right, key=lambda pair: pair[0]))
+    assert texts(trainer, trainer.examples(0)) == [pair for group in by_question for pair in group[:2]] != right
     assert any(text.split() != truth[prompt] for prompt, text in right) == (reward == "answer")
     rows, loss, found = one_step(trainer, 0)
     assert set(texts(trainer, rows)) <= set(right)

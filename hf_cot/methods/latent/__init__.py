@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Any, Literal
 
 from hf_cot.core.errors import require
@@ -32,11 +33,16 @@ class LatentSettings(CurriculumSettings):
     """With 0, steps are removed and nothing takes their place."""
     latent_steps: int | None = None
     """Every question gets latents for so many steps. Default: its own, if its length tells them, or else up to 3."""
+    end_token_share: float = 1.0
+    """The share of rows whose end token is in the loss. Soft latents from answers alone, from scratch, get 0.03."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_at_least(0, latents_per_step=self.latents_per_step)
         check_at_least(1, latent_steps=self.latent_steps)
+        require(
+            0 < self.end_token_share <= 1, f"--end_token_share is {self.end_token_share:g}. Choose above 0, up to 1."
+        )
 
 
 class LatentTrainer(CurriculumTrainer):
@@ -89,6 +95,10 @@ class LatentTrainer(CurriculumTrainer):
         encoded = (example for rows in self.rows() for example in self.encode(rows, self._later_steps))
         return [example._replace(prompt=self.runner.asked(example.prompt)) for example in encoded]
 
+    def vary(self, example: Example, rng: Random) -> Example:
+        has_end = rng.random() < self.settings.end_token_share
+        return example if has_end else example._replace(completion=example.completion[:-1])
+
 
 class Latent(Method):
     """Put positions that hold no token in place of the steps."""
@@ -97,6 +107,11 @@ class Latent(Method):
     Settings = LatentSettings
     trainer = staticmethod(LatentTrainer)
     runner = staticmethod(LatentRunner)
+
+    def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """The end token teaches that an entity ends a row, and so keeps a model from reading one in a soft latent."""
+        from_answers = (flags.get("latent_input"), flags.get("reasoning")) == ("soft", "direct")
+        return {"end_token_share": 0.03} if from_answers and not flags.get("model_name_or_path") else {}
 
     def check(self, flags: Mapping[str, Any], settings: LatentSettings) -> None:
         require(
