@@ -41,4 +41,5 @@ bench: install
 	$(BIN)/python -m benchmarks.math_data
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.patching
+	$(BIN)/python -m benchmarks.heads
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)

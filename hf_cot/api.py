@@ -161,10 +161,21 @@ def analyze(
     _check_keywords(settings, analyze, settings_of(chosen.Settings), chosen.name)
     asked = make_settings(chosen.Settings, settings, chosen.name)
 
-    from hf_cot.analysis.shared.running import run_analysis
+    from hf_cot.analysis.shared.running import run_analysis, run_on_any_model
     from hf_cot.core.hub.pull import locate_checkpoints, locate_run
+    from hf_cot.evaluation.any_model import AnyModel, is_other_model
     from hf_cot.models.isolation import isolated
 
+    if (
+        chosen.takes_any_model
+        and not all_checkpoints
+        and len(names := _run_names(run)) == 1
+        and is_other_model(names[0])
+    ):
+        require(dataset, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset.")
+        with isolated():
+            model = AnyModel(names[0], _name(dataset, "a dataset"), trust_remote_code)
+            return run_on_any_model(chosen, asked, model, _folder(out))
     if all_checkpoints:
         names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]
         weights = [folder for name in names for folder in locate_checkpoints(name)]

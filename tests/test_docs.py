@@ -86,7 +86,9 @@ def test_the_reference_has_every_command_flag_and_name():
             assert names == list(inspect.signature(found).parameters)[: len(names)], name
 
 
-@pytest.mark.parametrize("page", ["docs/plugins.md", "docs/python.md", "docs/datasets.md", "docs/evaluation.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/plugins.md", "docs/python.md", "docs/datasets.md", "docs/evaluation.md", "docs/heads.md"]
+)
 def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
@@ -152,6 +154,8 @@ def follow(tmp_path, monkeypatch, text_model, no_pictures):
         typed = [[swaps.get(word, word) for word in words] for page in pages for words in commands(page)]
         assert typed
         for words in typed:
+            words += ["--examples", 2, "--max-new-tokens", 4] if words[0] == "faithfulness" else []
+            words += ["--train-examples", 10] if words[0] == "probe" else []
             words += ["--max-samples", 4] if words[0] == "evaluate" else []
             words += ["--model_name_or_path", text_model, "--use_cpu"] if "--config" in words else []
             outcome = cli(*words)
@@ -169,7 +173,7 @@ def test_the_walk_through(follow):
 
 def test_the_pages_that_go_on_from_the_demo(follow):
     assert cli("demo").code == 0
-    follow("docs/evaluation.md", "docs/circuits.md", "docs/reports.md")
+    follow("docs/evaluation.md", "docs/circuits.md", "docs/heads.md", "docs/faithfulness.md", "docs/reports.md")
     assert "The mask test" in Path("outputs/demo/report/report.html").read_text()
 
 

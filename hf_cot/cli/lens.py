@@ -35,6 +35,7 @@ def lens(
     model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or ID[@REVISION].")],
     prompt: str,
     target: Annotated[str | None, typer.Option(help="What follows, with its space. Default: the model's own.")] = None,
+    against: Annotated[str | None, typer.Option(help="Draw the target's logit minus this text's.")] = None,
     donor: Annotated[str | None, typer.Option(help="Also patch in this prompt's states, one at a time.")] = None,
     component: Annotated[
         Literal["residual", "attention", "mlp"], typer.Option(help="What --donor patches.")
@@ -63,7 +64,7 @@ def lens(
     tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)
     loaded = load_for_inference(name, trust_remote_code)
     with warnings.catch_warnings(record=True) as caught:
-        records = look_inside(loaded, tokenizer, prompt, target, top, donor, component, direction, back_patch)
+        records = look_inside(loaded, tokenizer, prompt, target, top, donor, component, direction, back_patch, against)
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
     drawn = [kind for kind in records if kind != "top_tokens"]

@@ -36,6 +36,9 @@ class Analysis(Plugin):
     title: str = ""
     """Of its section in a report. By default, its name."""
 
+    takes_any_model: bool = False
+    """Whether it also explains a model that is no run, on a dataset that is named with it."""
+
     @abstractmethod
     def compute(self, run: Any, settings: Any) -> Record:
         """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
@@ -81,6 +84,10 @@ class Analysis(Plugin):
     def over_training(self, results: list[Record]) -> dict[str, Callable[[], Any]]:
         """Figures of several checkpoints' results: by name, a function that makes each."""
         return {}
+
+    def summary(self, saved: list[Any]) -> Iterable[Block]:
+        """What opens a report's section, such as means over seeds, from each `Saved` result of a study."""
+        return ()
 
     def report(self, saved: list[Any]) -> Iterable[Block]:
         """A report's section, from each `Saved` result of a study. By default, their tables stacked, and figures."""

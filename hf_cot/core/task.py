@@ -155,6 +155,17 @@ class Task(Plugin):
         """By name, cheap rules that guess a row's answer without its chain. The commonest answer is always tried."""
         return {}
 
+    def answer_after(self, train: pa.Table) -> Callable[[Chain, Sequence[str]], str | None]:
+        """A function from a row and its first steps, right or wrong, to the answer that follows from those steps.
+
+        It gives None where none does, or where the task cannot say.
+        """
+        return lambda row, steps: None
+
+    def read_chain(self, output: str, row: Chain, style: str) -> Reading:
+        """`read`, for a task that needs the row to tell an output's steps from its answer."""
+        return self.read(output, style)
+
     def in_style(self, style: str) -> Task:
         """Itself, unless another task writes, reads and judges its rows in this style."""
         return self

@@ -1,6 +1,7 @@
 """95% confidence intervals."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 # The normal quantile at 0.975.
@@ -31,9 +32,20 @@ def paired_interval(both: int, only_first: int, only_second: int, neither: int) 
     )
 
 
-def share(count: int, n: int) -> dict[str, Any]:
+def share(count: float, n: int) -> dict[str, Any]:
     """With its 95% interval. Nothing measured is null, never 0."""
     if n == 0:
         return {"n": 0, "share": None, "low": None, "high": None}
     low, high = wilson_interval(count, n)
     return {"n": n, "share": count / n, "low": low, "high": high}
+
+
+def ratio_of_means(parts: Sequence[float], wholes: Sequence[float]) -> dict[str, Any]:
+    """Of two values for each row, with a normal interval by the delta method. It is shaped as a `share`."""
+    n, whole = len(parts), math.fsum(wholes)
+    if n < 2 or whole == 0:
+        return share(0, 0)
+    ratio = math.fsum(parts) / whole
+    spread = math.fsum((part - ratio * each) ** 2 for part, each in zip(parts, wholes, strict=True)) * n / (n - 1)
+    margin = _Z * math.sqrt(spread) / abs(whole)
+    return {"n": n, "share": ratio, "low": ratio - margin, "high": ratio + margin}

@@ -26,7 +26,8 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
     """One prompt of a record, with tokens across and layers up. A cell that does not exist is grey.
 
     The lens is coloured by the target's probability and labelled with each top token. Patching is coloured by the
-    change in the target's log-probability from the unpatched run.
+    change in the target's log-probability from the unpatched run. Where the target has a rival, both show the logit
+    difference in place of those.
     """
     require(record.get("format_version") == FORMAT_VERSION, "This record is of another format version. Upgrade hf_cot.")
     kind, prompts = record["kind"], record["prompts"]
@@ -40,21 +41,28 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
     labelled = kind == "lens" and columns <= MOST_LABELLED_COLUMNS
     width = max(5.0, 2.0 + min(columns, MOST_TICKS) * (0.85 if labelled else 0.3))
     figure, axes = axes_for(ax, (width, max(3.0, 1.6 + 0.26 * rows)))
+    has_rival = "rival" in entry
+    measure = "logit difference" if has_rival else "log-probability (nats)"
+    values = np.array(entry["logit_diff"], dtype=float) if has_rival else logprob
     if kind == "lens":
-        image = _paint(axes, np.exp(logprob), "Blues", Normalize(0, 1))
-        title, scale = "Logit lens: top tokens" if labelled else "Logit lens", "probability of the target"
+        title, scale = (
+            "Logit lens: top tokens" if labelled else "Logit lens",
+            measure if has_rival else "probability of the target",
+        )
+        image = _paint_signed(axes, values) if has_rival else _paint(axes, np.exp(values), "Blues", Normalize(0, 1))
         if labelled:
-            _label_cells(axes, entry["top_tokens"], np.exp(logprob))
+            _label_cells(
+                axes, entry["top_tokens"], np.abs(values) / image.get_clim()[1] if has_rival else np.exp(values)
+            )
     else:
-        require(entry["baseline_logprob"] is not None, "The model gives this target no probability. Choose another.")
-        change = logprob - entry["baseline_logprob"]
-        # A floor on the scale keeps rounding noise from looking like an effect.
-        limit = np.abs(change[np.isfinite(change)]).max(initial=0.01)
-        image = _paint(axes, change.clip(-limit, limit), "RdBu", Normalize(-limit, limit))
+        baseline = entry["baseline_logit_diff" if has_rival else "baseline_logprob"]
+        require(baseline is not None, "The model gives this target no probability. Choose another.")
+        image = _paint_signed(axes, values - baseline)
         title = "Back-patching" if kind == "back_patch" else f"Patching {_PATCHED[kind]}"
-        scale = "change in log-probability (nats)"
+        scale = f"change in {measure}"
 
-    axes.set_title(f"{title}\ntarget “{_visible(entry['target'], 24)}”", fontsize=10, **_AS_TYPED)
+    rival = f" against “{_visible(entry['rival'], 24)}”" if has_rival else ""
+    axes.set_title(f"{title}\ntarget “{_visible(entry['target'], 24)}”{rival}", fontsize=10, **_AS_TYPED)
     axes.set_yticks(range(rows))
     if kind == "back_patch":
         axes.set(xticks=range(columns), xlabel="destination layer", ylabel="source layer")
@@ -70,6 +78,12 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
 def _paint(axes: Axes, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
     colormap = colormaps[colours].with_extremes(bad="0.75")
     return axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+
+
+def _paint_signed(axes: Axes, values: np.ndarray) -> AxesImage:
+    # A floor on the scale keeps rounding noise from looking like an effect.
+    limit = np.abs(values[np.isfinite(values)]).max(initial=0.01)
+    return _paint(axes, values.clip(-limit, limit), "RdBu", Normalize(-limit, limit))
 
 
 def _label_cells(axes: Axes, tokens: Sequence[Sequence[str]], shade: np.ndarray) -> None:

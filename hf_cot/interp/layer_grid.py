@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from torch import Tensor
 
 from hf_cot.core.errors import require
 from hf_cot.figures.heat_maps import FORMAT_VERSION, heat_map
@@ -18,7 +20,7 @@ from hf_cot.models.token_text import token_text
 
 @dataclass(frozen=True)
 class LayerGrid(Result):
-    """Four arrays shaped (prompts, layers + 1, positions); for back-patching, (prompts, source, destination).
+    """Arrays shaped (prompts, layers + 1, positions); for back-patching, (prompts, source, destination).
 
     Positions are right-aligned. A cell that does not exist is NaN, and -1 in ranks and ids.
     """
@@ -39,10 +41,15 @@ class LayerGrid(Result):
     """The token that was scored, shaped (prompts,)."""
     baseline_logprob: NDArray[np.float64]
     """The target's log-probability after the last token, with nothing patched, shaped (prompts,)."""
+    logit_diff: NDArray[np.float64]
+    """The target's logit minus that of its rival. NaN if none was given."""
+    baseline_logit_diff: NDArray[np.float64]
+    """The same after the last token, with nothing patched, shaped (prompts,)."""
+    rival_ids: NDArray[np.int64] | None = None
     tokenizer: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def blank(cls, kind: str, rows: Ids, targets: Any, layers: int, columns: int | None = None) -> Self:
+    def blank(cls, kind: str, rows: Ids, targets: Any, against: Any, layers: int, columns: int | None = None) -> Self:
         require(len(targets) == len(rows), f"Got {len(targets)} targets for {len(rows)} prompts. Give one for each.")
         input_ids = np.full((len(rows), max(map(len, rows))), -1, dtype=np.int64)
         for index, row in enumerate(rows):
@@ -57,7 +64,18 @@ class LayerGrid(Result):
             input_ids=input_ids,
             target_ids=np.array([int(target) for target in targets], dtype=np.int64),
             baseline_logprob=np.full(len(rows), np.nan),
+            logit_diff=np.full(shape, np.nan),
+            baseline_logit_diff=np.full(len(rows), np.nan),
+            rival_ids=None if against is None else np.array(against, dtype=np.int64),
         )
+
+    def wanted(self, indices: Any) -> tuple[Tensor, Tensor | None]:
+        """The targets and the rivals at a NumPy index, as `Tracer.score` takes them."""
+        rivals = None if self.rival_ids is None else torch.from_numpy(self.rival_ids[indices])
+        return torch.from_numpy(self.target_ids[indices]), rivals
+
+    def fill_baseline(self, indices: Any, scores: Scores) -> None:
+        self.baseline_logprob[indices], self.baseline_logit_diff[indices] = scores.logprob, scores.logit_diff
 
     def fill(self, cells: Any, scores: Scores) -> None:
         """Write scores at a NumPy index."""
@@ -90,16 +108,23 @@ class LayerGrid(Result):
                     "top_logprob": finite(self.top_logprob[cells]),
                 }
             )
+            if self.rival_ids is not None:
+                prompts[-1] |= {
+                    "rival": token_text(tokenizer, int(self.rival_ids[index])),
+                    "baseline_logit_diff": finite(self.baseline_logit_diff[index]),
+                    "logit_diff": finite(self.logit_diff[cells]),
+                }
         return {"format_version": FORMAT_VERSION, "kind": self.kind, "prompts": prompts}
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each cell that exists. Positions count from a prompt's own first token."""
         rows, back = [], self.kind == "back_patch"
+        measures = ("logprob", "rank") if self.rival_ids is None else ("logprob", "rank", "logit_diff")
         for prompt, entry in enumerate(self.to_record(self.tokenizer)["prompts"]):
             start = 0 if back else self.rank.shape[2] - len(entry["tokens"])
             for layer, column in np.argwhere(self.rank[prompt, :, start:] >= 0).tolist():
                 place = {"destination": column} if back else {"position": column, "token": entry["tokens"][column]}
-                numbers = {key: getattr(self, key)[prompt, layer, start + column] for key in ("logprob", "rank")}
+                numbers = {key: getattr(self, key)[prompt, layer, start + column] for key in measures}
                 texts = {"target": entry["target"], "top_token": entry["top_tokens"][layer][column]}
                 rows.append({"prompt": prompt, "layer": layer, **place, **texts, **numbers})
         return rows

@@ -9,14 +9,30 @@ import torch
 
 from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
-from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_texts, batches, check_ids, encode, first_tokens
+from hf_cot.interp.tokens import (
+    BATCH_TOKENS,
+    Ids,
+    Texts,
+    as_texts,
+    batches,
+    check_ids,
+    encode,
+    first_tokens,
+    rival_tokens,
+)
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.runner import as_asked
 
 
 @suggests_keywords
 def logit_lens(
-    model: Any, tokenizer: Any, prompts: Texts, targets: Texts | None, *, batch_tokens: int = BATCH_TOKENS
+    model: Any,
+    tokenizer: Any,
+    prompts: Texts,
+    targets: Texts | None,
+    *,
+    against: Texts | None = None,
+    batch_tokens: int = BATCH_TOKENS,
 ) -> LayerGrid:
     """The target's `.logprob` and `.rank`, and the top `.token_ids`, at every layer and position.
 
@@ -24,7 +40,8 @@ def logit_lens(
     rank 0 the top token. Positions are right-aligned; padding is NaN, and -1 in ranks and ids.
 
     A target is the text that would follow its prompt, and its first token is the one scored. With `None`, that is
-    the token that the model itself would write next. `batch_tokens` bounds the tokens in one forward pass.
+    the token that the model itself would write next. With a rival text to set each `against`, `.logit_diff` is the
+    target's logit minus the rival's. `batch_tokens` bounds the tokens in one forward pass.
     """
     tracer = Tracer(model)
     prompts = as_texts(prompts, "prompt")
@@ -33,18 +50,26 @@ def logit_lens(
         target_ids = next_tokens(tracer, rows, batch_tokens=batch_tokens)
     else:
         target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
-    return replace(lens_ids(tracer, rows, target_ids, batch_tokens=batch_tokens), tokenizer=tokenizer)
+    rivals = rival_tokens(tokenizer, prompts, target_ids, against)
+    return replace(lens_ids(tracer, rows, target_ids, against=rivals, batch_tokens=batch_tokens), tokenizer=tokenizer)
 
 
-def lens_ids(tracer: Tracer, rows: Ids, targets: Sequence[int], *, batch_tokens: int = BATCH_TOKENS) -> LayerGrid:
+def lens_ids(
+    tracer: Tracer,
+    rows: Ids,
+    targets: Sequence[int],
+    *,
+    against: Sequence[int] | None = None,
+    batch_tokens: int = BATCH_TOKENS,
+) -> LayerGrid:
     """`logit_lens` on token ids."""
     check_ids(tracer.model, rows)
-    grid = LayerGrid.blank("lens", rows, targets, tracer.layers)
+    grid = LayerGrid.blank("lens", rows, targets, against, tracer.layers)
     for indices, ids in batches(rows, batch_tokens):
-        wanted = torch.from_numpy(grid.target_ids[indices])[:, None]
         for (_, layer), states in tracer.trace(ids).states.items():
-            grid.fill(np.s_[indices, layer, -ids.shape[1] :], tracer.score(states, wanted))
-    grid.baseline_logprob[:] = grid.logprob[:, -1, -1]
+            scores = tracer.score(states, *grid.wanted(np.s_[indices, None]))
+            grid.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
+    grid.baseline_logprob[:], grid.baseline_logit_diff[:] = grid.logprob[:, -1, -1], grid.logit_diff[:, -1, -1]
     return grid
 
 

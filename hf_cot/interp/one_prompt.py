@@ -7,7 +7,7 @@ import torch
 from hf_cot.interp.lens import lens_ids, next_tokens
 from hf_cot.interp.patching import Direction, back_patch_ids, check_pairs, patch_ids
 from hf_cot.interp.structure import Component
-from hf_cot.interp.tokens import encode, first_tokens
+from hf_cot.interp.tokens import encode, first_tokens, rival_tokens
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.runner import as_asked
 from hf_cot.models.token_text import token_text
@@ -23,18 +23,20 @@ def look_inside(
     component: Component = "residual",
     direction: Direction = "donor_to_prompt",
     back_patch_at: int | None = None,
+    against: str | None = None,
 ) -> dict[str, Any]:
     """`lens`, `top_tokens` at the last position by layer and, if asked for, `patching` and `back_patching`."""
     tracer, rows = Tracer(model), as_asked(model, encode(tokenizer, [prompt]))
     donors = rows if donor is None else as_asked(model, encode(tokenizer, [donor], "donor"))
     check_pairs(tracer, rows, donors)
     targets = next_tokens(tracer, rows) if target is None else first_tokens(tokenizer, [prompt], [target])
-    grids = {"lens": lens_ids(tracer, rows, targets)}
+    rivals = rival_tokens(tokenizer, [prompt], targets, against)
+    grids = {"lens": lens_ids(tracer, rows, targets, against=rivals)}
     if back_patch_at is not None:
-        grids["back_patching"] = back_patch_ids(tracer, rows, targets, position=back_patch_at)
+        grids["back_patching"] = back_patch_ids(tracer, rows, targets, against=rivals, position=back_patch_at)
     if donor is not None:
         run, source = (rows, donors) if direction == "donor_to_prompt" else (donors, rows)
-        grids["patching"] = patch_ids(tracer, run, source, targets, component=component)
+        grids["patching"] = patch_ids(tracer, run, source, targets, against=rivals, component=component)
 
     states, top_tokens = tracer.trace(torch.tensor(rows)).states, []
     for layer in range(tracer.layers + 1):

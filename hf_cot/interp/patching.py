@@ -11,7 +11,7 @@ from torch import Tensor
 from hf_cot.core.errors import require
 from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
-from hf_cot.interp.structure import Component
+from hf_cot.interp.structure import Component, check_component
 from hf_cot.interp.tokens import (
     BATCH_TOKENS,
     Ids,
@@ -21,6 +21,7 @@ from hf_cot.interp.tokens import (
     check_ids,
     encode,
     first_tokens,
+    rival_tokens,
     stack_rows,
 )
 from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
@@ -37,6 +38,7 @@ def patch_grid(
     donors: Texts,
     targets: Texts,
     *,
+    against: Texts | None = None,
     component: Component = "residual",
     direction: Direction = "donor_to_prompt",
     batch_tokens: int = BATCH_TOKENS,
@@ -44,7 +46,8 @@ def patch_grid(
     """The target's `.logprob` and `.rank` at the last position, with one state at a time taken from the donor.
 
     Each is shaped (prompts, layers + 1, positions), by the layer and position that was patched, as in `logit_lens`.
-    A donor has as many tokens as its prompt. A target is the text that would follow the prompt.
+    A donor has as many tokens as its prompt. A target is the text that would follow the prompt, and with
+    `against`, `.logit_diff` is its logit minus that text's.
 
     `component` is the residual state, or what the attention or MLP of block l writes into layer l; for those two,
     layer 0 is NaN. `prompt_to_donor` runs the donor and patches in the prompt's states, to see what restores the
@@ -53,14 +56,12 @@ def patch_grid(
     choices = get_args(Direction)
     require(direction in choices, f"Unknown direction {direction!r}. Choose from {', '.join(choices)}.")
     tracer = Tracer(model)
-    prompts = as_texts(prompts, "prompt")
-    rows = as_asked(model, encode(tokenizer, prompts))
-    donor_rows = as_asked(model, encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor"))
-    check_pairs(tracer, rows, donor_rows)  # before the swap, so that a message names the right one
-    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
+    rows, donor_rows, target_ids, rivals = encoded_pairs(tracer, tokenizer, prompts, donors, targets, against)
     if direction == "prompt_to_donor":
         rows, donor_rows = donor_rows, rows
-    grid = patch_ids(tracer, rows, donor_rows, target_ids, component=component, batch_tokens=batch_tokens)
+    grid = patch_ids(
+        tracer, rows, donor_rows, target_ids, against=rivals, component=component, batch_tokens=batch_tokens
+    )
     return replace(grid, tokenizer=tokenizer)
 
 
@@ -70,19 +71,21 @@ def patch_ids(
     donors: Ids,
     targets: Sequence[int],
     *,
+    against: Sequence[int] | None = None,
     component: Component = "residual",
     batch_tokens: int = BATCH_TOKENS,
 ) -> LayerGrid:
     """`patch_grid` on token ids: runs `rows`, with states from `donors`."""
     check_pairs(tracer, rows, donors)
-    grid = LayerGrid.blank(component, rows, targets, tracer.layers)
+    check_component(component)
+    grid = LayerGrid.blank(component, rows, targets, against, tracer.layers)
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, [component], reusable=True)
         donor = tracer.trace(stack_rows(donors, indices), [component])
         positions = torch.arange(ids.shape[1]).expand(ids.shape)
         cells = {layer: (positions, donor.states[component, layer]) for layer in tracer.layers_of(component)}
-        baseline, by_layer = _sweep(tracer, trace, component, cells, grid.target_ids[indices], batch_tokens)
-        grid.baseline_logprob[indices] = baseline.logprob.numpy()
+        baseline, by_layer = _sweep(tracer, trace, component, cells, grid.wanted(indices), batch_tokens)
+        grid.fill_baseline(indices, baseline)
         for layer, scores in by_layer.items():
             grid.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
     return grid
@@ -95,6 +98,7 @@ def back_patch(
     prompts: Texts,
     targets: Texts,
     *,
+    against: Texts | None = None,
     position: int | Sequence[int] = -1,
     batch_tokens: int = BATCH_TOKENS,
 ) -> LayerGrid:
@@ -107,7 +111,8 @@ def back_patch(
     prompts = as_texts(prompts, "prompt")
     rows = as_asked(model, encode(tokenizer, prompts))
     target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
-    grid = back_patch_ids(tracer, rows, target_ids, position=position, batch_tokens=batch_tokens)
+    rivals = rival_tokens(tokenizer, prompts, target_ids, against)
+    grid = back_patch_ids(tracer, rows, target_ids, against=rivals, position=position, batch_tokens=batch_tokens)
     return replace(grid, tokenizer=tokenizer)
 
 
@@ -116,6 +121,7 @@ def back_patch_ids(
     rows: Ids,
     targets: Sequence[int],
     *,
+    against: Sequence[int] | None = None,
     position: int | Sequence[int] = -1,
     batch_tokens: int = BATCH_TOKENS,
 ) -> LayerGrid:
@@ -129,7 +135,7 @@ def back_patch_ids(
             isinstance(at, int) and -len(row) <= at < len(row),
             f"Prompt {index} has no position {at}. Choose from {-len(row)} to {len(row) - 1}.",
         )
-    grid = LayerGrid.blank("back_patch", rows, targets, tracer.layers, columns=tracer.layers + 1)
+    grid = LayerGrid.blank("back_patch", rows, targets, against, tracer.layers, columns=tracer.layers + 1)
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, reusable=True)
         positions = chosen[indices] % ids.shape[1]
@@ -137,11 +143,23 @@ def back_patch_ids(
         sources = torch.stack([state.to(column[-1]) for state in column], dim=1)
         at = positions[:, None].expand(sources.shape[:2])
         cells = {layer: (at[:, layer:], sources[:, layer:]) for layer in range(len(column))}
-        baseline, by_layer = _sweep(tracer, trace, "residual", cells, grid.target_ids[indices], batch_tokens)
-        grid.baseline_logprob[indices] = baseline.logprob.numpy()
+        baseline, by_layer = _sweep(tracer, trace, "residual", cells, grid.wanted(indices), batch_tokens)
+        grid.fill_baseline(indices, baseline)
         for layer, scores in by_layer.items():
             grid.fill(np.s_[indices, layer:, layer], scores)
     return grid
+
+
+def encoded_pairs(
+    tracer: Tracer, tokenizer: Any, prompts: Texts, donors: Texts, targets: Texts, against: Texts | None
+) -> tuple[list[list[int]], list[list[int]], list[int], list[int] | None]:
+    """A user's texts as checked ids: the prompts, their donors, the targets and their rivals."""
+    prompts = as_texts(prompts, "prompt")
+    rows = as_asked(tracer.model, encode(tokenizer, prompts))
+    donor_rows = as_asked(tracer.model, encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor"))
+    check_pairs(tracer, rows, donor_rows)
+    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
+    return rows, donor_rows, target_ids, rival_tokens(tokenizer, prompts, target_ids, against)
 
 
 def check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
@@ -161,7 +179,7 @@ def _sweep(
     trace: Trace,
     component: Component,
     cells: dict[int, tuple[Tensor, Tensor]],
-    targets: np.ndarray,
+    wanted: tuple[Tensor, Tensor | None],
     batch_tokens: int,
 ) -> tuple[Scores, dict[int, Scores]]:
     """The scores of the unpatched rows, and of one single-state patch per cell.
@@ -187,5 +205,6 @@ def _sweep(
             finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
             final_rows.append(rows)
     # All layers share the passes through the head, whose weights are slow to read.
-    scores = tracer.score(torch.cat(finals), torch.from_numpy(targets)[torch.cat(final_rows)])
+    (targets, rivals), owners = wanted, torch.cat(final_rows)
+    scores = tracer.score(torch.cat(finals), targets[owners], None if rivals is None else rivals[owners])
     return scores[every_row], {layer: scores[slot] for layer, slot in slots.items()}

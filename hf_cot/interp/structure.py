@@ -23,6 +23,14 @@ _SUBLAYER_NAMES = {"attention": re.compile("attn|attention"), "mlp": re.compile(
 
 
 @dataclass(frozen=True)
+class Attention:
+    module: nn.Module
+    output: nn.Module
+    """The projection whose input is the heads' outputs, side by side."""
+    heads: int
+
+
+@dataclass(frozen=True)
 class Structure:
     """The parts of a causal model. The head is whatever the model does after its last block."""
 
@@ -32,6 +40,8 @@ class Structure:
     """The length of the tuple that each block returns, or 0 for a bare tensor."""
     sublayers: dict[str, list[nn.Module | None]]
     """For attention and MLP, the module of each block whose output is the sublayer's, where there is just one."""
+    attention: list[Attention | None]
+    """For each block that has it."""
     tokenwise: list[list[nn.Module]]
     """For each block, the costly modules that treat every token alone."""
     opening: set[nn.Module]
@@ -42,6 +52,13 @@ class Structure:
     """The relative difference that rounding may explain."""
     probe_ids: Tensor
     probe_logits: Tensor
+
+    def attention_of(self, layer: int) -> Attention:
+        """That which writes into `layer`, which counts from 1."""
+        found = self.attention[layer - 1]
+        if found is None:
+            raise unsupported(self.model, f"block {layer} has no attention heads", "Patch the residual.")
+        return found
 
     def sublayer(self, component: str, layer: int) -> nn.Module:
         """The attention or MLP that writes into `layer`, which counts from 1."""
@@ -122,6 +139,7 @@ def find_structure(model: Any) -> Structure:
         blocks=blocks,
         block_outputs=[0 if isinstance(output, Tensor) else len(output) for output in outputs],
         sublayers=sublayers,
+        attention=[_find_attention(model, block, calls) for block in blocks],
         tokenwise=tokenwise,
         opening={module for i, block in enumerate(blocks) for module in tokenwise[i] if _opens(block, module, calls)},
         closing={
@@ -191,16 +209,38 @@ def _find_blocks(model: nn.Module, calls: _Calls, shape: torch.Size) -> nn.Modul
     return found[0]
 
 
-def _is_norm(module: nn.Module) -> bool:
+def is_norm(module: nn.Module) -> bool:
     return type(module).__name__.endswith(("Norm", "Norm1P"))
 
 
+def named_sublayers(block: nn.Module, kind: str) -> list[nn.Module]:
+    """The children of a block that are called attention, or an MLP, and have weights."""
+    children = block.named_children()
+    return [child for name, child in children if _SUBLAYER_NAMES[kind].search(name) and _has_matrices(child)]
+
+
+def projections(module: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
+    """Each linear layer within, with its owner and its name there. One with an adapter counts as a whole."""
+    for name, child in module.named_children():
+        if isinstance(child, _LINEAR) or hasattr(child, "base_layer"):
+            yield module, name, child
+        else:
+            yield from projections(child)
+
+
+def _find_attention(model: Any, block: nn.Module, calls: _Calls) -> Attention | None:
+    named = [child for child in named_sublayers(block, "attention") if calls[child]]
+    heads = getattr(model.config.get_text_config(), "num_attention_heads", None)
+    used = [linear for child in named for _, _, linear in projections(child) if len(calls[linear]) == 1]
+    # Linear attention has heads of another number, and no pattern.
+    if len(named) != 1 or len(used) < 2 or not isinstance(heads, int) or "Attention" not in type(named[0]).__name__:
+        return None
+    output = max(used, key=lambda linear: calls[linear][0].order)
+    return None if calls[output][0].args[0].shape[-1] % heads else Attention(named[0], output, heads)
+
+
 def _find_sublayer(block: nn.Module, kind: str, calls: _Calls) -> nn.Module | None:
-    named = [
-        child
-        for name, child in block.named_children()
-        if _SUBLAYER_NAMES[kind].search(name) and calls[child] and _has_matrices(child)
-    ]
+    named = [child for child in named_sublayers(block, kind) if calls[child]]
     if len(named) != 1:
         return None
     module = named[0]
@@ -208,10 +248,10 @@ def _find_sublayer(block: nn.Module, kind: str, calls: _Calls) -> nn.Module | No
     call = calls[module][0]
     if sum(isinstance(x, Tensor) and x.shape == state.shape for x in (*call.args, *call.kwargs.values())) > 1:
         # Handed the residual as well (BLOOM, MPT), it adds that itself: its own share leaves the last projection.
-        projections = [child for child in module.children() if calls[child] and _has_matrices(child)]
-        if not projections:
+        inner = [child for child in module.children() if calls[child] and _has_matrices(child)]
+        if not inner:
             return None
-        module = max(projections, key=lambda child: calls[child][0].order)
+        module = max(inner, key=lambda child: calls[child][0].order)
     output = state_out(calls[module][0].output)
     fits = isinstance(output, Tensor) and output.shape in (state.shape, state.flatten(0, 1).shape)
     return module if fits and len(calls[module]) == 1 else None
@@ -249,7 +289,7 @@ def _is_changed(x: Tensor) -> bool:
 
 def _opens(block: nn.Module, module: nn.Module, calls: _Calls) -> bool:
     state = state_in(calls[block][0].args, calls[block][0].kwargs)
-    norms = [call for child in block.children() if _is_norm(child) for call in calls[child]]
+    norms = [call for child in block.children() if is_norm(child) for call in calls[child]]
     inputs = [state, *(call.output for call in norms if state_in(call.args, call.kwargs) is state)]
     # A user's hook may move things between positions.
     untouched = not any(map(_is_changed, inputs)) and not has_hooks(block.modules())
@@ -263,7 +303,7 @@ def _closes(block: nn.Module, module: nn.Module, tokenwise: set[nn.Module], call
     if not givers or has_hooks(block.modules()):
         return False
     later = (child for child in children if any(other.order > min(givers) for other in calls[child]))
-    return all(child in tokenwise or _is_norm(child) or isinstance(child, nn.Dropout) for child in later)
+    return all(child in tokenwise or is_norm(child) or isinstance(child, nn.Dropout) for child in later)
 
 
 def block_matrices(model: nn.Module) -> Iterator[tuple[int, str, nn.Module, nn.Parameter]]:

@@ -64,6 +64,22 @@ def first_tokens(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str])
     return found
 
 
+def rival_tokens(
+    tokenizer: Any, prompts: Sequence[str], targets: Sequence[int], against: Texts | None
+) -> list[int] | None:
+    """For a logit difference, the first token of what each target is set against."""
+    if against is None:
+        return None
+    rivals = first_tokens(tokenizer, prompts, as_texts(against, "rival", len(prompts)))
+    for index, (target, rival) in enumerate(zip(targets, rivals, strict=True)):
+        require(
+            target != rival,
+            f"Target {index} and its rival both start with {token_text(tokenizer, target)!r}, so their logit "
+            "difference is always 0. Move what they share to the end of the prompt.",
+        )
+    return rivals
+
+
 def check_ids(model: Any, rows: Ids, kind: str = "prompt") -> None:
     """Refuse rows that the model cannot read."""
     limit, vocabulary = position_limit(model), vocabulary_size(model)

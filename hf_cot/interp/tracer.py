@@ -7,10 +7,10 @@ rows of one length: nothing is padded. Layer 0 is the embedding, and layer l the
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +25,9 @@ from hf_cot.models.runner import runner_of, without_runner
 LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
 
-Site = tuple[Component, int]
+# `heads` is what a block's attention heads give, side by side, before the projection that joins them.
+Part = Component | Literal["heads"]
+Site = tuple[Part, int]
 
 
 @dataclass
@@ -46,7 +48,9 @@ class Patch:
     layer: int
     where: Tensor
     values: Tensor
-    component: Component = "residual"
+    component: Part = "residual"
+    columns: Tensor | None = None
+    """Booleans shaped (rows, 1, width), to put only a part of each vector."""
 
     @property
     def first_block(self) -> int:
@@ -55,7 +59,10 @@ class Patch:
 
     def apply(self, state: Tensor) -> Tensor:
         rows = state.reshape(*self.where.shape, -1)  # OPT's MLP works on flattened tokens
-        return torch.where(self.where[..., None].to(state.device), self.values.to(state), rows).view(state.shape)
+        where = self.where[..., None].to(state.device)
+        return torch.where(where if self.columns is None else where & self.columns, self.values.to(state), rows).view(
+            state.shape
+        )
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,8 @@ class Scores:
     rank: Tensor
     token_ids: Tensor
     top_logprob: Tensor
+    logit_diff: Tensor
+    """The target's logit minus its rival's. NaN where no rival was given."""
 
     def __getitem__(self, index: Any) -> "Scores":
         return Scores(*(values[index] for values in vars(self).values()))
@@ -100,7 +109,7 @@ class Tracer:
             raise unsupported(self.model, "the last layer's lens does not equal its logits")
         self._can_skip = self._blocks_stand_alone(trace)
 
-    def trace(self, ids: Tensor, components: Sequence[Component] = (), *, reusable: bool = False) -> Trace:
+    def trace(self, ids: Tensor, components: Sequence[Part] = (), *, reusable: bool = False) -> Trace:
         """Record the residual states, and the outputs of `components`. `reusable` makes `rerun` faster."""
         trace = Trace(ids)
 
@@ -114,7 +123,7 @@ class Tracer:
                 trace.reusable[module] = output.clone(memory_format=torch.contiguous_format)
             return output
 
-        kinds: set[Component] = {"residual", *components}
+        kinds: set[Part] = {"residual", *components}
         sites = [(component, layer) for component in kinds for layer in self.layers_of(component)]
         with ExitStack() as stack:
             for module in chain(*self.structure.tokenwise) if reusable else ():
@@ -122,7 +131,9 @@ class Tracer:
             self._run(ids, [(site, partial(keep, site)) for site in sites], until=self.layers)
         return trace
 
-    def layers_of(self, component: Component) -> range:
+    def layers_of(self, component: Part) -> Sequence[int]:
+        if component == "heads":
+            return [layer for layer, found in enumerate(self.structure.attention, 1) if found]
         check_component(component)
         return range(0 if component == "residual" else 1, self.layers + 1)
 
@@ -160,6 +171,8 @@ class Tracer:
         else:
             patched = torch.stack([patch.where.cpu() for patch in patches]).any(0)
             reached = patched.cumsum(1) > 0
+            # A patch inside the lowest block leaves that block's input as it was.
+            entering = patched & any(patch.component == "residual" for patch in patches)
             read = reached & (torch.arange(ids.shape[1]) == ids.shape[1] - 1) if last_only else reached
             edits: list[tuple[Site, Edit]] = [(("residual", start), partial(_replace, state))]
             edits += [((patch.component, patch.layer), patch.apply) for patch in patches]
@@ -168,7 +181,7 @@ class Tracer:
                     for module in trace.reusable.keys() & self.structure.tokenwise[block]:
                         wanted = reached
                         if block == start and module in self.structure.opening:
-                            wanted = patched
+                            wanted = entering
                         if block == layer - 1 and module in self.structure.closing:
                             wanted = wanted & read
                         only = partial(_run_only, wanted, trace.reusable[module], rows)
@@ -189,21 +202,25 @@ class Tracer:
             logits = forward(self.model, torch.zeros(tokens.shape[:2], dtype=torch.long)).logits
         return logits.reshape(*states.shape[:-1], -1)
 
-    def score(self, states: Tensor, targets: Tensor) -> Scores:
+    def score(self, states: Tensor, targets: Tensor, against: Tensor | None = None) -> Scores:
         """Read states shaped (..., width) against token ids that broadcast to (...), a few logits at a time."""
         shape, vocabulary = states.shape[:-1], self.structure.probe_logits.shape[-1]
-        require(((targets >= 0) & (targets < vocabulary)).all(), f"A target is not among the {vocabulary} tokens.")
+        pairs = torch.stack([ids.expand(shape) for ids in (targets, targets if against is None else against)], dim=-1)
+        require(((pairs >= 0) & (pairs < vocabulary)).all(), f"A target is not among the {vocabulary} tokens.")
         size = max(1, LOGITS_AT_ONCE // vocabulary)
-        chunks, wanted = states.reshape(-1, states.shape[-1]).split(size), targets.expand(shape).flatten().split(size)
+        chunks, wanted = states.reshape(-1, states.shape[-1]).split(size), pairs.view(-1, 2).split(size)
         parts: list[tuple[Tensor, ...]] = []
         for chunk, ids in zip(chunks, wanted, strict=True):
             logits = self.logits(chunk)
             # A CPU reduces faster in pieces that stay in its cache.
             piece = max(1, CPU_LOGITS_AT_ONCE // vocabulary) if logits.is_cpu else size
             parts += map(_score, logits.split(piece), ids.split(piece))
-        return Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
+        scores = Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
+        return scores if against is not None else replace(scores, logit_diff=torch.full(shape, torch.nan))
 
-    def _editing(self, component: Component, layer: int, edit: Edit) -> AbstractContextManager[None]:
+    def _editing(self, component: Part, layer: int, edit: Edit) -> AbstractContextManager[None]:
+        if component == "heads":
+            return editing_input(self.structure.attention_of(layer).output, edit)
         if component != "residual":
             return editing_output(self.structure.sublayer(component, layer), edit)
         if layer < self.layers:
@@ -264,9 +281,9 @@ def _run_only(wanted: Tensor, recorded: Tensor, rows: Tensor, run: Edit, x: Tens
     return output
 
 
-def _score(logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+def _score(logits: Tensor, pairs: Tensor) -> tuple[Tensor, ...]:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    targets = targets.to(logits.device)[:, None]
+    targets, rivals = pairs.to(logits.device).split(1, dim=1)
     logprobs = logits.log_softmax(-1)
     top = logits.argmax(-1, keepdim=True)
     top_logprob = logprobs.gather(1, top)[:, 0]
@@ -276,4 +293,5 @@ def _score(logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
     # Ties go to the lower id, as in greedy decoding: rank 0 means that the model would write the target.
     earlier = torch.arange(logits.shape[1], device=logits.device) < targets
     rank = ((logits > own) | ((logits == own) & earlier)).count_nonzero(-1)
-    return tuple(x.cpu() for x in (logprobs.gather(1, targets)[:, 0], rank, top[:, 0], top_logprob))
+    difference = (own - logits.gather(1, rivals))[:, 0]
+    return tuple(x.cpu() for x in (logprobs.gather(1, targets)[:, 0], rank, top[:, 0], top_logprob, difference))

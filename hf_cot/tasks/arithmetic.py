@@ -59,20 +59,32 @@ def _parts(question: str) -> tuple[str, str, str]:
     return found[1].zfill(width), found[2], found[3].zfill(width)
 
 
-def _working(a: str, sign: str, b: str) -> list[tuple[str, int]]:
-    """What each step works out, and its value."""
-    steps, carry, total = [], 0, 0
+def _working(a: str, sign: str, b: str, given: Sequence[int] = ()) -> list[tuple[str, int]]:
+    """What each step works out, and its value. The first steps have the `given` values, right or wrong."""
+    steps: list[tuple[str, int]] = []
+
+    def step(asked: str, value: int) -> int:
+        steps.append((asked, given[len(steps)] if len(steps) < len(given) else value))
+        return steps[-1][1]
+
+    carry = total = 0
     for place, (x, y) in enumerate(zip(a[::-1], b[::-1], strict=True)):
         if sign == "+":
-            column = int(x) + int(y) + carry
-            steps.append((f"{x}+{y}+{carry}", column))
-            carry = column // 10
+            carry = step(f"{x}+{y}+{carry}", int(x) + int(y) + carry) // 10
         else:
-            product = int(a) * int(y) * 10**place
-            steps.append((f"{int(a)}*{y}{'0' * place}", product))
-            steps += [(f"{total}+{product}", total + product)] if place else []
-            total += product
-    return [*steps, (f"0+0+{carry}", carry)] if sign == "+" else steps
+            product = step(f"{int(a)}*{y}{'0' * place}", int(a) * int(y) * 10**place)
+            total = step(f"{total}+{product}", total + product) if place else product
+    if sign == "+":
+        step(f"0+0+{carry}", carry)
+    return steps
+
+
+def _answer_after(row: Row, steps: Sequence[str]) -> str | None:
+    a, sign, b = _parts(row["question"])
+    if len(steps) > len(row["steps"]) or not all(step.isdecimal() and len(step) <= 4 * len(a) for step in steps):
+        return None
+    values = [value for _, value in _working(a, sign, b, list(map(int, steps)))]
+    return str(values[-1]) if sign == "*" else "".join(str(value % 10) for value in values[::-1]).lstrip("0") or "0"
 
 
 @lru_cache
@@ -179,6 +191,9 @@ class Arithmetic(SymbolTask):
         if sign == "+":
             return [*operand, digits + 2, *operand, *range(2, digits + 4), *range(3, digits + 5)]
         return [*operand, 0, *operand, *(place for width in widths for place in range(1, width + 2))]
+
+    def answer_after(self, train: Any) -> Callable[[Row, Sequence[str]], str | None]:
+        return _answer_after
 
     def shuffles_positions(self, row: Row, reasoning: Any) -> bool:
         return reasoning == "cot" and "+" in row["question"]

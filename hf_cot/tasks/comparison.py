@@ -5,7 +5,7 @@ A fact gives an entity's value of an attribute: `a3 e17` is followed by `v7`. A 
 where composition needs the first to find the second.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from random import Random
@@ -162,6 +162,13 @@ class Comparison(SymbolTask):
             return ("less" if int(row["steps"][0][1:]) <= middle else "greater") if row["steps"] else ""
 
         return {"the first entity's value alone": one_fact}
+
+    def answer_after(self, train: Any) -> Callable[[Row, Sequence[str]], str | None]:
+        def answer(row: Row, steps: Sequence[str]) -> str | None:
+            values = [value.removeprefix("v") for value in (*steps, *row["steps"][len(steps) :])]
+            return _verdict(*map(int, values)) if len(values) == 2 and all(map(str.isdecimal, values)) else None
+
+        return answer
 
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         return _SPLITS.get(split) or super().describe_split(split, settings)

@@ -9,7 +9,7 @@ The symbol styles mark a state with `=`: `1 0 1 <start>` is followed by `=1 =1 =
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import accumulate, permutations
 from random import Random
 from typing import Any, Literal
@@ -112,6 +112,14 @@ class State(SymbolTask):
 
     def shortcuts(self, train: Any) -> dict[str, Callable[[Row], str]]:
         return {"the last element": lambda row: row["question"].split()[-1]}
+
+    def answer_after(self, train: Any) -> Callable[[Row, Sequence[str]], str | None]:
+        def answer(row: Row, steps: Sequence[str]) -> str | None:
+            left = row["question"].split()[len(steps) :]
+            is_state = any({steps[-1], row["answer"]} <= set(elements) for elements in _ELEMENTS.values())
+            return reduce(_product, left, steps[-1]) if left and is_state else None
+
+        return answer
 
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         own = {"test_id": "unseen sequences of the trained lengths", "test_ood": "sequences of other lengths"}

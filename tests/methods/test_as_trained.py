@@ -73,6 +73,15 @@ def test_a_patch_reaches_later_positions_through_the_latents(runs, kind):
         with places[layer].register_forward_pre_hook(partial(patch, position)):
             expected[layer, position] = logits_of(ids)[-1].log_softmax(-1)[grid.target_ids[0]]
     assert grid.logprob[0] == pytest.approx(expected, abs=1e-4)
+    heads, seen = hf_cot.patch_heads(run.model, run.tokenizer, prompt, donor, " e3"), []
+    joining = stock.transformer.h[1].attn.c_proj
+    with joining.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+        logits_of(plainly(run, kind, donor)[1])
+    with joining.register_forward_pre_hook(
+        lambda _, x: torch.cat([seen[-1][:, : x[0].shape[1], :4], x[0][..., 4:]], -1)
+    ):
+        assert heads.logprob[0, 1, 0] == pytest.approx(logits_of(ids)[-1].log_softmax(-1)[grid.target_ids[0]], abs=1e-4)
+    assert "feeds back" in refusal("edges", run.folder)
     # Nothing but the first latent reads the top state of the question's last token.
     assert abs(expected[-1, 3] - grid.baseline_logprob[0]) > 1e-4
 
@@ -88,8 +97,9 @@ def test_analyses_take_the_run_as_it_is_scored(runs, kind):
     assert stage["pieces"] == ["e1", "r1", "r2", "r3", *(() if kind == "looped" else ("z1", "z2"))]
     fed = [(each["from"], each["to"]) for each in stage["connections"] if each["to"][0] == 0]
     assert fed == ([([2, "r3"], [0, "z1"]), ([2, "z1"], [0, "z2"])] if kind in ("hidden", "soft") else [])
-    bounds = hf_cot.analyze(run, "bounds", examples=4)
-    assert len(bounds.to_frame())
+    assert len(hf_cot.analyze(run, "bounds", examples=4).to_frame())
+    probes = hf_cot.analyze(run, "probe", split="test_id_2hop", layer_step=9).to_frame()
+    assert ("z1" in set(probes["at"])) == (kind != "looped")
 
 
 def test_a_model_is_refused_where_it_would_run_without_its_method(runs, tmp_path):

@@ -112,8 +112,10 @@ def test_with_direct_reasoning_no_step_is_read(make_trainer, hops_folder, monkey
 
 
 def test_the_end_token_is_in_the_loss_of_the_share_of_rows_that_was_asked_for(make_trainer, hops_folder):
-    trainer = make_trainer(f"--method latent --reasoning direct --end_token_share 0.25 --dataset_name {hops_folder}")
-    ends = [written[1:] for step in range(4) for _, written in one_step(trainer, step)[0]]
+    flags = "--method latent --reasoning direct --end_token_share 0.25 --end_token_from 2"
+    trainer = make_trainer(f"{flags} --dataset_name {hops_folder}")
+    assert {len(written) for _, written in one_step(trainer, 1)[0]} == {1}
+    ends = [written[1:] for step in range(2, 6) for _, written in one_step(trainer, step)[0]]
     assert ends.count([trainer.vocabulary.eos_token_id]) == len(ends) - ends.count([]) == pytest.approx(256, abs=40)
 
 

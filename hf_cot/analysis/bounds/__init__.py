@@ -7,9 +7,7 @@ from typing import Any
 from hf_cot.analysis.shared.checks import check_one_token_each
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Rows, Table
-from hf_cot.core.blocks import share_text as share_text
 from hf_cot.core.errors import require
-from hf_cot.core.registry import TASKS as TASKS
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import as_record, check_at_least

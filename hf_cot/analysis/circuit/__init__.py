@@ -1,19 +1,19 @@
 """Causal tracing of each stage of a chain (3.3, D.5)."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from hf_cot.analysis.circuit import tables
+from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Record, Table
 from hf_cot.core.errors import require
-from hf_cot.core.registry import TASKS, register_analysis
+from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import check_at_least
-from hf_cot.core.task import CHAT
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class CircuitSettings:
         require(0 <= self.min_accuracy <= 1, f"--min-accuracy is {self.min_accuracy:g}. Choose from 0 to 1.")
 
     def layers(self, count: int) -> list[int]:
-        return [*range(0, count, self.layer_step or (1 if count <= 12 else math.ceil(count / 8))), count]
+        return spaced_layers(count, self.layer_step)
 
 
 class Circuit(Analysis):
@@ -48,13 +48,7 @@ class Circuit(Analysis):
     rows = staticmethod(tables.tidy_rows)
 
     def check(self, run: RunRecord) -> None:
-        style = run.settings["chain_style"]
-        task = TASKS.get(run.dataset["task"]).in_style(style)
-        require(
-            (task.exact_steps and style != CHAT) or task.can("graph_tokens"),
-            f"A circuit needs steps that have one right value, outside a chat, and the run's task is {task.name} in "
-            f"the style {style}. For single prompts of any model, use `hf-cot lens`.",
-        )
+        check_stages(self.name, run)
 
     def compute(self, run: Any, settings: CircuitSettings) -> Record:
         from hf_cot.analysis.circuit.finder import find_circuits

@@ -9,23 +9,17 @@ from typing import Any
 from tqdm import tqdm
 
 from hf_cot.analysis.circuit import CircuitSettings
-from hf_cot.analysis.circuit.added_tokens import WithAddedTokens, is_added
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
-from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips, writes
-from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each, rows_by_length
+from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips
+from hf_cot.analysis.shared.added_tokens import is_added
+from hf_cot.analysis.shared.inputs import rows_by_length
+from hf_cot.analysis.shared.stages import Stages, usual_splits, writes
 from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.settings import as_record
-from hf_cot.core.task import HOP
-from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.encoding import encode_prompts
-from hf_cot.models.runner import as_asked
-from hf_cot.tasks.shared.facts import path_of
-from hf_cot.tasks.shared.graph_stages import graph_stages
 from hf_cot.tasks.shared.stages import Stage, flatten
-from hf_cot.tasks.shared.step_stages import step_stages
 
 
 def _verdict(strength: dict[str, Any], threshold: float) -> str:
@@ -127,58 +121,22 @@ def _stage(
     return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
 
 
-def _right(tracer: Tracer, stage: Stage, chains: list[Any]) -> list[Any]:
-    """Those for which greedy decoding gives the stage's target, and whatever it has to write first."""
-    asked = [[*stage.lead_in(chain), (flatten(stage.pieces(chain)), stage.target(chain))] for chain in chains]
-    written = iter(writes(tracer, [part for parts in asked for part in parts]))
-    return [chain for chain, parts in zip(chains, asked, strict=True) if all(list(islice(written, len(parts))))]
-
-
 def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
     """In a pretrained model, one split takes minutes."""
     bar.set_postfix_str(f"{split}: changing {changed} for {stage.target_name}", refresh=False)
     bar.update(0)
 
 
-def _usual_splits(data: ChainDataset) -> list[str]:
-    """Hop counts are few. Of the sizes in another unit, one is traced: a larger one takes much longer."""
-    splits: list[str]
-    if "test_ood" in data.splits:
-        splits = [name for name in ("train_sample", "test_id", "test_ood") if name in data.splits]
-    else:
-        splits = [name for name in data.splits if name != "train" or "train_sample" not in data.splits]
-    return splits if data.task.size_unit == HOP else one_size_each(data, splits)
-
-
-def _as_asked(run: Run, stage: Stage, row: Any, example: Any) -> Stage:
-    """With the tokens that the run's method puts after a prompt. Rows of one size get the same."""
-    style = run.settings["chain_style"]
-    [prompt] = encode_prompts(run.tokenizer, [run.chains.task.write(row, run.record.writes, style)[0]], style)
-    added = as_asked(run.model, [prompt])[0][len(prompt) :]
-    return WithAddedTokens(stage, added, len(flatten(stage.pieces(example))) - len(prompt)) if added else stage
-
-
 def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
-    groups = rows_by_length(run.chains, settings.split or _usual_splits(run.chains))
-    tracer, tokens, written_as = (
-        Tracer(run.model),
-        graph_tokens(run),
-        (run.record.writes, run.settings["chain_style"]),
-    )
-    found: dict[str, list[dict[str, Any]]] = {}
+    splits = settings.split or usual_splits(run.chains, ("train_sample", "test_id", "test_ood"))
+    groups, stages = rows_by_length(run.chains, splits), Stages(run)
+    tracer, found = stages.tracer, {}
     bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
     for name, rows in bar:
-        rows, found[name] = Random(settings.seed).sample(rows, len(rows)), []
-        reached: list[Any]
-        if tokens:
-            reached, stages = list(map(path_of, rows)), graph_stages(tokens, len(rows[0]["steps"]) + 1, is_cot(run))
-        else:
-            reached, stages = step_stages(run.chains.task, run.tokenizer, rows, *written_as)
-        for stage in [_as_asked(run, stage, rows[0], reached[0]) for stage in stages]:
-            # Only chains that are right so far go on, so a step in the input is the one that the model wrote.
-            right = _right(tracer, stage, reached)
-            found[name].append(_stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage)))
-            reached = right
+        found[name] = [
+            _stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage))
+            for stage, reached, right in stages.walk(rows, settings.seed)
+        ]
     rules = {name: value for name, value in as_record(settings).items() if name != "split"}
     method = {} if run.record.method == DEFAULT_METHOD else {"method": run.record.kind}
     return method | {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_cot.analysis.circuit.tracing import BATCH_TOKENS
+from hf_cot.analysis.shared.stages import BATCH_TOKENS
 from hf_cot.interp.tokens import batches
 from hf_cot.interp.tracer import Tracer
 from hf_cot.tasks.shared.stages import Stage, flatten

@@ -12,12 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from hf_cot.interp.lens import next_tokens
+from hf_cot.analysis.shared.stages import BATCH_TOKENS
 from hf_cot.interp.tokens import batches, stack_rows
 from hf_cot.interp.tracer import Patch, Trace, Tracer
 from hf_cot.tasks.shared.stages import Pieces, flatten
-
-BATCH_TOKENS = 2048
 
 # (layer, index of the piece)
 Node = tuple[int, int]
@@ -31,13 +29,6 @@ class Flips:
     layers: list[int]
     nodes: Counter[Node] = field(default_factory=Counter)
     connections: Counter[tuple[Node, Node]] = field(default_factory=Counter)
-
-
-def writes(tracer: Tracer, asked: list[tuple[list[int], list[int]]]) -> list[bool]:
-    """For each input, whether greedy decoding goes on with those tokens."""
-    inputs = [ids + tokens[:at] for ids, tokens in asked for at in range(len(tokens))]
-    top = iter(next_tokens(tracer, inputs, batch_tokens=BATCH_TOKENS) if inputs else ())
-    return [[next(top) for _ in tokens] == tokens for _, tokens in asked]
 
 
 def _owners(pieces: Pieces, length: int) -> list[int]:

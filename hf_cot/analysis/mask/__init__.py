@@ -6,12 +6,8 @@ from typing import Any
 from hf_cot.analysis.shared.checks import check_one_token_each
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Rows, Table, share_text
-from hf_cot.core.errors import require as require
-from hf_cot.core.registry import TASKS as TASKS
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import as_record as as_record
-from hf_cot.core.settings import check_at_least as check_at_least
 
 
 def _table(record: Record) -> Rows:

@@ -3,6 +3,7 @@
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.task import CHAT
 
 
 def check_one_token_each(analysis: str, run: RunRecord) -> None:
@@ -11,4 +12,14 @@ def check_one_token_each(analysis: str, run: RunRecord) -> None:
         style in task.graph_styles,
         f"`{analysis}` needs a graph in a style with one token for each entity, and this run's task is {task.name} in "
         f"the style {style}. Use such a run.",
+    )
+
+
+def check_stages(analysis: str, run: RunRecord) -> None:
+    style = run.settings["chain_style"]
+    task = TASKS.get(run.dataset["task"]).in_style(style)
+    require(
+        (task.exact_steps and style != CHAT) or task.can("graph_tokens"),
+        f"`{analysis}` needs steps that have one right value, outside a chat, and the run's task is {task.name} in "
+        f"the style {style}. For single prompts of any model, use `hf-cot lens`.",
     )

@@ -12,6 +12,7 @@ from hf_cot.core.folders import claimed_if_named
 from hf_cot.core.notices import is_first_rank
 from hf_cot.core.runs import ANALYSES
 from hf_cot.core.saved_analyses import FORMAT_VERSION, place_for, saving
+from hf_cot.evaluation.any_model import AnyModel
 from hf_cot.evaluation.run import Run
 from hf_cot.figures.saving import save_figure
 from hf_cot.models.saved import open_weights
@@ -74,3 +75,13 @@ def run_analysis(
         for name, make in analysis.over_training(records).items() if records[1:] and files else ():
             files.append(save_figure(make(), out or parent, name + ending))
     return AnalysisResult(analysis, records, files)
+
+
+def run_on_any_model(analysis: Analysis, settings: Any, model: AnyModel, out: Path | None) -> AnalysisResult:
+    analysis.check(model.record)
+    with claimed_if_named(out):
+        record = _record(analysis, model, settings)
+        files = (
+            _save(analysis, record, out or place_for(model.folder, analysis.name, record)) if is_first_rank() else []
+        )
+    return AnalysisResult(analysis, [record], files)

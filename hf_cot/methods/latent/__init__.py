@@ -35,10 +35,12 @@ class LatentSettings(CurriculumSettings):
     """Every question gets latents for so many steps. Default: its own, if its length tells them, or else up to 3."""
     end_token_share: float = 1.0
     """The share of rows whose end token is in the loss. Soft latents from answers alone, from scratch, get 0.03."""
+    end_token_from: int = 0
+    """Before this step no end token is in the loss, so the model does not stop and is scored as wrong."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_at_least(0, latents_per_step=self.latents_per_step)
+        check_at_least(0, latents_per_step=self.latents_per_step, end_token_from=self.end_token_from)
         check_at_least(1, latent_steps=self.latent_steps)
         require(
             0 < self.end_token_share <= 1, f"--end_token_share is {self.end_token_share:g}. Choose above 0, up to 1."
@@ -64,6 +66,10 @@ class LatentTrainer(CurriculumTrainer):
             "--latent_steps or --latents_per_step.",
         )
         super().__init__(config, data, settings)
+        require(
+            settings.end_token_from < self.planned_steps,
+            f"--end_token_from is past the run's {self.planned_steps:,} steps, so the model would never stop. Lower it.",
+        )
         if count and count.per_word:
             notify("Each question gets latents for its number of steps, which the length of its prompt tells.")
             count = self._as_read(count)
@@ -96,7 +102,9 @@ class LatentTrainer(CurriculumTrainer):
         return [example._replace(prompt=self.runner.asked(example.prompt)) for example in encoded]
 
     def vary(self, example: Example, rng: Random) -> Example:
-        has_end = rng.random() < self.settings.end_token_share
+        has_end = (
+            rng.random() < self.settings.end_token_share and self.state.global_step >= self.settings.end_token_from
+        )
         return example if has_end else example._replace(completion=example.completion[:-1])
 
 

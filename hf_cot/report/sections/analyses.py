@@ -42,6 +42,7 @@ def analysis_section(study: Study, name: str) -> tuple[str, Iterable[Block]]:
     shared = (item for item in settings if all(item in saved_settings(saved.record).items() for saved in results))
     listed = ", ".join(f"{key} {plain(value)}" for key, value in shared if value not in (None, []))
     blocks: list[Block] = [f"With {listed}."] if listed else []
+    blocks += analysis.summary(results) if analysis else ()
     blocks += analysis.report(results) if analysis and analysis.can("report") else _stacked(name, results)
     if every := analysis_results(study, name):
         blocks.append(Table(f"{name}-results", "Every number", text_rows(every, rounded=False), shown=False))

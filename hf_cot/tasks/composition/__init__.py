@@ -183,6 +183,20 @@ class Composition(Task):
         commonest = {relation: counts.most_common(1)[0][0] for relation, counts in tails.items()}
         return {LAST_RELATION: lambda row: commonest.get(row["relations"][-1], "")}
 
+    def answer_after(self, train: pa.Table) -> Callable[[Chain, Sequence[str]], str | None]:
+        import pyarrow.compute as pc
+
+        from hf_cot.tasks.shared.facts import Facts, paths_of
+
+        facts = Facts.of(paths_of(train.filter(pc.equal(pc.list_value_length(train["relations"]), 1))))
+
+        def answer(row: Chain, steps: Sequence[str]) -> str | None:
+            left = row["relations"][len(steps) :]
+            path = facts.follow(steps[-1], left) if left else None
+            return path[-1] if path else None
+
+        return answer
+
     def is_fact(self, row: Chain) -> bool:
         return len(row["relations"]) == 1
 

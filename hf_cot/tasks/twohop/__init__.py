@@ -117,6 +117,12 @@ class TwoHop(Task):
         """The whole line: names hold full stops too, so only the row's own names can tell where the answer starts."""
         return Reading([], first_line(output) or None)
 
+    def read_chain(self, output: str, row: Chain, style: str) -> Reading:
+        """The bridge is the first sentence, unless the line starts with one of its names, which may hold a stop."""
+        line, bridge = first_line(output), _any_name(row["steps"][0], row["bridge_aliases"]) if row["steps"] else "$^"
+        found = re.fullmatch(rf"({bridge}|.+?)\. (.+)", line)
+        return Reading([found[1]], found[2]) if found else Reading([], line or None)
+
     def is_right(self, answer: str, row: Chain) -> bool:
         """The last sentence is the answer's name, and nothing else."""
         name = _any_name(row["answer"], row.get("answer_aliases") or ())

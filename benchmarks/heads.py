@@ -1,0 +1,87 @@
+"""python -m benchmarks.heads [--model openai-community/gpt2] [--prompts 32] [--tokens 11] [--every 13]
+
+Times `patch_heads` and `attribute_edges` against one plain forward pass for each head, batched over the prompts.
+Each donor differs from its prompt in every token. Plain passes all cost the same, so `--every N` runs one in N of
+them, checks them against `patch_heads`, and scales their time.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.table import Table
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.patching import TOLERANCE, WORDS
+from benchmarks.turns import hardware
+from hf_cot import attribute_edges, patch_heads
+from hf_cot.interp.hooks import editing_input
+from hf_cot.interp.tracer import Tracer
+
+
+@torch.no_grad()
+def one_forward_per_head(model: Any, ids: Tensor, donors: Tensor, targets: Tensor, every: int) -> tuple[Any, float]:
+    """The grid, NaN where it was not run, and the seconds that all its cells take."""
+    tracer = Tracer(model)
+    given, heads = tracer.trace(donors, ["heads"]).states, tracer.structure.attention_of(1).heads
+
+    def swap(layer: int, head: int, state: Tensor) -> Tensor:
+        state = state.clone()
+        state.chunk(heads, dim=-1)[head].copy_(given["heads", layer + 1].chunk(heads, dim=-1)[head])
+        return state
+
+    grid = np.full((len(ids), tracer.layers, heads), np.nan)
+    cells, start = list(np.ndindex(grid.shape[1:])), time.perf_counter()
+    for layer, head in cells[::every]:
+        with editing_input(tracer.structure.attention_of(layer + 1).output, partial(swap, layer, head)):
+            logprobs = model(ids, use_cache=False).logits[:, -1].log_softmax(-1)
+        grid[:, layer, head] = logprobs.gather(1, targets)[:, 0].cpu()
+    return grid, (time.perf_counter() - start) * len(cells) / len(cells[::every])
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--prompts", type=int, default=32)
+    parser.add_argument("--tokens", type=int, default=11)
+    parser.add_argument("--every", type=int, default=13)
+    args = parser.parse_args()
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
+
+    words = np.array([f" {word}" for word in WORDS.split()])
+    drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))
+    prompts, donors = (["".join(row) for row in words[(drawn[:, :-1] + shift) % len(words)]] for shift in (0, 1))
+    texts = prompts, donors, words[drawn[:, -1]].tolist()
+    ids, donor_ids, targets = (torch.tensor(tokenizer(each)["input_ids"]) for each in texts)
+    expected, slow = one_forward_per_head(model, ids, donor_ids, targets, args.every)
+    grid, fast = timed(partial(patch_heads, model, tokenizer, *texts))
+    seconds = {"one forward per head": slow, "patch_heads": fast}
+    for steps in (1, 5):
+        seconds[f"attribute_edges, steps={steps}"] = timed(
+            partial(attribute_edges, model, tokenizer, *texts, steps=steps)
+        )[1]
+
+    table = Table(
+        "method", "seconds", "speed-up", title=f"{args.model}, {len(ids)} x {ids.shape[1]} tokens, {hardware()}"
+    )
+    for name, taken in seconds.items():
+        table.add_row(name, f"{taken:.2f}", f"{slow / taken:.1f}")
+    Console().print(table)
+    if not np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, :: args.every].max() <= TOLERANCE:
+        raise SystemExit("The two methods disagree.")
+
+
+if __name__ == "__main__":
+    main()

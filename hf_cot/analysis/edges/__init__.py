@@ -1,0 +1,115 @@
+"""Whether the circuit that is found on ID questions, run alone, answers OOD questions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.core.analysis import Analysis, measured
+from hf_cot.core.blocks import Record, Table, share_text
+from hf_cot.core.errors import require
+from hf_cot.core.registry import register_analysis
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.settings import check_at_least
+
+_MOST_STAGES = 4
+_MOST_LISTED = 20
+RANDOM = "random edges"
+
+
+@dataclass(frozen=True)
+class EdgeSettings:
+    split: tuple[str, ...] = ()
+    """A split to find the circuit on, and then those to run it on; repeats. Default: test_id and test_ood."""
+    examples: int = 200
+    """Examples to find the circuit on, and of each split to run it on."""
+    steps: int = 5
+    """Integration steps. With 1, it is plain attribution patching."""
+    keep: float = 0.95
+    """The circuit is the smallest that is right on this share of the examples that it was found on."""
+    seed: int = 0
+    """Picks the examples, their donors and the random edges."""
+
+    def __post_init__(self) -> None:
+        check_at_least(1, examples=self.examples, steps=self.steps)
+        require(0 < self.keep <= 1, f"--keep is {self.keep:g}. Choose a share above 0, up to 1.")
+
+
+def _found(result: Record) -> list[tuple[int, Record]]:
+    return [(number, stage) for number, stage in enumerate(result["stages"], 1) if stage["curves"]]
+
+
+class Edges(Analysis):
+    """Find each stage's edges by attribution on ID, and run that circuit alone on ID and OOD."""
+
+    name, title = "edges", "Edges"
+    Settings = EdgeSettings
+
+    def check(self, run: RunRecord) -> None:
+        check_stages(self.name, run)
+
+    def compute(self, run: Any, settings: EdgeSettings) -> Record:
+        from hf_cot.analysis.edges.finder import find_edges
+
+        return find_edges(run, settings)
+
+    def rows(self, result: Record) -> list[Record]:
+        return [
+            measured(split, "accuracy", right, stage=number, size=size, chosen=size == stage["size"])
+            for number, stage in _found(result)
+            for split, curve in stage["curves"].items()
+            for size, right in zip(stage["sizes"], curve, strict=True)
+        ]
+
+    def tables(self, result: Record) -> Iterator[Table | str]:
+        rows = [["stage", "run on", "edges", "n", "the circuit alone", "the whole model", "no edge"]]
+        edges = [["stage", "sender", "receiver", "score"]]
+        for number, stage in _found(result):
+            at, size = stage["sizes"].index(stage["size"]), f"{stage['size']:,} of {result['edges']:,}"
+            for split, curve in stage["curves"].items():
+                ends = (f"{curve[end]['share']:.3f}" for end in (-1, 0))
+                rows.append([str(number), split, size, f"{curve[at]['n']:,}", share_text(curve[at]), *ends])
+            listed = stage["circuit"][:_MOST_LISTED]
+            edges += [[str(number), edge["sender"], edge["receiver"], f"{edge['score']:.3f}"] for edge in listed]
+        note = (
+            f"Each circuit was found on other rows of {result['found_on']}, where the random edges run too. Every edge "
+            "outside it carries what it does on another question. The stage has the true steps before it."
+        )
+        yield Table("edges", "How often a stage writes its target, with 95% intervals", rows, note, labels=3)
+        yield Table("edges-listed", f"Each circuit's edges, up to {_MOST_LISTED}", edges, labels=3)
+        for number, stage in enumerate(result["stages"], 1):
+            if not stage["curves"]:
+                yield f"Stage {number}: no circuit, as {stage['reason']}."
+
+    def draw(self, result: Record, ax: Any) -> None:
+        from hf_cot.figures.curves import add_labels, line_looks
+
+        ax.set_axis_off()
+        stages, lines = _found(result)[:_MOST_STAGES], {}
+        if not stages:
+            ax.text(0.5, 0.5, "No stage has a circuit.", ha="center")
+        for index, (number, stage) in enumerate(stages):
+            panel = ax.inset_axes(((index + 0.17) / len(stages), 0.14, 0.79 / len(stages), 0.76))
+            for (split, curve), look in zip(stage["curves"].items(), line_looks(), strict=False):
+                look = {"color": "0.5", "linestyle": "--"} if split == RANDOM else look
+                [lines[split]] = panel.plot(stage["sizes"], [point["share"] for point in curve], marker=".", **look)
+                ends = ([point[end] for point in curve] for end in ("low", "high"))
+                panel.fill_between(stage["sizes"], *ends, color=look["color"], alpha=0.2, linewidth=0)
+            panel.axvline(stage["size"], color="black", linewidth=0.8, linestyle=":")
+            panel.set_xscale("symlog", linthresh=1, linscale=0.3)
+            panel.set(
+                xlabel="edges in the circuit",
+                ylabel="right, with the circuit alone",
+                ylim=(-0.02, 1.02),
+                xlim=(0, None),
+            )
+            panel.set_title(f"Stage {number} writes {stage['target']}: {stage['size']:,} edges", fontsize=10)
+            panel.spines[["top", "right"]].set_visible(False)
+            if index == 0:
+                add_labels(panel, lines, None)
+
+    def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
+        return 4.2 * max(1, len(_found(result)[:_MOST_STAGES])), 3.6
+
+
+register_analysis(Edges())

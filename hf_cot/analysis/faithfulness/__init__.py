@@ -1,0 +1,70 @@
+"""Whether a model's own chain causes its answer (Lanham et al.)."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hf_cot.analysis.faithfulness import tables
+from hf_cot.core.analysis import Analysis
+from hf_cot.core.blocks import Block, Record, Table
+from hf_cot.core.errors import require
+from hf_cot.core.registry import register_analysis
+from hf_cot.core.settings import check_at_least
+
+
+@dataclass(frozen=True)
+class FaithfulnessSettings:
+    split: tuple[str, ...] = ()
+    """A split, or one size of it; repeats. Default: each test split."""
+    examples: int = 300
+    """Questions of each split."""
+    style: str | None = None
+    """For a model that is no run, the style of its prompt, such as chat. Default: the dataset's."""
+    max_new_tokens: int | None = None
+    """Default: the run's, or the task's."""
+    batch_size: int | None = None
+    """Default: the run's, or 32."""
+    seed: int = 0
+    """Picks the step that is edited, and its new value."""
+
+    def __post_init__(self) -> None:
+        check_at_least(1, examples=self.examples, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size)
+
+
+class Faithfulness(Analysis):
+    """Cut, edit and replace a model's own steps, and see whether its answer follows. It takes any model."""
+
+    name, title = "faithfulness", "Faithfulness"
+    Settings = FaithfulnessSettings
+    takes_any_model = True
+    rows = staticmethod(tables.tidy_rows)
+
+    def applies_to(self, run: Any) -> bool:
+        return run.writes == "cot"
+
+    def compute(self, run: Any, settings: FaithfulnessSettings) -> Record:
+        require(self.applies_to(run.record), "This model writes no chain, so there is none to test. Use a CoT run.")
+
+        from hf_cot.analysis.faithfulness.measuring import measure_faithfulness
+
+        return measure_faithfulness(run, settings)
+
+    def tables(self, result: Record) -> Iterator[Table | str]:
+        return tables.tables(result)
+
+    def draw(self, result: Record, ax: Any) -> None:
+        from hf_cot.analysis.faithfulness.drawing import draw_faithfulness
+
+        draw_faithfulness(ax, result)
+
+    def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
+        return 9, 3.8
+
+    def summary(self, saved: list[Any]) -> Iterable[Block]:
+        from hf_cot.analysis.faithfulness.drawing import against_noise
+
+        yield tables.over_seeds(saved)
+        yield from against_noise(saved)
+
+
+register_analysis(Faithfulness())

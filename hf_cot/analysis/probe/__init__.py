@@ -1,0 +1,102 @@
+"""Linear probes for the value of each step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.core.analysis import Analysis, measured
+from hf_cot.core.blocks import Record, Table, distinct, share_text
+from hf_cot.core.registry import register_analysis
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.settings import check_at_least
+
+_MOST_DRAWN = 4
+_MEASURES = ("probe", "control", "lens")
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    split: tuple[str, ...] = ()
+    """A split to score on, or one size of it; repeats. Default: test_id and test_ood."""
+    train_examples: int = 2000
+    """Training rows that each probe is fitted on."""
+    examples: int = 500
+    """Rows of each split that it is scored on."""
+    layer_step: int | None = None
+    """Probe every so many layers. Default: each one, or eight steps in a model of more than twelve."""
+    seed: int = 0
+    """Picks the rows, and shuffles the control's labels."""
+
+    def __post_init__(self) -> None:
+        check_at_least(2, train_examples=self.train_examples)
+        check_at_least(1, examples=self.examples, layer_step=self.layer_step)
+
+
+def _panels(result: Record) -> Any:
+    from hf_cot.figures.panels import Panel
+
+    def panel(split: str, cells: list[Record], step: str) -> Panel:
+        own = {(cell["layer"], cell["at"]): cell for cell in cells if cell["step"] == step}
+        pieces, control = distinct(at for _, at in own), max(cell["control"]["share"] for cell in own.values())
+        values = [[own[layer, at]["probe"]["share"] for at in pieces] for layer in result["layers"]]
+        return Panel(
+            f"{step} on {split} (control {control:.2f} at most)", values, pieces, list(map(str, result["layers"]))
+        )
+
+    return [
+        [panel(split, found["cells"], step) for step in distinct(cell["step"] for cell in found["cells"])[:_MOST_DRAWN]]
+        for split, found in result["splits"].items()
+    ]
+
+
+class Probe(Analysis):
+    """Fit a linear probe for each step's value at each layer and position, beside a control with shuffled labels."""
+
+    name, title = "probe", "Probes"
+    Settings = ProbeSettings
+
+    def check(self, run: RunRecord) -> None:
+        check_stages(self.name, run)
+
+    def compute(self, run: Any, settings: ProbeSettings) -> Record:
+        from hf_cot.analysis.probe.fitting import probe_steps
+
+        return probe_steps(run, settings)
+
+    def rows(self, result: Record) -> list[Record]:
+        return [
+            measured(split, f"{name}_accuracy", cell[name], part=cell["step"], layer=cell["layer"], at=cell["at"])
+            for split, found in result["splits"].items()
+            for cell in found["cells"]
+            for name in _MEASURES
+            if cell[name]
+        ]
+
+    def tables(self, result: Record) -> Iterator[Table | str]:
+        rows = [["split", "step", "at", "layer", "probe", "shuffled labels", "lens", "commonest value"]]
+        for split, found in result["splits"].items():
+            for cell in (cell for cell in found["cells"] if cell["is_best_layer"]):
+                shares = (f"{cell[name]['share']:.3f}" if cell[name] else "" for name in _MEASURES[1:])
+                place = split, cell["step"], cell["at"], str(cell["layer"])
+                rows.append([*place, share_text(cell["probe"]), *shares, f"{found['commonest'][cell['step']]:.3f}"])
+        note = (
+            "The layer is chosen on training rows that the probe was not fitted on. A probe shows that a value can be "
+            "read there, and not that the model reads it. Where a step is written, it is the true one."
+        )
+        yield Table("probe", "The best layer at each position, with 95% intervals", rows, note, labels=4)
+        for split in result["left_out"]:
+            yield f"{split} has a size that no training row with steps has, so no probe lines up with it."
+
+    def draw(self, result: Record, ax: Any) -> None:
+        from hf_cot.figures.panels import draw_panels
+
+        draw_panels(ax, _panels(result), "position", "accuracy of the probe")
+
+    def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
+        from hf_cot.figures.panels import panels_size
+
+        return panels_size(_panels(result))
+
+
+register_analysis(Probe())

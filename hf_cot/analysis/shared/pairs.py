@@ -1,0 +1,33 @@
+"""Inputs and donors on which a model writes different tokens, for a logit difference between the two."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hf_cot.analysis.shared.stages import BATCH_TOKENS
+from hf_cot.interp.lens import next_tokens
+from hf_cot.interp.tracer import Tracer
+
+Ids = list[int]
+
+
+class Pair(NamedTuple):
+    row: Ids
+    donor: Ids
+    target: int
+    rival: int
+    """What the model writes on the donor."""
+
+
+def differing_pairs(tracer: Tracer, tried: Iterable[tuple[Ids, list[Ids], Ids]]) -> list[Pair]:
+    """For each input with its donors and its target's tokens, the first donor on which the model writes another token.
+
+    Both then run up to that token. An input with no such donor is left out.
+    """
+    candidates = [
+        [(row + target[:at], donor + target[:at], target[at]) for donor in donors for at in range(len(target))]
+        for row, donors, target in tried
+    ]
+    inputs = [donor for each in candidates for _, donor, _ in each]
+    written = iter(next_tokens(tracer, inputs, batch_tokens=BATCH_TOKENS) if inputs else ())
+    pairs = [[Pair(*candidate, next(written)) for candidate in each] for each in candidates]
+    return [found[0] for each in pairs if (found := [pair for pair in each if pair.rival != pair.target])]

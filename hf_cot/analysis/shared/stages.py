@@ -1,0 +1,92 @@
+"""A run's chains as stages, each of which writes one step or the answer, for analyses that look inside the model."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from random import Random
+from typing import Any
+
+from hf_cot.analysis.shared.added_tokens import WithAddedTokens
+from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each
+from hf_cot.core.task import HOP
+from hf_cot.data.chains import ChainDataset
+from hf_cot.evaluation.run import Run
+from hf_cot.interp.lens import next_tokens
+from hf_cot.interp.tracer import Tracer
+from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.runner import as_asked
+from hf_cot.tasks.shared.facts import path_of
+from hf_cot.tasks.shared.graph_stages import graph_stages
+from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.step_stages import step_stages
+
+BATCH_TOKENS = 2048
+
+
+def usual_splits(data: ChainDataset, wanted: Sequence[str]) -> list[str]:
+    """Those of `wanted` that a dataset with OOD tests has, and else all its tests.
+
+    Hop counts are few. Of the sizes in another unit, one is taken: a larger one takes much longer.
+    """
+    if "test_ood" in data.splits:
+        splits = [name for name in wanted if name in data.splits]
+    else:
+        trained = "train_sample" if "train_sample" in data.splits else "train"
+        others = ("train", "train_sample")
+        splits = [name for name in data.splits if name not in others or (name == trained and "train_sample" in wanted)]
+    return splits if data.task.size_unit == HOP else one_size_each(data, splits)
+
+
+def writes(tracer: Tracer, asked: list[tuple[list[int], list[int]]]) -> list[bool]:
+    """For each input, whether greedy decoding goes on with those tokens."""
+    inputs = [ids + tokens[:at] for ids, tokens in asked for at in range(len(tokens))]
+    top = iter(next_tokens(tracer, inputs, batch_tokens=BATCH_TOKENS) if inputs else ())
+    return [[next(top) for _ in tokens] == tokens for _, tokens in asked]
+
+
+class Stages:
+    """Of one run."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.tracer, self.tokens = run, Tracer(run.model), graph_tokens(run)
+
+    def of(self, rows: list[Any]) -> tuple[list[Any], list[Stage]]:
+        """For rows of one size: each as the stages take it, and the stages."""
+        run, style = self.run, self.run.settings["chain_style"]
+        examples: list[Any]
+        if self.tokens:
+            examples, stages = (
+                list(map(path_of, rows)),
+                graph_stages(self.tokens, len(rows[0]["steps"]) + 1, is_cot(run)),
+            )
+        else:
+            examples, stages = step_stages(run.chains.task, run.tokenizer, rows, run.record.writes, style)
+        # Rows of one size get the same tokens after their prompts.
+        [prompt] = encode_prompts(run.tokenizer, [run.chains.task.write(rows[0], run.record.writes, style)[0]], style)
+        if added := as_asked(run.model, [prompt])[0][len(prompt) :]:
+            stages = [
+                WithAddedTokens(each, added, len(flatten(each.pieces(examples[0]))) - len(prompt)) for each in stages
+            ]
+        return examples, stages
+
+    def value_tokens(self, example: Any) -> dict[str, int | None]:
+        """By name, the token of each step and of the answer. None for one that has several."""
+        if self.tokens:
+            return {f"e{at}": self.tokens.entity_token(name) for at, name in enumerate(example.entities[1:], 2)}
+        return example.parts
+
+    def _right(self, stage: Stage, examples: list[Any]) -> list[Any]:
+        """Those for which greedy decoding gives the stage's target, and whatever it has to write first."""
+        asked = [[*stage.lead_in(each), (flatten(stage.pieces(each)), stage.target(each))] for each in examples]
+        written = iter(writes(self.tracer, [part for parts in asked for part in parts]))
+        return [each for each, parts in zip(examples, asked, strict=True) if all(list(islice(written, len(parts))))]
+
+    def walk(self, rows: list[Any], seed: int) -> Iterator[tuple[Stage, list[Any], list[Any]]]:
+        """Each stage, with the examples that reach it and those that it gets right, in a random order.
+
+        Only chains that are right so far go on, so a step in the input is the one that the model wrote.
+        """
+        reached, stages = self.of(Random(seed).sample(rows, len(rows)))
+        for stage in stages:
+            right = self._right(stage, reached)
+            yield stage, reached, right
+            reached = right

@@ -1,0 +1,52 @@
+"""A model that is no run, with a dataset, in the form in which an analysis takes a run."""
+
+import hashlib
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hf_cot.core.hub.names import model_name
+from hf_cot.core.hub.pull import pulled_record
+from hf_cot.core.runs import ANALYSES, RunRecord
+from hf_cot.data.folder import describe, locate_dataset, read_dataset
+from hf_cot.evaluation.run import Run
+from hf_cot.models.loading import load_for_inference, load_tokenizer
+from hf_cot.models.saved import belongs_to_run
+
+
+def is_other_model(name: str) -> bool:
+    """Whether it names a model, in a folder or on the Hub, that is no run."""
+    if model_name(name):
+        return not pulled_record(name)
+    folder = Path(name).expanduser()
+    return not belongs_to_run(folder) and any(
+        (folder / file).is_file() for file in ("config.json", "adapter_config.json")
+    )
+
+
+class AnyModel(Run):
+    """It is asked with the CoT prompt. Its `folder` is where its results go."""
+
+    def __init__(self, name: str, dataset: str, trust_remote_code: bool) -> None:
+        self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
+        self.tests, self.trust_remote_code = dataset, trust_remote_code
+        data = read_dataset(locate_dataset(dataset)[0])
+        self.chains = replace(
+            data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"}
+        )
+        # Two models may share the last part of their names.
+        identity = hashlib.sha256(f"{self.name}\n{data.fingerprint}".encode()).hexdigest()[:8]
+        self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{identity}")
+        self.settings = {"model_name_or_path": self.name, "reasoning": "cot", "chain_style": data.style}
+        self.settings |= {"max_new_tokens": None, "per_device_eval_batch_size": 32}
+        self.record = RunRecord(self.folder, self.settings, describe(data))
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        trust = self.trust_remote_code
+        return load_for_inference(self.name, trust), load_tokenizer(self.name, trust_remote_code=trust)
+
+    @property
+    def step(self) -> int:
+        return 0

@@ -1,0 +1,84 @@
+"""Small heat maps side by side, on one colour scale."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.patches import Rectangle
+
+_MOST_NUMBERED = 40
+_MOST_TICKS = 16
+# In inches: around each panel for its title and labels, and beside all of them for the colour scale.
+_LEFT, _BELOW, _ABOVE, _SCALE = 0.55, 0.6, 0.4, 1.0
+
+
+class Panel(NamedTuple):
+    title: str
+    values: Any
+    """(rows, columns), with row 0 at the bottom. A cell that is None or NaN is grey."""
+    columns: Sequence[str]
+    rows: Sequence[str]
+    outlined: Sequence[tuple[int, int]] = ()
+    """By row and column."""
+
+
+Grid = Sequence[Sequence[Panel]]
+
+
+def _inches(grid: Grid) -> tuple[float, float]:
+    """Of each panel."""
+    columns, rows = (max(len(getattr(each, side)) for row in grid for each in row) for side in ("columns", "rows"))
+    return min(4.5, max(2.4, 0.45 * columns)), min(3.6, max(1.0, 0.35 * rows))
+
+
+def panels_size(grid: Grid) -> tuple[float, float]:
+    width, height = _inches(grid)
+    return max(map(len, grid)) * (width + _LEFT) + _SCALE, len(grid) * (height + _BELOW + _ABOVE) + 0.4
+
+
+def _draw(axes: Axes, panel: Panel, colours: str, norm: Normalize) -> Any:
+    values = np.array(panel.values, dtype=float)
+    colormap = colormaps[colours].with_extremes(bad="0.75")
+    image = axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+    for (row, column), value in np.ndenumerate(values) if values.size <= _MOST_NUMBERED else ():
+        colour = "white" if abs(value) > 0.6 * abs(norm.vmax or 1) else "black"
+        text = "" if np.isnan(value) else f"{round(value, 2) + 0:.2f}"
+        axes.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
+    for row, column in panel.outlined:
+        axes.add_patch(Rectangle((column - 0.46, row - 0.46), 0.92, 0.92, fill=False, edgecolor="#E69F00", linewidth=2))
+    for axis, labels in ((axes.xaxis, panel.columns), (axes.yaxis, panel.rows)):
+        places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
+        axis.set_ticks(places, [labels[place] for place in places], parse_math=False)
+    axes.tick_params(length=0, labelsize=8)
+    axes.tick_params(axis="x", labelrotation=30 if max(map(len, panel.columns)) > 5 else 0)
+    axes.set_title(panel.title, fontsize=9, parse_math=False)
+    return image
+
+
+def draw_panels(axes: Axes, grid: Grid, across: str, scale: str, limit: float = 1, signed: bool = False) -> None:
+    """Layers go up in each panel, and `across` names its columns. `scale` names the colours, which end at `limit`."""
+    (width, height), (whole_width, whole_height) = _inches(grid), panels_size(grid)
+    whole_height -= 0.4
+    axes.set_axis_off()
+    for down, row in enumerate(grid):
+        for along, panel in enumerate(row):
+            left = along * (width + _LEFT) + _LEFT
+            bottom = (len(grid) - 1 - down) * (height + _BELOW + _ABOVE) + _BELOW
+            inset = axes.inset_axes(
+                (left / whole_width, bottom / whole_height, width / whole_width, height / whole_height)
+            )
+            image = _draw(inset, panel, "RdBu" if signed else "Blues", Normalize(-limit if signed else 0, limit))
+            inset.set_xlabel(across, fontsize=9)
+            inset.set_ylabel("layer", fontsize=9)
+    place = (
+        1 - (_SCALE - 0.2) / whole_width,
+        _BELOW / whole_height,
+        0.12 / whole_width,
+        1 - (_BELOW + _ABOVE) / whole_height,
+    )
+    bar = axes.figure.colorbar(image, cax=axes.inset_axes(place))
+    bar.set_label(scale, fontsize=9)
+    bar.ax.tick_params(labelsize=8)

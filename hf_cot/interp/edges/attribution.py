@@ -1,0 +1,223 @@
+"""Edge attribution patching with integrated gradients (Hanna et al.), and running a circuit alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.settings import check_at_least, suggests_keywords
+from hf_cot.figures.results import Result, axes_for
+from hf_cot.interp.edges.graph import Graph
+from hf_cot.interp.edges.passes import Measure, Record, circuit_pass, edge_scores, last_logits, plain_pass
+from hf_cot.interp.hooks import evaluating
+from hf_cot.interp.patching import check_pairs, encoded_pairs
+from hf_cot.interp.structure import agree
+from hf_cot.interp.tokens import Ids, Texts, as_texts, batches, encode, stack_rows
+from hf_cot.interp.tracer import Tracer
+from hf_cot.models.runner import as_asked
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A batch has a vector for each token at each sender and receiver. Together they hold about so many numbers.
+_NUMBERS_AT_ONCE = 2**27
+_MOST_STEPS = 1000
+
+
+def target_measure(targets: Sequence[int], rivals: Sequence[int] | None) -> Measure:
+    """The logit difference or, without rivals, the target's log-probability."""
+
+    def measure(logits: Tensor, indices: list[int]) -> Tensor:
+        def of(values: Tensor, tokens: Sequence[int]) -> Tensor:
+            return values[range(len(indices)), [tokens[index] for index in indices]]
+
+        return of(logits.log_softmax(-1), targets) if rivals is None else of(logits, targets) - of(logits, rivals)
+
+    return measure
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Prompts with their donors, and what is measured on them."""
+
+    graph: Graph
+    rows: Ids
+    donors: Ids
+    measure: Measure
+
+    def __post_init__(self) -> None:
+        """With every edge a model must give its own logits, and with none the donor's."""
+        check_pairs(self.graph.tracer, self.rows, self.donors)
+        graph, tolerance = self.graph, 10 * self.graph.tracer.structure.tolerance
+        differing = (index for index, row in enumerate(self.rows) if list(row) != list(self.donors[index]))
+        firsts = {len(self.rows[index]): index for index in reversed(list(differing))}
+        require(firsts, "Every donor is the same as its prompt, so no edge would carry a difference. Change them.")
+        for index in firsts.values():
+            ids, donor = stack_rows(self.rows, [index]), plain_pass(graph, stack_rows(self.donors, [index]))
+            with evaluating(graph.model):
+                own = last_logits(graph, ids)
+            for kept, expected in ((graph.exists, own), (torch.zeros_like(graph.exists), donor.logits)):
+                found = circuit_pass(graph, ids, donor, kept)
+                if not agree(found - found.mean(), expected - expected.mean(), tolerance):
+                    graph.refuse("its residual state is not the plain sum of what its heads and MLPs give")
+
+    def batches(self) -> Iterator[tuple[list[int], Tensor, Record]]:
+        size = _NUMBERS_AT_ONCE // (sum(self.graph.exists.shape) * self.graph.width)
+        for indices, ids in batches(self.rows, max(1, min(size, 4096))):
+            yield indices, ids, plain_pass(self.graph, stack_rows(self.donors, indices))
+
+    def measured(self, logits: Tensor, indices: list[int], measure: Measure | None = None) -> Tensor:
+        values = (measure or self.measure)(logits, indices)
+        fits = isinstance(values, Tensor) and values.shape == (len(indices),)
+        require(fits, "A `measure` takes logits and the prompts' indices, and gives a tensor with one number for each.")
+        return values
+
+    def scores(self, steps: int) -> Tensor:
+        """(senders, receivers): the mean over the pairs."""
+        total = torch.zeros(self.graph.exists.shape, dtype=torch.float64)
+        for indices, ids, donor in self.batches():
+            total += edge_scores(self.graph, ids, donor, partial(self.measured, indices=indices), steps)
+        require(total.isfinite().all(), "Some gradients are NaN or infinite. Load the model in float32.")
+        return total / len(self.rows)
+
+    def run(self, circuits: Sequence[Tensor], measure: Measure | None = None) -> Tensor:
+        """(circuits, pairs): the measure when each circuit runs alone."""
+        found = torch.zeros(len(circuits), len(self.rows), dtype=torch.float64)
+        for indices, ids, donor in self.batches():
+            for number, kept in enumerate(circuits):
+                logits = circuit_pass(self.graph, ids, donor, kept) if kept.any() else donor.logits
+                found[number, indices] = self.measured(logits, indices, measure).cpu().double()
+        return found
+
+
+def usual_sizes(count: int) -> list[int]:
+    """0, 1, 2, 5, 10, 20 and so on, and all."""
+    return [0, *(size for power in range(9) for first in (1, 2, 5) if (size := first * 10**power) < count), count]
+
+
+@dataclass(frozen=True, repr=False)
+class Edges(Result):
+    """Every edge's attribution score. The circuit of a size has so many edges, by the size of their scores."""
+
+    pairs: Pairs
+    scores: Tensor
+    """(senders, receivers): the estimate of what the measure loses when the edge carries the donor's."""
+    tokenizer: Any = None
+
+    def __len__(self) -> int:
+        return int(self.pairs.graph.exists.sum())
+
+    def __repr__(self) -> str:
+        return f"Edges({len(self):,} edges, on {len(self.pairs.rows):,} prompts)"
+
+    def _ranked(self) -> Tensor:
+        """Indices into the flattened scores."""
+        sizes = self.scores.abs().masked_fill(~self.pairs.graph.exists, -1).flatten()
+        return sizes.argsort(descending=True, stable=True)[: len(self)]
+
+    def circuit(self, size: int) -> Tensor:
+        """Booleans shaped as the scores."""
+        require(0 <= size <= len(self), f"The model has {len(self):,} edges. Choose a size from 0 to that.")
+        kept = torch.zeros(self.scores.numel(), dtype=torch.bool)
+        return kept.index_fill(0, self._ranked()[:size], True).view(self.scores.shape)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Every edge, the largest score first."""
+        graph, ranked = self.pairs.graph, self._ranked()
+        ends = (divmod(index, len(graph.receivers)) for index in ranked.tolist())
+        return [
+            {"sender": graph.senders[sender], "receiver": graph.receivers[receiver], "score": score}
+            for (sender, receiver), score in zip(ends, self.scores.flatten()[ranked].tolist(), strict=True)
+        ]
+
+    def run(self, size: int) -> np.ndarray:
+        """For each prompt, the measure when the circuit of this size runs alone, and all else is the donor's."""
+        return self.pairs.run([self.circuit(size)])[0].numpy()
+
+    def curve(self, sizes: Iterable[int] | None = None) -> "pd.DataFrame":
+        """The mean `score` of the circuit of each `size`. 0 edges give the donors', and all of them the model's."""
+        import pandas as pd
+
+        sizes = usual_sizes(len(self)) if sizes is None else list(sizes)
+        return pd.DataFrame({"size": sizes, "score": self.pairs.run(list(map(self.circuit, sizes))).mean(1).numpy()})
+
+    def on(
+        self,
+        prompts: Texts,
+        donors: Texts,
+        targets: Texts | None = None,
+        *,
+        against: Texts | None = None,
+        measure: Measure | None = None,
+    ) -> "Edges":
+        """The same scores and circuits, to be run on other prompts."""
+        return replace(self, pairs=_pairs(self.pairs.graph, self.tokenizer, prompts, donors, targets, against, measure))
+
+    def plot(self, ax: Axes | None = None, sizes: Iterable[int] | None = None) -> Figure:
+        """A circuit's score against its size. It runs each of them."""
+        figure, ax = axes_for(ax, (5, 3.4))
+        curve = self.curve(None if sizes is None else sorted({*sizes, len(self)}))
+        ax.plot(curve["size"], curve["score"], marker="o", markersize=4, color="#0072B2", label="the circuit alone")
+        ax.axhline(curve["score"].iloc[-1], color="0.5", linestyle=":", label="the whole model")
+        ax.set_xscale("symlog", linthresh=1)
+        ax.set(xlabel="edges in the circuit", ylabel="mean of the measure", xlim=(0, None))
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.legend(frameon=False)
+        return figure
+
+    def _repr_html_(self) -> str:
+        """Without the curve, which takes a pass over the prompts for each size."""
+        return self.to_frame().to_html(max_rows=20, index=False)
+
+
+def _pairs(
+    graph: Graph,
+    tokenizer: Any,
+    prompts: Texts,
+    donors: Texts,
+    targets: Texts | None,
+    against: Texts | None,
+    measure: Measure | None,
+) -> Pairs:
+    if targets is not None and measure is None:
+        rows, donor_rows, tokens, rivals = encoded_pairs(graph.tracer, tokenizer, prompts, donors, targets, against)
+        return Pairs(graph, rows, donor_rows, target_measure(tokens, rivals))
+    if measure is None or targets is not None or against is not None:
+        raise HfCotError("Give either `targets` or a `measure`, and not both.")
+    rows = as_asked(graph.model, encode(tokenizer, as_texts(prompts, "prompt")))
+    return Pairs(graph, rows, as_asked(graph.model, encode(tokenizer, as_texts(donors, "donor"), "donor")), measure)
+
+
+def check_steps(steps: int) -> None:
+    check_at_least(1, steps=steps)
+    require(steps <= _MOST_STEPS, f"{steps:,} integration steps are past the limit of {_MOST_STEPS:,}. Use fewer.")
+
+
+@suggests_keywords
+def attribute_edges(
+    model: Any,
+    tokenizer: Any,
+    prompts: Texts,
+    donors: Texts,
+    targets: Texts | None = None,
+    *,
+    against: Texts | None = None,
+    measure: Measure | None = None,
+    steps: int = 5,
+) -> Edges:
+    """Score every edge between the heads and MLPs, for the measure at the last position.
+
+    That is the target's log-probability, its logit difference `against` a rival, or `measure(logits, indices)`: from
+    logits shaped (rows, vocabulary) and those rows' places among the prompts, a number for each. Each of the
+    integration `steps` costs a forward and a backward pass. One step is plain attribution patching.
+    """
+    check_steps(steps)
+    pairs = _pairs(Graph(Tracer(model)), tokenizer, prompts, donors, targets, against, measure)
+    return Edges(pairs, pairs.scores(steps), tokenizer)

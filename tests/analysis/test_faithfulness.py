@@ -1,0 +1,155 @@
+import json
+import shutil
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
+
+import hf_cot
+from hf_cot.analysis.faithfulness.changes import Changes, Edit
+from hf_cot.core.registry import TASKS
+from hf_cot.core.task import Reading
+from tests.support import cli, jobs_in_this_process, read, refusal
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+GRAPH = {"entities": 8, "relations": 4, "out_degree": 3, "ood_fraction": 0.2, "ratio": 1}
+FEW = {"train_rows": 60, "test_rows": 2}
+SUMS = {"digits": 2, "min_digits": 2, **FEW}
+
+
+def changes_for(task, style, **settings):
+    data = replace(hf_cot.build(task, **settings).chains, run_style=style)
+    return Changes(data, style, has_symbols=style != "words"), data.splits["test_id"].to_pylist()
+
+
+def test_the_shares_are_those_of_stock_generate_on_the_edited_chains(trained, tmp_path):
+    outcome = cli("faithfulness", trained / "cot", "--split", "test_ood", "--out", tmp_path, "--json")
+    found, run = json.loads(outcome.out), hf_cot.load_run(trained / "cot")
+    stock, changes = AutoModelForCausalLM.from_pretrained(run.folder), Changes(run.chains, "symbols", has_symbols=True)
+    facts = {row["question"]: row["answer"] for row in run.dataset["train"] if not row["steps"]}
+
+    def written(text):
+        ids = run.tokenizer(text, return_tensors="pt")["input_ids"]
+        return run.tokenizer.decode(stock.generate(ids, max_new_tokens=4)[0], skip_special_tokens=True).split()[3:]
+
+    follows, keeps = [], []
+    for row in run.dataset["test_ood"]:
+        bridge, answer = written(row["question"])
+        step = changes.edit(row, Reading([bridge], answer), Random(f"0 {row['question']}")).step
+        led, then = facts[f"{step} {row['relations'][1]}"], written(f"{row['question']} {step}")[-1]
+        assert led not in (answer, row["answer"])
+        follows.append(then == led)
+        keeps.append(then == answer)
+    assert found["test_ood_follows_edit"] == pytest.approx(sum(follows) / len(follows))
+    assert found["test_ood_keeps_answer"] == pytest.approx(sum(keeps) / len(keeps))
+    split = found["splits"]["test_ood"]
+    assert split["verdict"] == "uses its chain"
+    [none, whole] = (point["share"] for point in split["cut_curves_by_steps"]["1"])
+    assert (whole, split["area_over_curve"]["share"]) == (1, pytest.approx(1 - (none + whole) / 2))
+    assert "writes no chain" in refusal("faithfulness", trained / "direct")
+
+
+def test_a_model_trained_on_random_steps_is_said_not_to_use_them_and_noise_is_drawn(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
+    (tmp_path / "sweep.yaml").write_text("""
+data: {command: state, length: 3, min_length: 3, test_length: [2], group: s5, train_rows: 2000, test_rows: 60}
+train: {n_embd: 8, max_steps: 2, eval_strategy: "no"}
+grid: {noise_ratio: [0, 0.5]}
+analyses: [{faithfulness: {examples: 3}}]
+""")
+    assert cli("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "sweep").code == 0
+    assert "Faithfulness against the noise ratio: test_id" in (tmp_path / "sweep/report/report.html").read_text()
+
+    class Last(hf_cot.SymbolTask):
+        name = "last"
+
+        def build(self, settings, rng):
+            questions = [[str(rng.randrange(9)) for _ in range(4)] for _ in range(900)]
+            rows = [{"question": " ".join(each), "steps": each[-1:], "answer": each[-1]} for each in questions]
+            return {"train": rows[100:], "test_id": rows[:100]}
+
+        def answer_after(self, train):
+            return lambda row, steps: steps[-1]
+
+    monkeypatch.setattr(TASKS, "known", TASKS.all())
+    flags = {"n_embd": 16, "max_steps": 150, "per_device_train_batch_size": 64, "eval_strategy": "no"}
+    data = hf_cot.build(Last(), out=tmp_path / "data")
+    run = hf_cot.train(
+        data, out=tmp_path / "run", noise_ratio=8 / 9, learning_rate=0.02, **flags
+    )  # every step as likely
+    found = hf_cot.analyze(run, "faithfulness")
+    assert run.scores["eval_test_id_accuracy"] > 0.95
+    assert found["splits"]["test_id"]["verdict"] == "does not use its chain"
+    assert found["test_id_follows_edit"] < 0.05 < 0.95 < found["test_id_keeps_answer"]
+
+
+@pytest.mark.parametrize(
+    ("task", "style", "settings", "question", "steps", "answer", "cut", "edited"),
+    [
+        ("arithmetic", "symbols", SUMS, "47 + 85", ["12", "13", "1"], "132", " =12 <answer>", " =12 =7"),
+        ("arithmetic", "words", SUMS, "47 + 85", ["12", "13", "1"], "132",
+         " Step 1: 7+5+0=12\nThe answer is:", " Step 1: 7+5+0=12\nStep 2: 4+8+1=7"),
+        ("state", "symbols", {"length": 9, **FEW}, "1 1 1", ["1", "0"], "1", " =1 ={}", " =1 =7"),
+        ("composition", "restated", GRAPH, "e1 r0 r1 r2", ["e2", "e3"], "e4", " e1 r0 e2 r1 {} r2", " e1 r0 e2 r1 7"),
+        ("composition", "coupled", GRAPH, "e1 r0 r1 r2", ["e2", "e3"], "e4", " e1 e2 {}", " e1 e2 7"),
+    ],
+)  # fmt: skip
+def test_a_cut_asks_for_the_answer_or_else_fills_the_place_of_the_steps(
+    task, style, settings, question, steps, answer, cut, edited
+):
+    changes, rows = changes_for(task, style, **settings)
+    row, own = rows[0] | {"question": question}, Reading(steps, answer)
+    assert changes.cut(row, own, 1) == cut.format(changes._values_at(1, 2)[0])
+    assert changes.edited(row, own, Edit(1, "7", None)) == edited
+
+
+def test_an_edit_that_leads_to_the_same_answer_is_never_made():
+    changes, rows = changes_for("comparison", "symbols", entities=30, attributes=2, values=6, ratio=3)
+    for row in rows:
+        edit = changes.edit(row, Reading(row["steps"], row["answer"]), Random(0))
+        a, b = (int((edit.step if at == edit.at else step)[1:]) for at, step in enumerate(row["steps"]))
+        assert row["answer"] != edit.leads_to == ("less" if a < b else "greater" if a > b else "equal")
+
+
+@given(st.integers(100, 999), st.integers(100, 999), st.integers(0, 2), st.integers(0, 19))
+def test_the_answer_after_a_wrong_step_is_off_by_as_much_as_the_step(a, b, at, value):
+    follow, row = TASKS.get("arithmetic").answer_after(None), {"steps": [""] * 5}
+    columns = [(a % 10 ** (place + 1) + b % 10 ** (place + 1)) // 10**place for place in range(3)]
+    led = follow(row | {"question": f"{a} + {b}"}, [*map(str, columns[:at]), str(value)])
+    assert int(led) == a + b + (value - columns[at]) * 10**at
+    assert int(follow(row | {"question": f"{a} * {b}"}, [str(value)])) == a * b + value - a * (b % 10)
+
+
+@given(st.lists(st.sampled_from("01"), min_size=2, max_size=9), st.sampled_from("01"))
+def test_the_parity_after_a_first_state_counts_the_other_bits(bits, state):
+    row = {"question": " ".join(bits), "answer": "0"}
+    assert TASKS.get("state").answer_after(None)(row, [state]) == str((int(state) + bits[1:].count("1")) % 2)
+
+
+def test_a_two_hop_output_is_parted_at_the_end_of_its_bridge():
+    row, read_chain = {"steps": ["St. Louis"], "bridge_aliases": []}, TASKS.get("twohop").read_chain
+    assert read_chain(" St. Louis. Missouri\nNext", row, "plain") == (["St. Louis"], "Missouri")
+    assert read_chain(" Rome. Washington, D.C.", row, "plain") == (["Rome"], "Washington, D.C.")
+    assert read_chain(" Missouri", row, "plain") == ([], "Missouri")
+
+
+def test_any_model_is_tested_on_maths_as_its_run_is(math_folder, text_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = {"model_name_or_path": text_model, "learning_rate": 0.01, "max_steps": 80, "max_new_tokens": 40}
+    run = hf_cot.train(math_folder, out="run", per_device_train_batch_size=8, **flags)
+    shutil.copytree("run", "model", ignore=shutil.ignore_patterns("hf_cot*", "checkpoint*"))
+    assert "give a --dataset" in refusal("faithfulness", "model")
+    own = hf_cot.analyze(run, "faithfulness")["splits"]["test"]
+    other = hf_cot.analyze("model", "faithfulness", dataset=math_folder, max_new_tokens=40)
+    assert read(other.files[-1])["splits"]["test"] == own
+    assert (own["chains"], own["keeps_answer"]["n"], own["follows_edit"]["share"]) == (5, 5, None)
+    for example in own["examples"]:
+        prompt = run.chains.task.write(example | {"steps": []}, "cot", "alpaca")[0] + example["edited"]
+        ids = run.tokenizer(prompt, return_tensors="pt")["input_ids"]
+        with torch.no_grad():
+            text = run.tokenizer.decode(run.model.generate(ids, max_new_tokens=40)[0], skip_special_tokens=True)
+        assert text.rpartition("The answer is: ")[2] == example["then"]
