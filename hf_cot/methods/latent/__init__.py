@@ -68,7 +68,7 @@ class LatentTrainer(CurriculumTrainer):
         super().__init__(config, data, settings)
         require(
             settings.end_token_from < self.planned_steps,
-            f"--end_token_from is past the run's {self.planned_steps:,} steps, so the model would never stop. Lower it.",
+            f"--end_token_from is past the run's {self.planned_steps:,} steps, so it would never stop. Lower it.",
         )
         if count and count.per_word:
             notify("Each question gets latents for its number of steps, which the length of its prompt tells.")
