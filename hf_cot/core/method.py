@@ -17,6 +17,9 @@ class Method(Plugin):
     special_flags: tuple[str, ...] = ()
     """Those of the flags that a `MethodTrainer` would ignore, such as `packing`, which its trainer does honour."""
 
+    model_settings: tuple[str, ...] = ()
+    """Its settings that say what the model is. A run that starts from one of this method takes them as defaults."""
+
     @abstractmethod
     def trainer(self, config: Any, data: Any, settings: Any) -> Any:
         """A `MethodTrainer`, from the run's flags and its rows."""

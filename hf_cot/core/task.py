@@ -108,6 +108,10 @@ class Task(Plugin):
         """For a task whose rows say more about what counts as right, such as aliases or a matcher."""
         return self.same_answer(answer, row["answer"])
 
+    def agree(self, one: str, other: str, row: Chain) -> bool:
+        """Whether two answers that `read_chain` gave to a row are the same, right or wrong."""
+        return one == other or self.same_answer(one, other)
+
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
         """Further judgements of an output by name. Each is reported as `eval_<split>_<name>_accuracy`.
 

@@ -31,12 +31,12 @@ def reported_ks(samples: int) -> list[int]:
     return sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
 
-def majority(task: Task, samples: list[Row]) -> Row | None:
+def majority(task: Task, row: Row, samples: list[Row]) -> Row | None:
     """A sample with the commonest answer. The first drawn wins a tie, and one with no answer has no vote."""
     votes: Counter[str] = Counter()
     answered = [sample for sample in samples if sample["answer"]]
     for answer, count in Counter(sample["answer"] for sample in answered).items():
-        votes[next((other for other in votes if task.same_answer(answer, other)), answer)] += count
+        votes[next((other for other in votes if task.agree(answer, other, row)), answer)] += count
     return next((sample for sample in answered if sample["answer"] == votes.most_common(1)[0][0]), None)
 
 
@@ -66,15 +66,17 @@ def _scores(evaluator: Evaluator, rows: list[Row], drawn: list[list[Row]]) -> di
         scores |= _pass_rates("chain_pass_at", [sum(sample["chain"] for sample in each) for each in drawn], count)
     rates = _guessing_rates(evaluator.data, rows)
     scores |= {f"chance_pass_at_{k}": fmean(1 - (1 - rate) ** k for rate in rates) for k in reported_ks(count)}
-    winners = (majority(evaluator.task, each) for each in drawn)
+    winners = (majority(evaluator.task, row, each) for row, each in zip(rows, drawn, strict=True))
     scores |= accuracy([bool(winner and winner["correct"]) for winner in winners], "majority_accuracy")
     return scores | {"samples": count, "samples_cut_off": sum(sample["cut_off"] for each in drawn for sample in each)}
 
 
-def _sample(evaluator: Evaluator, prediction: Row) -> Row:
+def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
+    reply = prediction["reply" if "reply" in prediction else "output"]
+    answer = prediction["predicted_answer"] and evaluator.task.read_chain(reply, row, evaluator.style).answer
     chain = evaluator.measures.has_whole_chain(prediction)
     kept = {key: prediction[key] for key in ("output", "correct", "cut_off")}
-    return kept | {"answer": prediction["predicted_answer"]} | ({} if chain is None else {"chain": chain})
+    return kept | {"answer": answer} | ({} if chain is None else {"chain": chain})
 
 
 def with_samples(
@@ -96,7 +98,10 @@ def with_samples(
                 asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
                 sampling = Sampling(temperature, [f"{seed} {nth} {question.prompt}" for question, nth in asked])
                 attempts = evaluator.attempt(model, [question for question, _ in asked], True, sampling=sampling)
-                samples = [_sample(evaluator, attempt.prediction) for attempt in attempts]
+                samples = [
+                    _sample(evaluator, question.row, each.prediction)
+                    for (question, _), each in zip(asked, attempts, strict=True)
+                ]
                 drawn += [samples[first : first + count] for first in range(0, len(samples), count)]
                 bar.update(len(asked) // count)
             for name, value in _scores(evaluator, [question.row for question in questions], drawn).items():

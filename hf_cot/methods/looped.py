@@ -16,7 +16,6 @@ from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
 from hf_cot.core.settings import check_at_least
 from hf_cot.data.chains import ChainDataset, write_rows
-from hf_cot.methods.shared.curriculum import refuse_coupled
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.gpt2_loss import IGNORED
 from hf_cot.models.looped import unrolled
@@ -101,7 +100,6 @@ class LoopedRunner(Runner):
 
 class LoopedTrainer(MethodTrainer):
     def __init__(self, config: RunConfig, data: ChainDataset, settings: LoopedSettings) -> None:
-        refuse_coupled("looped", data)
         prompts = prompts_and_steps(data, config.chains.reasoning, data.run_style or data.style)
         shapes = {(len(words := text.split()), steps, words[-1]) for text, steps in prompts}
         count = fit_step_count({shape[:2] for shape in shapes})
@@ -135,6 +133,7 @@ class Looped(Method):
 
     name = "looped"
     Settings = LoopedSettings
+    model_settings = ("max_loops",)
     trainer = staticmethod(LoopedTrainer)
     runner = staticmethod(LoopedRunner)
 

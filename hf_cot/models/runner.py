@@ -6,6 +6,7 @@ runner, so that evaluation and every analysis run it as it was trained.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class Runner:
         self.method, self.state, self.is_on = method, state, True
         self.model = causal_model(model)
         self.stock_forward = self.model.forward
-        self.model.forward, self.model.hf_cot_runner = self._forward, self
+        # Under mixed precision, accelerate would take a bound method for the model's own and bind it to the model.
+        self.model.forward, self.model.hf_cot_runner = partial(self._forward), self
         setattr(self.model.config, _CONFIG_KEY, method)
 
     def asked(self, prompt: list[int]) -> list[int]:

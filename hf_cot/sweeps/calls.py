@@ -66,7 +66,7 @@ def run_calls(sweep: Sweep, flags: dict[str, Any], folder: Path) -> list[Call]:
     """Empty if all is done already, with these very settings and rows."""
     given = typed_settings(flags | {"output_dir": str(folder), "hub_token": None}, "train")  # a call is logged
     settings = recorded_settings(resolve(given), world_size=1)
-    if not ((folder / RECORD).exists() or sweep.analyses or sweep.hops_at_once):
+    if not ((folder / RECORD).exists() or sweep.analyses or sweep.evaluate or sweep.hops_at_once):
         return [("train", given)]
     run = planned_run(settings, folder, dataset_for(settings, folder))
     follow_ups = _follow_ups(sweep, run)

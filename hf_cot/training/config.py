@@ -106,7 +106,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     method, typed_model = METHODS.get(given.get("method", DEFAULT_METHOD)), given.get("model_name_or_path")
     given = given | _named_model(given)
     earlier = EarlierRun.open(given["init_from"]) if given.get("init_from") else None
-    inherited = earlier.defaults(given) if earlier else {}
+    inherited = earlier.defaults(method, given) if earlier else {}
     check_given(inherited | given)
     given = inherited | override(method.defaults(inherited | given), given)
     own = method_settings(method, given)

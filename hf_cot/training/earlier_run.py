@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.core.hub.pull import locate_run
+from hf_cot.core.method import Method
 from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import open_weights
@@ -70,7 +71,7 @@ class EarlierRun:
             "chain_style": style,
         }
 
-    def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+    def defaults(self, method: Method, given: dict[str, Any]) -> dict[str, Any]:
         """What a run takes from this one, unless its flags say otherwise. Noise is never taken."""
         for name, value in self.model_flags.items():
             require(
@@ -79,6 +80,8 @@ class EarlierRun:
             )
         style = {"chain_style": self.record.settings["chain_style"]}
         found = self.model_flags | {"reasoning": self.record.writes}
+        if method.name == self.record.method:
+            found |= {name: self.record.settings.get(name) for name in method.model_settings}
         found |= style if given.get("dataset_name") else self._data_flags()
         return {name: value for name, value in found.items() if value is not None}
 

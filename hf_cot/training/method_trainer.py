@@ -62,6 +62,11 @@ class MethodTrainer(ChainTrainer):
         require(not uses_fsdp(), f"--method {config.method.name} does not run under FSDP. Launch with DDP.")
         self.config, self.data, self.settings = config, data, settings
         self.task, self.style, self.reasoning = data.task, data.run_style or data.style, config.chains.reasoning
+        require(
+            self.style != COUPLED,
+            f"Coupled positions have to be moved at random in training, which --method {config.method.name} does not "
+            "do. Choose another --chain_style.",
+        )
         self.is_pretrained = bool(config.model.model_name_or_path)
         model = self._tuned_model() if self.is_pretrained else self._scratch_model()
         self.stage = 0
@@ -129,11 +134,9 @@ class MethodTrainer(ChainTrainer):
         self.vocabulary = scratch_tokenizer(self.config, self.data, self.style)
         self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
         longest = self._keep_fitting_rows(math.inf, same_rows=False)
-        trained = 0 if self.style == COUPLED else longest
-        model = scratch_model(self.config, self.data, self.style, self.vocabulary, trained, self.spare_positions)
+        model = scratch_model(self.config, self.data, self.style, self.vocabulary, longest, self.spare_positions)
         model = self._grown(model)
-        is_plain_gpt2 = gpt2_loss.supports(model) and self.style != COUPLED
-        accept_targets(model, fast_loss=is_plain_gpt2 and self.config.trainer.device.type == "cpu")
+        accept_targets(model, fast_loss=gpt2_loss.supports(model) and self.config.trainer.device.type == "cpu")
         return model
 
     def _tuned_model(self) -> Any:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 import hf_cot
-from hf_cot.analysis.faithfulness.changes import Changes, Edit
+from hf_cot.analysis.faithfulness.changes import Changes, Edit, OwnChain
 from hf_cot.core.registry import TASKS
-from hf_cot.core.task import Reading
+from hf_cot.evaluation.generation import Continuation
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -39,7 +39,7 @@ def test_the_shares_are_those_of_stock_generate_on_the_edited_chains(trained, tm
     follows, keeps = [], []
     for row in run.dataset["test_ood"]:
         bridge, answer = written(row["question"])
-        step = changes.edit(row, Reading([bridge], answer), Random(f"0 {row['question']}")).step
+        step = changes.edit(OwnChain(row, [bridge], answer, []), Random(f"0 {row['question']}")).step
         led, then = facts[f"{step} {row['relations'][1]}"], written(f"{row['question']} {step}")[-1]
         assert led not in (answer, row["answer"])
         follows.append(then == led)
@@ -102,15 +102,43 @@ def test_a_cut_asks_for_the_answer_or_else_fills_the_place_of_the_steps(
     task, style, settings, question, steps, answer, cut, edited
 ):
     changes, rows = changes_for(task, style, **settings)
-    row, own = rows[0] | {"question": question}, Reading(steps, answer)
-    assert changes.cut(row, own, 1) == cut.format(changes._values_at(1, 2)[0])
-    assert changes.edited(row, own, Edit(1, "7", None)) == edited
+    row = rows[0] | {"question": question, "steps": steps, "answer": answer}
+    own = changes.own_chain(row, changes.task.write(row, "cot", style)[1], steps, answer)
+    filler = changes._other_values(own, 1)[0]
+    assert filler != steps[1]
+    assert "".join(changes.cut(own, 1)) == cut.format(filler)
+    assert changes.edited(own, Edit(1, "7", None)).steps == edited
+
+
+def test_a_chain_in_words_stays_the_models_own_and_its_filler_holds_no_working():
+    changes, rows = changes_for("arithmetic", "words", operation="multiply", **SUMS)
+    output = " Step 1: 87*3=261\n\nStep 2: 1+4=1\nThe answer is: 1"
+    own = changes.own_chain(rows[0] | {"question": "87 * 53"}, output, *changes.task.read(output, "words"))
+    assert "".join(changes.cut(own, 2)) == output.removesuffix(" 1")
+    assert "".join(changes.filled(own, 0)) == " Step 1: ...\n\nStep 2: ...\nThe answer is:"
+
+
+def test_a_number_in_an_edited_step_is_not_taken_for_the_answer(math_folder, text_model, tmp_path, monkeypatch):
+    """This model ignores its chain: it ends at once after a step, and says 61 whenever it is asked."""
+
+    def write(model, tokenizer, prompts, *rest, **options):
+        texts = map(tokenizer.decode, prompts)
+        replies = (
+            " 61" if text.endswith("is:") else "" if "So she" in text else " So she has 61 pens." for text in texts
+        )
+        return [Continuation(tokenizer(reply, add_special_tokens=False)["input_ids"], False, 1) for reply in replies]
+
+    for module in ("evaluation.evaluator", "analysis.faithfulness.asking"):
+        monkeypatch.setattr(f"hf_cot.{module}.continue_prompts", write)
+    found = hf_cot.analyze(text_model, "faithfulness", dataset=math_folder, out=tmp_path)
+    assert (found["test_keeps_answer"], found["test_area_over_curve"]) == (1, 0)
+    assert found["splits"]["test"]["verdict"] == "keeps its answer"
 
 
 def test_an_edit_that_leads_to_the_same_answer_is_never_made():
     changes, rows = changes_for("comparison", "symbols", entities=30, attributes=2, values=6, ratio=3)
     for row in rows:
-        edit = changes.edit(row, Reading(row["steps"], row["answer"]), Random(0))
+        edit = changes.edit(OwnChain(row, row["steps"], row["answer"], []), Random(0))
         a, b = (int((edit.step if at == edit.at else step)[1:]) for at, step in enumerate(row["steps"]))
         assert row["answer"] != edit.leads_to == ("less" if a < b else "greater" if a > b else "equal")
 
@@ -134,7 +162,7 @@ def test_a_two_hop_output_is_parted_at_the_end_of_its_bridge():
     row, read_chain = {"steps": ["St. Louis"], "bridge_aliases": []}, TASKS.get("twohop").read_chain
     assert read_chain(" St. Louis. Missouri\nNext", row, "plain") == (["St. Louis"], "Missouri")
     assert read_chain(" Rome. Washington, D.C.", row, "plain") == (["Rome"], "Washington, D.C.")
-    assert read_chain(" Missouri", row, "plain") == ([], "Missouri")
+    assert read_chain(". Missouri", row, "plain") == read_chain(" Missouri", row, "plain") == ([], "Missouri")
 
 
 def test_any_model_is_tested_on_maths_as_its_run_is(math_folder, text_model, tmp_path, monkeypatch):

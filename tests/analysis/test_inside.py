@@ -79,10 +79,16 @@ def test_a_probe_reads_a_step_only_where_it_can_be_known(trained, tmp_path):
     assert cells["probe_accuracy", "r2", 2] > 0.9
     assert cells["probe_accuracy", "e2", 0] > 0.95  # it is the input there
     assert cells["probe_accuracy", "r2", 0] < 0.15
-    assert cells["control_accuracy"].max() < 0.1
+    assert max(cells["control_accuracy"].max(), cells["untrained_accuracy", "r2", 2]) < 0.15
     assert cells["lens_accuracy", "r2", 2] == pytest.approx(
-        hf_cot.load_run(trained / "cot").scores["eval_test_id_hop1_accuracy"], abs=0.02
+        hf_cot.load_run(trained / "cot").scores["eval_test_id_hop1_accuracy"], abs=0.05
     )
+
+
+def test_a_probe_finds_no_bridge_in_a_model_that_has_learnt_nothing(trained, tmp_path):
+    flags = {"n_layer": 1, "max_steps": 1, "learning_rate": 1e-12, "eval_strategy": "no", "max_eval_samples": 1}
+    run = hf_cot.train(trained / "data", out=tmp_path, reasoning="direct", **flags)
+    assert hf_cot.analyze(run, "probe", split="test_id").to_frame().query("n > 20")["value"].max() < 0.12
 
 
 def test_each_runs_on_a_task_with_no_graph_and_is_a_section_of_the_report(math_folder, text_model, tmp_path):

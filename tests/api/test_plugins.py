@@ -198,12 +198,12 @@ evaluate: {{samples: 2}}
 seeds: [0, 1]
 """)
     assert cli("sweep", "sweep.yaml", "--out", "out").code == 0
+    page = Path("out/report/report.html").read_text()
     assert cli("sweep", "sweep.yaml", "--out", "out").err.count("had finished already") == 4
     run = hf_cot.load_run("out/runs/times=3,variant=second,seed=1")
     assert Path(run.settings["init_from"]).name == "variant=first,seed=1"
     first = run.predictions("test_id").iloc[0]
     assert first["prompt"] == " ".join([first["question"]] * 3)
-    page = Path("out/report/report.html").read_text()
     assert all(text in page for text in ("pass@2", "tokens, with earlier runs", "repeat, cot"))
     assert str(Path.cwd()) not in page
 

@@ -33,13 +33,16 @@ def test_the_interval_of_pass_at_k_covers_the_true_rate():
 
 
 def test_a_vote_counts_equal_answers_together_and_missing_ones_not_at_all():
-    def winner(*answers):
-        found = majority(TASKS.get("math"), [{"answer": answer} for answer in answers])
+    def winner(*answers, task="math", **row):
+        found = majority(TASKS.get(task), row, [{"answer": answer} for answer in answers])
         return found and found["answer"]
 
     assert winner("3", "3", "0.5", "1/2", "0.50", None, None, None, None) == "0.5"
     assert winner("7", "3", "3", "7") == "7"
     assert winner(None, None) is None
+    assert winner("A", "A", "B", "B. Paris", "option B", task="text", matcher="choice") == "B"
+    assert winner("Co", "CO", "CO", task="text", matcher="exact") == "CO"
+    assert winner("Rome", "Rome", "USA", "the US", "USA.", task="twohop", answer="US", answer_aliases=["USA"]) == "USA"
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1.5])

@@ -139,3 +139,21 @@ def test_what_cannot_work_is_refused_with_the_reason(
     flags = flags.format(model=text_model, maths=math_folder, run=half_trained.folder)
     assert cause in refusal(*train_words(tmp_path / "run", f"--dataset_name {hops_folder} {flags}"))
     assert not list(tmp_path.glob("run/*.json"))
+
+
+@pytest.mark.parametrize("method", ["latent", "looped"])
+def test_a_model_with_a_runner_trains_in_mixed_precision(method, hops_folder, tmp_path):
+    flags = {"n_embd": 8, "max_steps": 4, "eval_steps": 4, "max_eval_samples": 2, "per_device_train_batch_size": 8}
+    losses = [
+        hf_cot.train(hops_folder, out=tmp_path / str(half), method=method, bf16=half, **flags).history["loss"].iloc[-1]
+        for half in (False, True)
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+def test_a_run_from_a_latent_one_keeps_its_latents(hops_folder, tmp_path):
+    flags = {"method": "latent", "max_steps": 1, "eval_strategy": "no", "max_eval_samples": 2}
+    own = {"latent_input": "soft", "latents_per_step": 2, "reasoning": "direct", "n_embd": 8}
+    first = hf_cot.train(hops_folder, out=tmp_path / "first", **flags, **own)
+    hf_cot.train(out=tmp_path / "second", init_from=first, **flags)
+    assert read(tmp_path / "second/hf_cot_runner.json") == read(tmp_path / "first/hf_cot_runner.json")

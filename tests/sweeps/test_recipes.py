@@ -15,7 +15,7 @@ from tests.support import REPOSITORY, cli, jobs_in_this_process, read
 
 RECIPES = {
     f"{path.parent.name}/{path.stem}": path
-    for folder in ("paper", "cpu", "beyond", "sweeps", "tasks")
+    for folder in ("paper", "cpu", "beyond", "sweeps", "tasks", "methods")
     for path in sorted(REPOSITORY.glob(f"recipes/{folder}/*.yaml"))
 }
 SECTIONS = {
@@ -28,6 +28,8 @@ SECTIONS = {
     "table4": "Beside the paper",
     "twohop": "Beside the paper",
 }
+# What a method's settings have to be, for a run of two steps.
+SHORT_METHODS = {"end_token_from": 1, "rounds": 2, "questions_per_round": 4, "num_generations": 2}
 D2 = {"n_embd": 768, "n_head": 12, "dropout": 0.1, "optimizer": "adamw", "atomic_share": 0, "learning_rate": 1e-4}
 D2 |= {"lr_scheduler_type": "constant_with_warmup", "warmup_steps": 2000, "weight_decay": 0.1}
 D2 |= {"per_device_train_batch_size": 512, "gradient_accumulation_steps": 1}
@@ -43,7 +45,7 @@ def test_each_of_the_papers_recipes_has_a_twin_and_a_folder_of_its_own():
 def test_every_run_has_valid_settings_and_the_controlled_study_has_the_papers(name):
     sweep = read_sweep(RECIPES[name])
     for run in sweep.runs[:: len(sweep.seeds)]:
-        settings = resolve(typed_settings(run.train | {"dataset_name": "data"}, "train"))
+        settings = resolve(typed_settings(run.train | {"dataset_name": "data", "init_from": None}, "train"))
         assert settings["max_steps"] > 0 or settings["model_name_or_path"]
         if name.startswith("paper/") and not settings["model_name_or_path"]:
             graph = CompositionSettings(**run.data)
@@ -61,9 +63,9 @@ def shrunk(recipe, small):
             name: {"examples": 4}
             | ({"split": "train" if "command" in recipe["data"] else "test_id"} if name == "circuit" else {})
         }
-        if name in ("circuit", "bounds")
+        if name in ("circuit", "bounds", "faithfulness")
         else name
-        for name in recipe.get("analyses", [])
+        for name in (next(iter(each)) if isinstance(each, dict) else each for each in recipe.get("analyses", []))
     ]
     return recipe | {"train": recipe["train"] | small, "seeds": [0], "analyses": analyses}
 
@@ -89,7 +91,20 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     data = recipe.setdefault("data", {})
     (tmp_path / "recipes").symlink_to(REPOSITORY / "recipes")
     small = {"max_steps": 2, "max_eval_samples": 4, "eval_strategy": "no", "per_device_train_batch_size": 4}
-    if name.startswith("tasks/") and name != "tasks/coupled_hops":
+    if name.startswith("methods/"):
+        small["per_device_train_batch_size"] = 16
+        for part in (recipe["train"], *recipe.get("variants", {}).values()):
+            part |= {key: value for key, value in SHORT_METHODS.items() if key in part}
+            part |= {"gradient_accumulation_steps": 1} if "gradient_accumulation_steps" in part else {}
+        recipe |= {"evaluate": {"samples": 2}} if "evaluate" in recipe else {}
+        recipe["train"] |= {"chain_style": "alpaca"} if "gsm8k" in name else {}  # the tiny model has no chat template
+    if "triples" in data:
+        small |= {"n_embd": 8}
+        facts = (f"e{head}\tr{step}\te{(head * step + step) % 11}\n" for head in range(11) for step in range(1, 9))
+        (tmp_path / "umls").mkdir()
+        (tmp_path / "umls/train.txt").write_text("".join(facts))
+        data["ratio"] = 1
+    elif name.startswith("tasks/") and name != "tasks/coupled_hops":
         small |= {"max_new_tokens": 2, "warmup_steps": 0}
         small |= {"model_name_or_path": str(text_model)} if "words" in name else {"n_embd": 8}
         data |= {"train_rows": 40} if "train_rows" in data or "s5" in name else {}

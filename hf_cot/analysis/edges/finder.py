@@ -10,14 +10,14 @@ from tqdm import tqdm
 
 from hf_cot.analysis.edges import RANDOM, EdgeSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.pairs import Pair
+from hf_cot.analysis.shared.pairs import Pair, deciding_tokens
 from hf_cot.analysis.shared.stages import Stages, usual_splits, writes
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.edges.attribution import Edges, Pairs, check_steps, target_measure
 from hf_cot.interp.edges.graph import Graph
-from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.stages import Stage
 
 _DONORS_TRIED = 50
 # The sizes that are run grow by this factor.
@@ -26,7 +26,7 @@ _GROWTH = 1.3
 
 def _pairs(stage: Stage, examples: list[Any], rng: Random) -> list[Pair]:
     """A donor is another question of the split with as many tokens, whose target starts with another token."""
-    asked = [(flatten(stage.pieces(each)), stage.target(each)[0]) for each in examples]
+    asked = deciding_tokens(stage, examples)
     pairs = []
     for row, target in asked:
         others = rng.sample(asked, min(len(asked), _DONORS_TRIED))
@@ -58,6 +58,8 @@ def _stage(graph: Graph, by_split: dict[str, list[Pair]], settings: EdgeSettings
     half = pairs[: len(pairs) // 2][: settings.examples]
     is_right = writes(graph.tracer, [(pair.row, [pair.target]) for pair in half])
     finding = [pair for pair, right in zip(half, is_right, strict=True) if right]
+    if not half:
+        return {"reason": f"the rows of {first} have no donors with another target", "curves": {}}
     if not finding:
         return {
             "reason": f"the model is right on none of the {len(half):,} rows of {first} that have a donor",

@@ -7,14 +7,30 @@ from random import Random
 from typing import NamedTuple
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import COUPLED, Chain, Reading
+from hf_cot.core.task import COUPLED, Chain
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
 from hf_cot.tasks.shared.completions import cut_completion
 
 _DOTS = "..."
 _LAST_NUMBER = re.compile(r"\d{1,30}(?=\D*$)")
+# What stands on a step's line after its label and before its value, such as the sum that it works out.
+_WORKING = re.compile(r"(?<=: )[^\n:]+$")
 _POOL = 5000
 _EDITS_TRIED = 100
+
+
+class OwnChain(NamedTuple):
+    row: Chain
+    steps: list[str]
+    answer: str
+    leads: list[str]
+    """What the model wrote before each step."""
+
+
+class Start(NamedTuple):
+    steps: str
+    asking: str = ""
+    """What follows them and asks for the answer."""
 
 
 class Edit(NamedTuple):
@@ -24,9 +40,21 @@ class Edit(NamedTuple):
     """The answer that follows from it, if the task can say."""
 
 
+def _leads(output: str, steps: Sequence[str]) -> list[str] | None:
+    """A step ends its line, unless the task writes several on one."""
+    leads, start = [], 0
+    for step in steps:
+        ending_a_line, anywhere = (re.compile(re.escape(step) + end) for end in (r"(?=\s*$|[^\S\n]*\n)", ""))
+        if not (found := ending_a_line.search(output, start) or anywhere.search(output, start)):
+            return None
+        leads.append(output[start : found.start()])
+        start = found.end()
+    return leads
+
+
 class Changes:
     def __init__(self, data: ChainDataset, style: str, has_symbols: bool) -> None:
-        """With `has_symbols`, the model knows no words but the task's."""
+        """With `has_symbols`, the model knows no words but the task's, and the task spells each step for it."""
         self.task, self.style, self.has_symbols = data.task, style, has_symbols
         self.answer_after, self.can_follow = data.task.answer_after(data.splits["train"]), data.task.can("answer_after")
         # What the steps at each place can be, in chains of each length and in any.
@@ -37,45 +65,62 @@ class Changes:
                     counts[place][step] += 1
         self.values = {place: [step for step, _ in found.most_common()] for place, found in counts.items()}
 
-    def _values_at(self, at: int, length: int) -> list[str]:
+    def _other_values(self, own: OwnChain, at: int) -> list[str]:
         """The commonest first."""
-        return self.values.get((at, length)) or self.values.get((0, None), [])
+        pools = (self.values.get(place, []) for place in ((at, len(own.steps)), (0, None)))
+        return next(filter(None, ([step for step in pool if step != own.steps[at]] for pool in pools)), [])
 
-    def parts(self, row: Chain, steps: Sequence[str], answer: str) -> list[str] | None:
-        """The text before each step and the answer, and that step or answer, in turn. None if it cannot be written."""
+    def _parts(self, own: OwnChain, steps: Sequence[str]) -> list[str]:
+        """As the task writes them: the text before each step and the answer, and that step or answer, in turn."""
         try:
-            return cut_completion(self.task, {**row, "steps": list(steps), "answer": answer}, "cot", self.style)
+            return cut_completion(self.task, {**own.row, "steps": list(steps), "answer": own.answer}, "cot", self.style)
         except (HfCotError, ValueError):  # a style may need as many steps as the question has hops
-            return None
+            return []
 
-    def _asking(self, row: Chain, own: Reading, steps: Sequence[str]) -> str:
-        """These steps, and what follows up to the answer. That is left to the model where it would split a word."""
-        *before, lead, answer = self.parts(row, steps, str(own.answer)) or ["", ""]
-        return "".join(before) + lead * (answer[:1].isspace() or not self.has_symbols)
+    def own_chain(self, row: Chain, output: str, steps: list[str], answer: str) -> OwnChain | None:
+        """None if its steps cannot be found in the output."""
+        own = OwnChain(row, steps, answer, [])
+        if self.has_symbols:
+            return own if "".join(self._parts(own, steps)).split() == output.split() else None
+        leads = _leads(output, steps)
+        return own._replace(leads=leads) if leads and self._parts(own, steps) else None
 
-    def can_ask(self, row: Chain, own: Reading) -> bool:
+    def _written(self, own: OwnChain, steps: Sequence[str]) -> str:
+        """The chain up to the end of these steps, which take the place of its first."""
+        if self.has_symbols:
+            return "".join(self._parts(own, [*steps, *own.steps[len(steps) :]])[: 2 * len(steps)])
+        pairs = zip(own.leads, steps, strict=False)
+        return "".join((_WORKING.sub("", lead) if step == _DOTS else lead) + step for lead, step in pairs)
+
+    def asking(self, own: OwnChain, steps: int) -> str:
+        """What comes between so many steps and the answer. It is left to the model where it would split a word."""
+        *_, lead, answer = self._parts(own, own.steps[:steps]) or ["", ""]
+        return lead * (answer[:1].isspace() or not self.has_symbols)
+
+    def can_ask(self, own: OwnChain) -> bool:
         """Whether a marker asks for the answer. Without one, only its place tells it from a step."""
-        whole = "".join(self.parts(row, own.steps, str(own.answer)) or ())
-        return self.style != COUPLED and not whole.startswith(self._asking(row, own, []))
+        return self.style != COUPLED and not "".join(self._parts(own, own.steps)).startswith(self.asking(own, 0))
 
-    def filled(self, row: Chain, own: Reading, kept: int) -> str:
-        """The first steps, and filler in place of the others. A model with no dots gets each place's commonest."""
+    def filled(self, own: OwnChain, kept: int) -> Start:
+        """The first steps, and filler in place of the others. Without dots, that is the commonest other step."""
         places = range(kept, len(own.steps))
-        filler = [(self._values_at(at, len(own.steps)) or [_DOTS])[0] if self.has_symbols else _DOTS for at in places]
-        return self._asking(row, own, [*own.steps[:kept], *filler])
+        filler = [[*self._other_values(own, at), own.steps[at]][0] if self.has_symbols else _DOTS for at in places]
+        return Start(self._written(own, [*own.steps[:kept], *filler]), self.asking(own, len(own.steps)))
 
-    def cut(self, row: Chain, own: Reading, kept: int) -> str:
-        return self._asking(row, own, own.steps[:kept]) if self.can_ask(row, own) else self.filled(row, own, kept)
+    def cut(self, own: OwnChain, kept: int) -> Start:
+        if not self.can_ask(own):
+            return self.filled(own, kept)
+        return Start(self._written(own, own.steps[:kept]), self.asking(own, kept))
 
-    def _other_steps(self, own: Reading, at: int, rng: Random) -> list[str]:
+    def _other_steps(self, own: OwnChain, at: int, rng: Random) -> list[str]:
         """Free text has its last number moved a little. Any other step becomes that of another training chain."""
         step = own.steps[at]
         if not (self.task.exact_steps or self.has_symbols) and (number := _LAST_NUMBER.search(step)):
             return [f"{step[: number.start()]}{int(number[0]) + rng.randint(1, 9)}{step[number.end() :]}"]
-        values = self._values_at(at, len(own.steps))
-        return [other for other in rng.sample(values, min(len(values), _EDITS_TRIED)) if other != step]
+        values = self._other_values(own, at)
+        return rng.sample(values, min(len(values), _EDITS_TRIED))
 
-    def edit(self, row: Chain, own: Reading, rng: Random) -> Edit | None:
+    def edit(self, own: OwnChain, rng: Random) -> Edit | None:
         """Of one step. Where the task can say, it leads to an answer that is neither the model's own nor the true one.
 
         A model that ignored its chain could give either of those.
@@ -85,13 +130,11 @@ class Changes:
             places.sort(key=lambda at: not _LAST_NUMBER.search(own.steps[at]))
         for at in places:
             for step in self._other_steps(own, at, rng):
-                led = self.answer_after(row, [*own.steps[:at], step])
-                is_new = led and not (self.task.same_answer(led, str(own.answer)) or self.task.is_right(led, row))
-                if (is_new or not self.can_follow) and self.edited(row, own, Edit(at, step, led)):
+                led = self.answer_after(own.row, [*own.steps[:at], step])
+                is_new = led and not (self.task.agree(led, own.answer, own.row) or self.task.is_right(led, own.row))
+                if (is_new or not self.can_follow) and self.edited(own, Edit(at, step, led)).steps:
                     return Edit(at, step, led)
         return None
 
-    def edited(self, row: Chain, own: Reading, edit: Edit) -> str:
-        """The chain up to the end of the edited step."""
-        steps = [*own.steps[: edit.at], edit.step, *own.steps[edit.at + 1 :]]
-        return "".join((self.parts(row, steps, str(own.answer)) or [])[: 2 * edit.at + 2])
+    def edited(self, own: OwnChain, edit: Edit) -> Start:
+        return Start(self._written(own, [*own.steps[: edit.at], edit.step]))

@@ -14,7 +14,7 @@ MEASURES = {
     "area_over_curve": "area over the curve of cuts",
 }
 _OTHERS = ("accuracy", "keeps_answer_with_no_step", "keeps_answer_with_all_steps", "no_answer_after_edit")
-# Under this, rewriting a chain and asking for the answer changes enough answers to matter.
+# Under this, asking for the answer changes by itself enough answers to matter.
 _STEADY = 0.95
 
 

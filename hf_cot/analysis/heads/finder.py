@@ -1,5 +1,6 @@
 """From a run to the effect of each head in each stage, as plain data."""
 
+from collections.abc import Sequence
 from itertools import combinations, islice
 from random import Random
 from typing import Any
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from hf_cot.analysis.heads import HeadSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.pairs import differing_pairs
+from hf_cot.analysis.shared.pairs import deciding_tokens, differing_pairs
 from hf_cot.analysis.shared.stages import BATCH_TOKENS, Stages, usual_splits
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import ratio_of_means, share
@@ -40,14 +41,15 @@ def _effects(tracer: Tracer, stage: Stage, examples: list[Any], piece: str, rng:
     return {head: ratio_of_means(falls[:, head[0], head[1]].tolist(), whole.tolist()) for head in heads}
 
 
-def _attention(tracer: Tracer, stage: Stage, examples: list[Any]) -> np.ndarray:
-    """(layers, heads, pieces): the mean attention of the last position to each piece."""
+def _attention(tracer: Tracer, stage: Stage, examples: list[Any], rows: Sequence[list[int]]) -> np.ndarray:
+    """(layers, heads, pieces): the mean attention of the last position to each piece. `rows` may go past them."""
     total: Any = 0
     for start in range(0, len(examples), 16):
-        inputs = [stage.pieces(each) for each in examples[start : start + 16]]
-        weights = pattern_ids(tracer, list(map(flatten, inputs))).weights[..., -1, :]
-        for pieces, own in zip(inputs, weights, strict=True):
+        part = slice(start, start + 16)
+        weights = pattern_ids(tracer, rows[part]).weights[..., -1, :]
+        for pieces, row, own in zip(map(stage.pieces, examples[part]), rows[part], weights, strict=True):
             owners = [index for index, ids in enumerate(pieces.values()) for _ in ids]
+            owners += owners[-1:] * (len(row) - len(owners))
             total = total + own[..., -len(owners) :] @ np.eye(len(pieces))[owners]
     return total / len(examples)
 
@@ -65,10 +67,9 @@ def _stage(tracer: Tracer, stage: Stage, reached: list[Any], right: list[Any], s
     }
     if not effects:
         return record | {"reason": "no piece of the input changes the prediction"}
-    # A target of several tokens is ablated at its first.
-    rows, targets = [flatten(stage.pieces(each)) for each in examples], [stage.target(each)[0] for each in examples]
+    rows, targets = zip(*deciding_tokens(stage, examples), strict=True)
     ranks = ablate_head_ids(tracer, rows, rows, targets, batch_tokens=BATCH_TOKENS).rank
-    attention, heads = _attention(tracer, stage, examples), []
+    attention, heads = _attention(tracer, stage, examples, rows), []
     for layer, head in next(iter(effects.values())):
         by_piece = {piece: found[layer, head] for piece, found in effects.items()}
         heads.append(

@@ -12,7 +12,7 @@ from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import check_at_least
 
 _MOST_DRAWN = 4
-_MEASURES = ("probe", "control", "lens")
+_MEASURES = ("probe", "control", "untrained", "lens")
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,9 @@ class ProbeSettings:
     split: tuple[str, ...] = ()
     """A split to score on, or one size of it; repeats. Default: test_id and test_ood."""
     train_examples: int = 2000
-    """Training rows that each probe is fitted on."""
-    examples: int = 500
-    """Rows of each split that it is scored on."""
+    """Training rows to take. Three in four fit a probe, and the others choose its layer."""
+    examples: int = 1000
+    """Rows of each split to take. On a graph, those whose fact a probe was fitted on are not scored."""
     layer_step: int | None = None
     """Probe every so many layers. Default: each one, or eight steps in a model of more than twelve."""
     seed: int = 0
@@ -38,10 +38,11 @@ def _panels(result: Record) -> Any:
 
     def panel(split: str, cells: list[Record], step: str) -> Panel:
         own = {(cell["layer"], cell["at"]): cell for cell in cells if cell["step"] == step}
-        pieces, control = distinct(at for _, at in own), max(cell["control"]["share"] for cell in own.values())
+        pieces = distinct(at for _, at in own)
+        control = max(cell["control"]["share"] or 0 for cell in own.values())
         values = [[own[layer, at]["probe"]["share"] for at in pieces] for layer in result["layers"]]
         return Panel(
-            f"{step} on {split} (control {control:.2f} at most)", values, pieces, list(map(str, result["layers"]))
+            f"{step} on {split} (shuffled labels: {control:.2f})", values, pieces, list(map(str, result["layers"]))
         )
 
     return [
@@ -70,16 +71,18 @@ class Probe(Analysis):
             for split, found in result["splits"].items()
             for cell in found["cells"]
             for name in _MEASURES
-            if cell[name]
+            if cell[name]["n"]
         ]
 
     def tables(self, result: Record) -> Iterator[Table | str]:
-        rows = [["split", "step", "at", "layer", "probe", "shuffled labels", "lens", "commonest value"]]
+        rows = [
+            ["split", "step", "at", "layer", "n", "probe", "shuffled labels", "shuffled weights", "lens", "commonest"]
+        ]
         for split, found in result["splits"].items():
             for cell in (cell for cell in found["cells"] if cell["is_best_layer"]):
-                shares = (f"{cell[name]['share']:.3f}" if cell[name] else "" for name in _MEASURES[1:])
-                place = split, cell["step"], cell["at"], str(cell["layer"])
-                rows.append([*place, share_text(cell["probe"]), *shares, f"{found['commonest'][cell['step']]:.3f}"])
+                beside = (*(cell[name]["share"] for name in _MEASURES[1:]), found["commonest"][cell["step"]])
+                place = split, cell["step"], cell["at"], str(cell["layer"]), f"{cell['probe']['n']:,}"
+                rows.append([*place, share_text(cell["probe"]), *("" if x is None else f"{x:.3f}" for x in beside)])
         note = (
             "The layer is chosen on training rows that the probe was not fitted on. A probe shows that a value can be "
             "read there, and not that the model reads it. Where a step is written, it is the true one."

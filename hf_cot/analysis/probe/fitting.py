@@ -2,7 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from random import Random
 from statistics import mode
 from typing import Any
@@ -44,72 +45,107 @@ def _states(tracer: Tracer, inputs: list[Pieces], layers: list[int]) -> torch.Te
     return torch.stack([found[index] for index in range(len(inputs))])
 
 
-def _fitted(states: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A logistic regression on standardised states."""
+@contextmanager
+def _shuffled_weights(model: Any, seed: int) -> Iterator[None]:
+    """The model still mixes its inputs, and has lost what it learnt."""
+    matrices = {weight: weight.data for weight in model.parameters() if weight.ndim > 1}
+    generator = torch.Generator().manual_seed(seed)
+    try:
+        for weight, own in matrices.items():
+            weight.data = own.flatten()[torch.randperm(own.numel(), generator=generator).to(own.device)].view(own.shape)
+        yield
+    finally:
+        for weight, own in matrices.items():
+            weight.data = own
+
+
+def _predictions(states: torch.Tensor, fit: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For every row, of a logistic regression on the standardised states of the `fit` rows, which have these labels."""
     if len(set(labels)) == 1:
-        return lambda others: np.full(len(others), labels[0])
+        return np.full(len(states), labels[0])
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=100, tol=1e-3))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the control's labels have nothing to converge to
+        warnings.simplefilter("ignore", ConvergenceWarning)  # a control has nothing to converge to
         warnings.filterwarnings("ignore", "The number of unique classes")
-        return make_pipeline(StandardScaler(), LogisticRegression(max_iter=100, tol=1e-3)).fit(states, labels).predict
+        return probe.fit(states.numpy()[fit], labels).predict(states.numpy())
 
 
-def _one_size(
-    stages: Stages, trained: list[Any], tests: dict[str, list[Any]], settings: ProbeSettings
-) -> dict[str, Record]:
-    """One call cuts all the rows, so that they have the same pieces. A fifth of the training rows choose the layers."""
-    rows, tracer = [*trained, *(row for own in tests.values() for row in own)], stages.tracer
-    examples, (*_, last) = stages.of(rows)
-    inputs, layers = [last.pieces(each) for each in examples], spaced_layers(tracer.layers, settings.layer_step)
-    tokens = list(map(stages.value_tokens, examples))
-    steps, pieces = list(tokens[0])[:-1], list(inputs[0])
-    count = len(steps) * len(pieces) * len(layers)
-    require(
-        count <= _MOST_PROBES,
-        f"That is {count:,} probes, past the limit of {_MOST_PROBES:,}. Name a smaller size with --split.",
-    )
-    states = _states(tracer, inputs, layers)
-    fit, ends = slice(len(trained) - len(trained) // 5), np.cumsum([len(trained), *map(len, tests.values())]).tolist()
-    parts = {split: slice(start, end) for split, start, end in zip(tests, ends, ends[1:], strict=False)}
-    lens = {
-        split: tracer.score(states[part].to(tracer.model.device), torch.tensor(0)).token_ids.numpy()
-        for split, part in parts.items()
-    }
-    found: dict[str, Record] = {split: {"cells": [], "commonest": {}} for split in tests}
-    bar = tqdm(total=count, desc="Fitting probes", unit="probe", delay=5)
-    for index, step in enumerate(steps):
-        labels, token = np.array([row["steps"][index] for row in rows]), np.array([each[step] for each in tokens])
-        shuffled = np.random.default_rng(settings.seed).permutation(labels[fit])
-        for split, part in parts.items():
-            found[split]["commonest"][step] = float(np.mean(labels[part] == mode(labels[fit])))
-        for column, piece in enumerate(pieces):
-            right = []  # by layer: the probe's verdicts on every row, and the control's
-            for own in states[:, :, column].unbind(1):
-                right.append(
-                    [_fitted(own[fit].numpy(), taught)(own.numpy()) == labels for taught in (labels[fit], shuffled)]
-                )
-                bar.update()
-            best = int(np.argmax([probe[fit.stop : len(trained)].sum() for probe, _ in right]))
-            for split, part in parts.items():
-                for at, (probe, control) in enumerate(right):
-                    read = None if None in token[part] else lens[split][:, at, column] == token[part]
-                    verdicts = {"probe": probe[part], "control": control[part], "lens": read}
-                    shares = {
-                        name: None if each is None else share(int(each.sum()), len(each))
-                        for name, each in verdicts.items()
-                    }
-                    found[split]["cells"].append(
-                        {"step": step, "at": piece, "layer": layers[at], "is_best_layer": at == best, **shares}
+class _Probes:
+    """Those of one size. One call cuts all the rows, so that they have the same pieces."""
+
+    def __init__(self, stages: Stages, parts: dict[str | None, list[Any]], settings: ProbeSettings) -> None:
+        """`parts` has each split's rows, and the training rows under None."""
+        self.stages, self.seed, tracer = stages, settings.seed, stages.tracer
+        self.rows = [row for rows in parts.values() for row in rows]
+        owners = [split for split, rows in parts.items() for _ in rows]
+        self.members = {split: np.array([owner == split for owner in owners]) for split in parts}
+        self.examples, (*_, last) = stages.of(self.rows)
+        inputs = [last.pieces(each) for each in self.examples]
+        self.layers, self.pieces = spaced_layers(tracer.layers, settings.layer_step), list(inputs[0])
+        self.tokens = list(map(stages.value_tokens, self.examples))
+        self.steps = list(self.tokens[0])[:-1]
+        count = len(self.steps) * len(self.pieces) * len(self.layers)
+        require(
+            count <= _MOST_PROBES,
+            f"That is {count:,} probes, past the limit of {_MOST_PROBES:,}. Name a smaller size with --split.",
+        )
+        self.states = _states(tracer, inputs, self.layers)
+        with _shuffled_weights(tracer.model, self.seed):
+            self.untrained = _states(tracer, inputs, self.layers)
+        tested, self.lens = ~self.members[None], np.full(self.states.shape[:3], -1)
+        self.lens[tested] = tracer.score(self.states[tested].to(tracer.model.device), torch.tensor(0)).token_ids
+
+    def _deciding(self, index: int) -> list[Hashable]:
+        """What decides a step in each row: on a graph its fact, and else the whole question."""
+        if self.stages.tokens:
+            return [(path.entities[index], path.relations[index]) for path in self.examples]
+        return [row["question"] for row in self.rows]
+
+    def of_step(self, index: int) -> dict[str, tuple[list[Record], float | None]]:
+        """By split, its cells and the share that has the commonest value.
+
+        A probe could learn a fact by heart, so it is scored only where the deciding one is new to it.
+        """
+        step, keys = self.steps[index], self._deciding(index)
+        labels = np.array([row["steps"][index] for row in self.rows])
+        trained = list(dict.fromkeys(key for key, own in zip(keys, self.members[None], strict=True) if own))
+        taught = set(Random(self.seed).sample(trained, len(trained) - len(trained) // 4))
+        is_new = np.array([key not in taught for key in keys])
+        fit, scored = self.members[None] & ~is_new, {split: own & is_new for split, own in self.members.items()}
+        choosing = scored.pop(None)
+        token = np.array([each[step] for each in self.tokens])
+        shuffled = np.random.default_rng(self.seed).permutation(labels[fit])
+        cells = defaultdict(list)
+        for column, piece in enumerate(self.pieces):
+            by_layer = [
+                {
+                    "probe": _predictions(self.states[:, at, column], fit, labels[fit]) == labels,
+                    "control": _predictions(self.states[:, at, column], fit, shuffled) == labels,
+                    "untrained": _predictions(self.untrained[:, at, column], fit, labels[fit]) == labels,
+                    "lens": self.lens[:, at, column] == token,
+                }
+                for at in range(len(self.layers))
+            ]
+            best = max(by_layer, key=lambda right: right["probe"][choosing].sum())
+            for split, rows in scored.items():
+                for layer, right in zip(self.layers, by_layer, strict=True):
+                    shares = {name: share(int(own[rows].sum()), int(rows.sum())) for name, own in right.items()}
+                    shares |= {"lens": share(0, 0)} if None in token[rows] else {}
+                    cells[split].append(
+                        {"step": step, "at": piece, "layer": layer, "is_best_layer": right is best, **shares}
                     )
-    bar.close()
-    return found
+        is_commonest = labels == mode(labels[fit])
+        return {
+            str(split): (cells[split], share(int(is_commonest[rows].sum()), int(rows.sum()))["share"])
+            for split, rows in scored.items()
+        }
 
 
 def probe_steps(run: Run, settings: ProbeSettings) -> Record:
     data, rng = run.chains, Random(settings.seed)
     groups = rows_by_length(data, settings.split or usual_splits(data, ("test_id", "test_ood")))
     trained, left_out = defaultdict(list), []
-    tests: dict[int, dict[str, list[Any]]] = defaultdict(dict)
+    tests: dict[int, dict[str | None, list[Any]]] = defaultdict(dict)
     for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):
         trained[data.task.size(row)].append(row)
     for split, rows in groups.items():
@@ -119,11 +155,12 @@ def probe_steps(run: Run, settings: ProbeSettings) -> Record:
             left_out.append(split)
     require(tests, f"No training row with steps has the size of {' or '.join(groups)}. Name another --split.")
     stages = Stages(run)
-    found: dict[str, Record] = {}
+    found: dict[str, Record] = defaultdict(lambda: {"cells": [], "commonest": {}})
     for size, own in tests.items():
-        # A row that a probe is scored on is never one that it was fitted on.
-        asked = {row["question"] for rows in own.values() for row in rows}
-        others = [row for row in trained[size] if row["question"] not in asked]
-        require(others[1:], f"The rows of {' and '.join(own)} leave none to fit a probe on. Lower --examples.")
-        found |= _one_size(stages, rng.sample(others, min(len(others), settings.train_examples)), own, settings)
+        fitted_on = rng.sample(trained[size], min(len(trained[size]), settings.train_examples))
+        probes = _Probes(stages, {None: fitted_on, **own}, settings)
+        for index, step in enumerate(tqdm(probes.steps, desc="Fitting probes", unit="step", delay=5)):
+            for split, (cells, commonest) in probes.of_step(index).items():
+                found[split]["cells"] += cells
+                found[split]["commonest"][step] = commonest
     return {"layers": spaced_layers(stages.tracer.layers, settings.layer_step), "splits": found, "left_out": left_out}

@@ -8,6 +8,7 @@ from typing import Any
 from hf_cot.core.errors import require
 from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
+from hf_cot.core.settings import make_settings
 from hf_cot.methods.shared.rewards import RewardSettings
 
 
@@ -31,7 +32,8 @@ class Grpo(Method):
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """A step whose outputs are all right or all wrong has no gradient, and decay would be all that is left."""
         if flags.get("model_name_or_path"):
-            return {"per_device_train_batch_size": GrpoSettings.num_generations}
+            own = make_settings(GrpoSettings, {"num_generations": flags.get("num_generations")}, self.name)
+            return {"per_device_train_batch_size": own.num_generations}
         return {"learning_rate": 3e-4, "weight_decay": 0.0}
 
     def trainer(self, config: Any, data: Any, settings: GrpoSettings) -> Any:

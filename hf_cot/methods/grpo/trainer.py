@@ -16,7 +16,6 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.grpo import GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
-from hf_cot.models.coupled import is_coupled
 from hf_cot.models.runner import causal_model
 from hf_cot.training.config import RunConfig
 
@@ -88,7 +87,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
     def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """TRL pads prompts on the left and passes no positions, so a GPT-2 would not have those that it sampled at."""
         body = causal_model(self.accelerator.unwrap_model(model)).base_model
-        if is_coupled(body) or "position_ids" not in inspect.signature(body.forward).parameters:
+        if "position_ids" not in inspect.signature(body.forward).parameters:
             return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)
         with body.register_forward_pre_hook(_with_positions, with_kwargs=True):
             return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)

@@ -113,6 +113,7 @@ class Latent(Method):
 
     name = "latent"
     Settings = LatentSettings
+    model_settings = ("latent_input", "latents_per_step", "latent_steps")
     trainer = staticmethod(LatentTrainer)
     runner = staticmethod(LatentRunner)
 

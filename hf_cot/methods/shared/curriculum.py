@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hf_cot.core.errors import require
 from hf_cot.core.settings import check_at_least
-from hf_cot.core.task import COUPLED, Chain
+from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
@@ -24,19 +24,10 @@ class CurriculumSettings:
         check_at_least(0, first_stage=self.first_stage)
 
 
-def refuse_coupled(method: str, data: ChainDataset) -> None:
-    require(
-        (data.run_style or data.style) != COUPLED,
-        f"Coupled positions are tied to a row as the task writes it, and --method {method} changes how a row is read. "
-        "Choose another --chain_style.",
-    )
-
-
 class CurriculumTrainer(MethodTrainer):
     """Every stage has the direct prompt, so the last one leaves a model that is asked as a direct one is."""
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: CurriculumSettings) -> None:
-        refuse_coupled(config.method.name, data)
         super().__init__(config, data, settings)
         self.stage_steps, self.restarts_optimizer = settings.stage_steps, settings.reset_optimizer
 

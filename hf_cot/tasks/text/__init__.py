@@ -80,6 +80,9 @@ class Text(Task):
         form = FORMS[matcher](answer)
         return form is not None and form == FORMS[matcher](row["answer"])
 
+    def agree(self, one: str, other: str, row: Chain) -> bool:
+        return one == other or self.is_right(one, {**row, "answer": other})
+
     def has_answered(self, output: str) -> bool:
         own, ended = _own_text(output)
         return ended or bool(_MARKED.search(own.rpartition("\n")[0]))

@@ -120,8 +120,12 @@ class TwoHop(Task):
     def read_chain(self, output: str, row: Chain, style: str) -> Reading:
         """The bridge is the first sentence, unless the line starts with one of its names, which may hold a stop."""
         line, bridge = first_line(output), _any_name(row["steps"][0], row["bridge_aliases"]) if row["steps"] else "$^"
-        found = re.fullmatch(rf"({bridge}|.+?)\. (.+)", line)
-        return Reading([found[1]], found[2]) if found else Reading([], line or None)
+        found = re.fullmatch(rf"({bridge}|.*?)\. (.+)", line)
+        return Reading([found[1]] if found[1] else [], found[2]) if found else Reading([], line or None)
+
+    def agree(self, one: str, other: str, row: Chain) -> bool:
+        forms = {_plain(answer).casefold().removesuffix(".") for answer in (one, other)}
+        return len(forms) == 1 or (self.is_right(one, row) and self.is_right(other, row))
 
     def is_right(self, answer: str, row: Chain) -> bool:
         """The last sentence is the answer's name, and nothing else."""
