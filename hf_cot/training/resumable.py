@@ -78,6 +78,8 @@ class ResumableTrainer(Trainer):
         newest = gather(newest)[0]
         if newest:
             self.resumed, self.args.eval_on_start = read_checkpoint_record(newest)["progress"], False
+            if self.args.device.type != "cpu":
+                notify("Note: a GPU may round otherwise at each start, so this may not be an unbroken run bit for bit.")
         self.started = time.perf_counter()
         with self.stop.listening():
             self.train(resume_from_checkpoint=newest and str(newest))
