@@ -68,7 +68,7 @@ def test_the_circuit_of_edges_from_id_answers_ood_and_random_edges_do_not(traine
             {split: curve[at]["share"] for split, curve in stage["curves"].items()},
             stage["curves"]["test_ood"],
         )
-        assert len(stage["circuit"]) == stage["size"] < 70
+        assert len(stage["circuit"]) <= stage["size"] < 70
         assert alone["random edges"] < 0.3 < 0.6 < alone["test_ood"]
         assert none["share"] < 0.1 < 0.8 < whole["share"]
 

@@ -75,9 +75,23 @@ def test_each_score_and_each_circuit_are_those_of_a_gpt2_that_is_written_out_edg
     weights = {edge: torch.ones((), requires_grad=True) for edge in found}
     plain_gpt2(model, ids, weights, donor)[0].log_softmax(-1)[target].backward()
     assert found == pytest.approx({edge: float(weight.grad) for edge, weight in weights.items()}, abs=1e-5)
-    for size in (3, 40, 150):
-        logits = plain_gpt2(model, ids, dict.fromkeys(list(found)[size:], 0), donor)[0].detach()
+    for size in (8, 40, 150):
+        kept = [(row["sender"], row["receiver"]) for row in edges.rows(size)]
+        assert size // 2 < len(kept) <= size
+        # The edges above its last that it leaves out lead nowhere, so keeping them changes nothing.
+        logits = plain_gpt2(model, ids, dict.fromkeys(list(found)[list(found).index(kept[-1]) + 1 :], 0), donor)[
+            0
+        ].detach()
         assert edges.run(size) == pytest.approx([float(logits.log_softmax(-1)[target])], abs=1e-4)
+
+
+def test_leaving_out_edges_that_do_not_connect_changes_nothing_where_heads_share_keys(build, tokenizer):
+    edges = hf_cot.attribute_edges(build("llama"), tokenizer, PROMPTS, DONORS, TARGETS, steps=1)
+    graph, generator = edges.pairs.graph, torch.Generator().manual_seed(0)
+    circuits = [graph.exists & (torch.rand(graph.exists.shape, generator=generator) < 0.2) for _ in range(10)]
+    connected = list(map(graph.connected, circuits))
+    assert 0 < sum(each.sum() for each in connected) < sum(each.sum() for each in circuits)
+    torch.testing.assert_close(edges.pairs.run(connected), edges.pairs.run(circuits), atol=1e-4, rtol=0)
 
 
 def test_scores_do_not_depend_on_the_batches_and_a_circuit_runs_on_other_prompts(build, tokenizer, monkeypatch):

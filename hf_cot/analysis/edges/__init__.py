@@ -65,7 +65,7 @@ class Edges(Analysis):
         rows = [["stage", "run on", "edges", "n", "the circuit alone", "the whole model", "no edge"]]
         edges = [["stage", "sender", "receiver", "score"]]
         for number, stage in _found(result):
-            at, size = stage["sizes"].index(stage["size"]), f"{stage['size']:,} of {result['edges']:,}"
+            at, size = stage["sizes"].index(stage["size"]), f"{len(stage['circuit']):,} of {result['edges']:,}"
             for split, curve in stage["curves"].items():
                 ends = (f"{curve[end]['share']:.3f}" for end in (-1, 0))
                 rows.append([str(number), split, size, f"{curve[at]['n']:,}", share_text(curve[at]), *ends])
@@ -98,12 +98,12 @@ class Edges(Analysis):
             panel.axvline(stage["size"], color="black", linewidth=0.8, linestyle=":")
             panel.set_xscale("symlog", linthresh=1, linscale=0.3)
             panel.set(
-                xlabel="edges in the circuit",
+                xlabel="most edges in the circuit",
                 ylabel="right, with the circuit alone",
                 ylim=(-0.02, 1.02),
                 xlim=(0, None),
             )
-            panel.set_title(f"Stage {number} writes {stage['target']}: {stage['size']:,} edges", fontsize=10)
+            panel.set_title(f"Stage {number} writes {stage['target']}: {len(stage['circuit']):,} edges", fontsize=10)
             panel.spines[["top", "right"]].set_visible(False)
             if index == 0:
                 add_labels(panel, lines, None)

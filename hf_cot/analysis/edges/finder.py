@@ -74,7 +74,7 @@ def _stage(graph: Graph, by_split: dict[str, list[Pair]], settings: EdgeSettings
     curves = {split: _curve(edges, own[: settings.examples], sizes) for split, own in tests.items() if own}
     at_random = torch.rand(edges.scores.shape, generator=torch.Generator().manual_seed(settings.seed))
     curves[RANDOM] = _curve(replace(edges, scores=at_random), tests[first][: settings.examples], sizes)
-    return {"size": size, "circuit": edges.rows()[:size], "sizes": sizes, "curves": curves, "found_with": len(finding)}
+    return {"size": size, "circuit": edges.rows(size), "sizes": sizes, "curves": curves, "found_with": len(finding)}
 
 
 def find_edges(run: Run, settings: EdgeSettings) -> Record:

@@ -1,5 +1,6 @@
 """Edge attribution patching with integrated gradients (Hanna et al.), and running a circuit alone."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -104,7 +105,7 @@ def usual_sizes(count: int) -> list[int]:
 
 @dataclass(frozen=True, repr=False)
 class Edges(Result):
-    """Every edge's attribution score. The circuit of a size has so many edges, by the size of their scores."""
+    """Every edge's attribution score. A circuit has those with the largest scores, of either sign, that connect."""
 
     pairs: Pairs
     scores: Tensor
@@ -123,14 +124,19 @@ class Edges(Result):
         return sizes.argsort(descending=True, stable=True)[: len(self)]
 
     def circuit(self, size: int) -> Tensor:
-        """Booleans shaped as the scores."""
+        """Booleans shaped as the scores. Edges are taken from the top for as long as at most `size` are connected."""
         require(0 <= size <= len(self), f"The model has {len(self):,} edges. Choose a size from 0 to that.")
-        kept = torch.zeros(self.scores.numel(), dtype=torch.bool)
-        return kept.index_fill(0, self._ranked()[:size], True).view(self.scores.shape)
+        ranked, none = self._ranked(), torch.zeros(self.scores.numel(), dtype=torch.bool)
 
-    def rows(self) -> list[dict[str, Any]]:
-        """Every edge, the largest score first."""
+        def among_top(count: int) -> Tensor:
+            return self.pairs.graph.connected(none.index_fill(0, ranked[:count], True).view(self.scores.shape))
+
+        return among_top(bisect_right(range(len(self) + 1), size, key=lambda count: int(among_top(count).sum())) - 1)
+
+    def rows(self, size: int | None = None) -> list[dict[str, Any]]:
+        """Every edge, or those of the circuit of a size, with the largest score first."""
         graph, ranked = self.pairs.graph, self._ranked()
+        ranked = ranked if size is None else ranked[self.circuit(size).flatten()[ranked]]
         ends = (divmod(index, len(graph.receivers)) for index in ranked.tolist())
         return [
             {"sender": graph.senders[sender], "receiver": graph.receivers[receiver], "score": score}
@@ -167,7 +173,7 @@ class Edges(Result):
         ax.plot(curve["size"], curve["score"], marker="o", markersize=4, color="#0072B2", label="the circuit alone")
         ax.axhline(curve["score"].iloc[-1], color="0.5", linestyle=":", label="the whole model")
         ax.set_xscale("symlog", linthresh=1)
-        ax.set(xlabel="edges in the circuit", ylabel="mean of the measure", xlim=(0, None))
+        ax.set(xlabel="most edges in the circuit", ylabel="mean of the measure", xlim=(0, None))
         ax.spines[["top", "right"]].set_visible(False)
         ax.legend(frameon=False)
         return figure

@@ -78,7 +78,28 @@ class Graph:
         self.width = self.blocks[0].head_weight.shape[-1]
         self.exists = torch.arange(len(self.senders))[:, None] < torch.tensor(self.reach)
         """(senders, receivers)."""
+        self.feeds = torch.zeros_like(self.exists)
+        """The same shape: whether a receiver is an input of that sender. Several heads may share a key and a value."""
+        for block in self.blocks:
+            self.feeds[block.mlp_sender, block.mlp_receiver] = True
+            for kind in "qkv":
+                read = [at for each in block.projections for at in range(each.receivers.start, each.receivers.stop)]
+                own = torch.tensor([at for at in read if self.receivers[at].endswith(kind)])
+                heads = torch.arange(block.heads.start, block.heads.stop)
+                self.feeds[heads, own.repeat_interleave(len(heads) // len(own))] = True
         del self._inputs, self._outputs
+
+    def connected(self, kept: Tensor) -> Tensor:
+        """Those of some edges that lie on a path from the embedding to the logits. No other can change the output."""
+        while True:
+            reads = (self.feeds & kept.any(0)).any(1)  # by sender
+            reads[0] = True
+            is_read = (self.feeds & kept.any(1)[:, None]).any(0)  # by receiver
+            is_read[-1] = True
+            fewer = kept & reads[:, None] & is_read
+            if fewer.equal(kept):
+                return kept
+            kept = fewer
 
     def refuse(self, cause: str) -> NoReturn:
         raise unsupported(self.model, f"it has no edges to follow, as {cause}", "Use patch_heads or patch_grid.")
