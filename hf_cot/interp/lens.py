@@ -31,8 +31,8 @@ def logit_lens(
     prompts: Texts,
     targets: Texts | None,
     *,
-    against: Texts | None = None,
     batch_tokens: int = BATCH_TOKENS,
+    against: Texts | None = None,
 ) -> LayerGrid:
     """The target's `.logprob` and `.rank`, and the top `.token_ids`, at every layer and position.
 

@@ -38,10 +38,10 @@ def patch_grid(
     donors: Texts,
     targets: Texts,
     *,
-    against: Texts | None = None,
     component: Component = "residual",
     direction: Direction = "donor_to_prompt",
     batch_tokens: int = BATCH_TOKENS,
+    against: Texts | None = None,
 ) -> LayerGrid:
     """The target's `.logprob` and `.rank` at the last position, with one state at a time taken from the donor.
 
@@ -98,9 +98,9 @@ def back_patch(
     prompts: Texts,
     targets: Texts,
     *,
-    against: Texts | None = None,
     position: int | Sequence[int] = -1,
     batch_tokens: int = BATCH_TOKENS,
+    against: Texts | None = None,
 ) -> LayerGrid:
     """Put a later layer's residual state into an earlier layer of the same prompt, and read the target at the end.
 

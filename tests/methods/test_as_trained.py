@@ -80,7 +80,9 @@ def test_a_patch_reaches_later_positions_through_the_latents(runs, kind):
     with joining.register_forward_pre_hook(
         lambda _, x: torch.cat([seen[-1][:, : x[0].shape[1], :4], x[0][..., 4:]], -1)
     ):
-        assert heads.logprob[0, 1, 0] == pytest.approx(logits_of(ids)[-1].log_softmax(-1)[grid.target_ids[0]], abs=1e-4)
+        assert heads.logprob[0, 1, 0] == pytest.approx(
+            float(logits_of(ids)[-1].log_softmax(-1)[grid.target_ids[0]]), abs=1e-4
+        )
     assert "feeds back" in refusal("edges", run.folder)
     # Nothing but the first latent reads the top state of the question's last token.
     assert abs(expected[-1, 3] - grid.baseline_logprob[0]) > 1e-4
