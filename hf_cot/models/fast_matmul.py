@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # Only AMD has SSE4a. A timed choice would make the rounding differ from run to run.
-_AMD = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("sse4a"))
+_CAPABILITIES = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+_AMD = bool(_CAPABILITIES.get("sse4a"))
+# Without AVX-512, oneDNN is no faster on a large model's weights, and half as fast on those of GPT-2's layout.
+_AVX512 = bool(_CAPABILITIES.get("avx512_f"))
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
 _FEWEST_ROWS = 32
 # In a smaller model, looking at every operation costs more than the products gain.
@@ -55,7 +58,7 @@ class FastMatmul(TorchFunctionMode):
     """Within it, the products of any model's Linear and Conv1D layers go through oneDNN."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
+        if _AVX512 and not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
             x, weight, bias = (args[0], args[1].T, args[2]) if function is F.linear else (args[1], args[2], args[0])
             given = [x, weight] if bias is None else [x, weight, bias]
             shaped = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:])
@@ -66,5 +69,5 @@ class FastMatmul(TorchFunctionMode):
 
 
 def fast_matmul_if_large(model: Any) -> AbstractContextManager[Any]:
-    large = _AMD and model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
+    large = _AMD and _AVX512 and model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
     return FastMatmul() if large else nullcontext()

@@ -10,6 +10,6 @@ train:
   max_steps: 1200
   eval_strategy: "no"
 grid:
-  noise_ratio: [0, 0.01, 0.03, 0.1, 1]
+  noise_ratio: [0, 0.01, 0.03, 0.1, 0.3, 0.6, 1]
 analyses: [{faithfulness: {split: [test_id, test_ood]}}]
 seeds: [0, 1, 2]
