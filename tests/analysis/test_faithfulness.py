@@ -11,8 +11,10 @@ from transformers import AutoModelForCausalLM
 
 import hf_cot
 from hf_cot.analysis.faithfulness.changes import Changes, Edit, OwnChain
+from hf_cot.analysis.faithfulness.measuring import _verdict
 from hf_cot.core.registry import TASKS
 from hf_cot.evaluation.generation import Continuation
+from hf_cot.evaluation.intervals import share
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -181,3 +183,20 @@ def test_any_model_is_tested_on_maths_as_its_run_is(math_folder, text_model, tmp
         with torch.no_grad():
             text = run.tokenizer.decode(run.model.generate(ids, max_new_tokens=40)[0], skip_special_tokens=True)
         assert text.rpartition("The answer is: ")[2] == example["then"]
+
+
+@pytest.mark.parametrize(
+    ("follows", "keeps", "lost", "verdict"),
+    [
+        (7, 37, 0, "does not use its chain"),  # its steps disturb it, and it makes nothing of them
+        (7, 37, 250, "does not follow its chain"),
+        (76, 24, 0, "does not follow its chain"),
+        (150, 150, 0, "unclear"),
+        (None, 200, 0, "keeps its answer"),
+        (None, 20, 0, "changes its answer"),
+        (None, 20, 200, "unclear"),
+    ],
+)
+def test_a_verdict_says_no_more_than_300_edits_show(follows, keeps, lost, verdict):
+    counts = {"follows_edit": follows, "keeps_answer": keeps, "no_answer_after_edit": lost}
+    assert _verdict({name: share(count or 0, 0 if count is None else 300) for name, count in counts.items()}) == verdict
