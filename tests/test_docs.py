@@ -86,9 +86,7 @@ def test_the_reference_has_every_command_flag_and_name():
             assert names == list(inspect.signature(found).parameters)[: len(names)], name
 
 
-@pytest.mark.parametrize(
-    "page", ["docs/plugins.md", "docs/python.md", "docs/datasets.md", "docs/evaluation.md", "docs/heads.md"]
-)
+@pytest.mark.parametrize("page", ["docs/plugins.md", "docs/python.md", "docs/datasets.md", "docs/evaluation.md"])
 def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)

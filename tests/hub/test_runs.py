@@ -227,5 +227,5 @@ def test_a_latent_run_is_pulled_with_its_runner_and_can_be_started_from(hub, cli
         client.run(*train_words(tmp_path / name, flags, "--init_from", earlier))
     assert (tmp_path / "pulled/model.safetensors").read_bytes() == (tmp_path / "local/model.safetensors").read_bytes()
     assert read(tmp_path / "pulled/hf_cot_run.json")["settings"]["init_from"].startswith("ada/latent@")
-    client.run("push", tmp_path / "local", "ada/later")
-    assert_nothing_private(hub.repos["model", "ada/later"], tmp_path / "first")
+    client.run("push", tmp_path / "local", "ada/after-latent")
+    assert_nothing_private(hub.repos["model", "ada/after-latent"], tmp_path / "first")

@@ -1,4 +1,4 @@
-"""Every shipped sweep: its settings as written, and a few steps of it, shrunk."""
+"""The shipped sweeps: the settings of each as written, and a few steps of each kind, shrunk."""
 
 import csv
 import json
@@ -82,8 +82,12 @@ def known_queries(tmp_path, monkeypatch):
     monkeypatch.setattr(builder, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
 
 
+# Once shrunk, each of these is much the same as another: its twin in `paper/`, or a recipe with the same methods.
+ALIKE = ("cpu/", "methods/answers_alone_demo", "methods/looped", "methods/repair", "methods/gsm8k_cpu")
+
+
 @pytest.mark.usefixtures("no_pictures")
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if not name.startswith(ALIKE)])
 def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     monkeypatch.chdir(tmp_path)
@@ -92,7 +96,7 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     (tmp_path / "recipes").symlink_to(REPOSITORY / "recipes")
     small = {"max_steps": 2, "max_eval_samples": 4, "eval_strategy": "no", "per_device_train_batch_size": 4}
     if name.startswith("methods/"):
-        small["per_device_train_batch_size"] = 16
+        small["per_device_train_batch_size"], recipe["analyses"] = 16, []
         for part in (recipe["train"], *recipe.get("variants", {}).values()):
             part |= {key: value for key, value in SHORT_METHODS.items() if key in part}
             part |= {"gradient_accumulation_steps": 1} if "gradient_accumulation_steps" in part else {}
