@@ -58,7 +58,7 @@ class HeadGrid(Result):
         name, words = ("logit_diff", "logit difference") if self.has_rivals else ("logprob", "log-probability (nats)")
         change = (getattr(self, name) - getattr(self, f"baseline_{name}")[:, None, None]).mean(0)
         layers, heads = ([str(index) for index in range(size)] for size in change.shape)
-        grid = [[Panel(f"One head changed, mean of {len(self.rank):,} prompts", change, heads, layers)]]
+        grid = [[Panel(f"One head changed (prompts: {len(self.rank):,})", change, heads, layers)]]
         figure, ax = axes_for(ax, panels_size(grid))
         limit = np.abs(change[np.isfinite(change)]).max(initial=0.01)
         draw_panels(ax, grid, "head", f"change in {words}", limit, signed=True)
