@@ -5,7 +5,6 @@ Each donor differs from its prompt in every token. Plain passes all cost the sam
 them, checks them against `patch_heads`, and scales their time.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,9 +15,8 @@ import torch
 from rich.console import Console
 from rich.table import Table
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.patching import TOLERANCE, WORDS
+from benchmarks.patching import TOLERANCE, set_up
 from benchmarks.turns import hardware
 from hf_cot import attribute_edges, patch_heads
 from hf_cot.interp.hooks import editing_input
@@ -51,21 +49,9 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--prompts", type=int, default=32)
-    parser.add_argument("--tokens", type=int, default=11)
-    parser.add_argument("--every", type=int, default=13)
-    args = parser.parse_args()
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
-
-    words = np.array([f" {word}" for word in WORDS.split()])
-    drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))
-    prompts, donors = (["".join(row) for row in words[(drawn[:, :-1] + shift) % len(words)]] for shift in (0, 1))
-    texts = prompts, donors, words[drawn[:, -1]].tolist()
+    model, tokenizer, texts, every = set_up(__doc__, prompts=32, every=13)
     ids, donor_ids, targets = (torch.tensor(tokenizer(each)["input_ids"]) for each in texts)
-    expected, slow = one_forward_per_head(model, ids, donor_ids, targets, args.every)
+    expected, slow = one_forward_per_head(model, ids, donor_ids, targets, every)
     grid, fast = timed(partial(patch_heads, model, tokenizer, *texts))
     seconds = {"one forward per head": slow, "patch_heads": fast}
     for steps in (1, 5):
@@ -74,12 +60,12 @@ def main() -> None:
         )[1]
 
     table = Table(
-        "method", "seconds", "speed-up", title=f"{args.model}, {len(ids)} x {ids.shape[1]} tokens, {hardware()}"
+        "method", "seconds", "speed-up", title=f"{model.name_or_path}, {len(ids)} x {ids.shape[1]} tokens, {hardware()}"
     )
     for name, taken in seconds.items():
         table.add_row(name, f"{taken:.2f}", f"{slow / taken:.1f}")
     Console().print(table)
-    if not np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, :: args.every].max() <= TOLERANCE:
+    if not np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, ::every].max() <= TOLERANCE:
         raise SystemExit("The two methods disagree.")
 
 

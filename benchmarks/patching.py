@@ -57,30 +57,35 @@ def one_forward_per_cell(
     return grid, (time.perf_counter() - start) * len(cells) / len(cells[::every])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def set_up(description: str | None, prompts: int, every: int) -> tuple[Any, Any, list[list[str]], int]:
+    """From the flags: the model, its tokenizer, the prompts with their donors and targets, and `--every`."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--prompts", type=int, default=8)
+    parser.add_argument("--prompts", type=int, default=prompts)
     parser.add_argument("--tokens", type=int, default=11)
-    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--every", type=int, default=every)
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
 
     words = np.array([f" {word}" for word in WORDS.split()])
     drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))
-    prompts, donors = (["".join(row) for row in words[(drawn[:, :-1] + shift) % len(words)]] for shift in (0, 1))
-    targets = words[drawn[:, -1]].tolist()
+    pairs = (["".join(row) for row in words[(drawn[:, :-1] + shift) % len(words)]] for shift in (0, 1))
+    return model, tokenizer, [*pairs, words[drawn[:, -1]].tolist()], args.every
+
+
+def main() -> None:
+    model, tokenizer, (prompts, donors, targets), every = set_up(__doc__, prompts=8, every=1)
     ids, donor_ids = (torch.tensor(tokenizer(texts)["input_ids"]) for texts in (prompts, donors))
     blocks = find_structure(model).blocks  # also reads every weight once, before either clock starts
 
     start = time.perf_counter()
     grid = patch_grid(model, tokenizer, prompts, donors, targets)
     fast = time.perf_counter() - start
-    expected, slow = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids), args.every)
+    expected, slow = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids), every)
 
-    difference = np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, :: args.every].max()
-    title = f"{args.model}, {len(ids)} prompts of {ids.shape[1]} tokens, CPU threads: {torch.get_num_threads()}"
+    difference = np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, ::every].max()
+    title = f"{model.name_or_path}, {len(ids)} prompts of {ids.shape[1]} tokens, CPU threads: {torch.get_num_threads()}"
     table = Table("method", "seconds", "speed-up", "largest difference (nats)", title=title)
     table.add_row("one forward per cell", f"{slow:.2f}", "1.0", "")
     table.add_row("patch_grid", f"{fast:.2f}", f"{slow / fast:.1f}", f"{difference:.1e}")

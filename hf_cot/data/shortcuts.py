@@ -21,11 +21,16 @@ def _commonest_answer(rows: pa.Table) -> str:
     return counted.sort_by([("count_all", "descending"), ("answer", "ascending")])["answer"][0].as_py()
 
 
+def chains_and_facts(train: pa.Table) -> list[pa.Table]:
+    """The answers of the rows with steps, and of those without. Where one kind is lacking, all stand in for it."""
+    rows = train.select(["steps", "answer"])
+    parts = with_steps(rows), rows.filter(pc.equal(pc.list_value_length(rows["steps"]), 0))
+    return [part if len(part) else rows for part in parts]
+
+
 def _commonest_rule(task: Task, train: pa.Table) -> Callable[[Chain], str]:
     """Facts have a commonest answer of their own, since theirs may be of another kind."""
-    rows = train.select(["steps", "answer"])
-    facts, chains = rows.filter(pc.equal(pc.list_value_length(rows["steps"]), 0)), with_steps(rows)
-    of_facts, of_chains = (_commonest_answer(part if len(part) else rows) for part in (facts, chains))
+    of_chains, of_facts = map(_commonest_answer, chains_and_facts(train))
     return lambda row: of_facts if task.is_fact(row) else of_chains
 
 

@@ -12,7 +12,7 @@ from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.run import Run
 from hf_cot.models.loading import load_for_inference, load_tokenizer
-from hf_cot.models.saved import belongs_to_run
+from hf_cot.models.saved import belongs_to_run, holds_model
 
 
 def is_other_model(name: str) -> bool:
@@ -20,9 +20,7 @@ def is_other_model(name: str) -> bool:
     if model_name(name):
         return not pulled_record(name)
     folder = Path(name).expanduser()
-    return not belongs_to_run(folder) and any(
-        (folder / file).is_file() for file in ("config.json", "adapter_config.json")
-    )
+    return holds_model(folder) and not belongs_to_run(folder)
 
 
 class AnyModel(Run):

@@ -151,7 +151,7 @@ class Evaluator:
                     f"such as {_named(tight)}. They need up to {', and '.join(needs)}."
                 )
 
-    def reply(self, output: str, prompt: str) -> str:
+    def _reply(self, output: str, prompt: str) -> str:
         if self.thinking is None:
             return output
         # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
@@ -161,7 +161,7 @@ class Evaluator:
         self, model: PreTrainedModel, questions: list[Question], progress: bool, sampling: Sampling | None = None
     ) -> list[Continuation]:
         def has_answered(index: int, output: str) -> bool:
-            return self.task.has_answered(self.reply(output, questions[index].prompt))
+            return self.task.has_answered(self._reply(output, questions[index].prompt))
 
         prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
         return continue_prompts(
@@ -178,10 +178,8 @@ class Evaluator:
     ) -> list[Attempt]:
         """One for each question. With `share_work`, every rank must call it with the same questions."""
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
-        questions, own_seeds = (
-            self._as_asked(model, questions),
-            sampling and sampling._replace(seeds=sampling.seeds[rank::ranks]),
-        )
+        questions = self._as_asked(model, questions)
+        own_seeds = sampling and sampling._replace(seeds=sampling.seeds[rank::ranks])
         mine = self._continue(model, questions[rank::ranks], progress, own_seeds)
         parts = [mine] * ranks
         if ranks > 1:
@@ -215,14 +213,14 @@ class Evaluator:
 
     def _read(self, question: Question, written: Continuation) -> Reply:
         output = decoded(self.tokenizer, written.ids)
-        reply = self.reply(output, question.prompt)
+        reply = self._reply(output, question.prompt)
         reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         return Reply(reading.steps, None if cut_off else reading.answer, output, cut_off)
 
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
         row, (steps, answer, output, cut_off) = question.row, self._read(question, written)
-        reply = self.reply(output, question.prompt)
+        reply = self._reply(output, question.prompt)
         verdicts = self.task.verdicts(reply, row, question.reasoning, self.style)
         if reply != output and self.task.whole_output_verdicts:
             of_whole = self.task.verdicts(output, row, question.reasoning, self.style)

@@ -13,7 +13,7 @@ from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.models.fast_matmul import fast_matmul_if_large
-from hf_cot.models.positions import position_limit
+from hf_cot.models.positions import position_limit, positions_after_padding
 from hf_cot.models.runner import causal_model
 
 
@@ -98,7 +98,7 @@ class _Batch:
     def next_tokens(self, temperature: float, draws: list[float]) -> list[int]:
         """The top tokens, unless there are `draws`."""
         optional = {
-            "position_ids": (self.mask.cumsum(1) - 1).clamp(min=0),
+            "position_ids": positions_after_padding(self.mask),
             "logits_to_keep": 1,
             "use_cache": True,
             self.cache_name: self.cache,

@@ -5,13 +5,13 @@ from collections import Counter
 from functools import cache
 from statistics import fmean
 
-import pyarrow.compute as pc
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from hf_cot.core.errors import require
 from hf_cot.core.task import Task
-from hf_cot.data.chains import ChainDataset, with_steps
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.shortcuts import chains_and_facts
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
 from hf_cot.evaluation.generation import Sampling
 from hf_cot.evaluation.intervals import wilson_interval
@@ -42,9 +42,7 @@ def majority(task: Task, row: Row, samples: list[Row]) -> Row | None:
 
 def _guessing_rates(data: ChainDataset, rows: list[Row]) -> list[float]:
     """For each row, the chance of a guess among the distinct answers of training. Facts have answers of their own."""
-    train = data.splits["train"].select(["steps", "answer"])
-    parts = with_steps(train), train.filter(pc.equal(pc.list_value_length(train["steps"]), 0))
-    pools = [set((part if len(part) else train)["answer"].unique().to_pylist()) for part in parts]
+    pools = [set(part["answer"].unique().to_pylist()) for part in chains_and_facts(data.splits["train"])]
     of_rows = (pools[data.task.is_fact(row)] for row in rows)
     return [(row["answer"] in pool) / len(pool) for row, pool in zip(rows, of_rows, strict=True)]
 

@@ -23,7 +23,7 @@ from hf_cot.evaluation.sampling import with_samples
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import WindowEvaluator, check_windows
 from hf_cot.models.loading import default_device, load_for_inference, load_tokenizer
-from hf_cot.models.saved import belongs_to_run, load_run_model, open_weights
+from hf_cot.models.saved import belongs_to_run, holds_model, load_run_model, open_weights
 from hf_cot.models.symbols import check_symbols
 
 
@@ -117,7 +117,7 @@ def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Pat
 def evaluate_saved(model: str, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
     """A run or one of its checkpoints, or else any model, in a folder or on the Hub."""
     on_hub, folder = model_name(model), pulled_run(model) or Path(model).expanduser()
-    has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
+    has_weights = holds_model(folder)
     with claimed_if_named(out):
         if belongs_to_run(folder) or not (has_weights or on_hub):
             return _evaluate_run(folder, dataset, asked, out)

@@ -19,6 +19,7 @@ from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.gpt2_loss import IGNORED
 from hf_cot.models.looped import unrolled
+from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import Runner
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
@@ -70,7 +71,7 @@ class LoopedRunner(Runner):
     def _whole_rows(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> dict[str, Any]:
         """The number of loops follows from the whole row, so generation keeps no cache."""
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
+        positions = positions_after_padding(mask)
         return {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions, "use_cache": False}
 
     def _summed_loss(self, input_ids: Tensor, targets: Tensor, loops: Tensor) -> Tensor:

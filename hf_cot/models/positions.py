@@ -1,6 +1,8 @@
-"""How many tokens a model can read."""
+"""How many tokens a model can read, and where those of a padded row stand."""
 
 from typing import Any
+
+from torch import Tensor
 
 from hf_cot.models.coupled import is_coupled
 
@@ -16,3 +18,8 @@ def position_limit(model: Any) -> int:
     config = model.config.get_text_config()
     limits = (getattr(config, name, None) for name in _NAMES)
     return next((limit for limit in limits if isinstance(limit, int) and limit > 0), _UNLIMITED)
+
+
+def positions_after_padding(mask: Tensor) -> Tensor:
+    """For rows that are padded on the left, `position_ids` that count from each row's own first token."""
+    return (mask.cumsum(1) - 1).clamp(min=0)

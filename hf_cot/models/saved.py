@@ -8,7 +8,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
-from hf_cot.models.loading import load_model, load_tokenizer
+from hf_cot.models.loading import ADAPTER_CONFIG, load_model, load_tokenizer
+
+
+def holds_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG))
 
 
 def belongs_to_run(folder: Path) -> bool:

@@ -50,6 +50,7 @@ class ScratchArguments:
     teacher_forcing: bool = _flag(True, "With false, later hops are trained on the model's own earlier ones.")
 
 
+GPT2_FLAGS = ("n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout")
 SCRATCH_ONLY = frozenset(flag.name for flag in fields(ScratchArguments)) - {"optimizer"}
 
 COMMON_DEFAULTS: dict[str, Any] = {

@@ -13,7 +13,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.method import Method
 from hf_cot.core.registry import METHODS
 from hf_cot.core.settings import make_settings, settings_of
-from hf_cot.training.arguments import SCRATCH_ONLY
+from hf_cot.training.arguments import GPT2_FLAGS, SCRATCH_ONLY
 from hf_cot.training.flags import FIELDS
 from hf_cot.training.sizes import MAX_BLOCKS
 
@@ -40,7 +40,6 @@ _REFUSED = {
 _PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
 _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
 _PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
-_GPT2_ONLY = {"n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout"}
 _LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
 # Only a trainer that is written for them honours these.
 SPECIAL_FLAGS = (
@@ -76,7 +75,7 @@ def check_given(given: dict[str, Any]) -> None:
     else:
         _refuse_any(given, _PRETRAINED_ONLY, "applies only with --model_name_or_path. Name a model, or leave it out.")
     if given.get("model_config"):
-        _refuse_any(given, _GPT2_ONLY, "shapes the built-in GPT-2. With --model_config, set it in that file.")
+        _refuse_any(given, set(GPT2_FLAGS), "shapes the built-in GPT-2. With --model_config, set it in that file.")
     for names, holds, allowed in (
         (_AT_LEAST_ONE, lambda value: value >= 1, "1 or more"),
         (_POSITIVE, lambda value: 0 < value < math.inf, "a number above 0"),

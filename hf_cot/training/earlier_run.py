@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from hf_cot.core.method import Method
 from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import open_weights
+from hf_cot.training.arguments import GPT2_FLAGS
 
-_GPT2 = ("n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout")
 _ADAPTER = ("lora_", "use_dora", "use_rslora")
 
 
@@ -33,7 +32,7 @@ class EarlierRun:
         repo = self.record.pulled_from
         return f"{repo}@{self.weights.name}" if repo else str(self.weights.resolve())
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Of the weights, which may be replaced under the same name."""
         digest = hashlib.sha256()
@@ -47,7 +46,7 @@ class EarlierRun:
         """The flags that say what the model is. A later run cannot change them."""
         settings = self.record.settings
         if not settings["model_name_or_path"]:
-            names = ["model_config"] if settings.get("model_config") else list(_GPT2)
+            names = ["model_config"] if settings.get("model_config") else list(GPT2_FLAGS)
         else:
             names = ["model_revision", "use_peft"]
             names += [name for name in settings if name.startswith(_ADAPTER) and settings["use_peft"]]
@@ -63,13 +62,7 @@ class EarlierRun:
                 source["revision"] or not name,
                 f"The dataset of {self.name} was not published with it. Name one with --dataset_name.",
             )
-        style = self.record.settings["chain_style"]
-        return {
-            "dataset_name": name,
-            "dataset_config": variant,
-            "dataset_revision": source["revision"],
-            "chain_style": style,
-        }
+        return {"dataset_name": name, "dataset_config": variant, "dataset_revision": source["revision"]}
 
     def defaults(self, method: Method, given: dict[str, Any]) -> dict[str, Any]:
         """What a run takes from this one, unless its flags say otherwise. Noise is never taken."""
@@ -78,11 +71,10 @@ class EarlierRun:
                 given.get(name, value) == value,
                 f"--{name} is {given.get(name)}, and {self.name} was trained with {value}. Leave it out.",
             )
-        style = {"chain_style": self.record.settings["chain_style"]}
-        found = self.model_flags | {"reasoning": self.record.writes}
+        found = self.model_flags | {"reasoning": self.record.writes, "chain_style": self.record.settings["chain_style"]}
         if method.name == self.record.method:
             found |= {name: self.record.settings.get(name) for name in method.model_settings}
-        found |= style if given.get("dataset_name") else self._data_flags()
+        found |= {} if given.get("dataset_name") else self._data_flags()
         return {name: value for name, value in found.items() if value is not None}
 
     def check(self, method: str, folder: Path) -> None:

@@ -16,6 +16,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.grpo import GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
+from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model
 from hf_cot.training.config import RunConfig
 
@@ -26,7 +27,7 @@ def judge(reward: list[float], **others: Any) -> list[float]:
 
 
 def _with_positions(module: Any, args: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
-    return args, inputs | {"position_ids": (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)}
+    return args, inputs | {"position_ids": positions_after_padding(inputs["attention_mask"])}
 
 
 class GrpoTrainer(RewardTrainer, GRPOTrainer):
