@@ -21,8 +21,8 @@ from benchmarks.turns import TakeTurns, hardware, race
 from hf_cot.core.printing import print_table
 from hf_cot.methods.sft import sft_trainer
 from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows
-from hf_cot.models import gpt2_loss
 from hf_cot.models.fast_matmul import affine
+from hf_cot.models.plans import IGNORED, sparse_plan
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.tasks.composition.builder import build_composition
@@ -84,8 +84,8 @@ def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Its rows are tokenised beforehand, and nothing is padded beyond the longest row."""
     rows, tokenizer = _rows(size)
     ids, targets = rows.input_ids.numpy(), rows.targets.numpy()
-    labels = np.column_stack([np.full(len(ids), gpt2_loss.IGNORED, np.int32), targets])
-    tokens = np.where(labels == gpt2_loss.IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
+    labels = np.column_stack([np.full(len(ids), IGNORED, np.int32), targets])
+    tokens = np.where(labels == IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
     real = tokens != tokenizer.pad_token_id
     offsets = pa.array(np.append(0, real.sum(1).cumsum()), pa.int32())
     columns = {"input_ids": tokens[real], "labels": labels[real]}
@@ -110,7 +110,7 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Each weight matrix's product and its two gradients, on as many rows as a real batch leaves."""
     rows, tokenizer = _rows(size)
     batch = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[: size.batch]
-    plan = gpt2_loss.sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
+    plan = sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
     assert plan.node_cells is not None
     nodes, scored, d = len(plan.node_cells), len(plan.scored), size.width
     shapes = [(scored, d, len(tokenizer))]

@@ -125,7 +125,7 @@ def jobs_in_this_process(jobs, places):
     for job in jobs:
         try:
             with job.log.open("a") as log, redirect_stdout(log), redirect_stderr(log):
-                make_calls(job.command[-1])
+                make_calls(json.loads(json.dumps(job.calls)))
         except HfCotError as error:
             job.log.write_text(f"Error: {error}")
             yield job, 1

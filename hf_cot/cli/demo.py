@@ -1,7 +1,7 @@
 """`hf-cot demo`: the paper's main comparison (Figure 1) at a size for a laptop."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,20 +23,28 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train one model with CoT and one without on a small graph, and compare them."""
-    from hf_cot.cli.demo_page import comparison_page
     from hf_cot.data.folder import MANIFEST
+    from hf_cot.sweeps.processes import beside
 
     folder, task = out.expanduser(), demo_task()
     if visible_entries(folder) != ["data"]:  # a demo that was killed while it built its dataset has no more
         check_folder(folder, "a demo", f"data/{MANIFEST}")
     notify(f"Building a small graph in {folder / 'data'}.")
-    api.build(task.name, out=folder / "data", seed=seed, overwrite=overwrite, **task.demo_settings or {})
-    runs = {
-        name: api.train(
-            str(folder / "data"), out=folder / name, reasoning=name, seed=seed, max_steps=max_steps, overwrite=overwrite
-        )
-        for name in ("cot", "direct")
+    api.build_chains(task.name, folder / "data", overwrite, {"seed": seed, **(task.demo_settings or {})})
+    shared: dict[str, Any] = {
+        "data": str(folder / "data"),
+        "seed": seed,
+        "max_steps": max_steps,
+        "overwrite": overwrite,
     }
+    cot, direct = (shared | {"out": str(folder / name), "reasoning": name} for name in ("cot", "direct"))
+    with beside([("train", direct)]) as has_trained:
+        runs = {"cot": api.train(**cot)}
+        is_trained = has_trained()
+    runs["direct"] = api.load_run(folder / "direct") if is_trained else api.train(**direct)
+
+    from hf_cot.cli.demo_page import comparison_page
+
     notify("Looking inside both models.")
     write_text(folder / "report.html", comparison_page(list(runs.values())))
     if as_json:

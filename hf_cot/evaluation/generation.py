@@ -1,20 +1,25 @@
 """Batched decoding that spends nothing on rows that have finished."""
 
-import inspect
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from random import Random
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import tqdm
-from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
+from hf_cot.evaluation.batch import Batch, Reader, joined
 from hf_cot.models.fast_matmul import fast_matmul_if_large
-from hf_cot.models.positions import position_limit, positions_after_padding
-from hf_cot.models.runner import causal_model
+from hf_cot.models.positions import position_limit
+from hf_cot.models.top_tokens import top_tokens
+
+# Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
+_REFILL_AT = 0.75
 
 
 class Generation(NamedTuple):
@@ -56,6 +61,10 @@ def room_for(prompt: list[int], positions: int, limit: int) -> int:
     return min(limit, positions - len(prompt) + 1)
 
 
+def generation_bar(rows: int, shown: bool) -> tqdm:
+    return tqdm(total=rows, desc="Generating", unit="row", disable=not shown, delay=2, mininterval=2)
+
+
 def decoded(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> str:
     return tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
@@ -81,55 +90,64 @@ def _end_ids(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[
     return {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
 
-class _Batch:
-    """Left-padded rows that grow a token at a time."""
+def _next_tokens(logits: torch.Tensor, temperature: float, draws: list[float]) -> list[int]:
+    """The top tokens, unless there are `draws`."""
+    if logits.amax(-1).isnan().any():
+        raise HfCotError("The model's logits are NaN, so it cannot be scored. Use a checkpoint from before that.")
+    return (_sampled(logits, temperature, draws) if draws else top_tokens(logits)).tolist()
 
-    def __init__(self, model: PreTrainedModel, prompts: list[list[int]], pad_id: int) -> None:
-        self.model, width = model, max(map(len, prompts))
-        base = causal_model(model)
-        self.prepare = base.prepare_inputs_for_generation
-        self.accepted = inspect.signature(type(base).forward).parameters
-        self.cache_name = "cache" if "cache" in self.accepted else "past_key_values"
-        self.ids = torch.tensor([[pad_id] * (width - len(ids)) + ids for ids in prompts], device=model.device)
-        starts = torch.tensor([width - len(ids) for ids in prompts], device=model.device)
-        self.mask = (torch.arange(width, device=model.device) >= starts[:, None]).long()
-        self.cache: Any = None
 
-    def next_tokens(self, temperature: float, draws: list[float]) -> list[int]:
-        """The top tokens, unless there are `draws`."""
-        optional = {
-            "position_ids": positions_after_padding(self.mask),
-            "logits_to_keep": 1,
-            "use_cache": True,
-            self.cache_name: self.cache,
-        }
-        options = {name: value for name, value in optional.items() if name in self.accepted}
-        first = self.cache is None
-        # Each architecture says here what it needs at a step, as it does for `generate`.
-        inputs = self.prepare(
-            self.ids,
-            attention_mask=self.mask,
-            is_first_iteration=first,
-            next_sequence_length=None if first else 1,
-            **options,
-        )
-        output = self.model(**inputs)
-        # A model with another kind of state reads the whole row each time.
-        self.cache = output[self.cache_name] if isinstance(output.get(self.cache_name), Cache) else None
-        best, tokens = output.logits[:, -1].max(dim=-1)
-        if best.isnan().any():
-            raise HfCotError("The model's logits are NaN, so it cannot be scored. Use a checkpoint from before that.")
-        if draws:
-            tokens = _sampled(output.logits[:, -1], temperature, draws)
-        self.ids = torch.cat([self.ids, tokens[:, None]], dim=1)
-        self.mask = torch.cat([self.mask, torch.ones_like(tokens)[:, None]], dim=1)
-        return tokens.tolist()
+def _gaps_filled(kept: list[int]) -> list[int]:
+    """The same slots, in an order that moves only the last ones, into the gaps that the others left."""
+    staying, moving = set(kept), (slot for slot in kept if slot >= len(kept))
+    return [slot if slot in staying else next(moving) for slot in range(len(kept))]
 
-    def keep(self, rows: list[int]) -> None:
-        index = torch.tensor(rows, device=self.ids.device)
-        self.ids, self.mask = self.ids[index], self.mask[index]
-        if self.cache is not None:
-            self.cache.reorder_cache(index)
+
+class _Output:
+    """What is written after one prompt, until an end token, a line after which it has answered, or its limit."""
+
+    def __init__(self, limit: int, ends: set[int | None], answers_at: Callable[[list[int]], bool]) -> None:
+        self.limit, self.ends, self.answers_at = limit, ends, answers_at
+        self.ids: list[int] = []
+        self.ended: Continuation | None = None
+
+    def goes_on(self, token: int) -> bool:
+        if token in self.ends:
+            self.ended = Continuation(self.ids, False, token)
+            return False
+        self.ids.append(token)
+        if (answered := self.answers_at(self.ids)) or len(self.ids) >= self.limit:
+            self.ended = Continuation(self.ids, not answered, None)
+        return self.ended is None
+
+
+def _write(
+    reader: Reader, prompts: list[list[int]], outputs: list[_Output], size: int, sampling: Sampling | None, bar: tqdm
+) -> None:
+    # Longest first: like lengths need little padding, and a lack of memory shows at once.
+    waiting = deque(sorted(range(len(prompts)), key=lambda row: (-len(prompts[row]), prompts[row])))
+    active: list[int] = []
+    streams: dict[int, Random] = {}
+    batch: Any = None
+    positions = position_limit(reader.model)
+    while waiting or active:
+        if waiting and len(active) <= (size * _REFILL_AT if reader.is_movable else 0):
+            rows = [waiting.popleft() for _ in range(min(size - len(active), len(waiting)))]
+            streams |= {row: Random(sampling.seeds[row]) for row in rows} if sampling else {}
+            batch = batch if active else None
+            batch = joined(reader, batch, [prompts[row] for row in rows])
+            active += rows
+        draws = [streams[row].random() for row in active] if sampling else []
+        tokens = _next_tokens(batch.logits, sampling.temperature if sampling else 0, draws)
+        kept = _gaps_filled([slot for slot, row in enumerate(active) if outputs[row].goes_on(tokens[slot])])
+        bar.update(len(active) - len(kept))
+        active = [active[slot] for slot in kept]
+        streams = {row: streams[row] for row in active} if sampling else {}
+        if active and batch.ids.shape[1] >= positions:  # in MPT and GPT-Neo, padding takes up positions too
+            batch = Batch(reader, [prompts[row] + outputs[row].ids for row in active])
+        elif active:
+            batch.keep(kept)
+            batch.append([tokens[slot] for slot in kept])
 
 
 def continue_prompts(
@@ -147,44 +165,20 @@ def continue_prompts(
 
     `has_answered` is given the prompt's index and the text so far. Without `sampling`, decoding is greedy.
     """
-    end_ids, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
-    limits = [room_for(ids, positions, limit) for ids, limit in zip(prompts, limits, strict=True)]
-    written: list[list[int]] = [[] for _ in prompts]
-    cut_off = [False] * len(prompts)
-    end_tokens: list[int | None] = [None] * len(prompts)
-    ends_line: dict[int, bool] = {}
+    ends, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
+    ends_line = cache(lambda token: "\n" in tokenizer.decode([token]))
 
-    def goes_on(row: int, token: int) -> bool:
-        if token in end_ids:
-            end_tokens[row] = token
-            return False
-        written[row].append(token)
-        if token not in ends_line:
-            ends_line[token] = "\n" in tokenizer.decode([token])
-        if ends_line[token] and has_answered(row, decoded(tokenizer, written[row])):
-            return False
-        cut_off[row] = len(written[row]) >= limits[row]
-        return not cut_off[row]
+    def answers_at(row: int, ids: list[int]) -> bool:
+        return ends_line(ids[-1]) and has_answered(row, decoded(tokenizer, ids))
 
-    # Longest first: like lengths need little padding, and a lack of memory shows at once.
-    order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
-    bar = tqdm(total=len(order), desc="Generating", unit="row", disable=not progress, delay=2, mininterval=2)
-    with _evaluating(model), fast_matmul_if_large(model), bar:
-        for start in range(0, len(order), batch_size):
-            active = order[start : start + batch_size]
-            batch = _Batch(model, [prompts[row] for row in active], tokenizer.pad_token_id)
-            streams = {row: Random(sampling.seeds[row]) for row in active} if sampling else {}
-            while active:
-                draws = [streams[row].random() for row in active] if sampling else []
-                tokens = batch.next_tokens(sampling.temperature if sampling else 0, draws)
-                kept = [slot for slot, row in enumerate(active) if goes_on(row, tokens[slot])]
-                bar.update(len(active) - len(kept))
-                if 0 < len(kept) < len(active):
-                    batch.keep(kept)
-                active = [active[slot] for slot in kept]
-                if active and batch.ids.shape[1] > positions:  # in MPT and GPT-Neo, padding takes up positions too
-                    batch = _Batch(model, [prompts[row] + written[row] for row in active], tokenizer.pad_token_id)
-    return [Continuation(*each) for each in zip(written, cut_off, end_tokens, strict=True)]
+    outputs = [
+        _Output(room_for(ids, positions, limit), ends, partial(answers_at, row))
+        for row, (ids, limit) in enumerate(zip(prompts, limits, strict=True))
+    ]
+    with _evaluating(model), fast_matmul_if_large(model), generation_bar(len(prompts), progress) as bar:
+        if prompts:
+            _write(Reader(model, prompts, tokenizer.pad_token_id), prompts, outputs, batch_size, sampling, bar)
+    return [output.ended for output in outputs if output.ended]
 
 
 def generate(

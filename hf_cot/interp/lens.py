@@ -79,5 +79,5 @@ def next_tokens(tracer: Tracer, rows: Ids, *, batch_tokens: int = BATCH_TOKENS) 
     found = torch.zeros(len(rows), dtype=torch.long)
     for indices, ids in batches(rows, batch_tokens):
         final = tracer.trace(ids).states["residual", tracer.layers][:, -1]
-        found[indices] = tracer.score(final, torch.tensor(0)).token_ids
+        found[indices] = tracer.top_tokens(final)
     return found.tolist()

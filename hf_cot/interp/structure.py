@@ -264,14 +264,14 @@ def _has_matrices(module: nn.Module) -> bool:
 def _find_tokenwise(
     module: nn.Module, mlp: nn.Module | None, calls: _Calls, shape: torch.Size, tolerance: float
 ) -> Iterator[nn.Module]:
-    """Linear layers, and the MLP as a whole if it gives the same when its tokens come in another order."""
+    """Linear layers, and as a whole the MLP or a layer with its adapter, if the order of tokens does not matter."""
     call = calls[module][0] if len(calls[module]) == 1 else None
     if call and len(call.args) == 1 and not call.kwargs and all(_is_state(x, shape) for x in (*call.args, call.output)):
         if isinstance(module, _LINEAR) and not any(module.children()):
             yield module
             return
-        # A user's hook inside the MLP may count on whole sequences.
-        if module is mlp and not has_hooks(list(module.modules())[1:]):
+        # A user's hook inside it may count on whole sequences.
+        if (module is mlp or hasattr(module, "base_layer")) and not has_hooks(list(module.modules())[1:]):
             x = call.args[0]
             shuffled = module.forward(x.flatten(0, 1).flip(0)[None])[0].flip(0)
             expected = module.forward(x) if _is_changed(call.output) or has_hooks([module]) else call.output

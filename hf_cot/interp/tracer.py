@@ -19,11 +19,13 @@ from hf_cot.core.errors import first_line, require
 from hf_cot.interp.hooks import Edit, editing_input, editing_output, evaluating, skipping, wrapping_forward
 from hf_cot.interp.structure import Component, agree, check_component, find_structure, forward, unsupported
 from hf_cot.models.coupled import uncoupled
-from hf_cot.models.fast_matmul import FastMatmul
+from hf_cot.models.fast_matmul import fast_matmul
 from hf_cot.models.runner import runner_of, without_runner
+from hf_cot.models.top_tokens import top_tokens
 
 LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
+_NOT_FINITE = "The head gave NaN or infinite logits. Load the model in float32."
 
 # `heads` is what a block's attention heads give, side by side, before the projection that joins them.
 Part = Component | Literal["heads"]
@@ -218,6 +220,15 @@ class Tracer:
         scores = Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
         return scores if against is not None else replace(scores, logit_diff=torch.full(shape, torch.nan))
 
+    def top_tokens(self, states: Tensor) -> Tensor:
+        """What greedy decoding makes of states shaped (..., width). It is on the CPU."""
+        found = []
+        for chunk in states.flatten(0, -2).split(max(1, LOGITS_AT_ONCE // self.structure.probe_logits.shape[-1])):
+            logits = self.logits(chunk)
+            require(logits.amax(-1).isfinite().all(), _NOT_FINITE)
+            found.append(top_tokens(logits).cpu())
+        return torch.cat(found).view(states.shape[:-1])
+
     def _editing(self, component: Part, layer: int, edit: Edit) -> AbstractContextManager[None]:
         if component == "heads":
             return editing_input(self.structure.attention_of(layer).output, edit)
@@ -275,7 +286,7 @@ def _run_only(wanted: Tensor, recorded: Tensor, rows: Tensor, run: Edit, x: Tens
     output = recorded.index_select(0, rows.to(recorded.device))
     index = wanted.flatten().nonzero()[:, 0]
     if len(index):
-        with FastMatmul():
+        with fast_matmul():
             fresh = run(x.flatten(0, 1).index_select(0, index.to(x.device))[None])[0]
         output.view(wanted.numel(), -1).index_copy_(0, index.to(output.device), fresh)
     return output
@@ -288,7 +299,7 @@ def _score(logits: Tensor, pairs: Tensor) -> tuple[Tensor, ...]:
     top = logits.argmax(-1, keepdim=True)
     top_logprob = logprobs.gather(1, top)[:, 0]
     # No logit exceeds a NaN, so it would pass for rank 0.
-    require(not top_logprob.isnan().any(), "The head gave NaN or infinite logits. Load the model in float32.")
+    require(not top_logprob.isnan().any(), _NOT_FINITE)
     own = logits.gather(1, targets)
     # Ties go to the lower id, as in greedy decoding: rank 0 means that the model would write the target.
     earlier = torch.arange(logits.shape[1], device=logits.device) < targets

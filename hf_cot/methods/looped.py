@@ -17,8 +17,8 @@ from hf_cot.core.registry import register_method
 from hf_cot.core.settings import check_at_least
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
-from hf_cot.models.gpt2_loss import IGNORED
 from hf_cot.models.looped import unrolled
+from hf_cot.models.plans import IGNORED
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import Runner
 from hf_cot.training.config import RunConfig

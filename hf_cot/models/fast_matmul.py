@@ -1,4 +1,4 @@
-"""Float32 matrix products on a CPU. Torch uses MKL, which is the faster on Intel. On AMD, oneDNN is twice as fast."""
+"""Float32 matrix products on a CPU. Torch uses MKL, and on an AMD processor with AVX-512 oneDNN is twice as fast."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,9 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 # Only AMD has SSE4a. A timed choice would make the rounding differ from run to run.
 _CAPABILITIES = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-_AMD = bool(_CAPABILITIES.get("sse4a"))
-# Without AVX-512, oneDNN is no faster on a large model's weights, and half as fast on those of GPT-2's layout.
-_AVX512 = bool(_CAPABILITIES.get("avx512_f"))
+_ONEDNN_IS_FASTER = bool(_CAPABILITIES.get("sse4a") and _CAPABILITIES.get("avx512_f"))
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
 _FEWEST_ROWS = 32
 # In a smaller model, looking at every operation costs more than the products gain.
@@ -20,8 +18,9 @@ _FEWEST_WEIGHTS = 10_000_000
 
 
 def _suits(*tensors: Tensor) -> bool:
-    plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors) and not torch.is_autocast_enabled("cpu")
-    return _AMD and not torch.compiler.is_compiling() and plain and torch.backends.mkldnn.is_available()
+    if not _ONEDNN_IS_FASTER or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    return all(x.is_cpu and x.dtype == torch.float32 for x in tensors) and torch.backends.mkldnn.is_available()
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -58,7 +57,7 @@ class FastMatmul(TorchFunctionMode):
     """Within it, the products of any model's Linear and Conv1D layers go through oneDNN."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _AVX512 and not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
+        if not kwargs and len(args) == 3 and function in (F.linear, torch.addmm):
             x, weight, bias = (args[0], args[1].T, args[2]) if function is F.linear else (args[1], args[2], args[0])
             given = [x, weight] if bias is None else [x, weight, bias]
             shaped = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:])
@@ -68,6 +67,10 @@ class FastMatmul(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def fast_matmul() -> AbstractContextManager[Any]:
+    return FastMatmul() if _ONEDNN_IS_FASTER else nullcontext()
+
+
 def fast_matmul_if_large(model: Any) -> AbstractContextManager[Any]:
-    large = _AMD and _AVX512 and model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
+    large = _ONEDNN_IS_FASTER and model.device.type == "cpu" and model.num_parameters() >= _FEWEST_WEIGHTS
     return FastMatmul() if large else nullcontext()

@@ -4,8 +4,10 @@ import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from peft.tuners.lora import LoraLayer
 
 from hf_cot.core.errors import require
 from hf_cot.core.folders import claimed
@@ -76,3 +78,11 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
         # Without its config the folder does not load, so a kill leaves no model that is half there.
         for entry in sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "config.json"):
             entry.replace(out / entry.name)
+
+
+def merge_into_blocks(model: Any) -> None:
+    """For speed, in a model that is only read from now on. In float32, that changes no more than the rounding."""
+    for name, module in model.named_modules():
+        in_block = any(part.isdecimal() for part in name.split("."))  # the head may share its weights
+        if in_block and isinstance(module, LoraLayer) and module.get_base_layer().weight.dtype == torch.float32:
+            module.merge()

@@ -10,8 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_cot.models import gpt2_loss
-from hf_cot.models.gpt2_loss import IGNORED
+from hf_cot.models.plans import IGNORED, sparse_plan, static_plan
+
+# From a model, a batch's ids, its plan, its positions and any embedded inputs, the summed loss.
+PlannedLoss = Callable[..., Tensor]
 
 
 def placed(input_ids: Tensor, positions: Tensor | None) -> dict[str, Tensor]:
@@ -25,13 +27,26 @@ def logits_at(model: PreTrainedModel, where: Tensor, forward: Callable[[], Any])
         return forward().logits[0].float()
 
 
-def accept_targets(model: PreTrainedModel, fast_loss: bool, longest_completion: int | None = None) -> None:
+@torch.no_grad()
+def _is_random(model: PreTrainedModel) -> bool:
+    """Whether training draws random numbers, as dropout does. Rows that begin alike then have other states."""
+    was_training, ids = model.training, torch.zeros((1, 2), dtype=torch.long)
+    with torch.random.fork_rng(devices=[]):
+        before = torch.get_rng_state()
+        type(model).forward(model.train(), ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        model.train(was_training)
+        return not torch.equal(before, torch.get_rng_state())
+
+
+def accept_targets(
+    model: PreTrainedModel, fast_loss: PlannedLoss | None, longest_completion: int | None = None
+) -> None:
     """Make `model(input_ids, targets=...)` return the summed loss.
 
     With a `longest_completion`, every batch has the same shapes and none is read from the host, as CUDA graphs need.
     """
     stock = type(model).forward
-    share = fast_loss and not (model.config.embd_pdrop or model.config.attn_pdrop or model.config.resid_pdrop)
+    share = bool(fast_loss) and not longest_completion and not _is_random(model)
 
     @wraps(stock)
     def forward(
@@ -47,10 +62,10 @@ def accept_targets(model: PreTrainedModel, fast_loss: bool, longest_completion: 
         embedded = kwargs.get("inputs_embeds")
         if fast_loss:
             if longest_completion:
-                plan = gpt2_loss.static_plan(targets, longest_completion)
+                plan = static_plan(targets, longest_completion)
             else:
-                plan = gpt2_loss.sparse_plan(input_ids, targets, share, positions)
-            return gpt2_loss.summed_loss(self, input_ids, plan, positions, embedded)
+                plan = sparse_plan(input_ids, targets, share, positions)
+            return fast_loss(self, input_ids, plan, positions, *([] if embedded is None else [embedded]))
         # Padding is on the right, where causal attention never looks.
         inputs = {"input_ids": input_ids} if embedded is None else {"inputs_embeds": embedded}
         inputs |= {"use_cache": False, **placed(input_ids, positions)}

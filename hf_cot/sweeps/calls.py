@@ -18,14 +18,12 @@ from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import check_windows
 from hf_cot.sweeps.datasets import model_of
 from hf_cot.sweeps.grid import Sweep
+from hf_cot.sweeps.processes import Call
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import typed_settings
 from hf_cot.training.folder import earlier_start, is_done
 from hf_cot.training.own_files import evaluation_files
 from hf_cot.training.plan import dataset_for, planned_run
-
-# The name of a function, and its keywords.
-Call = tuple[str, dict[str, Any]]
 
 
 def _is_analysed(run: RunRecord, analysis: Analysis, given: dict[str, Any]) -> bool:

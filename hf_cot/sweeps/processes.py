@@ -1,23 +1,32 @@
 """Running commands side by side, each on a GPU or on cores of its own."""
 
+import json
 import os
 import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from hf_cot.training.stopping import Interrupted, StopOnSignal
-
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+# The name of a function of the API, and its keywords.
+Call = tuple[str, dict[str, Any]]
 
 
 class Job(NamedTuple):
     name: str
-    command: list[str]
+    calls: list[Call]
     log: Path
+
+    @property
+    def lock(self) -> Path:
+        return self.log.with_name(f".{self.name}.lock")
 
 
 def _cores() -> int:
@@ -38,14 +47,35 @@ def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
 
 def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[bytes]:
     """Its standard input is a pipe that closes when this process ends, however it ends."""
+    command = [sys.executable, "-m", "hf_cot.sweeps.worker", str(job.lock), json.dumps(job.calls)]
     with job.log.open("ab") as log:
-        return subprocess.Popen(
-            job.command, stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment
-        )
+        return subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment)
+
+
+@contextmanager
+def beside(calls: list[Call]) -> Iterator[Callable[[], bool]]:
+    """Another process makes the calls meanwhile, on half of the cores or on a second GPU, if the machine has such.
+
+    Gives a function that waits for it and says whether the calls were made. What it prints is dropped.
+    """
+    places, threads = slots(None, 2), torch.get_num_threads()
+    if len(places) < 2:
+        yield lambda: False
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        process = _start(Job("beside", calls, Path(folder, "log")), places[1])
+        try:
+            torch.set_num_threads(min(threads, int(places[0]["OMP_NUM_THREADS"])))
+            yield lambda: process.wait() == 0
+        finally:
+            process.communicate()  # closing its input stops it
+            torch.set_num_threads(threads)
 
 
 def run_jobs(jobs: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Job, int]]:
     """Each job with its exit status, as it ends. On a signal, those still running save before this raises."""
+    from hf_cot.training.stopping import Interrupted, StopOnSignal  # with transformers, which `beside` need not await
+
     waiting, stop = list(reversed(jobs)), StopOnSignal()
     running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
     with stop.listening():

@@ -1,7 +1,5 @@
 """A sweep from start to end: its datasets, its runs, and its record."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,10 @@ from hf_cot.core.files import read_json, read_record, write_json
 from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
-from hf_cot.sweeps.calls import Call, run_calls, untuned_calls
+from hf_cot.sweeps.calls import run_calls, untuned_calls
 from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import PlannedRun, Sweep
-from hf_cot.sweeps.processes import Job, run_jobs, slots
+from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
 from hf_cot.sweeps.summary import summarise
 
 
@@ -57,9 +55,8 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
     sweep, out, jobs = progress.sweep, progress.out, []
 
     def add(name: str, calls: list[Call]) -> None:
-        command = [sys.executable, "-m", "hf_cot.sweeps.worker", str(out / "logs" / f".{name}.lock"), json.dumps(calls)]
         if calls:
-            jobs.append(Job(name, command, out / "logs" / f"{name}.log"))
+            jobs.append(Job(name, calls, out / "logs" / f"{name}.log"))
         else:
             progress.end(name, outcome="had finished already")
 

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+from typing import Any
 
 from filelock import FileLock
 
@@ -20,8 +21,8 @@ def _stop_with_the_sweep() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def make_calls(calls: str) -> None:
-    for name, keywords in json.loads(calls):
+def make_calls(calls: list[tuple[str, dict[str, Any]]]) -> None:
+    for name, keywords in calls:
         listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
         print(f">>> hf_cot.{name}({listed})", flush=True)
         getattr(api, name)(**keywords)
@@ -30,4 +31,4 @@ def make_calls(calls: str) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
     with clean_exit(), FileLock(sys.argv[1]):  # a killed sweep's process for this run may still be saving
-        make_calls(sys.argv[2])
+        make_calls(json.loads(sys.argv[2]))

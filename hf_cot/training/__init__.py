@@ -19,10 +19,18 @@ def parse_config(args: list[str] | None = None) -> RunConfig:
     """The settings in `--config FILE.yaml` and the flags. By default they come from the command line."""
     answer_help(words := sys.argv[1:] if args is None else args)
 
+    from hf_cot.training import launcher
+
+    is_limited = args is None and launcher.lift_default_thread_limit()
+
+    from hf_cot.core.notices import notify
     from hf_cot.training.config import build_config
     from hf_cot.training.flags import given_settings
 
-    return build_config(given_settings(words))
+    config = build_config(given_settings(words))
+    if is_limited and config.trainer.device.type == "cpu":
+        notify(f"Note: this process has one thread. For more, put {launcher.FLAG} N after `accelerate launch`.")
+    return config
 
 
 def load_training_data(config: RunConfig) -> SourcedDataset:

@@ -19,8 +19,8 @@ from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.models import gpt2_loss
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast_matmul import fast_matmul_if_large
-from hf_cot.models.gpt2_loss import IGNORED
 from hf_cot.models.loading import grow_embeddings
+from hf_cot.models.plans import IGNORED
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import causal_model
 from hf_cot.models.target_loss import accept_targets
@@ -136,7 +136,8 @@ class MethodTrainer(ChainTrainer):
         longest = self._keep_fitting_rows(math.inf, same_rows=False)
         model = scratch_model(self.config, self.data, self.style, self.vocabulary, longest, self.spare_positions)
         model = self._grown(model)
-        accept_targets(model, fast_loss=gpt2_loss.supports(model) and self.config.trainer.device.type == "cpu")
+        is_fast = gpt2_loss.supports(model) and self.config.trainer.device.type == "cpu"
+        accept_targets(model, gpt2_loss.summed_loss if is_fast else None)
         return model
 
     def _tuned_model(self) -> Any:
@@ -146,7 +147,7 @@ class MethodTrainer(ChainTrainer):
         limit = min(self.config.trainer.max_length, position_limit(base.model) - self.spare_positions)
         self._keep_fitting_rows(limit, self.config.chains.same_rows)
         model, lora = self._grown(base.model), base.lora()
-        accept_targets(model, fast_loss=False)
+        accept_targets(model, fast_loss=None)
         if lora:
             lora.trainable_token_indices = self.vocabulary.convert_tokens_to_ids(list(self.new_tokens)) or None
             try:

@@ -11,16 +11,30 @@ MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
+def _polynomial(gram: Tensor) -> Tensor:
+    a, b, c = _NEWTON_SCHULZ
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
+
+
 def orthogonalise(updates: Tensor) -> Tensor:
     """Bring the singular values of a stack of wide matrices near 1, by five Newton-Schulz steps."""
-    a, b, c = _NEWTON_SCHULZ
     # torch.optim.Muon always uses bf16 here, which many CPUs only emulate.
     x = updates.bfloat16() if updates.is_cuda else updates
     x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    if x.dtype.itemsize < 4 or x.shape[2] < 2 * x.shape[1]:
+        for _ in range(5):
+            x = _polynomial(x @ x.mT) @ x
+        return x
+    # The same steps on the small square alone, which 16 bits would not survive. Each factor commutes with it.
+    gram = x @ x.mT
+    product = factor = _polynomial(gram)
+    for _ in range(4):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product @ x
 
 
 class MuonAdamW(torch.optim.AdamW):

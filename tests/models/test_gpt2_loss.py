@@ -3,7 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cot.models.gpt2_loss import IGNORED, sparse_plan, static_plan, summed_loss
+from hf_cot.models.gpt2_loss import summed_loss
+from hf_cot.models.plans import IGNORED, sparse_plan, static_plan
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 
 # Three tokens only, so that rows often share prefixes, repeat, or are prefixes of each other.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from hf_cot.analysis.circuit import tables
 from hf_cot.analysis.shared.checks import check_stages
@@ -30,6 +30,9 @@ class CircuitSettings:
     """Trace every so many layers. Default: each one, or eight steps in a model of more than twelve."""
     seed: int = 0
     """Picks the examples and their donors."""
+    scope: Literal["all", "effects"] | None = None
+    """With effects, only pieces that matter are followed, and only kept nodes are connected. Default: that from 10
+    million parameters on, and all below."""
 
     def __post_init__(self) -> None:
         check_at_least(1, examples=self.examples, layer_step=self.layer_step)
@@ -46,6 +49,9 @@ class Circuit(Analysis):
     name, title = "circuit", "Circuits"
     Settings = CircuitSettings
     rows = staticmethod(tables.tidy_rows)
+
+    def recorded(self, settings: CircuitSettings) -> Record:
+        return {name: value for name, value in super().recorded(settings).items() if name != "scope" or value}
 
     def check(self, run: RunRecord) -> None:
         check_stages(self.name, run)

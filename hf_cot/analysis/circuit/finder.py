@@ -1,8 +1,10 @@
 """From a model and its rows to a pruned circuit for each split and stage, as plain data."""
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import combinations_with_replacement, islice, pairwise, product
 from random import Random
 from typing import Any
 
@@ -10,7 +12,7 @@ from tqdm import tqdm
 
 from hf_cot.analysis.circuit import CircuitSettings
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
-from hf_cot.analysis.circuit.tracing import Example, Flips, count_flips
+from hf_cot.analysis.circuit.tracing import Example, Flips, Pairs, count_flips, donor_flips
 from hf_cot.analysis.shared.added_tokens import is_added
 from hf_cot.analysis.shared.inputs import rows_by_length
 from hf_cot.analysis.shared.stages import Stages, usual_splits, writes
@@ -19,7 +21,10 @@ from hf_cot.core.settings import as_record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
+from hf_cot.models.merging import merge_into_blocks
 from hf_cot.tasks.shared.stages import Stage, flatten
+
+_LARGE = 10_000_000
 
 
 def _verdict(strength: dict[str, Any], threshold: float) -> str:
@@ -39,41 +44,41 @@ def _strength(counts: dict[str, tuple[int, int]], threshold: float) -> dict[str,
     return {"status": status, "strength": max(measured, default=None), "by_changed": by_changed}
 
 
-def _circuit(
-    names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float, feeds_back: bool
-) -> dict[str, Any]:
-    fed = [piece for piece, name in enumerate(names) if feeds_back and is_added(name)]
+class _Circuit:
+    """A stage's nodes and connections, from the flips for each changed piece."""
 
-    def reaching(layer: int, piece: int, up_to: int) -> list[str]:
+    def __init__(self, names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float, fed: list[int]):
+        self.names, self.flips, self.layers, self.threshold, self.fed = names, flips, layers, threshold, fed
+        self.nodes = {
+            (layer, at): _strength({c: (flips[c].nodes[layer, at], flips[c].examples) for c in changed}, threshold)
+            for layer, at in product(layers, range(len(names)))
+            if (changed := self._reaching(layer, at, layer))
+        }
+        self.kept = {node for node, measured in self.nodes.items() if measured["status"] == "kept"}
+
+    def _reaching(self, layer: int, piece: int, up_to: int) -> list[str]:
         """An embedding changes only with its own token, and any other state with any token up to it."""
-        return [
-            name
-            for name in names[piece if layer == 0 and piece not in fed else 0 : piece + 1]
-            if name in flips and up_to in flips[name].layers
-        ]
+        names = self.names[piece if layer == 0 and piece not in self.fed else 0 : piece + 1]
+        return [name for name in names if name in self.flips and up_to in self.flips[name].layers]
 
-    nodes = {
-        (layer, piece): _strength({c: (flips[c].nodes[layer, piece], flips[c].examples) for c in changed}, threshold)
-        for layer in layers
-        for piece in range(len(names))
-        if (changed := reaching(layer, piece, layer))
-    }
-    connections = []
-    for below, above in pairwise(layers):
-        for source, piece in ((s, p) for s in range(len(names)) for p in range(s, len(names))):
-            ends = (below, source), (above, piece)
-            counts = {c: (flips[c].connections[ends], flips[c].examples) for c in reaching(below, source, above)}
-            if not counts:
-                continue
-            measured = _strength(counts, threshold)
-            if measured["status"] == "kept" and any(nodes[end]["status"] != "kept" for end in ends):
-                measured["status"] = "unclear"
-            connections.append({"from": [below, names[source]], "to": [above, names[piece]], **measured})
-    # A latent's input is made from one state alone, so the way there carries all that the input does.
-    for piece in (piece for piece in fed if (0, piece) in nodes):
-        connections.append({"from": [layers[-1], names[piece - 1]], "to": [0, names[piece]], **nodes[0, piece]})
-    listed = [{"layer": layer, "at": names[piece], **measured} for (layer, piece), measured in nodes.items()]
-    return {"nodes": listed, "connections": connections}
+    def record(self, all_connections: bool) -> dict[str, Any]:
+        names, flips, connections = self.names, self.flips, []
+        for below, above in pairwise(self.layers):
+            for source, piece in combinations_with_replacement(range(len(names)), 2):
+                ends, changed = ((below, source), (above, piece)), self._reaching(below, source, above)
+                if not changed or not (all_connections or self.kept.issuperset(ends)):
+                    continue
+                measured = _strength(
+                    {c: (flips[c].connections[ends], flips[c].examples) for c in changed}, self.threshold
+                )
+                if measured["status"] == "kept" and not self.kept.issuperset(ends):
+                    measured["status"] = "unclear"
+                connections.append({"from": [below, names[source]], "to": [above, names[piece]], **measured})
+        # A latent's input is made from one state alone, so the way there carries all that the input does.
+        for at in (at for at in self.fed if (0, at) in self.nodes):
+            connections.append({"from": [self.layers[-1], names[at - 1]], "to": [0, names[at]], **self.nodes[0, at]})
+        listed = [{"layer": layer, "at": names[at], **measured} for (layer, at), measured in self.nodes.items()]
+        return {"nodes": listed, "connections": connections}
 
 
 def _with_donors(tracer: Tracer, stage: Stage, chains: list[Any], name: str, rng: Random) -> list[Example]:
@@ -99,16 +104,22 @@ def _stage(
     if not right or accuracy["share"] < settings.min_accuracy:
         return record | {"reason": f"the model is right on only {accuracy['share']:.1%} of {len(reached):,} examples"}
 
-    layers, flips, inputs = settings.layers(tracer.layers), {}, {}
+    layers, is_whole = settings.layers(tracer.layers), settings.scope == "all"
+    flips, inputs, followed = {}, {}, {}
     for name in filter(stage.is_changeable, names):
         announce(name)
         index, rng = names.index(name), Random(f"{settings.seed} {stage.hop} {name}")
         examples = _with_donors(tracer, stage, right[: settings.examples], name, rng)
-        flips[name] = count_flips(tracer, examples, index, layers[:1])
-        strength = share(flips[name].nodes[0, index], len(examples))
-        # A piece that none of several donors gave an effect is not followed upwards: long chains have many.
-        if stage.tries == 1 or _verdict(strength, settings.threshold) != "no":
-            flips[name] = count_flips(tracer, examples, index, layers)
+        pairs = Pairs(tracer, examples)
+        strength = share(flipped := donor_flips(pairs), len(examples))
+        # A piece that none of several donors gave an effect is never followed upwards: long chains have many.
+        if (is_whole and stage.tries == 1) or _verdict(strength, settings.threshold) != "no":
+            flips[name] = count_flips(pairs, index, layers, between=None if is_whole else ())
+            followed |= {} if is_whole else {name: pairs}
+        elif tracer.feeds_back:  # the inputs of its latents change too
+            flips[name] = count_flips(pairs, index, layers[:1])
+        else:
+            flips[name] = Flips(len(examples), layers[:1], Counter({(0, index): flipped}))
         inputs[name] = {
             "donor_target": stage.donor_target(name, names),
             "no_donor": min(len(right), settings.examples) - len(examples),
@@ -117,7 +128,13 @@ def _stage(
         }
     depends_on = [name for name, measured in inputs.items() if measured["depends"] == "yes"]
     record |= {"inputs": inputs, "depends_on": depends_on}
-    record |= _circuit(names, flips, layers, settings.threshold, tracer.feeds_back)
+    fed = [piece for piece, name in enumerate(names) if tracer.feeds_back and is_added(name)]
+    circuit = _Circuit(names, flips, layers, settings.threshold, fed)
+    for name, pairs in followed.items():
+        announce(name)
+        found = count_flips(pairs, names.index(name), layers, at_nodes=False, between=circuit.kept)
+        flips[name].connections = found.connections
+    record |= circuit.record(is_whole)
     return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
 
 
@@ -129,15 +146,17 @@ def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
 
 def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
     splits = settings.split or usual_splits(run.chains, ("train_sample", "test_id", "test_ood"))
+    merge_into_blocks(run.model)
     groups, stages = rows_by_length(run.chains, splits), Stages(run)
     tracer, found = stages.tracer, {}
+    settings = replace(settings, scope=settings.scope or ("all" if run.model.num_parameters() < _LARGE else "effects"))
     bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
     for name, rows in bar:
         found[name] = [
             _stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage))
             for stage, reached, right in stages.walk(rows, settings.seed)
         ]
-    rules = {name: value for name, value in as_record(settings).items() if name != "split"}
+    rules = {name: value for name, value in as_record(settings).items() if name != "split" and value != "all"}
     method = {} if run.record.method == DEFAULT_METHOD else {"method": run.record.kind}
     return method | {
         "settings": rules | {"resolved_share": RESOLVED},

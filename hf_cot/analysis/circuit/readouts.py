@@ -26,7 +26,7 @@ def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
         ends = torch.tensor([[len(piece) for piece in inputs[index].values()] for index in indices]).cumsum(1) - 1
         for (_, layer), states in tracer.trace(ids).states.items():
             at_ends = states[torch.arange(len(ids))[:, None], ends]
-            top[indices, layer] = tracer.score(at_ends, torch.tensor(0)).token_ids.numpy()
+            top[indices, layer] = tracer.top_tokens(at_ends).numpy()
 
     each = list(map(stage.parts, chains))
     parts = {part: [found[part] for found in each] for part in each[0]}

@@ -5,8 +5,11 @@ the next measured layer, and nowhere else.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise, product
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +19,10 @@ from hf_cot.analysis.shared.stages import BATCH_TOKENS
 from hf_cot.interp.tokens import batches, stack_rows
 from hf_cot.interp.tracer import Patch, Trace, Tracer
 from hf_cot.tasks.shared.stages import Pieces, flatten
+
+_PATCHES_AT_ONCE = 32
+# Tokens × layers × width. With all that a trace holds for each, it is about 600 MB.
+_KEPT_STATES = 20_000_000
 
 # (layer, index of the piece)
 Node = tuple[int, int]
@@ -37,41 +44,113 @@ def _owners(pieces: Pieces, length: int) -> list[int]:
     return owners + [len(pieces) - 1] * (length - len(owners))
 
 
-def _flips(tracer: Tracer, trace: Trace, targets: Tensor, layer: int, where: Tensor, values: Tensor) -> int:
-    """In how many rows a top token is no longer the target, once `values` replace the state `where` holds.
+@dataclass
+class _Batch:
+    """Rows of one length."""
 
-    `targets` are for the last positions, with -1 before a row's own.
+    tracer: Tracer
+    ids: Tensor
+    donor_ids: Tensor
+    owners: Tensor
+    targets: Tensor
+    """For the last positions, with -1 before a row's own."""
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self.tracer.trace(self.ids, reusable=True)
+
+    @cached_property
+    def donor(self) -> Trace:
+        return self.tracer.trace(self.donor_ids)
+
+
+class Pairs:
+    """Examples with their donors, in batches. As many as fit a small budget keep their states for the next pass."""
+
+    def __init__(self, tracer: Tracer, examples: list[Example]) -> None:
+        self.tracer, self.count, self.batches = tracer, len(examples), []
+        rows = [flatten(pieces) + target[:-1] for pieces, _, target in examples]
+        donors = [flatten(donor) + target[:-1] for _, donor, target in examples]
+        for indices, ids in batches(rows, BATCH_TOKENS):
+            wanted = [torch.tensor(examples[index][2]) for index in indices]
+            targets = pad_sequence(wanted, batch_first=True, padding_value=-1, padding_side="left")
+            owners = torch.tensor([_owners(examples[index][0], ids.shape[1]) for index in indices])
+            self.batches.append(_Batch(tracer, ids, stack_rows(donors, indices), owners, targets))
+
+    def __iter__(self) -> Iterator[_Batch]:
+        room = _KEPT_STATES // (self.tracer.layers * self.tracer.model.get_input_embeddings().weight.shape[1])
+        for batch in self.batches:
+            room -= batch.ids.numel()
+            yield batch if room >= 0 else replace(batch)
+
+
+def _is_flipped(tracer: Tracer, finals: Tensor, targets: Tensor) -> Tensor:
+    """For each row of last states, whether a top token is no longer the target."""
+    return ((tracer.top_tokens(finals) != targets) & (targets >= 0)).any(1)
+
+
+def donor_flips(pairs: Pairs) -> int:
+    """For how many examples the donor itself does not give the target."""
+    count = 0
+    for batch in pairs:
+        finals = batch.donor.states["residual", pairs.tracer.layers][:, -batch.targets.shape[1] :]
+        count += int(_is_flipped(pairs.tracer, finals, batch.targets).sum())
+    return count
+
+
+class _Patches:
+    """Patches of one batch. They share their passes through the head, whose weights are slow to read."""
+
+    def __init__(self, tracer: Tracer, trace: Trace, targets: Tensor) -> None:
+        self.tracer, self.trace, self.targets = tracer, trace, targets
+        self.waiting: list[tuple[Counter[Any], Any, Tensor, Tensor]] = []
+
+    def add(self, counts: Counter[Any], key: Any, layer: int, where: Tensor, values: Tensor) -> None:
+        """`counts[key]` is to gain the rows that flip once `values` replace the state `where` holds."""
+        tracer, width = self.tracer, self.targets.shape[1]
+        # A state that is the row's own, or that nothing reads, cannot flip it.
+        changed = (values != self.trace.states["residual", layer]).any(-1).cpu() & where
+        read = changed[:, -width:] if layer == tracer.layers and not tracer.feeds_back else changed
+        if len(rows := read.any(1).nonzero()[:, 0]):
+            final = tracer.rerun(self.trace, rows, [Patch(layer, where[rows], values[rows])], last_only=width == 1)
+            self.waiting.append((counts, key, rows, final[:, None] if width == 1 else final[:, -width:].clone()))
+        if len(self.waiting) >= _PATCHES_AT_ONCE:
+            self.count()
+
+    def count(self) -> None:
+        if self.waiting:
+            counters, keys, rows, finals = zip(*self.waiting, strict=True)
+            flipped = _is_flipped(self.tracer, torch.cat(finals), self.targets[torch.cat(rows)])
+            for counts, key, part in zip(counters, keys, flipped.split(list(map(len, rows))), strict=True):
+                counts[key] += int(part.sum())
+            self.waiting = []
+
+
+def count_flips(
+    pairs: Pairs,
+    changed: int,
+    layers: list[int],
+    at_nodes: bool = True,
+    between: Container[Node] | None = None,
+) -> Flips:
+    """`changed` is the index of the piece in which the donors differ.
+
+    The connections are those `between` some nodes, and by default all.
     """
-    # A state that is the row's own, or that nothing reads, cannot flip it.
-    changed, width = (values != trace.states["residual", layer]).any(-1).cpu() & where, targets.shape[1]
-    rows = (changed[:, -width:] if layer == tracer.layers and not tracer.feeds_back else changed).any(1).nonzero()[:, 0]
-    if not len(rows):
-        return 0
-    final = tracer.rerun(trace, rows, [Patch(layer, where[rows], values[rows])], last_only=width == 1)
-    ranks = tracer.score(final[:, None] if width == 1 else final[:, -width:], targets[rows].clamp(min=0)).rank
-    return int(((ranks != 0) & (targets[rows] >= 0)).any(1).sum())
-
-
-def count_flips(tracer: Tracer, examples: list[Example], changed: int, layers: list[int]) -> Flips:
-    """`changed` is the index of the piece in which the donors differ."""
-    flips = Flips(len(examples), layers)
-    rows = [flatten(pieces) + target[:-1] for pieces, _, target in examples]
-    donors = [flatten(donor) + target[:-1] for _, donor, target in examples]
-    for indices, ids in batches(rows, BATCH_TOKENS):
-        trace, donor = tracer.trace(ids, reusable=True), tracer.trace(stack_rows(donors, indices))
-        wanted = [torch.tensor(examples[index][2]) for index in indices]
-        targets = pad_sequence(wanted, batch_first=True, padding_value=-1, padding_side="left")
-        owners = torch.tensor([_owners(examples[index][0], ids.shape[1]) for index in indices])
-        pieces, every_row = range(changed, int(owners.max()) + 1), torch.arange(len(ids))  # earlier ones are the same
-        for layer in layers:
-            for piece in pieces:
-                given = donor.states["residual", layer]
-                flips.nodes[layer, piece] += _flips(tracer, trace, targets, layer, owners == piece, given)
+    flips, tracer = Flips(pairs.count, layers), pairs.tracer
+    for batch in pairs:
+        trace, donor, owners = batch.trace, batch.donor, batch.owners
+        patches, every_row = _Patches(tracer, trace, batch.targets), torch.arange(len(owners))
+        pieces = range(changed, int(owners.max()) + 1)  # earlier ones are the same
+        for layer, piece in product(layers if at_nodes else (), pieces):
+            patches.add(flips.nodes, (layer, piece), layer, owners == piece, donor.states["residual", layer])
         for below, above in pairwise(layers):
             for source in pieces[:1] if below == 0 and not tracer.feeds_back else pieces:
-                patch = Patch(below, owners == source, donor.states["residual", below])
-                arrived = tracer.rerun(trace, every_row, [patch], layer=above)
-                for piece in range(source, pieces.stop):
-                    count = _flips(tracer, trace, targets, above, owners == piece, arrived)
-                    flips.connections[(below, source), (above, piece)] += count
+                ends = [((below, source), (above, piece)) for piece in range(source, pieces.stop)]
+                if ends := [pair for pair in ends if between is None or all(node in between for node in pair)]:
+                    patch = Patch(below, owners == source, donor.states["residual", below])
+                    arrived = tracer.rerun(trace, every_row, [patch], layer=above)
+                    for pair in ends:
+                        patches.add(flips.connections, pair, above, owners == pair[1][1], arrived)
+        patches.count()
     return flips

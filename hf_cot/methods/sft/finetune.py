@@ -16,7 +16,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.models.fast_matmul import fast_matmul_if_large
-from hf_cot.models.gpt2_loss import IGNORED
+from hf_cot.models.plans import IGNORED
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import causal_model
 from hf_cot.training.base_model import BaseModel, count_left_out, fitting_rows

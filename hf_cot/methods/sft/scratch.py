@@ -8,9 +8,9 @@ from torch import Tensor
 
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows
-from hf_cot.models import gpt2_loss
-from hf_cot.models.gpt2_loss import IGNORED
-from hf_cot.models.target_loss import accept_targets, placed
+from hf_cot.models import gpt2_loss, packed_loss
+from hf_cot.models.plans import IGNORED
+from hf_cot.models.target_loss import PlannedLoss, accept_targets, placed
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
@@ -33,10 +33,17 @@ class ScratchTrainer(ChainTrainer):
         # Each offset many times over, so that one shuffle lasts for many steps.
         offsets = np.tile(np.arange(options.position_offset + 1), 1 + (1 << 16) // (options.position_offset + 1))
         self.offsets = RowStream(offsets, self.global_batch, [self.data_seed, len(self.streams)], device)
-        # FSDP gathers a block's weights only when the block itself is called.
-        fast_loss = gpt2_loss.supports(self.model) and not self.is_fsdp_enabled
         static = device.type != "cpu" or self.args.torch_compile
-        accept_targets(self.model, fast_loss, self.longest_completion if static else None)
+        accept_targets(self.model, self._fast_loss(static), self.longest_completion if static else None)
+
+    def _fast_loss(self, static: bool) -> PlannedLoss | None:
+        if self.is_fsdp_enabled:  # it gathers a block's weights only when the block itself is called
+            return None
+        if gpt2_loss.supports(self.model):
+            return gpt2_loss.summed_loss
+        longest = self.lengths.argsort(descending=True, stable=True)[: self.args.per_device_train_batch_size]
+        packs = not static and packed_loss.supports(self.model, self.input_ids[longest].long(), self.targets[longest])
+        return packed_loss.summed_loss if packs else None
 
     def _rows_at(self, step: int) -> Tensor:
         return torch.cat([stream.at(step) for stream in self.streams])

@@ -14,7 +14,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.task import COUPLED, Reasoning
 from hf_cot.data.chains import ChainDataset, row_batches, write_rows
 from hf_cot.models.coupled import fitted, task_positions
-from hf_cot.models.gpt2_loss import IGNORED
+from hf_cot.models.plans import IGNORED
 from hf_cot.training.sizes import check_row_memory
 
 

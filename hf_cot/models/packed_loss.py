@@ -1,0 +1,73 @@
+"""Any architecture's training loss on a plan's nodes alone, for a CPU.
+
+The model's own `forward` reads the nodes as one long row, each with its position. Only attention is replaced, through
+transformers' attention interface, so that a node reads its own prefix and nothing else.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface, PreTrainedModel
+
+from hf_cot.models.plans import IGNORED, Plan, sparse_plan, take
+from hf_cot.models.tree_attention import TreeAttention
+
+_NAME = "hf_cot_tree"
+# They change the scores, and may do so too little to be seen in an untrained model.
+_NOT_HONOURED = ("softcap", "s_aux", "position_bias")
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, dropout: float = 0.0, **options: Any
+) -> tuple[Tensor, None]:
+    if attention_mask is not None or any(options.get(name) is not None for name in _NOT_HONOURED):
+        raise NotImplementedError
+    groups = query.shape[1] // key.shape[1]
+    query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    if groups > 1:
+        key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
+    mixed = options[_NAME](query, key, value, options.get("scaling") or query.shape[2] ** -0.5, dropout)
+    return mixed.view(1, *query.shape[:2], -1), None
+
+
+AttentionInterface.register(_NAME, _attention)
+
+
+def _logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None) -> Tensor:
+    """(scored cells, vocabulary)."""
+    if positions is None:
+        positions = torch.arange(input_ids.shape[1]).expand_as(input_ids)
+    ids, position_ids = (take(values.flatten(), plan.node_cells)[None] for values in (input_ids, positions))
+    inputs = {"position_ids": position_ids, "use_cache": False, _NAME: TreeAttention(plan, input_ids.shape)}
+    usual, model.config._attn_implementation = model.config._attn_implementation, _NAME
+    head = model.get_output_embeddings()
+    try:
+        with head.register_forward_pre_hook(lambda _, states: states[0].index_select(1, plan.scored_nodes)):
+            return type(model).forward(model, ids, **inputs).logits.squeeze(0).float()
+    finally:
+        model.config._attn_implementation = usual
+
+
+def summed_loss(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None) -> Tensor:
+    return F.cross_entropy(_logits(model, input_ids, plan, positions), plan.targets, reduction="sum")
+
+
+@torch.no_grad()
+def supports(model: PreTrainedModel, input_ids: Tensor, targets: Tensor) -> bool:
+    """Whether packing this batch leaves its logits as they are, in a copy with weights large enough to tell.
+
+    It does not where tokens also meet in another way, as in Mamba, or where the model has its own attention, as BLOOM.
+    """
+    copy, labelled, random = deepcopy(model).eval(), targets != IGNORED, torch.Generator().manual_seed(0)
+    for weight in copy.parameters():
+        if weight.ndim > 1:
+            weight.normal_(std=weight[0].numel() ** -0.5, generator=random)
+    expected = copy(input_ids, use_cache=False).logits[labelled]
+    try:
+        found = _logits(copy, input_ids, sparse_plan(input_ids, targets, share=True), None)[: len(expected)]
+    except Exception:  # each architecture fails in its own way
+        return False
+    return bool((found - expected).abs().max() <= 1e-4 * expected.abs().max())

@@ -1,0 +1,74 @@
+"""Which parts of a right-padded training batch the loss depends on.
+
+A *cell* is a (row, position) of the batch, numbered row by row. A *node* is a prefix that some rows share; without
+dropout they all have the same state.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+IGNORED = -100
+# oneDNN builds a kernel for each new shape, so row counts are rounded up to a multiple of this.
+_ROUND_TO = 16
+
+
+class Plan(NamedTuple):
+    scored: Tensor
+    """The cells whose next token is in the loss."""
+
+    targets: Tensor
+    """The next token of each scored cell."""
+
+    node_cells: Tensor | None = None
+    """One cell for each node. None when every cell is a node."""
+
+    cell_nodes: Tensor | None = None
+    """The node of each cell; for padding, any node."""
+
+    @property
+    def scored_nodes(self) -> Tensor:
+        return self.scored if self.cell_nodes is None else self.cell_nodes[self.scored]
+
+
+def _rounded(values: np.ndarray, fill: int) -> Tensor:
+    return torch.from_numpy(np.concatenate([values, np.full(-len(values) % _ROUND_TO, fill)]))
+
+
+def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, positions: Tensor | None = None) -> Plan:
+    """Skip padding and, if `share`, repeated prefixes. The shapes change from batch to batch."""
+    ids, labelled = input_ids.numpy(), targets.numpy() != IGNORED
+    used = np.logical_or.accumulate(labelled[:, ::-1], axis=1)[:, ::-1]
+    owner = np.arange(ids.size).reshape(ids.shape)
+    if share:
+        if positions is not None:  # the same tokens at other positions have other states
+            ids = ids + positions.numpy() * (ids.max() + 1)
+        # Once the rows are sorted, a cell repeats a prefix only if the row above it has that prefix.
+        order = np.lexsort(np.where(used, ids, -1).T[::-1])
+        rows, new = np.where(used, ids, -1)[order], np.ones(ids.shape, dtype=bool)
+        new[1:] = np.logical_or.accumulate(rows[1:] != rows[:-1], axis=1)
+        first = np.maximum.accumulate(np.where(new, np.arange(len(ids))[:, None], 0), axis=0)
+        owner[order] = np.take_along_axis(owner[order], first, axis=0)
+    node_cells = np.unique(owner[used])
+    cell_nodes = np.searchsorted(node_cells, owner.ravel()).clip(max=len(node_cells) - 1)
+    return Plan(
+        scored=_rounded(np.flatnonzero(labelled), 0),
+        targets=_rounded(targets.numpy()[labelled], IGNORED),
+        node_cells=_rounded(node_cells, node_cells[0]),
+        cell_nodes=torch.from_numpy(cell_nodes),
+    )
+
+
+def static_plan(targets: Tensor, longest_completion: int) -> Plan:
+    """The same shapes for every batch and no look at the values from the host, as CUDA graphs need."""
+    rows, width = targets.shape
+    start = (targets != IGNORED).int().argmax(dim=1, keepdim=True).clamp(max=width - longest_completion)
+    start = start + torch.arange(rows, device=targets.device)[:, None] * width
+    scored = (start + torch.arange(longest_completion, device=targets.device)).flatten()
+    return Plan(scored, targets.flatten()[scored])
+
+
+def take(values: Tensor, index: Tensor | None) -> Tensor:
+    return values if index is None else values.index_select(0, index)
