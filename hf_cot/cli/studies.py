@@ -1,7 +1,7 @@
 """`hf-cot sweep` and `hf-cot report`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -26,6 +26,12 @@ def sweep(
     out: Annotated[Path | None, typer.Option(help="Default: the file's `out`, or outputs/ and its name.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a GPU, or one a core.")] = None,
     as_json: Json = False,
+    executor: Annotated[
+        Literal["local", "slurm", "submitit-local"],
+        typer.Option(
+            help="With slurm, each run is a job with the file's `slurm` settings. submitit-local tries that here."
+        ),
+    ] = "local",
 ) -> None:
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
     from hf_cot.evaluation.scores import score_notes
@@ -35,7 +41,7 @@ def sweep(
 
     planned = read_sweep(file.expanduser())
     folder = (out or Path(planned.out or f"outputs/{file.stem}")).expanduser()
-    summary = run_sweep(planned, folder, jobs)
+    summary = run_sweep(planned, folder, jobs, executor)
     if as_json:
         print_json(summary)
     else:

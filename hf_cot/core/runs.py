@@ -20,6 +20,8 @@ HISTORY = "history.jsonl"
 EVAL_RESULTS = "eval_results.json"
 TRAIN_RESULTS = "train_results.json"
 EVAL_SETTINGS = "eval_settings.json"
+# Kept until an evaluation through a server has finished. It is hidden, so its folder still counts as empty.
+SERVER_OUTPUTS = ".server_outputs.jsonl"
 # Beside the weights of a model that its method runs in a way of its own.
 RUNNER = "hf_cot_runner.json"
 GRADIENT_NORMS = "gradient_norms.json"
@@ -61,7 +63,9 @@ CHECKPOINT_RECORD = "hf_cot_checkpoint.json"
 REMOVED = ".hf_cot_removed"
 CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, CHECKPOINT_RECORD)
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
-_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|(?:attention|temperature|seed)_[\w.]+))*"
+_RESULT_WORDS = (
+    rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|(?:attention|temperature|seed|server)_[\w.]+))*"
+)
 _MEASURE = re.compile(
     r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
 )

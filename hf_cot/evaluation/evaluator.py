@@ -15,6 +15,7 @@ from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
 from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
 from hf_cot.evaluation.measures import Measures
+from hf_cot.evaluation.served import ServedModel
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import thinking_of
 from hf_cot.models.coupled import check_placed
@@ -164,6 +165,10 @@ class Evaluator:
             return self.task.has_answered(self._reply(output, questions[index].prompt))
 
         prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
+        if isinstance(model, ServedModel):
+            both = [(question.prompt, question.ids) for question in questions]
+            closers = self.thinking.closers if self.thinking else ()
+            return model.continue_prompts(both, limits, has_answered, progress, self.end_id, sampling, closers)
         return continue_prompts(
             model, self.tokenizer, prompts, limits, self.batch_size, has_answered, progress, self.end_id, sampling
         )
@@ -212,7 +217,7 @@ class Evaluator:
         return self._read(question, *self._continue(model, [question], progress=False))
 
     def _read(self, question: Question, written: Continuation) -> Reply:
-        output = decoded(self.tokenizer, written.ids)
+        output = decoded(self.tokenizer, written.ids) if written.text is None else written.text
         reply = self._reply(output, question.prompt)
         reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.

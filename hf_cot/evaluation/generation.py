@@ -33,6 +33,8 @@ class Continuation(NamedTuple):
     cut_off: bool
     end_token: int | None
     """The token that ended it, which is not among the ids. None if it was stopped or cut off."""
+    text: str | None = None
+    """What a server gives in place of the ids."""
 
     @property
     def tokens(self) -> list[int]:
@@ -85,9 +87,10 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _end_ids(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[int]:
+def end_ids(model: Any, tokenizer: PreTrainedTokenizerBase, end_id: int | None) -> set[int]:
     configured = model.generation_config.eos_token_id
-    return {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+    ends = [tokenizer.eos_token_id, end_id, *(configured if isinstance(configured, list) else [configured])]
+    return {end for end in ends if end is not None}
 
 
 def _next_tokens(logits: torch.Tensor, temperature: float, draws: list[float]) -> list[int]:
@@ -106,7 +109,7 @@ def _gaps_filled(kept: list[int]) -> list[int]:
 class _Output:
     """What is written after one prompt, until an end token, a line after which it has answered, or its limit."""
 
-    def __init__(self, limit: int, ends: set[int | None], answers_at: Callable[[list[int]], bool]) -> None:
+    def __init__(self, limit: int, ends: set[int], answers_at: Callable[[list[int]], bool]) -> None:
         self.limit, self.ends, self.answers_at = limit, ends, answers_at
         self.ids: list[int] = []
         self.ended: Continuation | None = None
@@ -165,7 +168,7 @@ def continue_prompts(
 
     `has_answered` is given the prompt's index and the text so far. Without `sampling`, decoding is greedy.
     """
-    ends, positions = _end_ids(model, tokenizer) | {end_id}, position_limit(model)
+    ends, positions = end_ids(model, tokenizer, end_id), position_limit(model)
     ends_line = cache(lambda token: "\n" in tokenizer.decode([token]))
 
     def answers_at(row: int, ids: list[int]) -> bool:

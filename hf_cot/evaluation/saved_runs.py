@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -13,13 +14,14 @@ from hf_cot.core.folders import claimed_if_named
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank, notify
-from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, RunRecord
+from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, SERVER_OUTPUTS, RunRecord
 from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.run import Run, Scores
 from hf_cot.evaluation.sampling import with_samples
+from hf_cot.evaluation.served import ServedModel
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import WindowEvaluator, check_windows
 from hf_cot.models.loading import default_device, load_for_inference, load_tokenizer
@@ -35,16 +37,23 @@ def _scored(evaluator: Evaluator, model: PreTrainedModel, asked: EvaluationSetti
     return with_samples(greedy, evaluator, model, asked.samples, asked.temperature or 1, asked.seed or 0, progress)
 
 
-def evaluate_weights(
-    run: RunRecord, weights: Path, data: ChainDataset, device: torch.device, asked: EvaluationSettings, progress: bool
-) -> Evaluation:
-    model, tokenizer = load_run_model(run, weights, device, asked.trust_remote_code, asked.attn_implementation)
+def _run_evaluator(run: RunRecord, weights: Path, data: ChainDataset, tokenizer: Any, asked: EvaluationSettings) -> Any:
     reasoning, style = run.writes, run.settings["chain_style"]
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), str(weights))
     batch_size = asked.batch_size or run.settings["per_device_eval_batch_size"]
     options = data, tokenizer, reasoning, style, batch_size, asked.max_samples, asked.max_new_tokens
-    evaluator = WindowEvaluator(*options, hops=asked.hops_at_once) if asked.hops_at_once else Evaluator(*options)
-    return _scored(evaluator, model, asked, progress)
+    return WindowEvaluator(*options, hops=asked.hops_at_once) if asked.hops_at_once else Evaluator(*options)
+
+
+def evaluate_weights(
+    run: RunRecord, weights: Path, data: ChainDataset, device: torch.device, asked: EvaluationSettings, progress: bool
+) -> Evaluation:
+    model, tokenizer = load_run_model(run, weights, device, asked.trust_remote_code, asked.attn_implementation)
+    return _scored(_run_evaluator(run, weights, data, tokenizer, asked), model, asked, progress)
+
+
+def _server_record(model: ServedModel) -> dict[str, str]:
+    return {"server": model.client.url, "server_model": model.client.model}
 
 
 def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
@@ -52,13 +61,16 @@ def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
     for split, rows in evaluation.predictions.items():
         write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", rows)
     write_json(folder / EVAL_RESULTS, evaluation.metrics)
+    (folder / SERVER_OUTPUTS).unlink(missing_ok=True)
 
 
 def evaluation_folder(run: RunRecord, weights: Path, fingerprint: str, asked: EvaluationSettings) -> Path:
     return run.results_folder / EVALUATIONS / "-".join([run.name_of(weights), fingerprint[:8], *asked.folder_words])
 
 
-def _evaluate_run(weights: Path, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
+def _evaluate_run(
+    typed: str, weights: Path, dataset: str | None, asked: EvaluationSettings, out: Path | None
+) -> Scores:
     """The results that training saved are never replaced."""
     record = open_weights(weights)
     for flag, trained in (("reasoning", record.writes), ("style", record.settings["chain_style"])):
@@ -69,9 +81,17 @@ def _evaluate_run(weights: Path, dataset: str | None, asked: EvaluationSettings,
         check_windows(data.task, record.writes, asked.hops_at_once)
     out = out or evaluation_folder(record, weights, data.fingerprint, asked)
     out.mkdir(parents=True, exist_ok=True)
-    evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
+    if asked.server:
+        tokenizer = load_tokenizer(str(weights), trust_remote_code=asked.trust_remote_code)
+        version = f"{record.id} {record.extended_from} {record.name_of(weights)}"
+        served = ServedModel(str(weights), typed, version, tokenizer, asked, out)
+        evaluation = _scored(_run_evaluator(record, weights, data, tokenizer, asked), served, asked, is_first_rank())
+    else:
+        evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
     if is_first_rank():
         save_evaluation(evaluation, out)
+        if asked.server:
+            write_json(out / EVAL_SETTINGS, _server_record(served))
     return Scores(evaluation.metrics, out)
 
 
@@ -84,7 +104,7 @@ def _warn_if_prompts_are_alike(data: ChainDataset, style: str) -> None:
         )
 
 
-def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
+def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
     data = read_dataset(locate_dataset(dataset)[0])
     style = check_style(data.task, asked.style or data.style)
     require(style != COUPLED, f"Only a run has coupled positions, and {name} is none. Choose another --style.")
@@ -103,9 +123,14 @@ def _evaluate_model(name: str, dataset: str, asked: EvaluationSettings, out: Pat
         "outputs", EVALUATIONS, "-".join([Path(name).name, reasoning, style, identity, *asked.folder_words])
     )
     out.mkdir(parents=True, exist_ok=True)
-    model = load_for_inference(name, asked.trust_remote_code, asked.attn_implementation)
+    if asked.server:
+        model = ServedModel(name, typed, name, tokenizer, asked, out)
+        source = _server_record(model)
+    else:
+        model = local = load_for_inference(name, asked.trust_remote_code, asked.attn_implementation)
+        source = {"dtype": str(local.dtype).removeprefix("torch.")}
     evaluation = _scored(evaluator, model, asked, is_first_rank())
-    settings = {"model": name, "dtype": str(model.dtype).removeprefix("torch."), "reasoning": reasoning, "style": style}
+    settings = {"model": name, **source, "reasoning": reasoning, "style": style}
     settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
     given = {name: getattr(asked, name) for name in ("attn_implementation", "samples", "temperature", "seed")}
     if is_first_rank():
@@ -120,8 +145,8 @@ def evaluate_saved(model: str, dataset: str | None, asked: EvaluationSettings, o
     has_weights = holds_model(folder)
     with claimed_if_named(out):
         if belongs_to_run(folder) or not (has_weights or on_hub):
-            return _evaluate_run(folder, dataset, asked, out)
+            return _evaluate_run(model, folder, dataset, asked, out)
         require(not asked.hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out.")
         cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
-        return _evaluate_model(str(folder.resolve()) if has_weights else model, str(dataset), asked, out)
+        return _evaluate_model(model, str(folder.resolve()) if has_weights else model, str(dataset), asked, out)

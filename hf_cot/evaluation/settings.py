@@ -1,6 +1,8 @@
 """What `evaluate` takes."""
 
+import hashlib
 import math
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
@@ -29,7 +31,7 @@ class EvaluationSettings:
     max_new_tokens: int | None = None
     """Default: the run's, or the task's."""
     batch_size: int | None = None
-    """Default: the run's, or 32."""
+    """Rows, or requests to a server, at a time. Default: the run's, or 32."""
     hops_at_once: int | None = None
     """Ask a graph's questions in parts of so many hops."""
     samples: int | None = None
@@ -42,6 +44,10 @@ class EvaluationSettings:
     """The attention kernel. Default: the model's, or eager for a run that was trained so."""
     trust_remote_code: bool = False
     """Run code that comes with the model."""
+    server: str | None = None
+    """Generate through this server with the OpenAI completions protocol. Its key is read from OPENAI_API_KEY."""
+    server_model: str | None = None
+    """The server's name for the model. Default: the name or the path that is evaluated."""
 
     def __post_init__(self) -> None:
         counts = {name: value for name, value in vars(self).items() if type(value) is int}
@@ -55,6 +61,13 @@ class EvaluationSettings:
         require(not (self.samples and self.hops_at_once), "Questions in parts are not sampled. Choose one of the two.")
         if self.temperature is not None:
             check_temperature(self.temperature)
+        require(self.server is not None or not self.server_model, "--server-model needs --server. Add that.")
+        if self.server is not None:
+            require(
+                re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#@]*)?", self.server),
+                "--server takes an address such as http://localhost:8000/v1, with no key in it. Set OPENAI_API_KEY.",
+            )
+            require(not self.attn_implementation, "A server chooses its own kernels. Leave out --attn-implementation.")
 
     @property
     def folder_words(self) -> list[str]:
@@ -66,6 +79,7 @@ class EvaluationSettings:
             "temperature_{}": self.samples and f"{Decimal(str(self.temperature or 1)).normalize():f}",
             "seed_{}": self.seed,
             "attention_{}": self.attn_implementation,
+            "server_{}": self.server and hashlib.sha256((self.server_model or "").encode()).hexdigest()[:4],
             "{}" + AT_ONCE: self.hops_at_once,
         }
         return [form.format(value) for form, value in words.items() if value]

@@ -8,10 +8,18 @@ from textwrap import shorten
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from accelerate import init_empty_weights
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.files import read_record
+from hf_cot.core.files import read_json, read_record
 from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file
@@ -152,6 +160,31 @@ def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> Pr
     if saved := saved_runner(name, revision):
         METHODS.get(saved["method"]).runner(model, load_tokenizer(name, revision, trust_remote_code), saved["state"])
     return model
+
+
+def load_configs(name: str, trust_remote_code: bool, revision: str | None = None) -> tuple[Any, GenerationConfig]:
+    """A model's config and its generation config, or those of an adapter's base model. No weights are read."""
+    if adapter := _file(name, revision, ADAPTER_CONFIG):
+        base = read_json(adapter)
+        return load_configs(base["base_model_name_or_path"], trust_remote_code, base.get("revision"))
+    has_own = _file(name, revision, "generation_config.json")
+    with _loading("config", name, revision) as (place, revision):
+        config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=trust_remote_code)
+        if has_own:
+            return config, GenerationConfig.from_pretrained(place, revision=revision)
+    return config, GenerationConfig.from_model_config(config)
+
+
+def load_without_weights(name: str, trust_remote_code: bool, revision: str | None, **options: Any) -> PreTrainedModel:
+    """Its parameters are on the meta device and take no memory."""
+    config, generation_config = load_configs(name, trust_remote_code, revision)
+    options["dtype"] = config.dtype if options["dtype"] == "auto" else options["dtype"]
+    with init_empty_weights(include_buffers=False):
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code, **options)
+    model.tie_weights()
+    model.generation_config = generation_config
+    _drop_unused_flags(generation_config)
+    return model.eval()
 
 
 def load_for_inference(name: str, trust_remote_code: bool, attention: str | None = None) -> PreTrainedModel:

@@ -60,10 +60,10 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
     return calls
 
 
-def run_calls(sweep: Sweep, flags: dict[str, Any], folder: Path) -> list[Call]:
+def run_calls(sweep: Sweep, flags: dict[str, Any], folder: Path, ranks: int = 1) -> list[Call]:
     """Empty if all is done already, with these very settings and rows."""
     given = typed_settings(flags | {"output_dir": str(folder), "hub_token": None}, "train")  # a call is logged
-    settings = recorded_settings(resolve(given), world_size=1)
+    settings = recorded_settings(resolve(given), world_size=ranks)
     if not ((folder / RECORD).exists() or sweep.analyses or sweep.evaluate or sweep.hops_at_once):
         return [("train", given)]
     run = planned_run(settings, folder, dataset_for(settings, folder))

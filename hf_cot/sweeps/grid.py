@@ -16,13 +16,14 @@ from hf_cot.core.registry import ANALYSES
 from hf_cot.core.settings import as_record, check_names, make_settings, settings_of
 from hf_cot.core.yaml_files import read_yaml
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.sweeps.cluster import SlurmSettings
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.training.flags import FIELDS, RENAMED, flag_names, override, typed_settings
 
 MAX_RUNS = 10_000
 _SECTIONS = (
     *("title", "out", "data", "train", "grid", "variants", "seeds"),
-    *("analyses", "evaluate", "hops_at_once", "untuned"),
+    *("analyses", "evaluate", "hops_at_once", "untuned", "slurm"),
 )
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
@@ -66,6 +67,7 @@ class Sweep:
     """The settings of a further evaluation of each run, if there is one."""
     hops_at_once: list[int]
     untuned: bool
+    slurm: SlurmSettings
 
 
 def _setting(key: str, value: Any) -> Settings:
@@ -185,6 +187,7 @@ def _linked(runs: list[PlannedRun]) -> list[PlannedRun]:
 
 def _evaluation(given: Any) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in _mapping(given, "evaluate").items()}
+    require("server" not in values, "A server holds one model, and a sweep trains many. Take `server` out.")
     typed = as_record(make_settings(EvaluationSettings, values, "evaluate"))
     return {name: typed[name] for name in values}
 
@@ -217,6 +220,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
         untuned=untuned in ("true", "yes"),
+        slurm=make_settings(SlurmSettings, _mapping(file.get("slurm"), "slurm"), "slurm"),
     )
 
 

@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 # The name of a function of the API, and its keywords.
@@ -38,6 +36,8 @@ def _cores() -> int:
 
 def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
     """The environment of each place to run. It ignores how many runs are left: a thread count changes rounding."""
+    import torch
+
     cores, gpus = _cores(), torch.cuda.device_count()
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")[:gpus]
     count = min(jobs or gpus or cores, runs)
@@ -45,11 +45,17 @@ def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
     return [threads | ({"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus else {}) for slot in range(count)]
 
 
-def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _command(job: Job, ranks: int) -> list[str]:
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
+    return [sys.executable, *launcher, "-m", "hf_cot.sweeps.worker", str(job.lock), json.dumps(job.calls)]
+
+
+def start(job: Job, environment: dict[str, str], ranks: int = 1) -> subprocess.Popen[bytes]:
     """Its standard input is a pipe that closes when this process ends, however it ends."""
-    command = [sys.executable, "-m", "hf_cot.sweeps.worker", str(job.lock), json.dumps(job.calls)]
     with job.log.open("ab") as log:
-        return subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment)
+        return subprocess.Popen(
+            _command(job, ranks), stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment
+        )
 
 
 @contextmanager
@@ -58,12 +64,14 @@ def beside(calls: list[Call]) -> Iterator[Callable[[], bool]]:
 
     Gives a function that waits for it and says whether the calls were made. What it prints is dropped.
     """
+    import torch
+
     places, threads = slots(None, 2), torch.get_num_threads()
     if len(places) < 2:
         yield lambda: False
         return
     with tempfile.TemporaryDirectory() as folder:
-        process = _start(Job("beside", calls, Path(folder, "log")), places[1])
+        process = start(Job("beside", calls, Path(folder, "log")), places[1])
         try:
             torch.set_num_threads(min(threads, int(places[0]["OMP_NUM_THREADS"])))
             yield lambda: process.wait() == 0
@@ -88,7 +96,7 @@ def run_jobs(jobs: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Jo
                         yield job, status
                     if slot not in running and waiting:
                         job = waiting.pop()
-                        running[slot] = job, _start(job, place)
+                        running[slot] = job, start(job, place)
                 time.sleep(0.1)
         finally:
             for _, process in running.values():

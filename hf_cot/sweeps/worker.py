@@ -8,12 +8,14 @@ import os
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 from filelock import FileLock
 
 from hf_cot import api
 from hf_cot.core.exits import clean_exit
+from hf_cot.core.notices import is_first_rank
 
 
 def _stop_with_the_sweep() -> None:
@@ -30,5 +32,6 @@ def make_calls(calls: list[tuple[str, dict[str, Any]]]) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
-    with clean_exit(), FileLock(sys.argv[1]):  # a killed sweep's process for this run may still be saving
+    # A killed sweep's process for this run may still be saving.
+    with clean_exit(), FileLock(sys.argv[1]) if is_first_rank() else nullcontext():
         make_calls(json.loads(sys.argv[2]))

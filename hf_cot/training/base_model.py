@@ -17,9 +17,10 @@ from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.coupled import is_coupled
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.end_token import looks_untrained, trains_head
-from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, saved_runner
+from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
 from hf_cot.models.symbols import check_symbols
-from hf_cot.training.config import RunConfig
+from hf_cot.training.config import RunConfig, loads_once
+from hf_cot.training.ranks import is_main
 
 # A row's index in the training split, the ids that the model is given, and those that it is trained to write.
 EncodedRow = tuple[int, list[int], list[int]]
@@ -45,13 +46,16 @@ class BaseModel:
         check_symbols(self.tokenizer, data.task.symbols(data.splits["train"], style), name)
         # A template that will not do is refused before the weights are fetched.
         self.end = turn_ending(self.tokenizer).token_id if style == CHAT else None
-        self.model = model = load_weights(
+        # Under FSDP the first rank alone reads the weights, and sends each of the others its share.
+        self.has_weights = is_main() or not loads_once()
+        load = load_weights if self.has_weights else load_without_weights
+        self.model = model = load(
             name, trust, revision=revision, dtype=base.dtype, attn_implementation=base.attn_implementation
         )
         require(
             not is_coupled(model), f"{name} has coupled positions, which fine-tuning would lose. Name another model."
         )
-        self.has_untrained_end = self.end is not None and looks_untrained(model, self.end)
+        self.has_untrained_end = self.end is not None and self.has_weights and looks_untrained(model, self.end)
         if style == CHAT:
             stop_at_end_of_turn(model, self.tokenizer)
         # Text never reaches a vision or audio tower, and DDP would wait for their gradients.
@@ -67,7 +71,7 @@ class BaseModel:
 
     def finish(self, tuned: PreTrainedModel) -> None:
         """Once it has its adapter: load the earlier run's into that, and warn if it cannot learn to stop."""
-        if self.config.earlier and self.config.model.use_peft:
+        if self.config.earlier and self.config.model.use_peft and self.has_weights:
             own = get_peft_model_state_dict(tuned, save_embedding_layers=False)
             for name, weight in load_peft_weights(str(self.config.earlier.weights), device="cpu").items():
                 # A table that it trained whole has since grown by the method's new tokens.

@@ -13,7 +13,7 @@ from transformers import PrinterCallback, ProgressCallback
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, SchedulerType
 
 from hf_cot.core.errors import HfCotError, first_line
-from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.models.looped import shares_blocks, unshared_weights
 from hf_cot.models.runner import runner_of
 from hf_cot.training.muon import muon_optimizer
@@ -113,6 +113,15 @@ class ChainTrainer(ResumableTrainer):
         """Trainer's estimate, without counting the parameters again at each step."""
         return 6 * inputs["input_ids"].numel() * self.parameter_count
 
+    def score(self, evaluator: Evaluator, progress: bool = False) -> Evaluation:
+        """Of the model as it stands. Every rank calls it."""
+        # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
+        found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled, progress=progress)
+        for module in self.model.modules():
+            if isinstance(module, FSDPModule):  # with no backward pass, some are left holding whole weights
+                module.reshard()
+        return found
+
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
@@ -127,12 +136,8 @@ class ChainTrainer(ResumableTrainer):
         evaluator = self.evaluator
         if eval_dataset is not None:
             evaluator = evaluator.for_splits({"rows": eval_dataset} if is_one else eval_dataset)
-        # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
-        found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled).metrics
+        found = self.score(evaluator).metrics
         metrics = {metric_key_prefix + key.removeprefix("eval_rows" if is_one else "eval"): found[key] for key in found}
-        for module in self.model.modules():
-            if isinstance(module, FSDPModule):  # with no backward pass, some are left holding whole weights
-                module.reshard()
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:
             self.log(found | self.tokens() | {"train_seconds": trained})

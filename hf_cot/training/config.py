@@ -85,6 +85,10 @@ def uses_fsdp() -> bool:
     return os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true"
 
 
+def loads_once() -> bool:
+    return uses_fsdp() and os.environ.get("FSDP_CPU_RAM_EFFICIENT_LOADING", "false").lower() == "true"
+
+
 def _named_model(given: dict[str, Any]) -> dict[str, Any]:
     model = given.get("model_name_or_path")
     if model and Path(model).expanduser().is_dir():

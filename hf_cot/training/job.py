@@ -32,8 +32,8 @@ from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.resumable import writing
 
 
-def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> None:
-    """Give it what measures a run while it trains."""
+def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
+    """Give it what measures a run while it trains. Returns what asks the final questions."""
     trainer.bar.label, style = f"Training ({run.kind})", run.settings["chain_style"]
     if asked.gradient_norm_steps:
         trainer.add_callback(GradientNormCallback(asked.gradient_norm_steps))
@@ -42,8 +42,10 @@ def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: C
         tokenizer, batch = trainer.processing_class, trainer.args.per_device_eval_batch_size
         return Evaluator(data, tokenizer, run.writes, style, batch, samples, asked.max_new_tokens)
 
-    evaluator(asked.max_eval_samples).check_fits(trainer.model)
+    final = evaluator(asked.max_eval_samples)
+    final.check_fits(trainer.model)
     trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
+    return final
 
 
 def _announce(trainer: ChainTrainer) -> None:
@@ -114,18 +116,21 @@ def train_run(
         with together():
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
-            _watch(trainer, asked, run, chains)
+            final = _watch(trainer, asked, run, chains)
         trainer.keeper = keeper
         _fit(trainer, run, old, config.earlier)
-        del trainer
-        gc.collect()  # the trained model makes room for the saved one
-
-        limits = EvaluationSettings(
-            max_samples=asked.max_eval_samples,
-            max_new_tokens=asked.max_new_tokens,
-            trust_remote_code=args.trust_remote_code,
-        )
-        evaluation = evaluate_weights(run, run.folder, chains, args.device, limits, is_main() and not args.disable_tqdm)
+        progress = is_main() and not args.disable_tqdm
+        if trainer.is_fsdp_enabled:  # the whole model may not fit one device, so it is scored as it is sharded
+            evaluation = trainer.score(final, progress)
+        else:
+            del trainer, final
+            gc.collect()  # the trained model makes room for the saved one
+            limits = EvaluationSettings(
+                max_samples=asked.max_eval_samples,
+                max_new_tokens=asked.max_new_tokens,
+                trust_remote_code=args.trust_remote_code,
+            )
+            evaluation = evaluate_weights(run, run.folder, chains, args.device, limits, progress)
         run.finished = True
         with writing("the results", run.folder):
             if is_main():

@@ -17,7 +17,7 @@ def evaluation_files(folder: Path, splits: list[str]) -> list[str]:
     with suppress(HfCotError, OSError):
         splits = [*splits, *split_names(read_json(folder / runs.EVAL_RESULTS))]
     predictions = [f"{runs.PREDICTIONS}/{split}.jsonl" for split in dict.fromkeys(splits)]
-    return [*predictions, runs.EVAL_SETTINGS, runs.TRAIN_RESULTS, runs.EVAL_RESULTS]
+    return [*predictions, runs.SERVER_OUTPUTS, runs.EVAL_SETTINGS, runs.TRAIN_RESULTS, runs.EVAL_RESULTS]
 
 
 def later_results(run: RunRecord, weights: str | None = None) -> dict[Path, list[str]]:

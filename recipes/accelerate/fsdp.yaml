@@ -14,7 +14,7 @@ fsdp_config:
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
   fsdp_reshard_after_forward: true
   fsdp_offload_params: false
-  # Every rank reads the weights itself, as it must for the evaluation of the saved model.
-  fsdp_cpu_ram_efficient_loading: false
+  # Only the first rank reads the weights.
+  fsdp_cpu_ram_efficient_loading: true
   # Whole weights, which stock transformers loads.
   fsdp_state_dict_type: FULL_STATE_DICT

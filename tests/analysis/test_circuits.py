@@ -168,3 +168,15 @@ def test_what_cannot_be_traced_is_named(runs, math_folder, text_model, tmp_path)
     assert "--threshold" in refusal("circuit", runs / "cot", "--threshold", 20)
     train(tmp_path, f"--model_name_or_path {text_model} --dataset_name {math_folder} --max_steps 1 --max_new_tokens 1")
     assert "task is math" in refusal("circuit", tmp_path)
+
+
+def test_following_only_the_effects_keeps_the_circuit(runs, no_pictures):
+    def kept(scope):
+        stages = hf_cot.analyze(runs / "cot", "circuit", split="test_ood", scope=scope)["splits"]["test_ood"]
+        parts = [part for stage in stages for part in (*stage["nodes"], *stage["connections"])]
+        named = [{key: part[key] for key in part.keys() - {"by_changed"}} for part in parts if part["status"] == "kept"]
+        return [stage["inputs"] for stage in stages], named, len(parts)
+
+    whole, quick = kept("all"), kept("effects")
+    assert quick[:2] == whole[:2]
+    assert 10 < len(quick[1]) < quick[2] < whole[2]

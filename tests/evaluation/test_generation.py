@@ -1,8 +1,10 @@
+from random import Random
+
 import pytest
 import torch
 
 from hf_cot import HfCotError
-from hf_cot.evaluation.generation import generate
+from hf_cot.evaluation.generation import continue_prompts, generate
 from hf_cot.models.loading import load_model, load_tokenizer
 from tests.support import save_text_model
 
@@ -61,3 +63,18 @@ def test_a_model_with_nan_weights_gets_no_score(text_model):
     torch.nn.init.constant_(model.model.norm.weight, torch.nan)
     with pytest.raises(HfCotError, match="NaN"):
         generate(model, tokenizer, [[0, 5]], [3], 1, never)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "opt"])
+def test_rows_that_share_an_opening_repeat_leave_and_join_give_what_each_gives_alone(family, tmp_path):
+    model, tokenizer = loaded(save_text_model(tmp_path, family, initializer_range=0.3, **FAMILIES[family]))
+    random = Random(0)
+    opening = random.choices(range(2, 200), k=7)
+    prompts = [opening + random.choices(range(2, 200), k=random.choice([0, 1, 2, 20, 21, 22])) for _ in range(10)] * 2
+    limits, read = [random.choice([1, 2, 5, 40]) for _ in prompts], []
+    with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.extend(ids[0].flatten().tolist())):
+        outputs = continue_prompts(model, tokenizer, prompts, limits, 8, lambda *_: False)
+    assert len(read) < sum(map(len, prompts)) / 2 + sum(limits)
+    for ids, limit, output in zip(prompts, limits, outputs, strict=True):
+        row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
+        assert output.tokens == model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()

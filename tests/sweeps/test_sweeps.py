@@ -67,13 +67,14 @@ def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path, monk
     assert json.loads(third.out)["cells"][0]["runs"] == []
 
 
-def test_processes_run_side_by_side_and_each_failure_has_its_cause(tmp_path):
+def test_processes_run_side_by_side_and_each_failure_has_its_cause(tmp_path, monkeypatch):
     programs = {
         "fine": "pass",
         "refused": "raise SystemExit('Error: No.')",
         "killed": "import os; os.kill(os.getpid(), 9)",
     }
-    jobs = [Job(name, [sys.executable, "-c", text], tmp_path / name) for name, text in programs.items()]
+    monkeypatch.setattr("hf_cot.sweeps.processes._command", lambda job, _: [sys.executable, "-c", programs[job.name]])
+    jobs = [Job(name, [], tmp_path / name) for name in programs]
     ends = {job.name: status and _failure(job, status) for job, status in run_jobs(jobs, [{}, {}])}
     assert (ends["fine"], ends["refused"], ends["killed"][:25]) == (0, "No.", "It was killed by signal 9")
 

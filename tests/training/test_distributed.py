@@ -103,6 +103,12 @@ def use_fsdp():
     AcceleratorState.__init__ = start_sharded
 
 
+def forbid_whole_models():
+    from transformers import PreTrainedModel
+
+    PreTrainedModel.from_pretrained = None
+
+
 @pytest.mark.parametrize("mode", ["scratch", "lora", "full"])
 def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder, text_model, tmp_path, mode):
     tuned = f"{SCHEDULE} --model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 4"
@@ -114,7 +120,7 @@ def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder,
     stopped = two_ranks(words, tmp_path, ((sharded,), (sharded, stop)))
     assert [rank.code for rank in stopped] == [143, 143], stopped[0].err
     assert list((tmp_path / "two/checkpoint-5").glob("*fsdp*"))
-    resumed = two_ranks(words, tmp_path, ((sharded,), (sharded,)))
+    resumed = two_ranks(words, tmp_path, ((sharded,), (sharded, (forbid_whole_models,))))
     assert [rank.code for rank in resumed] == [0, 0], resumed[0].err
     assert_close_runs(tmp_path / "two", tmp_path / "one")
 

@@ -1,0 +1,138 @@
+"""A model that a server holds, with outputs that end where local ones would. Only its config and tokenizer are read."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
+from hf_cot.core.runs import SERVER_OUTPUTS
+from hf_cot.evaluation.completions import Client, Completion, Request, with_ids, with_text_alone
+from hf_cot.evaluation.generation import Continuation, Sampling, end_ids, generation_bar
+from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.models.coupled import is_coupled
+from hf_cot.models.loading import load_configs, saved_runner
+from hf_cot.models.positions import position_limit
+
+_AT_ONCE = 32
+
+
+class _Journal:
+    """Each completion as it arrives, so that an evaluation that was stopped asks only for the others."""
+
+    def __init__(self, path: Path, identity: str) -> None:
+        self.path, self.identity, self.lock = path, identity, threading.Lock()
+        self.earlier: dict[str, Completion] = {}
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError, TypeError):  # a kill may have cut it
+                key, *completion = json.loads(line)
+                self.earlier[key] = Completion(*completion)
+        if self.earlier:
+            notify(f"Resuming, with {len(self.earlier):,} outputs from before.")
+
+    def get(self, request: Request, complete: Callable[[Request], Completion]) -> Completion:
+        key = hashlib.sha256(json.dumps([self.identity, request]).encode()).hexdigest()
+        if key in self.earlier:
+            return self.earlier[key]
+        completion = complete(request)
+        with self.lock, self.path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps([key, *completion]))
+        return completion
+
+
+class ServedModel:
+    """It takes a model's place in an `Evaluator`."""
+
+    def __init__(self, name: str, typed: str, version: str, tokenizer: Any, asked: EvaluationSettings, out: Path):
+        """`name` is the model's folder or repo, and `version` tells apart the weights that it may have held."""
+        self.config, self.generation_config = load_configs(name, asked.trust_remote_code)
+        require(
+            not (is_coupled(self) or saved_runner(name)),
+            f"{typed} needs its own method or coupled positions, which a server does not have. Leave out --server.",
+        )
+        self.tokenizer, self.at_once, self.has_begun = tokenizer, asked.batch_size or _AT_ONCE, False
+        self.client = Client(str(asked.server), [typed, name, str(Path(name).resolve())], asked.server_model)
+        self.journal = _Journal(out / SERVER_OUTPUTS, f"{self.client.model} {version}")
+
+    def _as_text(self, prompt: str, ids: list[int]) -> str:
+        """A server adds the BOS that a chat template has written already."""
+        has_two = self.tokenizer(prompt, verbose=False)["input_ids"] == [self.tokenizer.bos_token_id, *ids]
+        return prompt.removeprefix(self.tokenizer.bos_token) if has_two else prompt
+
+    def _begin(self, request: Request, closers: Sequence[str]) -> None:
+        self.client.choose_form(request)
+        self.has_begun, form = True, self.client.form
+        for closer in (closer for closer in closers if closer in (self.tokenizer.chat_template or "")):
+            kept = self.tokenizer.decode(self.tokenizer.encode(closer), skip_special_tokens=True)
+            require(
+                form is with_ids or closer in kept,
+                f"This server drops special tokens, and the model's reply follows {closer}. Use another, such as vLLM.",
+            )
+        if form is with_text_alone:
+            notify("Warning: the server takes no further settings, so its own top-k or repetition penalty may apply.")
+
+    def _token_ends(self, text: str) -> list[int]:
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return [end for _, end in encoded["offset_mapping"]]
+
+    def _continuation(
+        self, request: Request, found: Completion, has_answered: Callable[[str], bool], end_id: int
+    ) -> Continuation:
+        """The server goes on to its limit. What follows the line that answers, or an end token, is dropped here."""
+        text, cut_off = found.text, found.at_limit
+        for end in self.tokenizer.convert_ids_to_tokens(request.ends):
+            text, cut_off = text.partition(end)[0], cut_off and end not in text
+        ends = self._token_ends(text)
+        for start, end in zip([0, *ends], ends, strict=False):
+            if "\n" in text[start:end] and has_answered(text[:end]):
+                return Continuation([], False, None, text[:end])
+        # Some servers say `length` when the last token that fits is the end token. One more token tells.
+        if cut_off and len(ends) < request.limit and len(request.ids) + request.limit < position_limit(self):
+            longer = self.journal.get(request._replace(limit=request.limit + 1), self.client.complete)
+            cut_off = longer.at_limit or longer.text != text
+        return Continuation([], cut_off, None if cut_off else end_id, text)
+
+    def continue_prompts(
+        self,
+        prompts: list[tuple[str, list[int]]],
+        limits: list[int],
+        has_answered: Callable[[int, str], bool],
+        progress: bool,
+        end_id: int,
+        sampling: Sampling | None,
+        closers: Sequence[str],
+    ) -> list[Continuation]:
+        """As the local function, for prompts as text and as ids. The `closers` end a model's thinking."""
+        ends, positions = sorted(end_ids(self, self.tokenizer, end_id)), position_limit(self)
+        requests = [
+            Request(ids, self._as_text(text, ids), min(limit, positions - len(ids)), ends)
+            for (text, ids), limit in zip(prompts, limits, strict=True)
+        ]
+        require(
+            all(request.limit > 0 for request in requests),
+            f"A prompt takes all {positions:,} positions of the model, and a server needs one more. Remove that row.",
+        )
+        if sampling:
+            seeded = zip(requests, sampling.seeds, strict=True)
+            requests = [request._replace(temperature=sampling.temperature, seed=seed) for request, seed in seeded]
+        if requests and not self.has_begun:
+            self._begin(requests[0], closers)
+        pool, written = ThreadPoolExecutor(self.at_once), {}
+        try:
+            rows = {pool.submit(self.journal.get, each, self.client.complete): at for at, each in enumerate(requests)}
+            with generation_bar(len(rows), progress) as bar:
+                for future in as_completed(rows):
+                    row = rows[future]
+                    written[row] = self._continuation(
+                        requests[row], future.result(), partial(has_answered, row), end_id
+                    )
+                    bar.update()
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [written[row] for row in range(len(requests))]
