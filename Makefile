@@ -3,7 +3,7 @@ BIN := .venv/bin
 # For `make bench`: a folder with GSM8K's train and test files, or its Hub id.
 GSM8K ?= $(if $(HF_COT_TEST_DATA),$(HF_COT_TEST_DATA)/gsm8k,openai/gsm8k)
 
-.PHONY: demo install test test-gpu lint bench publish
+.PHONY: demo install test test-gpu gpu-check lint docs bench publish
 
 demo: install
 	$(BIN)/hf-cot demo
@@ -25,6 +25,9 @@ test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'
 	$(BIN)/pytest -m gpu
 
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check --gsm8k $(GSM8K)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,3 +46,5 @@ bench: install
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.heads
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)
+	$(BIN)/python -m benchmarks.generation --gsm8k $(GSM8K)
+	$(BIN)/python -m benchmarks.commands

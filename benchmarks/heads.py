@@ -12,12 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.table import Table
 from torch import Tensor
 
 from benchmarks.patching import TOLERANCE, set_up
-from benchmarks.turns import hardware
+from benchmarks.tables import report
 from hf_cot import attribute_edges, patch_heads
 from hf_cot.interp.hooks import editing_input
 from hf_cot.interp.tracer import Tracer
@@ -50,7 +48,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 def main() -> None:
     model, tokenizer, texts, every = set_up(__doc__, prompts=32, every=13)
-    ids, donor_ids, targets = (torch.tensor(tokenizer(each)["input_ids"]) for each in texts)
+    ids, donor_ids, targets = (torch.tensor(tokenizer(each)["input_ids"], device=model.device) for each in texts)
     expected, slow = one_forward_per_head(model, ids, donor_ids, targets, every)
     grid, fast = timed(partial(patch_heads, model, tokenizer, *texts))
     seconds = {"one forward per head": slow, "patch_heads": fast}
@@ -59,12 +57,8 @@ def main() -> None:
             partial(attribute_edges, model, tokenizer, *texts, steps=steps)
         )[1]
 
-    table = Table(
-        "method", "seconds", "speed-up", title=f"{model.name_or_path}, {len(ids)} x {ids.shape[1]} tokens, {hardware()}"
-    )
-    for name, taken in seconds.items():
-        table.add_row(name, f"{taken:.2f}", f"{slow / taken:.1f}")
-    Console().print(table)
+    rows = [[name, f"{taken:.2f}", f"{slow / taken:.1f}"] for name, taken in seconds.items()]
+    report(f"{model.name_or_path}, {len(ids)} x {ids.shape[1]} tokens", [["method", "seconds", "speed-up"], *rows])
     if not np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, ::every].max() <= TOLERANCE:
         raise SystemExit("The two methods disagree.")
 

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.table import Table
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.tables import report
 from hf_cot import patch_grid
 from hf_cot.interp.hooks import editing_input, editing_output
 from hf_cot.interp.structure import find_structure
+from hf_cot.models.loading import default_device
 
 TOLERANCE = 1e-3  # nats
 WORDS = "the of and to in is was for on with as by at from that it an be this are or his her they one all we"
@@ -66,7 +66,7 @@ def set_up(description: str | None, prompts: int, every: int) -> tuple[Any, Any,
     parser.add_argument("--every", type=int, default=every)
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval().to(default_device())
 
     words = np.array([f" {word}" for word in WORDS.split()])
     drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))
@@ -76,20 +76,18 @@ def set_up(description: str | None, prompts: int, every: int) -> tuple[Any, Any,
 
 def main() -> None:
     model, tokenizer, (prompts, donors, targets), every = set_up(__doc__, prompts=8, every=1)
-    ids, donor_ids = (torch.tensor(tokenizer(texts)["input_ids"]) for texts in (prompts, donors))
+    ids, donor_ids = (torch.tensor(tokenizer(texts)["input_ids"], device=model.device) for texts in (prompts, donors))
     blocks = find_structure(model).blocks  # also reads every weight once, before either clock starts
 
     start = time.perf_counter()
     grid = patch_grid(model, tokenizer, prompts, donors, targets)
     fast = time.perf_counter() - start
-    expected, slow = one_forward_per_cell(model, blocks, ids, donor_ids, torch.from_numpy(grid.target_ids), every)
+    expected, slow = one_forward_per_cell(model, blocks, ids, donor_ids, ids.new_tensor(grid.target_ids), every)
 
     difference = np.abs(grid.logprob - expected).reshape(len(ids), -1)[:, ::every].max()
-    title = f"{model.name_or_path}, {len(ids)} prompts of {ids.shape[1]} tokens, CPU threads: {torch.get_num_threads()}"
-    table = Table("method", "seconds", "speed-up", "largest difference (nats)", title=title)
-    table.add_row("one forward per cell", f"{slow:.2f}", "1.0", "")
-    table.add_row("patch_grid", f"{fast:.2f}", f"{slow / fast:.1f}", f"{difference:.1e}")
-    Console().print(table)
+    rows = [["method", "seconds", "plain seconds", "speed-up", "largest difference (nats)"]]
+    rows.append(["patch_grid", f"{fast:.2f}", f"{slow:.2f}", f"{slow / fast:.1f}", f"{difference:.1e}"])
+    report(f"{model.name_or_path}, {len(ids)} prompts of {ids.shape[1]} tokens", rows)
     if not difference <= TOLERANCE:
         raise SystemExit("The two methods disagree.")
 

@@ -1,4 +1,4 @@
-"""python -m benchmarks.training [--sizes demo 2x256 2x768 8x768] [--dropout 0.1]
+"""python -m benchmarks.training [--sizes demo rope nope alibi 2x256 2x768 8x768] [--dropout 0.1]
 
 A from-scratch training step: hf_cot, stock SFTTrainer, and the matrix products that hf_cot's step cannot avoid.
 All have the same model, rows and batch size, with AdamW and rows sampled evenly.
@@ -8,6 +8,7 @@ import argparse
 import statistics
 import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import datasets
@@ -17,13 +18,13 @@ import torch
 from transformers import PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
-from benchmarks.turns import TakeTurns, hardware, race
-from hf_cot.core.printing import print_table
+from benchmarks.tables import report
+from benchmarks.turns import TakeTurns, race
 from hf_cot.methods.sft import sft_trainer
 from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows
 from hf_cot.models.fast_matmul import affine
 from hf_cot.models.plans import IGNORED, sparse_plan
-from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
+from hf_cot.models.symbols import gpt2_config, named_config, symbol_tokenizer, untrained_model
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.tasks.composition.builder import build_composition
 from hf_cot.tasks.composition.settings import CompositionSettings
@@ -40,10 +41,16 @@ class Size(NamedTuple):
     batch: int
     cpu_steps_per_turn: int
     turns: int
+    architecture: str | None = None
+    """A config that takes the place of GPT-2 and of the sizes above."""
 
 
 SIZES = {
     "demo": Size(CompositionSettings(**DEMO_SETTINGS), 2, 128, 4, 256, 10, 15),
+    **{
+        path.stem: Size(CompositionSettings(**DEMO_SETTINGS), 0, 0, 0, 256, 5, 9, str(path))
+        for path in sorted(Path(__file__).parent.parent.glob("recipes/models/*.json"))
+    },
     "2x256": Size(CompositionSettings(), 2, 256, 4, 512, 3, 11),
     "2x768": Size(CompositionSettings(), 2, 768, 12, 512, 1, 7),
     "8x768": Size(CompositionSettings(), 8, 768, 12, 512, 1, 5),
@@ -72,7 +79,8 @@ def _rows(size: Size) -> tuple[SymbolRows, Any]:
 
 def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        model = {"n_layer": size.layers, "n_embd": size.width, "n_head": size.heads, "dropout": dropout}
+        model: dict[str, Any] = {"n_layer": size.layers, "n_embd": size.width, "n_head": size.heads, "dropout": dropout}
+        model = {"model_config": size.architecture} if size.architecture else model
         config = build_config(_shared_settings(size, folder) | model | {"optimizer": "adamw", "atomic_share": 0.0})
         data = build_composition(size.graph)
         trainer = sft_trainer(config, data, data.style)
@@ -99,7 +107,8 @@ def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
             pad_to_multiple_of=None,
             dataset_kwargs={"skip_prepare_dataset": True},
         )
-        model = untrained_model(gpt2_config(size.layers, size.width, size.heads, dropout), tokenizer)
+        gpt2 = partial(gpt2_config, size.layers, size.width, size.heads, dropout)
+        model = untrained_model(named_config(size.architecture) if size.architecture else gpt2(), tokenizer)
         dataset = datasets.Dataset(table, fingerprint="rows")
         trainer = SFTTrainer(model, args, train_dataset=dataset, processing_class=tokenizer, callbacks=[turns])
         trainer.remove_callback(PrinterCallback)
@@ -132,16 +141,16 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--dropout", type=float, default=0.0)
     args = parser.parse_args()
-    table = [["size", "batch", "hf_cot ms", "stock ms", "floor ms", "speed-up", "hf_cot MB", "stock MB"]]
+    table = [["size", "batch", "hf_cot ms", "stock ms", "speed-up", "floor ms", "over it", "hf_cot MB", "stock MB"]]
     for name in args.sizes:
         size = SIZES[name]
-        steps = 50 if CUDA else size.cpu_steps_per_turn
-        contestants: Any = {run.__name__: partial(run, size, args.dropout) for run in (hf_cot, stock, floor)}
-        results = race(contestants, steps, size.turns)
-        ms = [statistics.median(turn.seconds for turn in taken) * 1e3 / steps for taken in results.values()]
-        memory = [f"{results[who][-1].peak_bytes / 1e6:,.0f}" for who in ("hf_cot", "stock")]
-        table.append([name, str(size.batch), *(f"{value:,.1f}" for value in ms), f"{ms[1] / ms[0]:.2f}", *memory])
-    print_table(f"A training step, median, dropout {args.dropout:g} ({hardware()})", table)
+        steps, kinds = 50 if CUDA else size.cpu_steps_per_turn, [hf_cot, stock, *([] if size.architecture else [floor])]
+        results = race({run.__name__: partial(run, size, args.dropout) for run in kinds}, steps, size.turns)
+        ours, theirs, *least = (statistics.median(t.seconds for t in taken) * 1e3 / steps for taken in results.values())
+        row = [name, str(size.batch), f"{ours:,.1f}", f"{theirs:,.1f}", f"{theirs / ours:.2f}"]
+        row += [f"{least[0]:,.1f}", f"{ours / least[0]:.2f}"] if least else ["", ""]
+        table.append(row + [f"{results[who][-1].peak_bytes / 1e6:,.0f}" for who in ("hf_cot", "stock")])
+    report(f"A training step, median, dropout {args.dropout:g}", table)
 
 
 if __name__ == "__main__":

@@ -66,9 +66,9 @@ def summed_loss(
     for block in body.h:
         attention, mlp = block.attn, block.mlp
         projected = affine(block.ln_1(state), attention.c_attn.weight, attention.c_attn.bias)
-        parts = projected.unflatten(1, (3, attention.num_heads, -1)).unbind(1)
+        query, key, value = projected.unflatten(1, (3, attention.num_heads, -1)).unbind(1)
         dropout, is_last = attention.attn_dropout.p if attention.training else 0.0, block is body.h[-1]
-        mixed = attend(*parts, attention.scaling, dropout, scored_only=is_last)
+        mixed = attend(query, key, value, attention.scaling, dropout, scored_only=is_last)
         if is_last:  # nothing reads the last block's other cells
             state = take(state, plan.scored_nodes)
         state = state + attention.resid_dropout(affine(mixed, attention.c_proj.weight, attention.c_proj.bias))

@@ -85,10 +85,8 @@ class TreeAttention:
         cells = plan.scored if scored_only else plan.node_cells
         full_precision = {part.dtype for part in (query, key, value)} == {torch.float32}
         if cells is None or plan.cell_nodes is None or length > _SHORT_ROWS or dropout or not full_precision:
-            parts = (
-                take(part, plan.cell_nodes).unflatten(0, self.shape).transpose(1, 2) for part in (query, key, value)
-            )
-            mixed = F.scaled_dot_product_attention(*parts, dropout_p=dropout, is_causal=True, scale=scale)
+            q, k, v = (take(x, plan.cell_nodes).unflatten(0, self.shape).transpose(1, 2) for x in (query, key, value))
+            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=True, scale=scale)
             return take(mixed.transpose(1, 2).reshape(self.shape.numel(), -1), cells)
         if (scored_only, heads) not in self._edges:
             self._edges[scored_only, heads] = _Edges(cells, plan.cell_nodes, nodes, length, heads)

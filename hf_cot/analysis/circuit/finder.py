@@ -105,7 +105,8 @@ def _stage(
         return record | {"reason": f"the model is right on only {accuracy['share']:.1%} of {len(reached):,} examples"}
 
     layers, is_whole = settings.layers(tracer.layers), settings.scope == "all"
-    flips, inputs, followed = {}, {}, {}
+    flips, inputs = {}, {}
+    followed: dict[str, Pairs] = {}
     for name in filter(stage.is_changeable, names):
         announce(name)
         index, rng = names.index(name), Random(f"{settings.seed} {stage.hop} {name}")

@@ -1,0 +1,17 @@
+"""A benchmark's table. `gpu_check` names a file in which it collects the speed-ups of all."""
+
+import json
+import os
+
+from benchmarks.turns import hardware
+from hf_cot.core.printing import print_table
+
+COLLECTED = "HF_COT_SPEED_UPS"
+
+
+def report(title: str, rows: list[list[str]]) -> None:
+    """The first row is the header, with a column `speed-up`."""
+    print_table(f"{title} ({hardware()})", rows)
+    if path := os.environ.get(COLLECTED):
+        with open(path, "a", encoding="utf-8") as file:
+            file.writelines(json.dumps([row[0], row[rows[0].index("speed-up")]]) + "\n" for row in rows[1:])
