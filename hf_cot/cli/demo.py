@@ -38,15 +38,14 @@ def demo(
         "overwrite": overwrite,
     }
     cot, direct = (shared | {"out": str(folder / name), "reasoning": name} for name in ("cot", "direct"))
-    with beside([("train", direct)]) as has_trained:
+    with beside([("train", direct), ("analyze", {"run": direct["out"], "analysis": "circuit"})]) as has_trained:
+        from hf_cot.cli.demo_page import comparison_page, panel
+
         runs = {"cot": api.train(**cot)}
-        is_trained = has_trained()
+        notify("Looking inside the model, and then on to the one without CoT.")
+        first, is_trained = panel(runs["cot"]), has_trained()
     runs["direct"] = api.load_run(folder / "direct") if is_trained else api.train(**direct)
-
-    from hf_cot.cli.demo_page import comparison_page
-
-    notify("Looking inside both models.")
-    write_text(folder / "report.html", comparison_page(list(runs.values())))
+    write_text(folder / "report.html", comparison_page(runs["cot"], [first, panel(runs["direct"])]))
     if as_json:
         print_json({name: run.scores for name, run in runs.items()})
         return

@@ -3,7 +3,10 @@
 from typing import Any
 
 from hf_cot import api
+from hf_cot.analysis.shared.results import AnalysisResult
 from hf_cot.core.blocks import Table
+from hf_cot.core.registry import ANALYSES
+from hf_cot.core.saved_analyses import saved_result
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.figures.saving import embedded
@@ -14,9 +17,11 @@ _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5
 
 
-def _panel(run: Run) -> dict[str, Any]:
+def panel(run: Run) -> dict[str, Any]:
     """The lens is on the first OOD question, with its bridge as the target."""
-    circuit, examples = api.analyze(run, "circuit"), run.predictions("test_ood")[:_EXAMPLES].to_dict("records")
+    analysis, examples = ANALYSES.get("circuit"), run.predictions("test_ood")[:_EXAMPLES].to_dict("records")
+    saved = saved_result(run.record, analysis, {})
+    circuit = AnalysisResult(analysis, [saved], []) if saved else api.analyze(run, analysis.name)
     tables = {table.name: table.rows for table in circuit.analysis.tables(circuit) if isinstance(table, Table)}
     lens = logit_lens(run.model, run.tokenizer, examples[0]["question"], f" {examples[0]['steps'][0]}")
     return {
@@ -34,8 +39,8 @@ def _panel(run: Run) -> dict[str, Any]:
     }
 
 
-def comparison_page(runs: list[Run]) -> str:
-    """Finished runs on one graph."""
-    dataset = runs[0].record.dataset
+def comparison_page(run: Run, panels: list[dict[str, Any]]) -> str:
+    """Of finished runs that have this one's graph and settings."""
+    dataset = run.record.dataset
     graph, rows = dataset["build"]["settings"], dataset["splits"]["train"]
-    return render("demo.html.jinja", panels=list(map(_panel, runs)), settings=runs[0].settings, graph=graph, rows=rows)
+    return render("demo.html.jinja", panels=panels, settings=run.settings, graph=graph, rows=rows)

@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hf_cot.core import registry
-from hf_cot.core.analysis import HEADER
+from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_record, write_json
 from hf_cot.core.folders import replacing
+from hf_cot.core.runs import ANALYSES, RunRecord
+from hf_cot.core.settings import make_settings
 
 FORMAT_VERSION = 1
 
@@ -44,6 +46,18 @@ def saved_in(folder: Path, strict: bool = True) -> dict[str, Record]:
         if record.keys() >= set(HEADER[:-1]) and isinstance(named, dict) and named.get("name") == path.stem:
             found[path.stem] = record
     return found
+
+
+def saved_result(run: RunRecord, analysis: Analysis, given: Record) -> Record | None:
+    """With these settings, on the run's own rows. What the first release did not record is taken for the default."""
+    wanted = analysis.recorded(make_settings(analysis.Settings, given, analysis.name))
+    for folder, step in run.later_results(ANALYSES):
+        record = saved_in(folder).get(analysis.name)
+        if record and step is None and record["dataset"] == run.dataset["fingerprint"]:
+            defaults = {} if "analysis" in record else analysis.recorded(analysis.Settings())
+            if wanted.items() <= (defaults | saved_settings(record)).items():
+                return record
+    return None
 
 
 def saved_rows(name: str, record: Record) -> list[Record]:

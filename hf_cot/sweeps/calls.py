@@ -5,14 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.errors import require
 from hf_cot.core.folders import remove_files
 from hf_cot.core.registry import ANALYSES, TASKS
-from hf_cot.core.runs import ANALYSES as ANALYSES_FOLDER
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, RunRecord
-from hf_cot.core.saved_analyses import saved_in, saved_settings
-from hf_cot.core.settings import make_settings
+from hf_cot.core.saved_analyses import saved_result
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import check_windows
@@ -26,18 +23,6 @@ from hf_cot.training.own_files import evaluation_files
 from hf_cot.training.plan import dataset_for, planned_run
 
 
-def _is_analysed(run: RunRecord, analysis: Analysis, given: dict[str, Any]) -> bool:
-    """With these settings, on the run's own rows. What the first release did not record is taken for the default."""
-    wanted = analysis.recorded(make_settings(analysis.Settings, given, analysis.name))
-    for folder, step in run.later_results(ANALYSES_FOLDER):
-        record = saved_in(folder).get(analysis.name)
-        if record and step is None and record["dataset"] == run.dataset["fingerprint"]:
-            defaults = {} if "analysis" in record else analysis.recorded(analysis.Settings())
-            if wanted.items() <= (defaults | saved_settings(record)).items():
-                return True
-    return False
-
-
 def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
     """Each with whether its result is there. What the run could never give is refused here, before it trains."""
     settings, calls = run.settings, []
@@ -46,7 +31,7 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
         analysis = ANALYSES.get(name)
         analysis.check(run)
         if analysis.applies_to(run):
-            calls.append((("analyze", of_run | {"analysis": name} | given), _is_analysed(run, analysis, given)))
+            calls.append((("analyze", of_run | {"analysis": name} | given), bool(saved_result(run, analysis, given))))
     # A direct run can take only single hops. With none of those, it is refused.
     usable = [hops for hops in sweep.hops_at_once if hops == 1 or run.writes == "cot"]
     evaluations = [sweep.evaluate] if sweep.evaluate else []
