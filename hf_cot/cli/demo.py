@@ -16,7 +16,9 @@ from hf_cot.core.printing import print_json
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="Gets data/, cot/, direct/ and report.html.")] = Path("outputs/demo"),
+    out: Annotated[Path, typer.Option(help="Gets data/, cot/, direct/, figures/ and report.html.")] = Path(
+        "outputs/demo"
+    ),
     seed: Annotated[int, typer.Option(help="The seed of the graph and of training.")] = 0,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Steps for each model.")] = None,
     overwrite: Overwrite = False,
@@ -43,9 +45,10 @@ def demo(
 
         runs = {"cot": api.train(**cot)}
         notify("Looking inside the model, and then on to the one without CoT.")
-        first, is_trained = panel(runs["cot"]), has_trained()
+        first, is_trained = panel(runs["cot"], folder / "figures"), has_trained()
     runs["direct"] = api.load_run(folder / "direct") if is_trained else api.train(**direct)
-    write_text(folder / "report.html", comparison_page(runs["cot"], [first, panel(runs["direct"])]))
+    panels = [first, panel(runs["direct"], folder / "figures")]
+    write_text(folder / "report.html", comparison_page(runs["cot"], panels, folder / "figures"))
     if as_json:
         print_json({name: run.scores for name, run in runs.items()})
         return

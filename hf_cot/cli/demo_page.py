@@ -1,6 +1,9 @@
 """The demo's page, which explains its two runs side by side."""
 
+from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from hf_cot import api
 from hf_cot.analysis.shared.results import AnalysisResult
@@ -9,7 +12,8 @@ from hf_cot.core.registry import ANALYSES
 from hf_cot.core.saved_analyses import saved_result
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.scores import score_notes, score_table
-from hf_cot.figures.saving import embedded
+from hf_cot.figures.curves import curves_side_by_side
+from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.interp.lens import logit_lens
 from hf_cot.report.html import render
 
@@ -17,7 +21,12 @@ _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5
 
 
-def panel(run: Run) -> dict[str, Any]:
+def _saved(figure: Figure, folder: Path, name: str) -> str:
+    save_figure(figure, folder, name)
+    return embedded(figure)
+
+
+def panel(run: Run, figures: Path) -> dict[str, Any]:
     """The lens is on the first OOD question, with its bridge as the target."""
     analysis, examples = ANALYSES.get("circuit"), run.predictions("test_ood")[:_EXAMPLES].to_dict("records")
     saved = saved_result(run.record, analysis, {})
@@ -26,7 +35,7 @@ def panel(run: Run) -> dict[str, Any]:
     lens = logit_lens(run.model, run.tokenizer, examples[0]["question"], f" {examples[0]['steps'][0]}")
     return {
         "title": _TITLES[run.settings["reasoning"]],
-        "curves": embedded(run.plot()),
+        "curves": [run.record.evaluations()],
         "metrics": run.scores,
         "table": score_table(run.scores, run.record.shortcuts),
         "notes": score_notes(run.scores),
@@ -35,12 +44,13 @@ def panel(run: Run) -> dict[str, Any]:
         "rules": circuit["settings"],
         "stages": [row[:5] for row in tables["stages"]],
         "bridges": tables["bridges"],
-        "lens": embedded(lens.plot()),
+        "lens": _saved(lens.plot(), figures, f"lens-{run.settings['reasoning']}"),
     }
 
 
-def comparison_page(run: Run, panels: list[dict[str, Any]]) -> str:
+def comparison_page(run: Run, panels: list[dict[str, Any]], figures: Path) -> str:
     """Of finished runs that have this one's graph and settings."""
     dataset = run.record.dataset
     graph, rows = dataset["build"]["settings"], dataset["splits"]["train"]
-    return render("demo.html.jinja", panels=panels, settings=run.settings, graph=graph, rows=rows)
+    curves = _saved(curves_side_by_side({each["title"]: each["curves"] for each in panels}), figures, "curves")
+    return render("demo.html.jinja", curves=curves, panels=panels, settings=run.settings, graph=graph, rows=rows)

@@ -21,6 +21,17 @@ class Label(str):
         return label
 
 
+class Worded(str):
+    """A cell that a page shows in `words`. Commands and CSV files keep the short form, which programs read."""
+
+    words: str
+
+    def __new__(cls, text: str, words: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.words = words
+        return cell
+
+
 @dataclass
 class Table:
     name: str

@@ -12,13 +12,13 @@ from matplotlib.image import AxesImage
 
 from hf_cot.core.errors import require
 from hf_cot.figures.results import axes_for
+from hf_cot.figures.style import VERMILION, WIDTH
+from hf_cot.figures.text import as_typed, set_ticks
 
 FORMAT_VERSION = 1
 MOST_LABELLED_COLUMNS = 32
 MOST_TICKS = 64
 
-# Tokens are the user's text: `$x$` is not a formula.
-_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PATCHED = {"residual": "the residual state", "attention": "attention outputs", "mlp": "MLP outputs"}
 
 
@@ -39,8 +39,8 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
     rows, columns = logprob.shape
 
     labelled = kind == "lens" and columns <= MOST_LABELLED_COLUMNS
-    width = max(5.0, 2.0 + min(columns, MOST_TICKS) * (0.85 if labelled else 0.3))
-    figure, axes = axes_for(ax, (width, max(3.0, 1.6 + 0.26 * rows)))
+    width = max(WIDTH, 1.5 + min(columns, MOST_TICKS) * (_cell_width(entry) if labelled else 0.25))
+    figure, axes = axes_for(ax, (width, max(2.6, 1.5 + 0.22 * rows) + 0.8 * ("donor_tokens" in entry)))
     has_rival = "rival" in entry
     measure = "logit difference" if has_rival else "log-probability (nats)"
     values = np.array(entry["logit_diff"], dtype=float) if has_rival else logprob
@@ -62,17 +62,22 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
         scale = f"change in {measure}"
 
     rival = f" against “{_visible(entry['rival'], 24)}”" if has_rival else ""
-    axes.set_title(f"{title}\ntarget “{_visible(entry['target'], 24)}”{rival}", fontsize=10, **_AS_TYPED)
+    as_typed(axes.set_title(f"{title}\ntarget “{_visible(entry['target'], 24)}”{rival}", fontsize=10))
     axes.set_yticks(range(rows))
     if kind == "back_patch":
         axes.set(xticks=range(columns), xlabel="destination layer", ylabel="source layer")
     else:
         axes.set_ylabel("layer")
-        _label_tokens(axes, entry["tokens"], upright=labelled)
-    axes.tick_params(length=0, labelsize=8)
+        _label_tokens(axes, entry["tokens"], entry.get("donor_tokens"), upright=labelled)
+    axes.tick_params(length=0, labelsize=9)
     bar = axes.figure.colorbar(image, ax=axes, label=scale, fraction=0.25 / width, pad=0.15 / width)
-    bar.ax.tick_params(labelsize=8)
+    bar.ax.tick_params(labelsize=9)
     return figure
+
+
+def _cell_width(entry: Mapping[str, Any]) -> float:
+    """In inches, for the longest token."""
+    return 0.15 + 0.07 * max(len(_visible(token)) for row in (entry["tokens"], *entry["top_tokens"]) for token in row)
 
 
 def _paint(axes: Axes, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
@@ -89,15 +94,24 @@ def _paint_signed(axes: Axes, values: np.ndarray) -> AxesImage:
 def _label_cells(axes: Axes, tokens: Sequence[Sequence[str]], shade: np.ndarray) -> None:
     for (row, column), value in np.ndenumerate(shade):
         text, colour = _visible(tokens[row][column]), "white" if value > 0.6 else "black"
-        axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color=colour, **_AS_TYPED)
+        as_typed(axes.text(column, row, text, ha="center", va="center", fontsize=8.5, color=colour))
 
 
-def _label_tokens(axes: Axes, tokens: Sequence[str], *, upright: bool) -> None:
+def _label_tokens(axes: Axes, tokens: Sequence[str], donor: Sequence[str] | None, *, upright: bool) -> None:
+    """The tokens that were run stand below, and above them those of the donor, whose states were put in."""
     stride = -(-len(tokens) // MOST_TICKS)
     positions = range((len(tokens) - 1) % stride, len(tokens), stride)
-    labels = [_visible(tokens[position]) for position in positions]
-    fits = upright or max(map(len, labels)) <= 3
-    axes.set_xticks(positions, labels, rotation=0 if fits else 90, **_AS_TYPED)
+    sides = [(axes, tokens), *([(axes.secondary_xaxis("top"), donor)] if donor else [])]
+    for side, own in sides:
+        labels = [_visible(own[position]) for position in positions]
+        fits = upright or max(map(len, labels)) <= 3
+        set_ticks(side.xaxis, positions, labels, rotation=0 if fits else 90)
+        side.tick_params(length=0, labelsize=9)
+        if donor:
+            side.set_xlabel("the prompt that is run" if side is axes else "the donor of each state")
+            for position, label in zip(positions, side.get_xticklabels(), strict=True):
+                if tokens[position] != donor[position]:
+                    label.set(color=VERMILION)
 
 
 def _visible(token: str, limit: int = 12) -> str:

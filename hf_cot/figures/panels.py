@@ -9,10 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 
+from hf_cot.figures.style import ORANGE, readable
+from hf_cot.figures.text import as_typed, set_ticks
+
 _MOST_NUMBERED = 40
 _MOST_TICKS = 16
 # In inches: around each panel for its title and labels, and beside all of them for the colour scale.
-_LEFT, _BELOW, _ABOVE, _SCALE = 0.55, 0.6, 0.4, 1.0
+_LEFT, _BELOW, _ABOVE, _SCALE = 0.5, 0.7, 0.45, 0.95
 
 
 class Panel(NamedTuple):
@@ -31,7 +34,7 @@ Grid = Sequence[Sequence[Panel]]
 def _inches(grid: Grid) -> tuple[float, float]:
     """Of each panel."""
     columns, rows = (max(len(getattr(each, side)) for row in grid for each in row) for side in ("columns", "rows"))
-    return min(4.5, max(2.4, 0.45 * columns)), min(3.6, max(1.0, 0.35 * rows))
+    return min(4.5, max(1.9, 0.45 * columns)), min(3.6, max(1.0, 0.35 * rows))
 
 
 def panels_size(grid: Grid) -> tuple[float, float]:
@@ -46,15 +49,15 @@ def _draw(axes: Axes, panel: Panel, colours: str, norm: Normalize) -> Any:
     for (row, column), value in np.ndenumerate(values) if values.size <= _MOST_NUMBERED else ():
         colour = "white" if abs(value) > 0.6 * abs(norm.vmax or 1) else "black"
         text = "" if np.isnan(value) else f"{round(value, 2) + 0:.2f}"
-        axes.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
+        axes.text(column, row, text, ha="center", va="center", fontsize=9, color=colour)
     for row, column in panel.outlined:
-        axes.add_patch(Rectangle((column - 0.46, row - 0.46), 0.92, 0.92, fill=False, edgecolor="#E69F00", linewidth=2))
+        axes.add_patch(Rectangle((column - 0.46, row - 0.46), 0.92, 0.92, fill=False, edgecolor=ORANGE, linewidth=2))
     for axis, labels in ((axes.xaxis, panel.columns), (axes.yaxis, panel.rows)):
         places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
-        axis.set_ticks(places, [labels[place] for place in places], parse_math=False)
-    axes.tick_params(length=0, labelsize=8)
+        set_ticks(axis, places, [labels[place] for place in places])
+    axes.tick_params(length=0, labelsize=9)
     axes.tick_params(axis="x", labelrotation=30 if max(map(len, panel.columns)) > 5 else 0)
-    axes.set_title(panel.title, fontsize=9, parse_math=False)
+    as_typed(axes.set_title(readable(panel.title), fontsize=9.5))
     return image
 
 
@@ -81,4 +84,4 @@ def draw_panels(axes: Axes, grid: Grid, across: str, scale: str, limit: float = 
     )
     bar = axes.figure.colorbar(image, cax=axes.inset_axes(place))
     bar.set_label(scale, fontsize=9)
-    bar.ax.tick_params(labelsize=8)
+    bar.ax.tick_params(labelsize=9)

@@ -1,6 +1,7 @@
 """What every result can do: give a table, draw itself, and show both in a notebook."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from matplotlib.figure import Figure
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.figures.saving import embedded
+from hf_cot.figures.style import BLUE, WIDTH, readable
+from hf_cot.figures.text import as_typed, set_ticks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,15 +41,15 @@ def bar_chart(rows: Sequence[Record], ax: Axes | None = None) -> Figure:
     require(measured, "Nothing was measured, so there is nothing to draw.")
     rows, others = measured[:_MOST_BARS], ("value", "low", "high", "n")
     naming = [key for key in rows[0] if key not in others and len({row.get(key) for row in rows}) > 1] or ["measure"]
-    figure, ax = axes_for(ax, (6, 1 + 0.3 * len(rows)))
-    ax.barh(range(len(rows)), [row["value"] for row in rows], color="#56B4E9")
+    figure, ax = axes_for(ax, (WIDTH, 1 + 0.3 * len(rows)))
+    ax.barh(range(len(rows)), [row["value"] for row in rows], color=BLUE)
     for place, row in enumerate(rows):
         if row.get("low") is not None:
             ax.plot([row["low"], row["high"]], [place, place], color="black", linewidth=1)
     labels = [", ".join(str(row[key]) for key in naming if row.get(key) is not None) for row in rows]
-    ax.set_yticks(range(len(rows)), labels, parse_math=False)
+    set_ticks(ax.yaxis, range(len(rows)), [textwrap.fill(readable(label), 32) for label in labels])
     shown = f" (the first {len(rows)} of {len(measured):,})" if len(rows) < len(measured) else ""
-    ax.set_xlabel(("value" if "measure" in naming else rows[0]["measure"]) + shown, parse_math=False)
+    as_typed(ax.set_xlabel(("value" if "measure" in naming else rows[0]["measure"]) + shown))
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.spines[["top", "right"]].set_visible(False)
     return figure

@@ -47,6 +47,8 @@ class LayerGrid(Result):
     """The same after the last token, with nothing patched, shaped (prompts,)."""
     rival_ids: NDArray[np.int64] | None = None
     tokenizer: Any = field(default=None, repr=False, compare=False)
+    donors: Ids | None = field(default=None, repr=False, compare=False)
+    """In patching, the rows whose states were put in."""
 
     @classmethod
     def blank(cls, kind: str, rows: Ids, targets: Any, against: Any, layers: int, columns: int | None = None) -> Self:
@@ -108,6 +110,8 @@ class LayerGrid(Result):
                     "top_logprob": finite(self.top_logprob[cells]),
                 }
             )
+            if self.donors is not None:
+                prompts[-1]["donor_tokens"] = [token_text(tokenizer, int(token)) for token in self.donors[index]]
             if self.rival_ids is not None:
                 prompts[-1] |= {
                     "rival": token_text(tokenizer, int(self.rival_ids[index])),

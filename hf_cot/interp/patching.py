@@ -78,7 +78,7 @@ def patch_ids(
     """`patch_grid` on token ids: runs `rows`, with states from `donors`."""
     check_pairs(tracer, rows, donors)
     check_component(component)
-    grid = LayerGrid.blank(component, rows, targets, against, tracer.layers)
+    grid = replace(LayerGrid.blank(component, rows, targets, against, tracer.layers), donors=donors)
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, [component], reusable=True)
         donor = tracer.trace(stack_rows(donors, indices), [component])

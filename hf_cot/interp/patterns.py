@@ -15,6 +15,7 @@ from torch import Tensor
 from hf_cot.core.errors import require
 from hf_cot.core.settings import suggests_keywords
 from hf_cot.figures.results import Result, axes_for
+from hf_cot.figures.text import set_ticks
 from hf_cot.interp.heads import head_count
 from hf_cot.interp.hooks import evaluating
 from hf_cot.interp.structure import forward, unsupported
@@ -42,14 +43,14 @@ class AttentionPatterns(Result):
 
     def plot(self, ax: Axes | None = None, prompt: int = 0, layer: int = 0, head: int = 0) -> Figure:
         tokens = self.tokens[prompt]
-        side = min(12, 2.5 + 0.25 * len(tokens))
+        side = min(12, 1.8 + 0.16 * len(tokens))
         figure, ax = axes_for(ax, (side + 1, side))
         own = self.weights[prompt, layer, head, -len(tokens) :, -len(tokens) :]
         ax.figure.colorbar(ax.imshow(own, cmap="Blues", vmin=0, vmax=1), ax=ax, label="attention")
         places = range(0, len(tokens), -(-len(tokens) // 64))
         labels = [tokens[place].replace("\n", "\\n") for place in places]
-        ax.set_xticks(places, labels, rotation=90, fontsize=8, parse_math=False)
-        ax.set_yticks(places, labels, fontsize=8, parse_math=False)
+        set_ticks(ax.xaxis, places, labels, rotation=90, fontsize=9)
+        set_ticks(ax.yaxis, places, labels, fontsize=9)
         ax.set(title=f"Head {layer}.{head}", xlabel="key", ylabel="query")
         return figure
 

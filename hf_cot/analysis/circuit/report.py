@@ -7,6 +7,7 @@ from pathlib import Path
 from hf_cot.analysis.circuit.drawing import bridge_figure
 from hf_cot.analysis.circuit.tables import input_table, stage_table
 from hf_cot.analysis.shared.results import figure_of
+from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, spread, stacked
 from hf_cot.core.registry import TASKS
@@ -32,6 +33,10 @@ def _tests(record: Record) -> list[str]:
     return [split for split in record["splits"] if split.startswith("test")] or list(record["splits"])
 
 
+def _roles(records: list[tuple[RunRecord, Record]], split: str) -> Roles:
+    return Roles.of(next(record["splits"][split] for _, record in records if split in record["splits"]))
+
+
 def _stages(traced: Traced) -> Rows:
     rows = [["setting", "split", "stage", "seeds", "depends on, for each seed", "right"]]
     for label, records in traced:
@@ -44,7 +49,7 @@ def _stages(traced: Traced) -> Rows:
         for place, seeds in stages.items():
             inputs = [" ".join(stage["depends_on"]) if stage["found"] else "no circuit" for stage in seeds.values()]
             right = spread([stage["accuracy"]["share"] for stage in seeds.values()])
-            rows.append([label, *place, " / ".join(seeds), " / ".join(inputs), right])
+            rows.append([label, *place, " / ".join(seeds), _roles(records, place[0]).cell(" / ".join(inputs)), right])
     return rows
 
 
@@ -62,17 +67,18 @@ def _bridges(traced: Traced) -> Rows:
             (run, record), task = records[0], TASKS.all().get(records[0][0].dataset["task"])
             depth, theirs = record["layers"][-1], task and task.published_layer(run, split, at)
             best = spread([found["best_share"] for found in seeds.values()])
-            rows.append([label, split, bridge, at, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
+            pieces = map(_roles(records, split).cell, (bridge, at))
+            rows.append([label, split, *pieces, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
     return rows
 
 
 def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
     traced = _alike(results)
     yield (
-        "A stage writes one step, and is measured on chains that are right so far. A dot is the residual state of "
-        "one token at one layer. It is solid, and an arrow is drawn, when a donor's state there clearly flips the "
-        "prediction. Orange labels are what the logit lens reads. The pictures are of each setting's first seed, "
-        "after its last step."
+        "A stage writes one step, and is measured on chains that are right so far. Each box is the residual state of "
+        "one piece of the input at one layer. It is filled, and a line leads up from it, when putting in the state of "
+        "another question clearly flips the prediction. The word in a box is what the logit lens reads there. The "
+        "pictures are of each setting's first seed, after its last step."
     )
     yield Table("stages", "Stages", _stages(traced), labels=5)
     rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"

@@ -1,5 +1,6 @@
 """A saved circuit as rows."""
 
+from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, share_text
 
@@ -12,9 +13,8 @@ def stage_table(record: Record) -> Rows:
             depends = " ".join(stage["depends_on"]) if stage["found"] else "no circuit"
             independent = " ".join(name for name, verdict in verdicts.items() if verdict == "no")
             undecided = ", ".join(f"{name} ({how})" for name, how in verdicts.items() if how not in ("yes", "no"))
-            rows.append(
-                [split, str(number), stage["target"], depends, independent, undecided, share_text(stage["accuracy"])]
-            )
+            pieces = map(Roles.of(stages).cell, (stage["target"], depends, independent, undecided))
+            rows.append([split, str(number), *pieces, share_text(stage["accuracy"])])
     return rows
 
 
@@ -25,7 +25,14 @@ def input_table(record: Record) -> Rows:
             for name, effect in stage["inputs"].items():
                 counts = str(effect["n"]), str(effect["no_donor"])
                 rows.append(
-                    [split, str(number), name, effect["donor_target"], *counts, share_text(effect) or "no donor"]
+                    [
+                        split,
+                        str(number),
+                        Roles.of(stages).cell(name),
+                        effect["donor_target"],
+                        *counts,
+                        share_text(effect) or "no donor",
+                    ]
                 )
     return rows
 
@@ -35,7 +42,8 @@ def bridge_table(record: Record) -> Rows:
     for split, stages in record["splits"].items():
         for found in (found for stage in stages for found in stage["bridges"]):
             layer = "none" if found["layer"] is None else str(found["layer"])
-            rows.append([split, found["bridge"], found["at"], layer, f"{found['best_share']:.3f}", str(found["n"])])
+            pieces = map(Roles.of(stages).cell, (found["bridge"], found["at"]))
+            rows.append([split, *pieces, layer, f"{found['best_share']:.3f}", str(found["n"])])
     return rows
 
 

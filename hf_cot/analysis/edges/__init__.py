@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
 from hf_cot.core.errors import require
@@ -82,34 +83,12 @@ class Edges(Analysis):
                 yield f"Stage {number}: no circuit, as {stage['reason']}."
 
     def draw(self, result: Record, ax: Any) -> None:
-        from hf_cot.figures.curves import add_labels, line_looks
+        from hf_cot.analysis.edges.drawing import draw_curves
 
-        ax.set_axis_off()
-        stages, lines = _found(result)[:_MOST_STAGES], {}
-        if not stages:
-            ax.text(0.5, 0.5, "No stage has a circuit.", ha="center")
-        for index, (number, stage) in enumerate(stages):
-            panel = ax.inset_axes(((index + 0.17) / len(stages), 0.14, 0.79 / len(stages), 0.76))
-            for (split, curve), look in zip(stage["curves"].items(), line_looks(), strict=False):
-                look = {"color": "0.5", "linestyle": "--"} if split == RANDOM else look
-                [lines[split]] = panel.plot(stage["sizes"], [point["share"] for point in curve], marker=".", **look)
-                ends = ([point[end] for point in curve] for end in ("low", "high"))
-                panel.fill_between(stage["sizes"], *ends, color=look["color"], alpha=0.2, linewidth=0)
-            panel.axvline(stage["size"], color="black", linewidth=0.8, linestyle=":")
-            panel.set_xscale("symlog", linthresh=1, linscale=0.3)
-            panel.set(
-                xlabel="most edges in the circuit",
-                ylabel="right, with the circuit alone",
-                ylim=(-0.02, 1.02),
-                xlim=(0, None),
-            )
-            panel.set_title(f"Stage {number} writes {stage['target']}: {len(stage['circuit']):,} edges", fontsize=10)
-            panel.spines[["top", "right"]].set_visible(False)
-            if index == 0:
-                add_labels(panel, lines, None)
+        draw_curves(ax, _found(result)[:_MOST_STAGES], Roles.of(result["stages"]), RANDOM)
 
     def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
-        return 4.2 * max(1, len(_found(result)[:_MOST_STAGES])), 3.6
+        return max(4.2, 0.6 + 2.5 * len(_found(result)[:_MOST_STAGES])), 3.4
 
 
 register_analysis(Edges())

@@ -58,7 +58,7 @@ class Faithfulness(Analysis):
         draw_faithfulness(ax, result)
 
     def figure_size(self, result: Record, **options: Any) -> tuple[float, float]:
-        return 9, 3.8
+        return 5.6, 3.4
 
     def summary(self, saved: list[Any]) -> Iterable[Block]:
         from hf_cot.analysis.faithfulness.drawing import against_noise

@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hf_cot.analysis.faithfulness.tables import MEASURES
 from hf_cot.core.blocks import Picture, Record
-from hf_cot.figures.curves import add_labels, draw_seeds, line_looks
+from hf_cot.figures.curves import add_labels, draw_seeds, side_by_side
+from hf_cot.figures.style import WIDTH, line_looks, split_looks
 
 
 def _with_band(axes: Axes, places: list[float], shares: list[Record], **look: Any) -> Any:
@@ -23,30 +24,25 @@ def _with_band(axes: Axes, places: list[float], shares: list[Record], **look: An
 
 
 def draw_faithfulness(ax: Axes, result: Record) -> None:
-    ax.set_axis_off()
-    cuts, edits = (ax.inset_axes((left, 0.13, 0.4, 0.79)) for left in (0.07, 0.58))
-    lines, name = {}, "follows_edit" if result["can_follow"] else "keeps_answer"
-    for index, ((split, found), look) in enumerate(zip(result["splits"].items(), line_looks(), strict=False)):
-        if found["chains"]:
-            lines[split] = _with_band(cuts, [each["kept"] for each in found["cut_curve"]], found["cut_curve"], **look)
-        # Splits stand a little apart, since their points are often equal.
-        places = [each["step"] + 0.06 * (index - (len(result["splits"]) - 1) / 2) for each in found["edit_curve"]]
-        _with_band(edits, places, [each[name] for each in found["edit_curve"]], marker="o", markersize=4, **look)
-    last = max((each["step"] for found in result["splits"].values() for each in found["edit_curve"]), default=1)
-    cuts.set(
-        title="The chain is cut", xlabel="share of the steps that are kept", ylabel="keeps its answer", xlim=(0, 1)
-    )
-    edits.set(title="One step is edited", xlabel="the edited step", ylabel=MEASURES[name], xlim=(0.5, last + 0.5))
-    edits.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for axes in (cuts, edits):
-        axes.set_ylim(-0.02, 1.02)
-        axes.spines[["top", "right"]].set_visible(False)
-    if lines:
-        add_labels(cuts, lines, None)
+    name, splits = "follows_edit" if result["can_follow"] else "keeps_answer", result["splits"]
+    with side_by_side(ax, 2) as ((cuts, edits), lines):
+        for index, (split, look) in enumerate(split_looks(splits).items()):
+            by_cut, by_step = splits[split]["cut_curve"], splits[split]["edit_curve"]
+            if splits[split]["chains"]:
+                lines[split] = _with_band(cuts, [each["kept"] for each in by_cut], by_cut, **look)
+            # Splits stand a little apart, since their points are often equal.
+            places = [each["step"] + 0.06 * (index - (len(splits) - 1) / 2) for each in by_step]
+            _with_band(edits, places, [each[name] for each in by_step], marker="o", markersize=4, **look)
+        last = max((each["step"] for found in splits.values() for each in found["edit_curve"]), default=1)
+        cuts.set(xlabel="share of the steps kept", ylabel="keeps its answer", xlim=(0, 1))
+        edits.set(xlabel="the edited step", ylabel=MEASURES[name], xlim=(0.5, last + 0.5))
+        edits.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        cuts.set_title("The chain is cut", fontsize=10)
+        edits.set_title("One step is edited", fontsize=10)
 
 
 def _noise_figure(by_ratio: dict[float, list[Record]], split: str, title: str) -> Figure:
-    figure, ratios = Figure(figsize=(5, 4), layout="constrained"), sorted(by_ratio)
+    figure, ratios = Figure(figsize=(WIDTH, 3.5), layout="constrained"), sorted(by_ratio)
     axes, lines, names = figure.subplots(), {}, {"accuracy": "answer is right"} | MEASURES
     for name, look in zip(("follows_edit", "keeps_answer", "accuracy"), line_looks(), strict=False):
         shares = [[record["splits"][split][name]["share"] for record in by_ratio[ratio]] for ratio in ratios]

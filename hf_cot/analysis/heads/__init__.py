@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
 from hf_cot.core.errors import require
@@ -50,7 +51,8 @@ def _panels(result: Record) -> Any:
         for head in stage["heads"]:
             effects[head["layer"]][head["head"]] = head["effect"]["share"]
         named = [(head["layer"], head["head"]) for head in stage["heads"] if head["name"] in stage["named"]]
-        title = f"{split}, stage {number}: " + (f"writes {stage['target']}" if stage["heads"] else "not measured")
+        writes = "writes " + Roles.of(result["splits"][split]).words(stage["target"])
+        title = f"{split}\nstage {number}: {writes if stage['heads'] else 'not measured'}"
         return Panel(title, effects, list(map(str, range(heads))), list(map(str, range(layers))), named)
 
     shown = (enumerate(stages[:_MOST_STAGES], 1) for stages in result["splits"].values())
@@ -90,7 +92,8 @@ class Heads(Analysis):
             for head in (head for head in stage["heads"] if head["name"] in stage["named"]):
                 looks = f"{head['attends_to']} ({head['attention']:.2f})"
                 shares = (share_text(head[name]) for name in ("effect", "accuracy_when_ablated"))
-                rows.append([split, str(number), head["name"], ", ".join(head["carries"]), looks, *shares])
+                pieces = map(Roles.of(result["splits"][split]).cell, (", ".join(head["carries"]), looks))
+                rows.append([split, str(number), head["name"], *pieces, *shares])
         note = (
             "A head is named layer.head, from 0. It carries a piece if it passes on the effect of changing that piece."
         )

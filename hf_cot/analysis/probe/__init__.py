@@ -1,10 +1,12 @@
 """Linear probes for the value of each step."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, distinct, share_text
 from hf_cot.core.registry import register_analysis
@@ -33,6 +35,12 @@ class ProbeSettings:
         check_at_least(1, examples=self.examples, layer_step=self.layer_step)
 
 
+def _roles(cells: list[Record]) -> Roles:
+    """On a graph, the answer is the entity after the last relation."""
+    relations = {cell["at"] for cell in cells if re.fullmatch(r"r\d+", cell["at"])}
+    return Roles(f"e{len(relations) + 1}")
+
+
 def _panels(result: Record) -> Any:
     from hf_cot.figures.panels import Panel
 
@@ -41,9 +49,8 @@ def _panels(result: Record) -> Any:
         pieces = distinct(at for _, at in own)
         control = max(cell["control"]["share"] or 0 for cell in own.values())
         values = [[own[layer, at]["probe"]["share"] for at in pieces] for layer in result["layers"]]
-        return Panel(
-            f"{step} on {split} (shuffled labels: {control:.2f})", values, pieces, list(map(str, result["layers"]))
-        )
+        title = f"{split}: {_roles(cells).words(step)}\n(shuffled labels: {control:.2f})"
+        return Panel(title, values, list(map(_roles(cells).short, pieces)), list(map(str, result["layers"])))
 
     return [
         [panel(split, found["cells"], step) for step in distinct(cell["step"] for cell in found["cells"])[:_MOST_DRAWN]]
@@ -81,7 +88,8 @@ class Probe(Analysis):
         for split, found in result["splits"].items():
             for cell in (cell for cell in found["cells"] if cell["is_best_layer"]):
                 beside = (*(cell[name]["share"] for name in _MEASURES[1:]), found["commonest"][cell["step"]])
-                place = split, cell["step"], cell["at"], str(cell["layer"]), f"{cell['probe']['n']:,}"
+                pieces = map(_roles(found["cells"]).cell, (cell["step"], cell["at"]))
+                place = split, *pieces, str(cell["layer"]), f"{cell['probe']['n']:,}"
                 rows.append([*place, share_text(cell["probe"]), *("" if x is None else f"{x:.3f}" for x in beside)])
         note = (
             "The layer is chosen on training rows that the probe was not fitted on. A probe shows that a value can be "

@@ -15,6 +15,7 @@ from torch import Tensor
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.settings import check_at_least, suggests_keywords
 from hf_cot.figures.results import Result, axes_for
+from hf_cot.figures.style import BLUE, GREY, WIDTH, plain_axes
 from hf_cot.interp.edges.graph import Graph
 from hf_cot.interp.edges.passes import Measure, Record, circuit_pass, edge_scores, last_logits, plain_pass
 from hf_cot.interp.hooks import evaluating
@@ -168,13 +169,13 @@ class Edges(Result):
 
     def plot(self, ax: Axes | None = None, sizes: Iterable[int] | None = None) -> Figure:
         """A circuit's score against its size. It runs each of them."""
-        figure, ax = axes_for(ax, (5, 3.4))
+        figure, ax = axes_for(ax, (WIDTH, 3))
         curve = self.curve(None if sizes is None else sorted({*sizes, len(self)}))
-        ax.plot(curve["size"], curve["score"], marker="o", markersize=4, color="#0072B2", label="the circuit alone")
-        ax.axhline(curve["score"].iloc[-1], color="0.5", linestyle=":", label="the whole model")
+        ax.plot(curve["size"], curve["score"], marker="o", markersize=4, color=BLUE, label="the circuit alone")
+        ax.axhline(curve["score"].iloc[-1], color=GREY, linestyle=":", label="the whole model")
         ax.set_xscale("symlog", linthresh=1)
         ax.set(xlabel="most edges in the circuit", ylabel="mean of the measure", xlim=(0, None))
-        ax.spines[["top", "right"]].set_visible(False)
+        plain_axes(ax)
         ax.legend(frameon=False)
         return figure
 

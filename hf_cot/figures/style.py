@@ -1,0 +1,70 @@
+"""The one style: colours, the names and order of splits, and the width that suits a column of a paper."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart, without their second blue.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, BLACK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"
+GREY = "#808080"
+DASHES = ("-", "--", ":", "-.")
+# In inches. Shrunk to a column of 3.3, text of ten points still has eight.
+WIDTH = 4.2
+
+# In the order of every legend. Tests are solid, and what was trained on is not.
+_SPLITS: dict[str, tuple[str, dict[str, Any]]] = {
+    "test_id": ("ID test", {"color": BLUE, "linewidth": 2.2}),
+    "test_ood": ("OOD test", {"color": VERMILION, "linewidth": 2.2}),
+    "test_mixed": ("mixed test", {"color": GREEN}),
+    "train_sample": ("training questions", {"color": BLACK, "linestyle": "--"}),
+    "atomic_id": ("ID facts", {"color": GREY, "linestyle": ":"}),
+    "atomic_ood": ("OOD facts", {"color": PURPLE, "linestyle": ":"}),
+}
+_SPLIT = re.compile(rf"\b({'|'.join(_SPLITS)}|test(?=_))(?:_([a-z0-9_]+?))??(?:_(\d+)([a-z]+))?\b")
+_REASONING = {"cot": "with CoT", "direct": "without CoT"}
+
+
+def readable(text: str) -> str:
+    """A label or a title, with words in place of the names of splits: `test_id_3hop` is `ID test, 3 hops`."""
+
+    def words(found: re.Match[str]) -> str:
+        split, name, size, unit = found.groups()
+        parts = _SPLITS[split][0] if split in _SPLITS else split, name, size and f"{size} {unit}{'s' * (size != '1')}"
+        return ", ".join(filter(None, parts))
+
+    return ", ".join(_REASONING.get(part, part) for part in _SPLIT.sub(words, text).split(", "))
+
+
+def in_order(splits: Iterable[str]) -> list[str]:
+    """Other splits come after the usual tests. Those of one kind keep their order."""
+
+    def place(split: str) -> float:
+        return next((at for at, usual in enumerate(_SPLITS) if split.startswith(usual)), 2.5)
+
+    return sorted(splits, key=place)
+
+
+def line_looks() -> Iterator[dict[str, Any]]:
+    colours = BLUE, VERMILION, GREEN, PURPLE, ORANGE, BLACK
+    return cycle({"color": colour, "linestyle": dashes} for dashes in DASHES for colour in colours)
+
+
+def split_looks(splits: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """In order. A usual split has the same colour in every figure, and each of its sizes has other dashes."""
+    kinds = {split: re.sub(r"_\d+[a-z]+$", "", split) for split in in_order(splits)}
+    taken = {_SPLITS[kind][1]["color"] for kind in kinds.values() if kind in _SPLITS}
+    spare = (look for look in line_looks() if look["color"] not in taken)
+    looks = {}
+    for split, kind in kinds.items():
+        alike = [other for other in kinds if kinds[other] == kind]
+        dashes = {"linestyle": DASHES[alike.index(split) % len(DASHES)]} if alike[1:] else {}
+        looks[split] = _SPLITS[kind][1] | dashes if kind in _SPLITS else next(spare)
+    return looks
+
+
+def plain_axes(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
