@@ -34,6 +34,11 @@ lint: install
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
+# The reference pages that come from the code, and then the site, in site/.
+docs: install
+	$(BIN)/python docs/make_reference.py
+	$(BIN)/mkdocs build
+
 # PRIVATE=1 makes private repos, and DRY_RUN=1 sends nothing.
 publish: install
 	@test -n "$(NAMESPACE)" || { echo "Name your account or organisation: make publish NAMESPACE=name" >&2; exit 1; }

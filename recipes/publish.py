@@ -1,6 +1,6 @@
 """make publish NAMESPACE=name [PRIVATE=1] [DRY_RUN=1]
 
-Build the paper's datasets, and publish them and every finished run under outputs/. See docs/hub.md.
+Build the paper's datasets, and publish them and every finished run under outputs/. See docs/how-to/hub.md.
 """
 
 from pathlib import Path

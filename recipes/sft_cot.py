@@ -1,14 +1,14 @@
 """accelerate launch recipes/sft_cot.py [--config FILE.yaml] [flags]
 
-Train one model with or without chains of thought, then let it answer every test split. See docs/training.md.
+Train one model with or without chains of thought, then let it answer every test split. See docs/how-to/train.md.
 
-    # The demo's CoT run: a small GPT-2 with one token per entity and relation
+    # CoT on the demo's graph: a small GPT-2 with one token per entity and relation
     accelerate launch recipes/sft_cot.py
 
     # Answers only, on a dataset of your own
     accelerate launch recipes/sft_cot.py --dataset_name data/graph --reasoning direct --output_dir outputs/graph-direct
 
-    # LoRA on a pretrained model, with the settings of appendix D.8
+    # LoRA on a pretrained model, with the paper's settings
     accelerate launch recipes/sft_cot.py --dataset_name data/gsm8k \
         --model_name_or_path HuggingFaceTB/SmolLM2-135M --use_peft
 """

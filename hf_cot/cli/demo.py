@@ -13,6 +13,10 @@ from hf_cot.core.files import write_text
 from hf_cot.core.folders import check_folder, visible_entries
 from hf_cot.core.notices import notify
 from hf_cot.core.printing import print_json
+from hf_cot.core.runs import RECORD, RunRecord
+
+# Both models have fitted their rows by then, and the one with CoT is right on OOD.
+STEPS = 650
 
 
 def demo(
@@ -20,7 +24,7 @@ def demo(
         "outputs/demo"
     ),
     seed: Annotated[int, typer.Option(help="The seed of the graph and of training.")] = 0,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Steps for each model.")] = None,
+    max_steps: Annotated[int | None, typer.Option(min=1, help=f"Steps for each model. Default: {STEPS}.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -33,6 +37,9 @@ def demo(
         check_folder(folder, "a demo", f"data/{MANIFEST}")
     notify(f"Building a small graph in {folder / 'data'}.")
     api.build_chains(task.name, folder / "data", overwrite, {"seed": seed, **(task.demo_settings or {})})
+    if not overwrite and (folder / "cot" / RECORD).exists():  # one that was begun keeps its length
+        max_steps = max_steps or RunRecord.open(folder / "cot").settings["max_steps"]
+    max_steps = max_steps or STEPS
     shared: dict[str, Any] = {
         "data": str(folder / "data"),
         "seed": seed,

@@ -33,14 +33,16 @@ def _print(records: dict[str, Any]) -> None:
 
 def lens(
     model: Annotated[str, typer.Argument(help="A run, a checkpoint, a model folder or ID[@REVISION].")],
-    prompt: str,
+    prompt: Annotated[str, typer.Argument(help="The text to look at.")],
     target: Annotated[str | None, typer.Option(help="What follows, with its space. Default: the model's own.")] = None,
     against: Annotated[str | None, typer.Option(help="Draw the target's logit minus this text's.")] = None,
     donor: Annotated[str | None, typer.Option(help="Also patch in this prompt's states, one at a time.")] = None,
     component: Annotated[
         Literal["residual", "attention", "mlp"], typer.Option(help="What --donor patches.")
     ] = "residual",
-    direction: Literal["donor_to_prompt", "prompt_to_donor"] = "donor_to_prompt",
+    direction: Annotated[
+        Literal["donor_to_prompt", "prompt_to_donor"], typer.Option(help="Which way states go.")
+    ] = "donor_to_prompt",
     back_patch: Annotated[int | None, typer.Option(help="Also back-patch at this position; -1 is the last.")] = None,
     top: Annotated[int, typer.Option(min=1, max=100, help="How many tokens to list at the last position.")] = 3,
     out: Annotated[Path, typer.Option(help="For the heat maps. Those of an earlier call are replaced.")] = Path(

@@ -10,7 +10,7 @@ from hf_cot.core.printing import print_json
 
 def show(
     dataset: Annotated[str, typer.Argument(help="A folder or ID[:VARIANT][@REVISION].")],
-    split: str = "train",
+    split: Annotated[str, typer.Option(help="The split to print.")] = "train",
     rows: Annotated[int, typer.Option(min=1, help="How many, from all over the split.")] = 8,
     reasoning: Annotated[Literal["cot", "direct"] | None, typer.Option(help="Default: both.")] = None,
     style: Annotated[str | None, typer.Option(help="Default: the dataset's.")] = None,

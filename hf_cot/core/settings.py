@@ -85,7 +85,7 @@ def suggests_keywords(function: Callable[_Parameters, _Result]) -> Callable[_Par
     return checked
 
 
-def _docstrings(declared: type) -> dict[str, str]:
+def field_docstrings(declared: type) -> dict[str, str]:
     """The text under each field. A class that was typed at a prompt has no source, and so no help."""
     found = {}
     for owner in reversed(declared.__mro__):
@@ -114,7 +114,7 @@ def _setting(name: str, hint: Any, default: Any, help: str) -> Setting:
 
 @cache
 def settings_of(declared: type) -> dict[str, Setting]:
-    hints, texts, found = get_type_hints(declared), _docstrings(declared), {}
+    hints, texts, found = get_type_hints(declared), field_docstrings(declared), {}
     for field in (field for field in fields(declared) if field.init):
         default = field.default if field.default_factory is MISSING else field.default_factory()
         help = field.metadata.get("help") or texts.get(field.name, "")

@@ -25,7 +25,7 @@ COUPLED = "coupled"
 START = "<start>"
 HOP = "hop"
 # How chains become training rows. A run keeps the version that it began with, so that it resumes on the same rows and
-# is asked as it was trained. docs/training.md lists what version 1 does otherwise.
+# is asked as it was trained. docs/reference/training.md lists what version 1 does otherwise.
 ROW_VERSION = 2
 
 _SPLITS = {

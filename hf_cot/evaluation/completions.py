@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -64,7 +64,8 @@ class Client:
         self.api = self.openai.OpenAI(
             base_url=self.url, api_key=key or "none", max_retries=RETRIES, timeout=_TIMEOUT_SECONDS
         )
-        self.model, self.form = self._served(own_names, served_name), with_ids
+        self.model = self._served(own_names, served_name)
+        self.form: Callable[[Request], dict[str, Any]] = with_ids
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -92,16 +93,21 @@ class Client:
         )
         return str(found)
 
+    def _takes(self, form: Callable[[Request], dict[str, Any]], request: Request) -> bool:
+        self.form = form
+        try:
+            self.complete(request._replace(limit=1))
+        except _Refused:
+            return False
+        return True
+
     def choose_form(self, request: Request) -> None:
-        """The most exact form of request that the server takes."""
-        for form in (with_ids, with_generation_config, with_text_alone):
-            self.form = form
-            try:
-                self.complete(request._replace(limit=1))
-                return
-            except _Refused:
-                if form is with_text_alone:
-                    raise
+        """The most exact form that the server takes. One that takes a made-up field may ignore a real one too."""
+        if self._takes(with_ids, request):
+            return
+        ignores_fields = self._takes(lambda asked: with_text_alone(asked) | {"hf_cot_probe": True}, request)
+        if ignores_fields or not self._takes(with_generation_config, request):
+            self.form = with_text_alone
 
     def complete(self, request: Request) -> Completion:
         fields = self.form(request) | {"max_tokens": request.limit, "temperature": request.temperature, "top_p": 1}

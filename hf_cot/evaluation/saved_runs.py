@@ -83,8 +83,7 @@ def _evaluate_run(
     out.mkdir(parents=True, exist_ok=True)
     if asked.server:
         tokenizer = load_tokenizer(str(weights), trust_remote_code=asked.trust_remote_code)
-        version = f"{record.id} {record.extended_from} {record.name_of(weights)}"
-        served = ServedModel(str(weights), typed, version, tokenizer, asked, out)
+        served = ServedModel(str(weights), typed, tokenizer, asked, out)
         evaluation = _scored(_run_evaluator(record, weights, data, tokenizer, asked), served, asked, is_first_rank())
     else:
         evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
@@ -124,7 +123,7 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     )
     out.mkdir(parents=True, exist_ok=True)
     if asked.server:
-        model = ServedModel(name, typed, name, tokenizer, asked, out)
+        model = ServedModel(name, typed, tokenizer, asked, out)
         source = _server_record(model)
     else:
         model = local = load_for_inference(name, asked.trust_remote_code, asked.attn_implementation)

@@ -4,9 +4,9 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class _Journal:
                 key, *completion = json.loads(line)
                 self.earlier[key] = Completion(*completion)
         if self.earlier:
-            notify(f"Resuming, with {len(self.earlier):,} outputs from before.")
+            notify(f"Found {len(self.earlier):,} outputs from before. Those of this server and these weights are kept.")
 
     def get(self, request: Request, complete: Callable[[Request], Completion]) -> Completion:
         key = hashlib.sha256(json.dumps([self.identity, request]).encode()).hexdigest()
@@ -49,8 +49,8 @@ class _Journal:
 class ServedModel:
     """It takes a model's place in an `Evaluator`."""
 
-    def __init__(self, name: str, typed: str, version: str, tokenizer: Any, asked: EvaluationSettings, out: Path):
-        """`name` is the model's folder or repo, and `version` tells apart the weights that it may have held."""
+    def __init__(self, name: str, typed: str, tokenizer: Any, asked: EvaluationSettings, out: Path):
+        """`name` is the model's folder or repo, and `typed` what the user called it."""
         self.config, self.generation_config = load_configs(name, asked.trust_remote_code)
         require(
             not (is_coupled(self) or saved_runner(name)),
@@ -58,7 +58,8 @@ class ServedModel:
         )
         self.tokenizer, self.at_once, self.has_begun = tokenizer, asked.batch_size or _AT_ONCE, False
         self.client = Client(str(asked.server), [typed, name, str(Path(name).resolve())], asked.server_model)
-        self.journal = _Journal(out / SERVER_OUTPUTS, f"{self.client.model} {version}")
+        saved = [path.stat().st_mtime_ns for path in sorted(Path(name).glob("*.safetensors"))]
+        self.journal = _Journal(out / SERVER_OUTPUTS, f"{self.client.url} {self.client.model} {name} {saved}")
 
     def _as_text(self, prompt: str, ids: list[int]) -> str:
         """A server adds the BOS that a chat template has written already."""
@@ -123,16 +124,14 @@ class ServedModel:
             requests = [request._replace(temperature=sampling.temperature, seed=seed) for request, seed in seeded]
         if requests and not self.has_begun:
             self._begin(requests[0], closers)
-        pool, written = ThreadPoolExecutor(self.at_once), {}
-        try:
-            rows = {pool.submit(self.journal.get, each, self.client.complete): at for at, each in enumerate(requests)}
-            with generation_bar(len(rows), progress) as bar:
-                for future in as_completed(rows):
-                    row = rows[future]
-                    written[row] = self._continuation(
-                        requests[row], future.result(), partial(has_answered, row), end_id
-                    )
-                    bar.update()
-        finally:
-            pool.shutdown(cancel_futures=True)
+
+        def fetch(row: int) -> tuple[int, Completion]:
+            return row, self.journal.get(requests[row], self.client.complete)
+
+        written = {}
+        # Unlike an executor's, these threads are not waited for after a failure or Ctrl-C.
+        with ThreadPool(self.at_once) as pool, generation_bar(len(requests), progress) as bar:
+            for row, found in pool.imap_unordered(fetch, range(len(requests))):
+                written[row] = self._continuation(requests[row], found, partial(has_answered, row), end_id)
+                bar.update()
         return [written[row] for row in range(len(requests))]

@@ -38,7 +38,7 @@ def draw_seeds(axes: Axes, seeds: Sequence[Mapping[int, float]], **look: Any) ->
 def add_labels(
     figure: Figure | Axes, lines: Mapping[str, Any], title: str | None, columns: int = 3, **place: Any
 ) -> None:
-    """Under a figure, or in a caller's axes. A label that starts with `_` is not hidden, as matplotlib would have it."""
+    """Under a figure, or in a caller's axes. matplotlib would hide a label that starts with `_`."""
     labels = list(map(readable, lines))
     if isinstance(figure, Figure):
         letters = int(13 * figure.get_figwidth())

@@ -84,5 +84,6 @@ def merge_into_blocks(model: Any) -> None:
     """For speed, in a model that is only read from now on. In float32, that changes no more than the rounding."""
     for name, module in model.named_modules():
         in_block = any(part.isdecimal() for part in name.split("."))  # the head may share its weights
-        if in_block and isinstance(module, LoraLayer) and module.get_base_layer().weight.dtype == torch.float32:
+        weight = getattr(module.get_base_layer(), "weight", None) if isinstance(module, LoraLayer) else None
+        if in_block and weight is not None and weight.dtype == torch.float32:
             module.merge()

@@ -25,7 +25,7 @@ from hf_cot.sweeps.processes import Job, start
 SLURM = "slurm"
 _POLL_SECONDS = {SLURM: 15.0, "submitit-local": 0.2}
 # How often a run that reaches its time limit is queued again, and how long before that limit it is told to save.
-_MOST_TIME_LIMITS, _SECONDS_TO_SAVE = 20, 120
+_MOST_TIME_LIMITS, _SECONDS_TO_SAVE = 20, 180
 # After a SIGTERM, how long a job waits for the cluster to queue it again or to kill it.
 _GRACE_SECONDS = 600
 
@@ -113,8 +113,9 @@ class _Task:
 
         self._stop()
         if self.process:
-            with suppress(psutil.NoSuchProcess):  # `Popen.wait` is what the signal interrupted
-                psutil.Process(self.process.pid).wait()
+            # `Popen.wait` is what the signal interrupted. A run that is slow to save resumes from an earlier step.
+            with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                psutil.Process(self.process.pid).wait(_SECONDS_TO_SAVE / 2)
         return DelayedSubmission(_Task(self.job, self.settings))
 
 

@@ -1,4 +1,4 @@
-"""A sweep file as a list of runs. docs/sweeps.md gives the format."""
+"""A sweep file as a list of runs."""
 
 import hashlib
 import math
@@ -21,10 +21,23 @@ from hf_cot.sweeps.datasets import typed_data
 from hf_cot.training.flags import FIELDS, RENAMED, flag_names, override, typed_settings
 
 MAX_RUNS = 10_000
-_SECTIONS = (
-    *("title", "out", "data", "train", "grid", "variants", "seeds"),
-    *("analyses", "evaluate", "hops_at_once", "untuned", "slurm"),
-)
+SECTIONS = {
+    "title": "The report's title.",
+    "out": "The folder. `--out` overrides it, and the default is `outputs/` and the file's name.",
+    "data": "`command`, the word after `hf-cot data`, and its flags. The default command builds a random graph. Leave "
+    "the section out to use `train.dataset_name`, or the demo's graph. Data that needs a model takes the run's.",
+    "train": "The training flags.",
+    "grid": "A list of values for each setting that varies. Every combination is run.",
+    "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
+    "`init_from` may name an earlier variant.",
+    "seeds": "Training seeds. The data and the noise keep theirs, unless the grid varies `data.seed` or `noise_seed`.",
+    "analyses": "What follows each run: names, each alone or with settings, as in `[NAME, {NAME: {examples: 50}}]`. "
+    "An analysis passes over the runs that it does not apply to.",
+    "evaluate": "The settings of a further evaluation of each run, as in `{samples: 128, max_samples: 100}`.",
+    "hops_at_once": "Also ask each run in parts of these lengths, as in `[1, 2]`. A direct run takes only the 1.",
+    "untuned": "With `true`, also score each pretrained model before tuning, with the CoT prompt.",
+    "slurm": "What each run asks of the cluster, with `--executor slurm`.",
+}
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
 # ("data" or "train", name) -> the value as the file has it
@@ -202,7 +215,7 @@ def _analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _expand(file: dict[str, Any]) -> Sweep:
     for key in file:
-        require(key in _SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(_SECTIONS)}.")
+        require(key in SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(SECTIONS)}.")
     for key in ("title", "out"):
         require(isinstance(file.get(key), str | None), f"`{key}` takes one line of text. Put it in quotes.")
     untuned = str(file.get("untuned", "false")).lower()
@@ -226,7 +239,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
 
 def read_sweep(path: Path) -> Sweep:
     file = read_yaml(path)
-    require(file, f"{path} is empty. A sweep has {', '.join(_SECTIONS)}.")
+    require(file, f"{path} is empty. A sweep has {', '.join(SECTIONS)}.")
     try:
         return _expand(file)
     except HfCotError as error:

@@ -61,7 +61,7 @@ COMMON_DEFAULTS: dict[str, Any] = {
     "ddp_find_unused_parameters": False,
 }
 
-# The demo's. docs/performance.md compares them with the alternatives.
+# For the demo's graph. docs/results/performance.md compares them with the alternatives.
 SCRATCH_DEFAULTS: dict[str, Any] = {
     "max_steps": 1000,
     "per_device_train_batch_size": 256,

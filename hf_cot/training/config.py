@@ -86,7 +86,8 @@ def uses_fsdp() -> bool:
 
 
 def loads_once() -> bool:
-    return uses_fsdp() and os.environ.get("FSDP_CPU_RAM_EFFICIENT_LOADING", "false").lower() == "true"
+    asked = os.environ.get("FSDP_CPU_RAM_EFFICIENT_LOADING", "false").lower() == "true"
+    return uses_fsdp() and asked and os.environ.get("FSDP_VERSION") == "2"
 
 
 def _named_model(given: dict[str, Any]) -> dict[str, Any]:

@@ -120,7 +120,7 @@ def train_run(
         trainer.keeper = keeper
         _fit(trainer, run, old, config.earlier)
         progress = is_main() and not args.disable_tqdm
-        if trainer.is_fsdp_enabled:  # the whole model may not fit one device, so it is scored as it is sharded
+        if trainer.accelerator.is_fsdp2:  # the whole model may not fit one device, so it is scored as it is sharded
             evaluation = trainer.score(final, progress)
         else:
             del trainer, final

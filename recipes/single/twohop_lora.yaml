@@ -1,4 +1,4 @@
-# Appendix E.1. See docs/twohop.md for the commands before and after this one.
+# Appendix E.1. See docs/how-to/own-data.md for the commands before and after this one.
 # accelerate launch recipes/sft_cot.py --config recipes/single/twohop_lora.yaml
 # The paper gives the model, the rank and the epochs. The rest is its maths setting (D.8), with alpha equal to the rank.
 # D.8 has four GPUs. On one, add --gradient_accumulation_steps 4.

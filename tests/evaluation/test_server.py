@@ -195,3 +195,19 @@ def test_transformers_serve_gives_the_local_predictions_and_really_samples(train
         assert read(served.folder / "predictions" / path.name) == read(path)
     assert len({each["output"] for each in read(drawn.folder / "predictions/test_ood.jsonl")[0]["samples"]}) > 1
     assert len(set(hf_cot.load_results(run, evaluations=True).evaluation)) == 3
+
+
+def test_a_server_that_may_ignore_the_settings_gets_a_warning(server, words):
+    def takes_text_alone(asked):
+        if isinstance(asked["prompt"], list):
+            return 400, {}
+        return completion(prompt_tokens=len(server.tokenizer.encode(asked["prompt"])))
+
+    server.fault, server.writes = takes_text_alone, lambda prompt: []
+    assert "its own top-k" in cli(*words).err
+
+
+def test_rows_that_fill_the_last_position_are_refused_and_not_scored_as_cut_off(server, graph_folder):
+    hf_cot.train(graph_folder, out="run", max_steps=1, n_embd=8, n_positions=5, max_eval_samples=1, eval_strategy="no")
+    server.names = ["run"]
+    assert "needs one more" in refusal("evaluate", "run", "--server", server.url)

@@ -7,7 +7,6 @@ import importlib
 import inspect
 import json
 import os
-import re
 import shutil
 import signal
 import sys
@@ -16,7 +15,6 @@ from pathlib import Path
 import typer.main
 
 from tests.support import (
-    REPOSITORY,
     cli,
     history,
     read,
@@ -60,9 +58,9 @@ def commands(group, path=()):
 
 def python_names():
     """The parameters of everything that the reference calls stable, and of a task's methods."""
-    text = (REPOSITORY / "docs/reference.md").read_text().split("## Python")[1]
-    listed = re.findall(r"^\| (?:`([\w.]+)` \| )?`(\w+)(?:\(.*?\))?` \| [^|]* \|$", text, re.MULTILINE)
-    names = [(module or "hf_cot.evaluation.bounds", name) for module, name in listed]
+    from docs.make_reference import STABLE
+
+    names = [(module, name) for module, listed in STABLE.items() for name in listed.split()]
     found = {f"{module}:{name}": getattr(importlib.import_module(module), name) for module, name in names}
     found |= {f"hf_cot:Task.{name}": method for name, method in vars(found["hf_cot:Task"]).items() if name[0] != "_"}
     return {

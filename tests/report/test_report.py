@@ -104,7 +104,7 @@ def test_mixed_hop_counts_get_a_line_each():
     splits = ("atomic_id", "test_id", "test_id_2hop", "test_id_3hop", "test_mixed", "test_mixed_2hop")
     scores = {f"eval_{split}_{key}": 1 for split in splits for key in ("n", "accuracy")}
     legend = learning_curves([[scores | {"step": step} for step in (0, 1)]]).legends[0]
-    assert [text.get_text() for text in legend.get_texts()] == ["atomic_id", "test_id_2hop", "test_id_3hop"]
+    assert [text.get_text() for text in legend.get_texts()] == ["ID test, 2 hops", "ID test, 3 hops", "ID facts"]
 
 
 def test_it_needs_no_weights_no_data_and_no_torch(swept, tmp_path):

@@ -98,7 +98,7 @@ def _summary(rows: list[SavedOutput], judged: list[Judged], left_out: list[str])
 
 
 def score_outputs(saved: SavedOutputs) -> dict[str, Any]:
-    """docs/scoring.md lists the keys."""
+    """docs/reference/scoring.md lists the keys."""
     return _summary(saved.rows, [_judge(row) for row in saved.rows], saved.left_out)
 
 

@@ -1,0 +1,61 @@
+site_name: hf_cot
+theme:
+  name: readthedocs
+  highlightjs: false
+use_directory_urls: false
+strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+extra_css: [tables.css]
+nav:
+  - Start:
+      - index.md
+      - concepts.md
+  - How to:
+      - how-to/first-study.md
+      - how-to/datasets.md
+      - how-to/own-data.md
+      - how-to/train.md
+      - how-to/evaluate.md
+      - how-to/sweeps.md
+      - how-to/analyses.md
+      - how-to/any-model.md
+      - how-to/python.md
+      - how-to/plugins.md
+      - how-to/scale.md
+      - how-to/hub.md
+  - Results:
+      - results/index.md
+      - results/paper.md
+      - results/ood.md
+      - results/tasks.md
+      - results/methods.md
+      - results/inside.md
+      - results/real-data.md
+      - results/performance.md
+      - results/from-the-paper.md
+  - Reference:
+      - reference/commands.md
+      - reference/training-flags.md
+      - reference/sweep-file.md
+      - reference/python.md
+      - reference/limits.md
+  - Exact rules:
+      - reference/datasets.md
+      - reference/files.md
+      - reference/training.md
+      - reference/methods.md
+      - reference/measures.md
+      - reference/scoring.md
+      - reference/analyses.md
+      - reference/lens.md
+      - reference/folders.md
+      - reference/hub.md
+  - For contributors:
+      - architecture.md
