@@ -88,13 +88,11 @@ def test_every_flag_that_a_page_names_exists():
     known |= {f"--{name}" for name in flag_names()} | {"--help-all", "--num_cpu_threads_per_process", "--num_processes"}
     named = {flag for page in PAGES for flag in re.findall(r"`(--[\w-]+)", (REPOSITORY / page).read_text())}
     assert len(named) > 100
-    assert named - known == set()
+    assert named - known == {"--no-", "--answer_weight"}  # a prefix, and the flag of an example
 
 
 def test_the_site_builds_with_no_broken_link_and_the_guides_stay_short(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path], cwd=REPOSITORY, check=True
-    )
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=REPOSITORY, check=True)
     assert "bridge" in (tmp_path / "concepts.html").read_text()
     guides = [REPOSITORY / "docs/concepts.md", *REPOSITORY.glob("docs/how-to/*.md")]
     assert sum(len(page.read_text().split()) for page in guides) < 10_000

@@ -72,7 +72,8 @@ class Client:
         try:
             yield
         except (self.openai.OpenAIError, ValueError) as error:  # a reply that is no JSON raises the second
-            status, cause = getattr(error, "status_code", None), " ".join(str(error).split())
+            status = getattr(error, "status_code", None)
+            cause = " ".join((f"{status}: {error.response.text}" if status else str(error)).split())
             cause = cause.replace(key, "***") if (key := os.environ.get(KEY, "").strip()) else cause
             fix = f"Set {KEY} to its key." if status in (401, 403) else "Check the server, then run this again."
             kind = _Refused if status in (400, 422) else HfCotError

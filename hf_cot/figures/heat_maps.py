@@ -104,7 +104,7 @@ def _label_tokens(axes: Axes, tokens: Sequence[str], donor: Sequence[str] | None
     sides = [(axes, tokens), *([(axes.secondary_xaxis("top"), donor)] if donor else [])]
     for side, own in sides:
         labels = [_visible(own[position]) for position in positions]
-        fits = upright or max(map(len, labels)) <= 3
+        fits = upright or max(map(len, labels)) <= max(3, 28 // len(labels))
         set_ticks(side.xaxis, positions, labels, rotation=0 if fits else 90)
         side.tick_params(length=0, labelsize=9)
         if donor:

@@ -56,7 +56,7 @@ def _draw(axes: Axes, panel: Panel, colours: str, norm: Normalize) -> Any:
         places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
         set_ticks(axis, places, [labels[place] for place in places])
     axes.tick_params(length=0, labelsize=9)
-    axes.tick_params(axis="x", labelrotation=30 if max(map(len, panel.columns)) > 5 else 0)
+    axes.tick_params(axis="x", labelrotation=30 if max(map(len, panel.columns)) > 6 else 0)
     as_typed(axes.set_title(readable(panel.title), fontsize=9.5))
     return image
 

@@ -24,6 +24,8 @@ _SPLITS: dict[str, tuple[str, dict[str, Any]]] = {
     "atomic_ood": ("OOD facts", {"color": PURPLE, "linestyle": ":"}),
 }
 _SPLIT = re.compile(rf"\b({'|'.join(_SPLITS)}|test(?=_))(?:_([a-z0-9_]+?))??(?:_(\d+)([a-z]+))?\b")
+# The name of a setting, before its value.
+_SETTING = re.compile(r"(?:^|(?<=, ))[a-z]+(?:_[a-z]+)+(?= )")
 _REASONING = {"cot": "with CoT", "direct": "without CoT"}
 
 
@@ -35,7 +37,8 @@ def readable(text: str) -> str:
         parts = _SPLITS[split][0] if split in _SPLITS else split, name, size and f"{size} {unit}{'s' * (size != '1')}"
         return ", ".join(filter(None, parts))
 
-    return ", ".join(_REASONING.get(part, part) for part in _SPLIT.sub(words, text).split(", "))
+    text = _SETTING.sub(lambda found: found[0].replace("_", " "), _SPLIT.sub(words, text))
+    return ", ".join(_REASONING.get(part, part) for part in text.split(", "))
 
 
 def in_order(splits: Iterable[str]) -> list[str]:

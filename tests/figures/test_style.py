@@ -23,7 +23,7 @@ def curves(*splits):
         ("test_ood", "OOD test"),
         ("test_id_1digit and test_ood_20digit", "ID test, 1 digit and OOD test, 20 digits"),
         ("test_rare_cases", "test, rare_cases"),
-        ("direct, ratio 2", "without CoT, ratio 2"),
+        ("direct, noise_ratio 0.2", "without CoT, noise ratio 0.2"),
         ("latest_idea", "latest_idea"),
     ],
 )

@@ -61,7 +61,7 @@ def _connect(axes: Axes, start: tuple[float, float], end: tuple[float, float], s
         curve = Path(points, [Path.MOVETO, *[Path.CURVE4] * 3])
         axes.add_patch(PathPatch(curve, fill=False, edgecolor=BLUE, linewidth=_line_width(strength), alpha=0.8))
         return
-    gap, over, under = x0 + 0.5, y0 + 0.4, y1 - 0.55
+    gap, over, under = x0 + 0.5, y0 + 0.4, y1 - 0.52
     points = [(x0, y0 + _HALF_HEIGHT), (x0, over), (gap, over), (gap, under), (x1, under), (x1, y1 - _HALF_HEIGHT)]
     axes.add_patch(FancyArrowPatch(path=Path(points), arrowstyle="-|>", mutation_scale=8, **_FED_BACK))
 
@@ -84,8 +84,9 @@ def _draw_stage(
     pieces, middle = stage["pieces"], left + (_width(stage) - 1) / 2
     axes.text(middle, bottom + len(layers) - 0.5, title, ha="center", va="bottom", fontsize=10)
     for index, piece in enumerate(pieces):
-        label = "\n".join(textwrap.fill(line, 8) for line in roles.short(piece).splitlines())
-        as_typed(axes.text(left + index, bottom - 0.62, label, ha="center", va="top", fontsize=9.5))
+        name = roles.short(piece) if roles.short(piece) != piece else f"“{piece}”"  # fixed words are quoted
+        label = "\n".join(textwrap.fill(line, 9) for line in name.splitlines())
+        as_typed(axes.text(left + index, bottom - 0.66, label, ha="center", va="top", fontsize=9.5))
     for index, layer in enumerate(layers):
         axes.text(left - 0.58, bottom + index, str(layer), ha="right", va="center", color="#444444")
     if not stage["nodes"]:
