@@ -102,7 +102,7 @@ def test_the_site_builds_with_no_broken_link_and_the_guides_stay_short(tmp_path)
 def test_a_notebook_runs_small_and_ends_in_a_figure(name, tmp_path, monkeypatch, registry, no_pictures):
     monkeypatch.chdir(tmp_path)
     cells = [each["source"] for each in read(REPOSITORY / "examples" / name)["cells"] if each["cell_type"] == "code"]
-    code = re.sub(r"STEPS = \d+", "STEPS = 2", "\n".join(map("".join, cells)))
+    code = re.sub(r"STEPS = \d+", "STEPS = 2", "\n".join(map("".join, cells))).replace("rows(4000", "rows(100")
     if "openai-community/gpt2" in code:
         AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained("tiny")
         GPT2LMHeadModel(GPT2Config(n_layer=2, n_embd=8, n_head=2)).save_pretrained("tiny")
@@ -117,6 +117,7 @@ def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, reg
     monkeypatch.chdir(tmp_path)
     shutil.copytree(graph_folder, tmp_path / "data/graph")
     example = "".join(blocks(f"docs/how-to/{page}.md", "python")).replace("max_steps=600", "max_steps=2")
+    example = example.replace("rows(20_000", "rows(200").replace("rows(500", "rows(20")
     assert "\nassert " in example
     (tmp_path / "example.py").write_text(example)
     runpy.run_path("example.py")

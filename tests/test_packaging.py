@@ -17,7 +17,7 @@ def test_the_wheel_holds_every_file_and_works_away_from_the_checkout(tmp_path):
         shutil.copy(REPOSITORY / name, source)
     files = {path.relative_to(source).as_posix() for path in (source / "hf_cot").rglob("*") if path.is_file()}
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source], check=True)
     [wheel] = tmp_path.glob("*.whl")
     assert "hf_cot/py.typed" in files
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files

@@ -23,3 +23,4 @@ jobs:
       - run: make demo
       - run: make lint
       - run: make test
+      - run: make test-slow

@@ -72,8 +72,8 @@ class Client:
         try:
             yield
         except (self.openai.OpenAIError, ValueError) as error:  # a reply that is no JSON raises the second
-            status = getattr(error, "status_code", None)
-            cause = " ".join((f"{status}: {error.response.text}" if status else str(error)).split())
+            status, response = getattr(error, "status_code", None), getattr(error, "response", None)
+            cause = " ".join((str(error) if response is None else f"{status}: {response.text}").split())
             cause = cause.replace(key, "***") if (key := os.environ.get(KEY, "").strip()) else cause
             fix = f"Set {KEY} to its key." if status in (401, 403) else "Check the server, then run this again."
             kind = _Refused if status in (400, 422) else HfCotError

@@ -33,7 +33,7 @@ def _is_random(model: PreTrainedModel) -> bool:
     was_training, ids = model.training, torch.zeros((1, 2), dtype=torch.long)
     with torch.random.fork_rng(devices=[]):
         before = torch.get_rng_state()
-        type(model).forward(model.train(), ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        type(model).forward(model.train(), ids, use_cache=False, **placed(ids, ids))
         model.train(was_training)
         return not torch.equal(before, torch.get_rng_state())
 

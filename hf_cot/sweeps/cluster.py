@@ -23,7 +23,7 @@ from hf_cot.core.notices import notify
 from hf_cot.sweeps.processes import Job, start
 
 SLURM = "slurm"
-_POLL_SECONDS = {SLURM: 15.0, "submitit-local": 0.2}
+_POLL_SECONDS = {SLURM: 15.0, "submitit-local": 1.0}
 # How often a run that reaches its time limit is queued again, and how long before that limit it is told to save.
 _MOST_TIME_LIMITS, _SECONDS_TO_SAVE = 20, 180
 # After a SIGTERM, how long a job waits for the cluster to queue it again or to kill it.

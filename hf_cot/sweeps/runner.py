@@ -87,7 +87,7 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets, r
 
 def _ends(pending: list[Job], runs: int, jobs: int | None, cluster: Cluster | None) -> Iterator[tuple[Job, int | None]]:
     places = slots(jobs, runs)
-    how = "They stay in the queue if you stop this command" if cluster else f"{len(places)} run at a time"
+    how = "They stay in the queue if you stop this command" if cluster else f"At most {len(places)} go at a time"
     notify(f"Starting {len(pending)} runs. {how}. Their progress is in {pending[0].log.parent}.")
     return cluster.run_jobs(pending) if cluster else run_jobs(pending, places)
 

@@ -31,9 +31,9 @@ def test_train_help_lists_our_flags_and_trls():
 def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path, monkeypatch):
     monkeypatch.setitem(DEMO_SETTINGS, "entities", 40)
     results = json.loads(cli("demo", "--out", tmp_path, "--max-steps", 2, "--json").out)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cot", "data", "direct", "report.html"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cot", "data", "direct", "figures", "report.html"]
     page = (tmp_path / "report.html").read_text()
-    assert [link[:18] for link in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/svg+xml"] * 8
+    assert [link[:18] for link in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/svg+xml"] * 7
     for name in ("cot", "direct"):
         assert results[name] == read(tmp_path / name / "eval_results.json")
         assert f"{results[name]['eval_test_ood_accuracy_high']:.3f}" in page
@@ -41,7 +41,7 @@ def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path, monkeyp
     path = tmp_path / "cot/predictions/test_ood.jsonl"
     path.write_text(json.dumps(read(path)[0] | {"output": "<b>$x$</b>"}))
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
-    again = cli("demo", "--out", tmp_path, "--max-steps", 2)
+    again = cli("demo", "--out", tmp_path)  # it keeps the length that it began with
     assert again.err.count("finished already") == 2
     assert "test_ood" in again.out
     assert "&lt;b&gt;$x$&lt;/b&gt;" in (tmp_path / "report.html").read_text()

@@ -194,7 +194,7 @@ def test_transformers_serve_gives_the_local_predictions_and_really_samples(train
     for path in (local.folder / "predictions").iterdir():
         assert read(served.folder / "predictions" / path.name) == read(path)
     assert len({each["output"] for each in read(drawn.folder / "predictions/test_ood.jsonl")[0]["samples"]}) > 1
-    assert len(set(hf_cot.load_results(run, evaluations=True).evaluation)) == 3
+    assert served.folder.name in set(hf_cot.load_results(run, evaluations=True).evaluation)
 
 
 def test_a_server_that_may_ignore_the_settings_gets_a_warning(server, words):

@@ -1,6 +1,7 @@
 """Models that think before they reply, in the templates that TRL ships."""
 
 import json
+from itertools import chain
 
 import pytest
 import torch
@@ -51,6 +52,7 @@ def evaluated(text_model, math_folder, tokenizer, output_for, **options):
     evaluator = Evaluator(read_dataset(math_folder), tokenizer, "cot", "chat", 1, max_samples=1, **options)
     model, script = load_model(str(text_model)), iter(output_for(evaluator))
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    script = chain([0], script)  # the first pass reads the prompt's opening, and writes nothing
     model.lm_head.register_forward_hook(
         lambda head, inputs, logits: logits.index_fill(-1, torch.tensor(next(script)), 1e4)
     )

@@ -31,7 +31,10 @@ def with_package(folder, *words):
 
 def test_it_builds_trains_on_two_ranks_sweeps_is_traced_reported_and_pushed(hub, client, tmp_path):
     source, site = shutil.copytree(REPOSITORY / "tests/api/plugin", tmp_path / "source"), str(tmp_path / "site")
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site, source],
+        check=True,
+    )
     shutil.rmtree(source)
 
     client.call(with_package, site, "data", "running_max", "--length", 7, "--out", "data")

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, Trainin
 
 from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
-from hf_cot.training.muon import MOMENTUM, MuonAdamW
+from hf_cot.training.muon import MOMENTUM, MuonAdamW, orthogonalise
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, refusal, train, train_words, weights
 
 
@@ -174,3 +174,14 @@ def test_offsets_train_later_positions_or_are_refused(graph_folder, tmp_path, fa
         tables += [w[-16:] for name, w in weights(tmp_path / str(offset)).items() if "wpe" in name or "posit" in name]
     assert (tables[0] != tables[1]).any(1).tolist() == [True] * 9 + [False] * 7
     assert "needs 17 positions" in refusal(*train_words(tmp_path / "run", flags, "--position_offset", 12))
+
+
+@pytest.mark.parametrize("rank", [3, 32])
+def test_muons_steps_on_the_small_square_are_those_on_the_matrix(rank):
+    torch.manual_seed(0)
+    updates = torch.randn(2, 32, rank) @ torch.randn(2, rank, 128)
+    x = updates.double() / updates.norm(dim=(1, 2), keepdim=True)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    assert (orthogonalise(updates) - x).norm() < 0.01 * x.norm()

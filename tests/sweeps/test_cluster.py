@@ -23,7 +23,7 @@ def wait_for(found):
     deadline = time.monotonic() + 200
     while not (value := found()):
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.1)
     return value
 
 
