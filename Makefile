@@ -3,7 +3,7 @@ BIN := .venv/bin
 # For `make bench`: a folder with GSM8K's train and test files, or its Hub id.
 GSM8K ?= $(if $(HF_COT_TEST_DATA),$(HF_COT_TEST_DATA)/gsm8k,openai/gsm8k)
 
-.PHONY: demo install test test-slow test-gpu gpu-check lint docs bench publish
+.PHONY: demo install test test-gpu gpu-check lint docs bench publish
 
 demo: install
 	$(BIN)/hf-cot demo
@@ -19,10 +19,7 @@ install: .venv/installed
 # Two workers of one thread each: the tests are many small jobs. Work stealing keeps neighbours, which share trained
 # fixtures, on one worker, and leaves neither idle at the end.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu and not slow'
-
-test-slow: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu'
 
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'

@@ -23,4 +23,3 @@ jobs:
       - run: make demo
       - run: make lint
       - run: make test
-      - run: make test-slow

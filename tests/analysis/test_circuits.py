@@ -137,7 +137,6 @@ def test_an_untrained_model_has_no_circuit(graph_folder, tmp_path, no_pictures):
     assert not any(stage["found"] or stage["nodes"] for stage in stages)
 
 
-@pytest.mark.slow
 def test_a_three_hop_model_has_three_stages(tmp_path, no_pictures):
     graph = "--entities 40 --relations 8 --out-degree 7 --ood-fraction 0.25 --ratio 12 --hops 3"
     cli("data", "composition", "--out", tmp_path / "data", *graph.split())

@@ -117,7 +117,6 @@ def as_a_rank(folder, environment):
     assert torch.distributed.get_world_size() == 2
 
 
-@pytest.mark.slow
 def test_two_ranks_record_the_gradient_of_both(build, tmp_path):
     build("llama").save_pretrained(tmp_path)
     ranks = [CONTEXT.Process(target=as_a_rank, args=(tmp_path, environment)) for environment in rank_environments()]

@@ -75,7 +75,7 @@ def test_a_record_that_names_no_optimizer_goes_on_with_adamw_alone(flags, tmp_pa
     assert "Resuming from" in train(tmp_path, flags, "--max_steps", 2).err
 
 
-@pytest.mark.parametrize("reasoning", ["cot", pytest.param("direct", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("reasoning", ["cot", "direct"])
 def test_a_model_whose_pad_is_its_eos_learns_to_answer_and_stop(flags, tmp_path, reasoning):
     train(
         tmp_path,
@@ -116,7 +116,6 @@ def test_a_test_prompt_past_the_models_positions_is_refused_before_training(tmp_
     assert "longer than the model's 128 positions" in refusal(*train_words(tmp_path / "run", flags))
 
 
-@pytest.mark.slow
 def test_a_gsm8k_adapter_on_smollm2_loads_with_stock_peft_and_gives_the_saved_outputs(real_data, tmp_path):
     name, source = "HuggingFaceTB/SmolLM2-135M", real_data / "gsm8k"
     cli("data", "math", "--out", tmp_path / "data", "--train", source, "--test", source, "--limit", 20)

@@ -23,15 +23,7 @@ METHODS = {
     "grpo": "--method grpo --num_generations 4 --beta 0.1",
 }
 PAIRS = [
-    ("internalize", "scratch"),
-    ("latent", "lora"),
-    ("looped", "scratch"),
-    ("rejection", "scratch"),
-    ("grpo", "scratch"),
-]
-PAIRS += [
-    pytest.param(pair, marks=pytest.mark.slow)
-    for pair in (("internalize", "lora"), ("latent", "scratch"), ("rejection", "lora"), ("grpo", "lora"))
+    (method, start) for method in METHODS for start in ("scratch", "lora") if (method, start) != ("looped", "lora")
 ]
 
 

@@ -84,18 +84,10 @@ def known_queries(tmp_path, monkeypatch):
 
 # Once shrunk, each of these is much the same as another: its twin in `paper/`, or a recipe with the same methods.
 ALIKE = ("cpu/", "methods/answers_alone_demo", "methods/looped", "methods/repair", "methods/gsm8k_cpu")
-QUICK = (*(f"paper/{name}" for name in SECTIONS), "beyond/restated", "tasks/addition", "methods/compare")
 
 
 @pytest.mark.usefixtures("no_pictures")
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
-        for name in RECIPES
-        if not name.startswith(ALIKE)
-    ],
-)
+@pytest.mark.parametrize("name", [name for name in RECIPES if not name.startswith(ALIKE)])
 def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     monkeypatch.chdir(tmp_path)

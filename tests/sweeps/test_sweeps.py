@@ -149,7 +149,6 @@ def test_the_users_limit_on_threads_holds(monkeypatch):
         assert [place["OMP_NUM_THREADS"] for place in slots(None, runs)] == threads
 
 
-@pytest.mark.slow
 def test_a_killed_sweeps_run_saves_and_stops_and_the_next_sweep_finishes_it(tmp_path):
     text = SWEEP.partition("variants")[0].replace("max_steps: 40", "max_steps: 200, eval_strategy: no")
     words = ["sweep", str(written(tmp_path, text + "grid: {ratio: [2]}")), "--out", str(tmp_path / "out")]
@@ -255,7 +254,6 @@ def test_what_could_not_follow_a_run_is_found_before_it_trains(tmp_path, text, c
     assert not (tmp_path / "out/runs").exists()
 
 
-@pytest.mark.slow
 def test_the_demo_trains_side_by_side_what_it_would_train_in_turn(tmp_path, monkeypatch):
     for cores in (1, 2):
         monkeypatch.setattr("hf_cot.sweeps.processes._cores", lambda cores=cores: cores)

@@ -139,7 +139,6 @@ def test_each_name_is_one_token_of_its_own_and_a_run_needs_its_dataset(folder, t
     assert "--triples" in refusal("evaluate", tmp_path / "run", "--dataset", tmp_path / "other")
 
 
-@pytest.mark.slow
 def test_a_model_tuned_on_words_is_scored_on_whole_names(folder, text_model, tmp_path):
     build(folder / "graph.csv", tmp_path / "data", "--style", "words")
     flags = (

@@ -171,7 +171,6 @@ def test_from_a_csv_to_a_tuned_model_and_its_circuit(text_model, tmp_path, monke
     assert json.loads(before.out)["eval_test_answer_named_accuracy"] == 0
 
 
-@pytest.mark.slow
 def test_circuits_on_real_prompts_patch_entities_of_several_tokens(tmp_path):
     countries = {"Paris": "France", "Rome": "Italy", "Tokyo": "Japan", "Madrid": "Spain"}
     landmarks = {"the Louvre Museum": "Paris", "the Roman Forum": "Rome", "the Tokyo Tower": "Tokyo"}

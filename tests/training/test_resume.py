@@ -64,7 +64,7 @@ def assert_same_run(folder, reference):
         ("scratch", "hf_cot.training.resumable.mark_complete", 6, "checkpoint-30."),
         ("scratch", "hf_cot.training.job.save_evaluation", 1, "checkpoint-30."),
         ("lora", STEP, 23, "checkpoint-10."),
-        pytest.param("lora", STEP, 33, "checkpoint-15.", marks=pytest.mark.slow),
+        ("lora", STEP, 33, "checkpoint-15."),
         ("full", STEP, 12, "checkpoint-10."),
         ("looped", STEP, 19, "checkpoint-15."),
     ],
