@@ -1,17 +1,21 @@
-"""python -m benchmarks.generation [--gsm8k SOURCE] [--models NAME...] [--questions 96]
+"""python -m benchmarks.generation [--gsm8k SOURCE] [--models NAME...] [--questions 96] [--tuning-steps 60]
 
 Greedy outputs for GSM8K's questions, beside stock `generate`. Both have batches of 32 and a limit of 256 tokens.
+Each model is timed as it is, when it seldom ends an output, and after a short LoRA run on GSM8K, when it mostly does.
 """
 
 import argparse
+import tempfile
 import time
+from pathlib import Path
+from typing import Any
 
 from benchmarks.tables import report
+from hf_cot import api
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
 from hf_cot.evaluation.generation import continue_prompts
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.loading import load_for_inference, load_tokenizer
-from hf_cot.tasks.math.builder import build_math
 
 BATCH, NEW_TOKENS = 32, 256
 
@@ -36,7 +40,14 @@ def compare(data: ChainDataset, name: str, questions: int) -> list[str]:
     same = sum(mine.tokens == theirs[: len(mine.tokens)] for mine, theirs in zip(ours, stock, strict=True))
     counts = sum(len(mine.tokens) for mine in ours), sum(mine.cut_off for mine in ours)
     times = *(f"{value:,.1f}" for value in seconds), f"{seconds[1] / seconds[0]:.2f}"
-    return [name, *(f"{count:,}" for count in counts), *times, f"{same} of {len(ids)}"]
+    return [*(f"{count:,}" for count in counts), *times, f"{same} of {len(ids)}"]
+
+
+def tuned(name: str, data: Path, steps: int, out: Path) -> str:
+    flags: dict[str, Any] = {"model_name_or_path": name, "use_peft": True, "per_device_train_batch_size": 4}
+    flags |= {"max_steps": steps, "learning_rate": 1e-3, "warmup_steps": 0, "max_eval_samples": 1, "max_new_tokens": 1}
+    api.train(data, out=out, overwrite=True, **flags)
+    return str(out)
 
 
 def main() -> None:
@@ -44,10 +55,17 @@ def main() -> None:
     parser.add_argument("--gsm8k", default="openai/gsm8k", help="A folder or a Hub id.")
     parser.add_argument("--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M"], help="Models or run folders.")
     parser.add_argument("--questions", type=int, default=96)
+    parser.add_argument("--tuning-steps", type=int, default=60, help="0 leaves the tuned model out.")
     args = parser.parse_args()
-    data = build_math(args.gsm8k, args.gsm8k)
-    header = ["model", "tokens", "rows at the limit", "seconds", "stock seconds", "speed-up", "same outputs"]
-    report("Generation", [header, *(compare(data, name, args.questions) for name in args.models)])
+    rows = [["model", "tokens", "rows at the limit", "seconds", "stock seconds", "speed-up", "same outputs"]]
+    with tempfile.TemporaryDirectory() as folder:
+        data = api.build_chains("math", Path(folder, "data"), False, {"train": args.gsm8k, "test": args.gsm8k})
+        for name in args.models:
+            rows.append([name, *compare(data, name, args.questions)])
+            if args.tuning_steps:
+                run = tuned(name, Path(folder, "data"), args.tuning_steps, Path(folder, "run"))
+                rows.append([f"{name}, tuned", *compare(data, run, args.questions)])
+    report("Generation", rows)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ def main() -> None:
     alone = [
         Check("patching", ["benchmarks.patching"]),
         Check("heads", ["benchmarks.heads"]),
-        Check("generation", ["benchmarks.generation", "--gsm8k", args.gsm8k, "--questions", "64"]),
+        Check(
+            "generation", ["benchmarks.generation", "--gsm8k", args.gsm8k, "--questions", "64", "--tuning-steps", "0"]
+        ),
         Check("finetuning", ["benchmarks.finetuning", "--gsm8k", args.gsm8k]),
     ]
     # The step has the target, so it goes first with up to half of what is left. The others share the rest evenly.

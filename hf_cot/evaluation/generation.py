@@ -15,11 +15,14 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_cot.core.errors import HfCotError
 from hf_cot.evaluation.batch import Batch, Reader, joined
 from hf_cot.models.fast_matmul import fast_matmul_if_large
+from hf_cot.models.packed_weights import packable_layers, packed_weights
 from hf_cot.models.positions import position_limit
 from hf_cot.models.top_tokens import top_tokens
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
 _REFILL_AT = 0.75
+# Packing the weights takes as long as it saves on about this many tokens.
+_WORTH_PACKING = 400
 
 
 class Generation(NamedTuple):
@@ -178,7 +181,9 @@ def continue_prompts(
         _Output(room_for(ids, positions, limit), ends, partial(answers_at, row))
         for row, (ids, limit) in enumerate(zip(prompts, limits, strict=True))
     ]
-    with _evaluating(model), fast_matmul_if_large(model), generation_bar(len(prompts), progress) as bar:
+    layers = packable_layers(model) if sum(limits) >= _WORTH_PACKING else []
+    products = packed_weights(layers) if layers else fast_matmul_if_large(model)
+    with _evaluating(model), products, generation_bar(len(prompts), progress) as bar:
         if prompts:
             _write(Reader(model, prompts, tokenizer.pad_token_id), prompts, outputs, batch_size, sampling, bar)
     return [output.ended for output in outputs if output.ended]

@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 # Only AMD has SSE4a. A timed choice would make the rounding differ from run to run.
 _CAPABILITIES = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-_ONEDNN_IS_FASTER = bool(_CAPABILITIES.get("sse4a") and _CAPABILITIES.get("avx512_f"))
+IS_AMD = bool(_CAPABILITIES.get("sse4a"))
+_ONEDNN_IS_FASTER = IS_AMD and bool(_CAPABILITIES.get("avx512_f"))
 # Below this, copying the weights into oneDNN's layout costs more than its kernel saves.
 _FEWEST_ROWS = 32
 # In a smaller model, looking at every operation costs more than the products gain.
