@@ -1,5 +1,7 @@
 """How a program ends on a mistake that its user can fix."""
 
+import atexit
+import gc
 import re
 import sys
 from collections.abc import Iterator
@@ -11,6 +13,8 @@ from hf_cot.core.errors import HfCotError, first_line
 @contextmanager
 def clean_exit() -> Iterator[None]:
     """End the program with one line, and no traceback, on a mistake that the user can fix."""
+    # With torch and transformers loaded, Python's last search for cycles would take a second.
+    atexit.register(gc.freeze)
     try:
         yield
     except HfCotError as error:

@@ -4,6 +4,8 @@ The model's own `forward` reads the nodes as one long row, each with its positio
 transformers' attention interface, so that a node reads its own prefix and nothing else.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -36,6 +38,24 @@ def _attention(
 AttentionInterface.register(_NAME, _attention)
 
 
+@contextmanager
+def _last_mlp_at(model: PreTrainedModel, wanted: Tensor, nodes: int) -> Iterator[None]:
+    """Only the head reads the last block, so a dense MLP there may leave the other nodes at zero."""
+    mlps = [module for name, module in model.named_modules() if name.endswith(".mlp")]
+    if not mlps or hasattr(mlps[-1], "experts"):
+        yield
+        return
+
+    def spread(module: Any, inputs: Any, output: Tensor) -> Tensor:
+        return output.new_zeros(1, nodes, output.shape[2]).index_copy_(1, wanted, output)
+
+    with (
+        mlps[-1].register_forward_pre_hook(lambda _, states: tuple(x.index_select(1, wanted) for x in states)),
+        mlps[-1].register_forward_hook(spread),
+    ):
+        yield
+
+
 def _logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None) -> Tensor:
     """(scored cells, vocabulary)."""
     if positions is None:
@@ -43,9 +63,12 @@ def _logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Te
     ids, position_ids = (take(values.flatten(), plan.node_cells)[None] for values in (input_ids, positions))
     inputs = {"position_ids": position_ids, "use_cache": False, _NAME: TreeAttention(plan, input_ids.shape)}
     usual, model.config._attn_implementation = model.config._attn_implementation, _NAME
-    head = model.get_output_embeddings()
+    head, scored = model.get_output_embeddings(), plan.scored_nodes
     try:
-        with head.register_forward_pre_hook(lambda _, states: states[0].index_select(1, plan.scored_nodes)):
+        with (
+            head.register_forward_pre_hook(lambda _, states: states[0].index_select(1, scored)),
+            _last_mlp_at(model, scored.unique(), ids.shape[1]),
+        ):
             return type(model).forward(model, ids, **inputs).logits.squeeze(0).float()
     finally:
         model.config._attn_implementation = usual

@@ -46,8 +46,8 @@ class _Edges:
 
     def pooled(self, values: Tensor, how: str) -> Tensor:
         """For each edge, the `sum` or the `amax` over all the edges of its query."""
-        pooled = values.new_empty(len(self.query_starts))
-        return pooled.scatter_reduce_(0, self.queries, values, how, include_self=False).index_select(0, self.queries)
+        pooled = values.new_full(self.query_starts.shape, 0.0 if how == "sum" else -torch.inf)
+        return pooled.scatter_reduce_(0, self.queries, values, how).index_select(0, self.queries)
 
 
 class _AlongEdges(torch.autograd.Function):

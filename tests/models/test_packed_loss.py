@@ -9,6 +9,7 @@ from hf_cot.models.target_loss import accept_targets
 
 SHAPE = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 PACKED = {"llama": {"num_key_value_heads": 2}, "gpt_neox": {}, "qwen3": {"num_key_value_heads": 1, "head_dim": 8}}
+PACKED["mixtral"] = {"num_key_value_heads": 2, "num_local_experts": 2, "sliding_window": None}
 OTHERS = {
     "bloom": {},
     "mamba": {"state_size": 4},

@@ -26,7 +26,8 @@ def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
         ends = torch.tensor([[len(piece) for piece in inputs[index].values()] for index in indices]).cumsum(1) - 1
         for (_, layer), states in tracer.trace(ids).states.items():
             at_ends = states[torch.arange(len(ids))[:, None], ends]
-            top[indices, layer] = tracer.top_tokens(at_ends).numpy()
+            distinct, places = at_ends.flatten(0, 1).cpu().unique(dim=0, return_inverse=True)  # rows share openings
+            top[indices, layer] = tracer.top_tokens(distinct)[places].view(ends.shape).numpy()
 
     each = list(map(stage.parts, chains))
     parts = {part: [found[part] for found in each] for part in each[0]}

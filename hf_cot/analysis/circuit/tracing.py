@@ -86,7 +86,9 @@ class Pairs:
 
 def _is_flipped(tracer: Tracer, finals: Tensor, targets: Tensor) -> Tensor:
     """For each row of last states, whether a top token is no longer the target."""
-    return ((tracer.top_tokens(finals) != targets) & (targets >= 0)).any(1)
+    top, is_target = targets.clone(), targets >= 0
+    top[is_target] = tracer.top_tokens(finals[is_target.to(finals.device)])
+    return (top != targets).any(1)
 
 
 def donor_flips(pairs: Pairs) -> int:
