@@ -17,6 +17,7 @@ from hf_cot.core.saved_analyses import saved_in, saved_settings
 
 # The columns of tidy results that are no settings.
 RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")
+_MERGED = "is a merged model, which has no training or scores of its own"
 
 
 def cell_label(settings: dict[str, str]) -> str:
@@ -162,16 +163,22 @@ def _sweep(folder: Path) -> Study:
     return Study(summary["title"] or folder.resolve().name, folder, cells, summary["untuned"], warnings)
 
 
+def _is_merged(run: RunRecord) -> bool:
+    return "merged_from" in run.settings
+
+
 def _runs(folder: Path) -> Study:
     if (folder / RECORD).is_file():
         run = RunRecord.open(folder)
         require(not run.checkpoint, "A checkpoint's revision holds no results. Name the repo alone.")
+        require(not _is_merged(run), f"{folder} {_MERGED}. Name the run of its adapter.")
         study = Study(run.pulled_from or folder.resolve().name, run.results_folder, [Cell({}, [run])])
     else:
-        records = sorted(folder.glob(f"*/{RECORD}"))
-        require(records, f"{folder} is no run, sweep or folder of runs. Name one of those.")
-        cells = [Cell({"variant": path.parent.name}, [RunRecord.open(path.parent)]) for path in records]
-        study = Study(folder.resolve().name, folder, cells)
+        runs = [RunRecord.open(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
+        cells = [Cell({"variant": run.folder.name}, [run]) for run in runs if not _is_merged(run)]
+        require(cells, f"{folder} is no run, sweep or folder of runs. Name one of those.")
+        left_out = [f"{run.folder.name} {_MERGED}, so it is left out." for run in runs if _is_merged(run)]
+        study = Study(folder.resolve().name, folder, cells, warnings=left_out)
     unfinished = (cell.label for cell, run in study.runs() if not run.finished)
     study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
     return study

@@ -35,6 +35,15 @@ def test_a_merged_run_is_evaluated_as_it_was_trained(lora_run, tmp_path):
     assert "trained with direct" in refusal("evaluate", tmp_path / "a/merged", "--reasoning", "cot")
 
 
+@pytest.mark.usefixtures("no_pictures")
+def test_a_report_leaves_out_a_merged_model_beside_its_run(lora_run):
+    merged = lora_run.parent / "merged"
+    cli("merge", lora_run, "--out", merged)
+    assert cli("report", lora_run.parent).code == 0
+    assert "merged is a merged model" in (lora_run.parent / "report/report.html").read_text()
+    assert "the run of its adapter" in refusal("report", merged)
+
+
 def save_adapter(base, folder, modules):
     config = LoraConfig(task_type="CAUSAL_LM", target_modules=modules, init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).save_pretrained(folder)
