@@ -14,7 +14,7 @@ import hf_cot
 from hf_cot.cli.app import make_app
 from hf_cot.sweeps.datasets import Datasets, typed_data
 from hf_cot.training.flags import FIELDS
-from tests.released.write import MATHS, commands
+from tests.released.write_4e20aa2 import MATHS, commands
 from tests.support import cli, history, jobs_in_this_process, read, snapshot, train, write_sums
 
 RELEASED = Path(__file__).parent / "4e20aa2"

@@ -1,6 +1,6 @@
-"""python write.py FOLDER, in a checkout of commit 4e20aa2 with this file copied to its root.
+"""python write_4e20aa2.py FOLDER, in a checkout of commit 4e20aa2 with this file copied to its root.
 
-Writes the folders that test_released.py opens: what that release left on users' disks.
+Writes the folders that test_4e20aa2.py opens: what that release left on users' disks.
 """
 
 import importlib
