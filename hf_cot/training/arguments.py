@@ -53,6 +53,9 @@ class ScratchArguments:
 GPT2_FLAGS = ("n_layer", "n_embd", "n_head", "n_loops", "n_positions", "dropout")
 SCRATCH_ONLY = frozenset(flag.name for flag in fields(ScratchArguments)) - {"optimizer"}
 
+# Their defaults follow from the machine or from a release, so one command may resolve them differently each time.
+VARYING_DEFAULTS = ("bf16", "dtype", "fp16", "max_length", "optim", "torch_compile", "torch_compile_mode", "use_cpu")
+
 COMMON_DEFAULTS: dict[str, Any] = {
     "seed": 0,
     # The newest checkpoint, and one to fall back on. 0 keeps them all.
@@ -86,7 +89,7 @@ PRETRAINED_DEFAULTS: dict[str, Any] = {
     "lr_scheduler_type": "cosine",
     "warmup_steps": 0.03,
     "weight_decay": 0.0,
-    "max_length": 512,
+    "max_length": None,  # every row that the model has positions for
     "train_sampling_strategy": "group_by_length",
     "lora_r": 16,
     "lora_alpha": 16,

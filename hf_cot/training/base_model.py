@@ -1,7 +1,7 @@
 """The pretrained model that a run starts with, and the training rows that fit it."""
 
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 from peft import LoraConfig, get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
@@ -18,12 +18,21 @@ from hf_cot.models.coupled import is_coupled
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.end_token import looks_untrained, trains_head
 from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
+from hf_cot.models.positions import position_limit
 from hf_cot.models.symbols import check_symbols
 from hf_cot.training.config import RunConfig, loads_once
 from hf_cot.training.ranks import is_main
 
 # A row's index in the training split, the ids that the model is given, and those that it is trained to write.
 EncodedRow = tuple[int, list[int], list[int]]
+
+
+class RowLimit(NamedTuple):
+    """The most tokens that a training row may have."""
+
+    tokens: float
+    is_max_length: bool = False
+    """Whether `--max_length` sets it, and not the model's positions."""
 
 
 class BaseModel:
@@ -62,6 +71,11 @@ class BaseModel:
         config.trainer.ddp_find_unused_parameters |= model.config.get_text_config() is not model.config
         if data.noise and data.noise["target"] != "answer":
             notify(changed_steps_note(data.noise))
+
+    def row_limit(self, spare_positions: int = 0) -> RowLimit:
+        """`spare_positions` are kept free for the tokens that a method adds to a row."""
+        room, asked = position_limit(self.model) - spare_positions, self.config.trainer.max_length
+        return RowLimit(asked, is_max_length=True) if asked and asked < room else RowLimit(room)
 
     def lora(self) -> LoraConfig | None:
         lora = get_peft_config(self.config.model)
@@ -112,14 +126,15 @@ def fitting_rows(
         start += len(rows)
 
 
-def count_left_out(data: ChainDataset, kept: int, limit: float, same_rows: bool) -> int:
+def count_left_out(data: ChainDataset, kept: int, limit: RowLimit, same_rows: bool) -> int:
     """Say how many rows did not fit, and refuse to train on none."""
     total = data.sizes["train"]
-    fault = (
-        f"training rows are longer than {limit:,} tokens (--max_length){' with CoT or without' if same_rows else ''}"
-    )
+    cause = "--max_length" if limit.is_max_length else "the model's positions"
+    arms = " with CoT or without" if same_rows else ""
+    fault = f"training rows are longer than {limit.tokens:,} tokens ({cause}){arms}"
+    fix = "Raise --max_length." if limit.is_max_length else "Name a model with more positions."
     only_own = " With --same_rows false, a run keeps all that fit it." if same_rows else ""
-    require(kept, f"All {total:,} {fault}. Raise --max_length.{only_own}")
+    require(kept, f"All {total:,} {fault}. {fix}{only_own}")
     if kept < total:
         notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
     return total - kept

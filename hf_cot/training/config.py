@@ -23,6 +23,7 @@ from hf_cot.training.arguments import (
     PRETRAINED_DEFAULTS,
     SCRATCH_DEFAULTS,
     SCRATCH_ONLY,
+    VARYING_DEFAULTS,
     ChainArguments,
     ScratchArguments,
 )
@@ -136,7 +137,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
         values |= {"init_from": earlier.name, "init_weights": earlier.digest}
     if (writes := method.writes(values["reasoning"])) != values["reasoning"]:
         values["writes"] = writes
-    return values
+    return values | {"left_to_default": [name for name in VARYING_DEFAULTS if name not in given]}
 
 
 def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.folders import check_folder, move_files, remove_files
 from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.training.arguments import VARYING_DEFAULTS
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 # These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
@@ -57,6 +58,8 @@ _LENGTH = ("max_steps", "num_train_epochs")
 KIND = "an hf_cot run"
 # What a run of row version 1 did, in the flags that came after it.
 FIRST_RELEASE = {"same_rows": False}
+# The default --max_length of the releases whose records have no `left_to_default`.
+_FORMER_MAX_LENGTH = 512
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
@@ -75,23 +78,23 @@ def _length(settings: dict[str, Any]) -> tuple[str, float]:
     return key, settings[key]
 
 
+def _shared_defaults(old: RunRecord, new: RunRecord) -> set[str]:
+    """The flags with varying defaults that neither command gave."""
+    unrecorded = {name for name in VARYING_DEFAULTS if name != "max_length"}
+    if old.settings["max_length"] == _FORMER_MAX_LENGTH or not old.settings["model_name_or_path"]:
+        unrecorded.add("max_length")
+    return set(old.settings.get("left_to_default", unrecorded)) & set(new.settings["left_to_default"])
+
+
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
-    """Why `new` cannot go on from `old`. More steps are no reason."""
+    """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
+    not_compared = {*_FREE, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
+    not_compared |= {"world_size", "writes", "init_weights", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ())}
+    recorded = {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method}
     found = [
         f"--{key} was {before} and is now {now}"
-        for key, before, now in _changes(
-            {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method},
-            new.settings,
-        )
-        if key
-        not in (
-            *_FREE,
-            *_LENGTH,
-            "world_size",
-            "writes",
-            "init_weights",
-            *(FIRST_RELEASE if row_version(old.dataset) == 1 else ()),
-        )
+        for key, before, now in _changes(recorded, new.settings)
+        if key not in not_compared
     ]
     if old.settings.get("init_weights") != new.settings.get("init_weights"):
         found.append("it started from other weights than --init_from now gives")
@@ -144,6 +147,7 @@ def continued(new: RunRecord, old: RunRecord | None) -> RunRecord:
     unit, before = _length(old.settings)
     longer = _length(new.settings)[1] > before and runs.checkpoint_folders(old.folder)
     new = replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
+    new = replace(new, settings=new.settings | {"max_length": old.settings["max_length"]})
     if row_version(old.dataset) > 1:
         return new
     kept = {"row_version": 1} | {key: old.dataset[key] for key in ("example",) if key in old.dataset}

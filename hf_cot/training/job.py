@@ -106,6 +106,7 @@ def train_run(
                 done, run = folder.is_done(old, run), folder.continued(run, old)
                 keeper = stack.enter_context(make_keeper(run))
         done, run.dataset["row_version"] = gather((done, row_version(run.dataset)))[0]
+        args.max_length = gather(run.settings["max_length"])[0]
         if done:
             notify(f"The run in {run.folder} has finished already. These are its saved results.")
             keeper.finish()

@@ -21,10 +21,9 @@ from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast_matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
 from hf_cot.models.plans import IGNORED
-from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import causal_model
 from hf_cot.models.target_loss import accept_targets
-from hf_cot.training.base_model import BaseModel, count_left_out, fitting_rows
+from hf_cot.training.base_model import BaseModel, RowLimit, count_left_out, fitting_rows
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import CHECKPOINTING, RunConfig, uses_fsdp
 from hf_cot.training.new_model import scratch_model, scratch_tokenizer
@@ -111,10 +110,10 @@ class MethodTrainer(ChainTrainer):
 
     # The start of a run.
 
-    def _keep_fitting_rows(self, limit: float, same_rows: bool) -> int:
+    def _keep_fitting_rows(self, limit: RowLimit, same_rows: bool) -> int:
         """Gives the positions that the longest takes."""
         added, kept, longest = set(self.vocabulary.convert_tokens_to_ids(list(self.new_tokens))), [], 0
-        for rows in fitting_rows(self.data, self.vocabulary, self.reasoning, self.style, limit, same_rows):
+        for rows in fitting_rows(self.data, self.vocabulary, self.reasoning, self.style, limit.tokens, same_rows):
             for index, prompt, completion in rows:
                 if not added.isdisjoint(prompt + completion):
                     tokens = " or ".join(self.new_tokens)
@@ -133,7 +132,7 @@ class MethodTrainer(ChainTrainer):
     def _scratch_model(self) -> Any:
         self.vocabulary = scratch_tokenizer(self.config, self.data, self.style)
         self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
-        longest = self._keep_fitting_rows(math.inf, same_rows=False)
+        longest = self._keep_fitting_rows(RowLimit(math.inf), same_rows=False)
         model = scratch_model(self.config, self.data, self.style, self.vocabulary, longest, self.spare_positions)
         model = self._grown(model)
         is_fast = gpt2_loss.supports(model) and self.config.trainer.device.type == "cpu"
@@ -144,8 +143,7 @@ class MethodTrainer(ChainTrainer):
         base = BaseModel(self.config, self.data, self.style)
         self.vocabulary = base.tokenizer
         self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
-        limit = min(self.config.trainer.max_length, position_limit(base.model) - self.spare_positions)
-        self._keep_fitting_rows(limit, self.config.chains.same_rows)
+        self._keep_fitting_rows(base.row_limit(self.spare_positions), self.config.chains.same_rows)
         model, lora = self._grown(base.model), base.lora()
         accept_targets(model, fast_loss=None)
         if lora:

@@ -11,7 +11,7 @@ def test_a_pretrained_model_gets_the_settings_of_appendix_d8():
     assert (args.learning_rate, args.lr_scheduler_type, args.get_warmup_steps(1000)) == (2e-5, "cosine", 30)
     assert (args.per_device_train_batch_size, args.max_length, args.num_train_epochs, args.weight_decay) == (
         4,
-        512,
+        None,
         1,
         0,
     )

@@ -17,7 +17,6 @@ from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.models.fast_matmul import fast_matmul_if_large
 from hf_cot.models.plans import IGNORED
-from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import causal_model
 from hf_cot.training.base_model import BaseModel, count_left_out, fitting_rows
 from hf_cot.training.chain_trainer import ChainTrainer
@@ -25,6 +24,8 @@ from hf_cot.training.config import CHECKPOINTING, RunConfig
 from hf_cot.training.order import EpochOrder
 
 _SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
+# Without --max_length, a pack has room for the longest row, and for at least this many tokens.
+_SHORTEST_PACK = 512
 
 
 class FineTuner(ChainTrainer, SFTTrainer):
@@ -81,7 +82,7 @@ def tokenized_rows(
     tokenizer: PreTrainedTokenizerBase,
     reasoning: Reasoning,
     style: str,
-    limit: int,
+    limit: float,
     same_rows: bool = False,
 ) -> datasets.Dataset:
     batches = []
@@ -113,11 +114,14 @@ def _check_packed_rows_stay_apart(trainer: FineTuner, model: PreTrainedModel) ->
 
 def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
     base, args = BaseModel(config, data, style), config.trainer
-    limit = args.max_length = min(args.max_length, position_limit(base.model))
+    limit = base.row_limit()
     same_rows = config.chains.same_rows and data.row_version > 1
-    rows = tokenized_rows(data, base.tokenizer, config.chains.reasoning, style, limit, same_rows)
+    rows = tokenized_rows(data, base.tokenizer, config.chains.reasoning, style, limit.tokens, same_rows)
     too_long = count_left_out(data, len(rows), limit, same_rows)
-    if not args.packing:  # nothing is left for SFTTrainer to prepare or to cut
+    if args.packing:
+        longest = pc.max(pc.list_value_length(rows.data["input_ids"])).as_py()
+        args.max_length = min(args.max_length or max(longest, _SHORTEST_PACK), limit.tokens)
+    else:  # nothing is left for SFTTrainer to prepare or to cut
         args.dataset_kwargs, args.max_length = {"skip_prepare_dataset": True}, None
     try:
         trainer = FineTuner(
