@@ -17,6 +17,7 @@ _PADDING = re.compile(r"(?:\s|</?s>|<(?:pad|bos|eos)>|<\|(?:endoftext|end_of_tex
 _OPENING = re.compile(rf"(?:\s|{SPECIAL_TOKEN.pattern})*+")
 # Some models put their solution or their answer between tokens such as <|begin_of_box|>.
 _PART_START = re.compile(r"<\|begin_of_(?!text)\w+\|>")
+_PART_EDGE = re.compile(r"<\|(?:begin|end)_of_\w+\|>")
 _END_OF_TURN = re.compile(
     r"(?:^|\n) ?(?:### Instruction|Below is an instruction|You are an AI assistant)"
     r"|<\|(?:endoftext|end_of_text|im_end|eot_id|return)\|>|<\uff5cend▁of▁sentence\uff5c>|</s>|<(?:eos|end_of_turn|turn\|)>"
@@ -46,20 +47,25 @@ class Thinking:
         return prompt.rstrip().endswith(self.openers)
 
     def reply(self, output: str, opened: bool = False) -> str:
-        """The output without its thinking. If the prompt `opened` the thinking, all is thought until it is closed."""
+        return self.split(output, opened)[1]
+
+    def split(self, output: str, opened: bool = False) -> tuple[str, str]:
+        """The thinking and the rest. If the prompt `opened` the thinking, all is thought until it is closed."""
         start = _skipped(_PADDING, output)
         end = _END_OF_TURN.search(output, start)
-        parts, since, thinking, met = [], 0, opened, False
+        thoughts, parts, since, thinking, met = [], [], 0, opened, False
         for marker in self._markers.finditer(output, 0, end.start() if end else len(output)):
             if is_quoted(output, *marker.span()):
                 continue
             if marker["closer"]:
                 if thinking or not met:  # an output that only closes was opened by a prompt that we were not shown
+                    thoughts.append(output[since : marker.start()])
                     since, thinking, met = marker.end(), False, True
             elif not thinking and not output[max(0, marker.start() - 2) : marker.start()].strip(" ").isalpha():
                 parts.append(output[since : marker.start()])
-                thinking = met = True
-        return "".join(parts) + ("" if thinking else output[since:])
+                since, thinking, met = marker.end(), True, True
+        (thoughts if thinking else parts).append(output[since:])
+        return "\n".join(thoughts), "".join(parts)
 
 
 # For outputs that come without their model's template, and for templates that do not show their markers.
@@ -92,3 +98,9 @@ def own_turn(output: str) -> tuple[str, bool]:
     start = _skipped(_OPENING, reply)
     ends = [end.start() for end in (_END_OF_TURN.search(reply), SPECIAL_TOKEN.search(reply, start)) if end]
     return reply[start : min(ends, default=None)], bool(ends)
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """A dataset's reasoning and its reply, without their tags. Thinking that is never closed has no reply."""
+    thinking, reply = KNOWN_THINKING.split(text)
+    return thinking.strip(), _PART_EDGE.sub(" ", reply).strip()

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from functools import cache
+from random import Random
 from statistics import fmean
 
 from tqdm import tqdm
@@ -32,12 +33,20 @@ def reported_ks(samples: int) -> list[int]:
 
 
 def majority(task: Task, row: Row, samples: list[Row]) -> Row | None:
-    """A sample with the commonest answer. The first drawn wins a tie, and one with no answer has no vote."""
+    """A sample with the commonest answer, whatever their order. One with no answer has no vote.
+
+    Agreement need not be transitive: `40%` agrees with `40` and with `0.4`. So the commonest spellings gather their
+    votes first. A tie is settled by a lot that the question seeds, which favours neither small nor short answers.
+    """
+    spellings = Counter(sample["answer"] for sample in samples if sample["answer"])
     votes: Counter[str] = Counter()
-    answered = [sample for sample in samples if sample["answer"]]
-    for answer, count in Counter(sample["answer"] for sample in answered).items():
-        votes[next((other for other in votes if task.agree(answer, other, row)), answer)] += count
-    return next((sample for sample in answered if sample["answer"] == votes.most_common(1)[0][0]), None)
+    for answer in sorted(spellings, key=lambda answer: (-spellings[answer], answer)):
+        votes[next((other for other in votes if task.agree(answer, other, row)), answer)] += spellings[answer]
+    if not votes:
+        return None
+    most = max(votes.values())
+    winner = Random(row.get("question", "")).choice([answer for answer in votes if votes[answer] == most])
+    return next(sample for sample in samples if sample["answer"] == winner)
 
 
 def _guessing_rates(data: ChainDataset, rows: list[Row]) -> list[float]:

@@ -2,6 +2,7 @@ import itertools
 import json
 from collections import Counter
 from random import Random
+from statistics import multimode
 
 import pytest
 import torch
@@ -38,11 +39,27 @@ def test_a_vote_counts_equal_answers_together_and_missing_ones_not_at_all():
         return found and found["answer"]
 
     assert winner("3", "3", "0.5", "1/2", "0.50", None, None, None, None) == "0.5"
-    assert winner("7", "3", "3", "7") == "7"
     assert winner(None, None) is None
     assert winner("A", "A", "B", "B. Paris", "option B", task="text", matcher="choice") == "B"
     assert winner("Co", "CO", "CO", task="text", matcher="exact") == "CO"
     assert winner("Rome", "Rome", "USA", "the US", "USA.", task="twohop", answer="US", answer_aliases=["USA"]) == "USA"
+
+
+@pytest.mark.parametrize(
+    ("answers", "winners"),
+    [
+        (["0.4", "40%", "40%", "40%"], {"40%"}),
+        (["7", "3", "3", "7"], {"3", "7"}),
+        (["0.4", "40%", "40", "9"], {"0.4"}),
+    ],
+)
+def test_a_vote_ignores_the_order_of_its_samples_and_a_tie_favours_no_answer(answers, winners):
+    found = set()
+    for question in "abcdefgh":
+        orders = ([{"answer": answer} for answer in order] for order in itertools.permutations(answers))
+        (winner,) = {majority(TASKS.get("math"), {"question": question}, order)["answer"] for order in orders}
+        found.add(winner)
+    assert found == winners
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1.5])
@@ -72,10 +89,9 @@ def test_evaluate_gives_the_rates_of_its_saved_samples_beside_chance_and_repeats
     assert scores["eval_test_id_pass_at_1"] == pytest.approx(sum(map(sum, right)) / 240)
     assert scores["eval_test_id_pass_at_1"] < scores["eval_test_id_pass_at_12"] == sum(map(any, right)) / 20
     assert scores["eval_test_id_chain_pass_at_4"] <= scores["eval_test_id_pass_at_4"]
-    votes = [Counter(sample["answer"] for sample in row["samples"]).most_common(1)[0][0] for row in rows]
-    assert (
-        scores["eval_test_id_majority_accuracy"] == sum(a == b["answer"] for a, b in zip(votes, rows, strict=True)) / 20
-    )
+    votes = [multimode(sample["answer"] for sample in row["samples"] if sample["answer"]) for row in rows]
+    won = [[answer == row["answer"] for answer in tied] for tied, row in zip(votes, rows, strict=True)]
+    assert sum(map(all, won)) / 20 <= scores["eval_test_id_majority_accuracy"] <= sum(map(any, won)) / 20
     answers = len({row["answer"] for row in run.dataset["train"] if row["steps"]})
     assert scores["eval_test_id_chance_pass_at_8"] == pytest.approx(1 - (1 - 1 / answers) ** 8)
     assert hf_cot.evaluate(run, max_samples=20).items() <= scores.items()

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cot import HfCotError, format_cot, format_direct
+from hf_cot.core.replies import split_thinking
 from hf_cot.tasks.text import Text
 from hf_cot.tasks.text.answers import FORMS, split_reply
 
@@ -136,3 +137,18 @@ def test_an_untuned_models_answer_is_read(output, matcher, gold):
 def test_an_answer_while_thinking_is_not_final():
     output = "<think>\nThe answer is: A\n"
     assert (TASK.has_answered(output), TASK.read(output, "chat").answer) == (False, None)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<think>\n{}\n</think>\n{}",
+        "{}</think>{}",
+        "<|begin_of_thought|>\n\n{}\n\n<|end_of_thought|>\n\n<|begin_of_solution|>\n\n{}\n\n<|end_of_solution|>",
+    ],
+)
+def test_thinking_and_reply_are_told_apart_without_their_tags(form):
+    output = form.format("The answer is: Rome", "It is French.\nThe answer is Paris.")
+    assert split_thinking(output) == ("The answer is: Rome", "It is French.\nThe answer is Paris.")
+    assert TASK.read(output, "chat") == (["It is French."], "Paris")
+    assert split_thinking("<think>It may be") == ("It may be", "")
