@@ -43,7 +43,7 @@ def graph_folder(tmp_path_factory):
 def math_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("math")
     support.write_sums(folder / "train.jsonl", range(24))
-    support.write_sums(folder / "test.jsonl", range(3, 8))
+    support.write_sums(folder / "test.jsonl", range(24, 29))
     assert support.cli("data", "math", "--out", folder / "data", "--train", folder, "--test", folder).code == 0
     return folder / "data"
 

@@ -9,17 +9,21 @@ from typing import Any
 from hf_cot.core.errors import HfCotError, require
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace the file in one step: a reader sees the old text or the new."""
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace the file in one step: a reader sees the old content or the new."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with partial.open("wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def json_text(value: Any) -> str:

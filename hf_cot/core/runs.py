@@ -1,6 +1,7 @@
 """Run and sweep folders: the names of their files, and the record that says how a run was made."""
 
 import hashlib
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.files import read_json, read_json_lines, read_record, write_json
+from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.task import HOP, Reasoning
@@ -24,6 +25,8 @@ EVAL_SETTINGS = "eval_settings.json"
 SERVER_OUTPUTS = ".server_outputs.jsonl"
 # Beside the weights of a model that its method runs in a way of its own.
 RUNNER = "hf_cot_runner.json"
+# Hashes of the questions that a run, and every run that it descends from, was trained on.
+TRAINED_QUESTIONS = "trained_questions.npy"
 GRADIENT_NORMS = "gradient_norms.json"
 PREDICTIONS = "predictions"
 EVALUATIONS = "evaluations"
@@ -37,6 +40,8 @@ EXTENDED = (
 )
 # Counts of outputs that are among the scores only where they are not 0.
 RARE_COUNTS = ("no_room", "no_end_token", "unknown_words")
+# Counts of a split's rows that were left out, likewise.
+NOT_SCORED = ("trained", "repeated")
 PULLED_RESULTS = Path("outputs", "hub")
 
 SWEEP_FORMAT_VERSION = 1
@@ -92,9 +97,14 @@ def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
     return sorted(path for path in parent.glob("*") if re.fullmatch(name + _RESULT_WORDS, path.name) and path.is_dir())
 
 
-def split_names(metrics: Mapping[str, Any]) -> list[str]:
+def all_split_names(metrics: Mapping[str, Any]) -> list[str]:
     """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
     return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
+
+
+def split_names(metrics: Mapping[str, Any]) -> list[str]:
+    """Those that have scores. One whose every question was trained has only counts."""
+    return [split for split in all_split_names(metrics) if metrics[f"eval_{split}_n"]]
 
 
 class SizeGroup(NamedTuple):
@@ -179,6 +189,12 @@ class RunRecord:
 
     def save(self) -> None:
         write_json(self.folder / RECORD, self.record())
+
+    def save_trained_questions(self, hashes: Any) -> None:
+        import numpy as np
+
+        np.save(content := io.BytesIO(), hashes)
+        write_bytes(self.folder / TRAINED_QUESTIONS, content.getvalue())
 
     @property
     def optimizer(self) -> str:

@@ -78,9 +78,6 @@ class Task(Plugin):
     scratch_style: str | None = None
     """The style in which a model learns its datasets from scratch, where their own is for a pretrained model."""
 
-    tests_trained_questions: bool = True
-    """If not, a run is never scored on a question that it was trained on, whatever its dataset holds."""
-
     def build(self, settings: Any, rng: Random) -> Any:
         """For each split, its rows: mappings with `question`, `steps`, `answer` and any further columns."""
         raise HfCotError(f"The {self.name} task cannot build a dataset. Give it a `build` method.")
@@ -175,8 +172,15 @@ class Task(Plugin):
         return self
 
     def is_fact(self, row: Chain) -> bool:
-        """Whether the row is one of the facts that chains are made of. Facts get a fixed share of each batch."""
+        """Whether the row is one of the facts that chains are made of. Facts get a fixed share of each batch.
+
+        A split of facts measures recall, so its rows are scored although they were trained.
+        """
         return False
+
+    def inner_questions(self, train: pa.Table) -> Iterable[str]:
+        """The smaller questions that the training chains answer on their way. They count as trained."""
+        return ()
 
     def in_first_release(self) -> Task:
         """The task as it wrote the rows of runs that have row version 1."""

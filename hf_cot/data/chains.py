@@ -14,9 +14,20 @@ import pyarrow.compute as pc
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import ROW_VERSION, Reasoning, Task
+from hf_cot.data.sameness import first_of_each, is_among, table_hashes, trained_hashes
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
+# The splits that hold training rows by design. Every other is a test.
+TRAINING = ("train", "train_sample")
+# Follows a split's name among a dataset's counts.
+LEFT_OUT_AS_TRAINED = "questions_left_out_as_trained"
+
+
+class Sifted(NamedTuple):
+    rows: pa.Table
+    not_scored: dict[str, int]
+    """How many other rows were `trained`, and how many `repeated` a question. Only counts above 0 are here."""
 
 
 class LeftOut(NamedTuple):
@@ -52,6 +63,9 @@ class ChainDataset:
     run_style: str | None = None
     """That run's, which need not be the dataset's."""
 
+    trained: np.ndarray | None = field(default=None, compare=False)
+    """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train`."""
+
     @cached_property
     def task(self) -> Task:
         task = TASKS.get(self.splits["train"]["task"][0].as_py())
@@ -66,24 +80,59 @@ class ChainDataset:
         return {name: len(table) for name, table in self.splits.items()}
 
     @cached_property
-    def evaluation_splits(self) -> dict[str, pa.Table]:
-        splits = self.splits if self.task.tests_trained_questions else self.untrained(self.splits["train"])
-        return {name: table for name, table in splits.items() if name != "train"}
+    def trained_questions(self) -> np.ndarray:
+        return trained_hashes(self.task, self.splits["train"]) if self.trained is None else self.trained
 
-    def untrained(self, train: pa.Table) -> dict[str, pa.Table]:
-        """The splits, less the test questions that occur in `train`. Facts are tested as they were trained."""
-        splits = dict(self.splits)
-        for split, table in self.splits.items():
-            if split not in ("train", "train_sample"):
-                seen = pc.is_in(_spaced(table["question"]), _spaced(train["question"])).to_pylist()
-                rows = (row for batch in row_batches(table) for row in batch)
-                splits[split] = table.filter(
-                    [not was or self.task.is_fact(row) for was, row in zip(seen, rows, strict=True)]
-                )
-                require(
-                    len(splits[split]), f"Every question of {split} occurs in training. Train on fewer, or ask others."
-                )
-        return splits
+    def without_facts(self, table: pa.Table, chosen: np.ndarray) -> np.ndarray:
+        """A choice of rows, less the facts among them. Those are tested as they were trained."""
+        chosen = chosen.copy()
+        if self.task.can("is_fact"):
+            rows = (row for batch in row_batches(table.filter(chosen)) for row in batch)
+            chosen[chosen.nonzero()] = [not self.task.is_fact(row) for row in rows]
+        return chosen
+
+    def sift(self, table: pa.Table, is_training: bool = False) -> Sifted:
+        """The one place that says which rows a model is scored on: each question once, and none that was trained."""
+        trained = np.zeros(len(table), bool)
+        if not is_training:
+            trained = self.without_facts(table, is_among(self.task, table, self.trained_questions))
+        new = table.filter(~trained)
+        rows = new.filter(first_of_each(table_hashes(self.task, new)) == np.arange(len(new)))
+        counts = {"trained": len(table) - len(new), "repeated": 0 if is_training else len(new) - len(rows)}
+        return Sifted(rows, {reason: count for reason, count in counts.items() if count})
+
+    @cached_property
+    def sifted(self) -> dict[str, Sifted]:
+        """Every split but `train`. Trained questions that the build left out are counted too."""
+        found = {name: self.sift(table, name in TRAINING) for name, table in self.splits.items() if name != "train"}
+        for name, (_, not_scored) in found.items():
+            if at_build := self.counts.get(f"{name}_{LEFT_OUT_AS_TRAINED}"):
+                not_scored["trained"] = not_scored.get("trained", 0) + at_build
+        return found
+
+    @property
+    def evaluation_splits(self) -> dict[str, pa.Table]:
+        """The rows that are scored, of each split that has any."""
+        return {name: rows for name, (rows, _) in self.sifted.items() if len(rows)}
+
+    @property
+    def has_only_trained_tests(self) -> bool:
+        tests = self.splits.keys() - TRAINING
+        return bool(tests) and tests.isdisjoint(self.evaluation_splits)
+
+    def check_tests(self) -> None:
+        require(
+            not self.has_only_trained_tests,
+            "Every test question is one that the model is trained on, here or in a run that it descends from, so none "
+            "can be scored. Test on other questions.",
+        )
+
+    def scored_rows(self, split: str) -> pa.Table:
+        """What a measure of this split is taken on. `train` is given as it is."""
+        require(split in self.splits, f"The dataset has no split {split!r}. Choose from {', '.join(self.splits)}.")
+        rows = self.splits[split] if split == "train" else self.sifted[split].rows
+        require(len(rows), f"The model was trained on every question of {split}, so none can be scored. Ask others.")
+        return rows
 
     @cached_property
     def fingerprint(self) -> str:
@@ -96,11 +145,6 @@ class ChainDataset:
                     for part in _parts(table[column].slice(start, 1 << 16).combine_chunks()):
                         digest.update(part)
         return digest.hexdigest()[:16]
-
-
-def _spaced(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With one space between words, as a model that reads words sees them."""
-    return pc.binary_join(pc.utf8_split_whitespace(texts), " ")
 
 
 def _parts(values: pa.Array) -> Iterator[bytes]:

@@ -12,8 +12,17 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.runs import check_split_name
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Chain, Task, check_style
-from hf_cot.data.chains import ChainDataset, evenly_spaced, row_batches, table_of, with_steps
+from hf_cot.data.chains import (
+    LEFT_OUT_AS_TRAINED,
+    TRAINING,
+    ChainDataset,
+    evenly_spaced,
+    row_batches,
+    table_of,
+    with_steps,
+)
 from hf_cot.data.misread import with_misread_counted
+from hf_cot.data.sameness import is_trained
 
 TRAIN_SAMPLE_ROWS = 1000
 _NEEDED = ("question", "steps", "answer")
@@ -55,21 +64,27 @@ def _table(task: Task, split: str, rows: Iterable[Chain], style: str) -> pa.Tabl
     return table
 
 
-def without_trained(data: ChainDataset, train: pa.Table) -> ChainDataset:
+def _without_trained(data: ChainDataset) -> ChainDataset:
     """Test questions that occur in `train` are left out, and counted."""
-    splits, counts, notes = data.untrained(train), dict(data.counts), list(data.notes)
-    for split, rows in data.sizes.items():
-        if split not in ("train", "train_sample"):
-            counts[f"{split}_questions_left_out_as_trained"] = dropped = rows - len(splits[split])
+    splits, counts, notes = dict(data.splits), dict(data.counts), list(data.notes)
+    for split, table in data.splits.items():
+        if split not in TRAINING:
+            trained = data.without_facts(table, is_trained(data.task, data.splits["train"], table))
+            require(not trained.all(), f"Every question of {split} occurs in training. Train on fewer, or ask others.")
+            splits[split] = table.filter(~trained)
+            counts[f"{split}_{LEFT_OUT_AS_TRAINED}"] = dropped = int(trained.sum())
             if dropped:
-                notes.append(f"{dropped:,} of the {rows:,} questions of {split} occur in training, and are left out.")
+                notes.append(
+                    f"{dropped:,} of the {len(table):,} questions of {split} occur in training, and are left out."
+                )
     return replace(data, splits=splits, counts=counts, notes=tuple(notes))
 
 
 def unknown_words(data: ChainDataset, style: str, vocabulary: list[str]) -> dict[str, list[str]]:
     """By split, where it has any, the words that the vocabulary of the training rows lacks."""
     known = set(vocabulary)
-    found = {split: set(data.task.symbols(rows, style)) - known for split, rows in data.evaluation_splits.items()}
+    tests = {split: rows for split, rows in data.splits.items() if split != "train"}
+    found = {split: set(data.task.symbols(rows, style)) - known for split, rows in tests.items()}
     return {split: sorted(words) for split, words in found.items() if words}
 
 
@@ -86,14 +101,10 @@ def ready_for_scratch(data: ChainDataset) -> ChainDataset:
     require(
         len(sample), f"No training row of {data.task.name} has steps, so CoT and direct training would be the same."
     )
-    data = without_trained(replace(data, splits={"train": train, "train_sample": sample} | data.splits), train)
+    data = _without_trained(replace(data, splits={"train": train, "train_sample": sample} | data.splits))
     unknown = unknown_words(data, data.style, data.task.symbols(train, data.style))
     counts = data.counts | {f"{split}_words_not_in_train": len(words) for split, words in unknown.items()}
-    notes = [*data.notes, *unknown_word_notes(unknown)]
-    for split, table in data.evaluation_splits.items():
-        if split.startswith("test") and (repeats := len(table) - len(table["question"].unique())):
-            notes.append(f"Warning: {repeats:,} rows of {split} repeat a question, so its intervals are too narrow.")
-    return replace(data, counts=counts, notes=tuple(notes))
+    return replace(data, counts=counts, notes=(*data.notes, *unknown_word_notes(unknown)))
 
 
 def _facts_fingerprint(data: ChainDataset) -> str | None:

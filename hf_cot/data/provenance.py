@@ -8,14 +8,12 @@ from typing import Any
 from hf_cot.core.builds import build_command, builders, demo_task, source_names
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
-from hf_cot.core.notices import notify
 from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import row_version
 from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credits_of
 from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
-from hf_cot.data.generated import without_trained
 from hf_cot.data.noise import add_noise
 
 
@@ -109,15 +107,9 @@ def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path, style: 
         f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
         f"mean nothing. Start from the run's own: {build_command(recorded['build'], None)}",
     )
-    own_vocabulary = not chains.task.in_style(style).tests_trained_questions
-    # On one graph, no dataset trains on another's tests.
-    if own_vocabulary or (_is_generated(chains.build) and not chains.task.can("graph_tokens")):
-        trained = recorded_dataset(recorded, run_folder).splits["train"]
-        chains = without_trained(chains, trained)
-        for note in chains.notes:
-            notify(note)
-        if own_vocabulary:  # what the run knows and has seen is in its own rows, not in these
-            chains = replace(chains, splits=chains.splits | {"train": trained})
-    # Its training sample is not this run's.
+    # Its training sample, and what it left out as trained, are not this run's.
     splits = {split: rows for split, rows in chains.splits.items() if split != "train_sample"}
-    return replace(chains, splits=splits, row_version=row_version(recorded))
+    task = chains.task.in_style(style)
+    if not task.generated and task.symbols(splits["train"].slice(0, 1), style):
+        splits["train"] = recorded_dataset(recorded, run_folder).splits["train"]  # which gave the run its vocabulary
+    return replace(chains, splits=splits, counts={}, row_version=row_version(recorded))

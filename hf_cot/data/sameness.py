@@ -11,6 +11,8 @@ import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_cot.core.task import Chain, Task
 
@@ -41,23 +43,57 @@ def _hashed(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=8).digest()
 
 
-def row_hashes(task: Task, rows: Iterable[Chain]) -> np.ndarray:
-    """Two hashes for each row. Two rows ask the same question if they share one."""
+def _hashes(task: Task, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+    """Of questions with their answers: word for word, by spelling, and without letter case."""
     hashes = bytearray()
-    for row in rows:
+    for question, answer in pairs:
+        hashes += (exact := _hashed(" ".join(question.split())))
         if task.generated:
-            hashes += _hashed(" ".join(row["question"].split())) * 2
+            hashes += exact * 2
         else:
-            spelling, answer = _spelling(row["question"]), row.get("clean_answer") or row["answer"]
+            spelling = _spelling(question)
             hashes += _hashed(spelling) + _hashed(f"{spelling.casefold()}\n{_spelling(answer)}")
-    return np.frombuffer(hashes, "<u8").reshape(-1, 2)
+    return np.frombuffer(hashes, "<u8").reshape(-1, 3)
+
+
+def row_hashes(task: Task, rows: Iterable[Chain]) -> np.ndarray:
+    """A few hashes for each row. Two rows ask the same question if they share one."""
+    return _hashes(task, ((row["question"], row.get("clean_answer") or row["answer"]) for row in rows))
+
+
+def table_hashes(task: Task, table: pa.Table, column: str = "question") -> np.ndarray:
+    """`row_hashes` of a table. With another column, its text stands for the question wherever it has one."""
+    answers = [table[name].cast(pa.string()) for name in ("clean_answer", "answer") if name in table.column_names]
+    questions = pc.coalesce(table[column].cast(pa.string()), table["question"].cast(pa.string()))
+    batches = pa.table([questions, pc.coalesce(*answers)], ["question", "answer"]).to_batches(1 << 16)
+    return _hashes(task, (pair for batch in batches for pair in zip(*batch.to_pydict().values(), strict=True)))
+
+
+def _with_originals(task: Task, table: pa.Table) -> np.ndarray:
+    return np.hstack([table_hashes(task, table, name) for name in ("question", ORIGINAL) if name in table.column_names])
+
+
+def trained_hashes(task: Task, train: pa.Table) -> np.ndarray:
+    """Of every question that these rows teach: their own, those they paraphrase, and those inside their chains."""
+    inner = _hashes(task, ((question, "") for question in task.inner_questions(train)))
+    return np.union1d(_with_originals(task, train), inner)
+
+
+def is_among(task: Task, table: pa.Table, hashes: np.ndarray) -> np.ndarray:
+    """For each row, whether its question, or the one that it paraphrases, has one of the hashes."""
+    return np.isin(_with_originals(task, table), hashes).any(axis=1)
+
+
+def is_trained(task: Task, train: pa.Table, test: pa.Table) -> np.ndarray:
+    """For each row of `test`, whether a row of `train` asks its question."""
+    return is_among(task, test, _with_originals(task, train))
 
 
 def first_of_each(hashes: np.ndarray) -> np.ndarray:
     """For each row, the number of the first row that asks its question."""
     first: dict[int, int] = {}
     numbers = []
-    for number, pair in enumerate(hashes.tolist()):
-        numbers.append(min(first.get(each, number) for each in pair))
-        first |= dict.fromkeys(pair, numbers[-1])
+    for number, own in enumerate(hashes.tolist()):
+        numbers.append(min(first.get(each, number) for each in own))
+        first |= dict.fromkeys(own, numbers[-1])
     return np.array(numbers, dtype=int)

@@ -1,7 +1,6 @@
 """A model that is no run, with a dataset, in the form in which an analysis takes a run."""
 
 import hashlib
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_record
 from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
+from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
 from hf_cot.models.loading import load_for_inference, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, holds_model
@@ -30,9 +30,7 @@ class AnyModel(Run):
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
         self.tests, self.trust_remote_code = dataset, trust_remote_code
         data = read_dataset(locate_dataset(dataset)[0])
-        self.chains = replace(
-            data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"}
-        )
+        self.chains = for_other_model(data)
         # Two models may share the last part of their names.
         identity = hashlib.sha256(f"{self.name}\n{data.fingerprint}".encode()).hexdigest()[:8]
         self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{identity}")

@@ -12,7 +12,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
 from hf_cot.core.settings import nearest
 from hf_cot.core.task import CHAT, Reasoning
-from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
+from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
 from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
 from hf_cot.evaluation.measures import Measures
 from hf_cot.evaluation.served import ServedModel
@@ -88,23 +88,31 @@ class Evaluator:
         self.batch_size, self.max_new_tokens = batch_size, max_new_tokens
         self.end_id = end_token_id(tokenizer, style)
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
-        self.splits = {
-            name: self.questions(evenly_spaced(table, max_samples).to_pylist(), reasoning)
-            for name, table in data.evaluation_splits.items()
-        }
         self.measures = Measures(self.task, reasoning)
+        self._take(data.sifted, max_samples)
+
+    def _take(self, sifted: dict[str, Sifted], max_samples: int | None = None) -> None:
+        self.not_scored = {name: counts for name, (_, counts) in sifted.items()}
+        self.splits = {
+            name: self.questions(evenly_spaced(rows, max_samples).to_pylist(), self.measures.reasoning)
+            for name, (rows, _) in sifted.items()
+            if len(rows)
+        }
+
+    def _sifted(self, rows: Any) -> Sifted:
+        if isinstance(rows, str):
+            require(rows in self.data.splits, f"The dataset has no split {rows!r}. {nearest(rows, self.data.splits)}")
+            return self.data.sifted.get(rows) or self.data.sift(self.data.splits[rows], is_training=True)
+        rows = list(rows)
+        is_task = rows and all(row.get("task") == self.task.name for row in rows)
+        require(is_task, f"Give rows of the {self.task.name} task, as a dataset's default config has them.")
+        return self.data.sift(table_of(rows))
 
     def for_splits(self, splits: dict[str, Any]) -> "Evaluator":
-        """One that asks all of other rows: each a dataset of chains, or the name of one of its own splits."""
-        other, known = copy(self), self.data.splits
-        other.splits = {}
-        for name, rows in splits.items():
-            if isinstance(rows, str):
-                require(rows in known, f"The dataset has no split {rows!r}. {nearest(rows, known)}")
-            rows = known[rows].to_pylist() if isinstance(rows, str) else list(rows)
-            is_task = rows and all(row.get("task") == self.task.name for row in rows)
-            require(is_task, f"Give rows of the {self.task.name} task, as a dataset's default config has them.")
-            other.splits[name] = self.questions(rows, self.measures.reasoning)
+        """One that asks other rows: each a dataset of chains, or the name of one of its own splits."""
+        other = copy(self)
+        other._take({name: self._sifted(rows) for name, rows in splits.items()})
+        require(other.splits, 'The model is trained on all of these questions. To score those, name the split "train".')
         return other
 
     def questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
@@ -130,10 +138,10 @@ class Evaluator:
         asked = zip(questions, as_asked(model, [question.ids for question in questions]), strict=True)
         return [question if ids is question.ids else longer(question, ids) for question, ids in asked]
 
-    def check_fits(self, model: PreTrainedModel) -> None:
+    def check_fits(self, model: PreTrainedModel, splits: dict[str, list[Question]] | None = None) -> None:
         """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
         positions = position_limit(model)
-        splits = {split: self._as_asked(model, questions) for split, questions in self.splits.items()}
+        splits = {split: self._as_asked(model, questions) for split, questions in (splits or self.splits).items()}
         check_placed(model, [question.ids for questions in splits.values() for question in questions])
         for split, questions in splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
@@ -214,7 +222,7 @@ class Evaluator:
         predicted = iter(self._predict_all(model, share_work, progress))
         predictions = {name: [next(predicted) for _ in questions] for name, questions in self.splits.items()}
         chains = {name: [question.row for question in questions] for name, questions in self.splits.items()}
-        return Evaluation(self.measures.of_splits(chains, predictions), predictions)
+        return Evaluation(self.measures.of_splits(chains, predictions, self.not_scored), predictions)
 
     def ask(self, model: PreTrainedModel, row: Row, reasoning: Reasoning) -> Reply:
         [question] = self.questions([row], reasoning)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hf_cot.core.runs import RARE_COUNTS
+from hf_cot.core.runs import NOT_SCORED, RARE_COUNTS
 from hf_cot.core.task import HOP, Reasoning, Task
 from hf_cot.data.groups import free_name, row_groups
 from hf_cot.evaluation.intervals import wilson_interval
@@ -29,11 +29,13 @@ class Measures:
     def __init__(self, task: Task, reasoning: Reasoning) -> None:
         self.task, self.reasoning = task, reasoning
 
-    def of_splits(self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]]) -> dict[str, float]:
+    def of_splits(
+        self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]], not_scored: dict[str, dict[str, int]]
+    ) -> dict[str, float]:
         """Each split and, if it has several sizes or types, each of those: `test_id_2hop`, `test_gsm8k`."""
-        whole = {split: self._score(predictions[split]) for split in chains}
+        whole = {split: self._score(predictions[split]) | not_scored[split] for split in chains}
         # Readers take `chain_accuracy` for whole chains, whether or not this task has it.
-        measures = {"chain_accuracy", *RARE_COUNTS, *(name for scores in whole.values() for name in scores)}
+        measures = {"chain_accuracy", *RARE_COUNTS, *NOT_SCORED, *(name for each in whole.values() for name in each)}
         taken = {f"{split}_{measure}" for split in chains for measure in measures}
 
         def is_taken(group: str) -> bool:
@@ -48,7 +50,8 @@ class Measures:
                 groups[group] = self._score([predictions[split][index] for index in members])
                 groups[group] |= {} if size is None or self.task.size_unit == HOP else {"size": size}
             metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
-        return metrics
+        emptied = {split: {"n": 0} | counts for split, counts in not_scored.items() if split not in chains}
+        return metrics | {f"eval_{split}_{key}": count for split in emptied for key, count in emptied[split].items()}
 
     def has_whole_chain(self, prediction: Row) -> bool | None:
         """None if the task cannot say."""

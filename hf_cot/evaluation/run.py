@@ -16,13 +16,14 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json_lines
 from hf_cot.core.hub.pull import pull_files
-from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version
+from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version, split_names
 from hf_cot.core.settings import check_at_least, nearest, suggests_keywords
 from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.data.splits import Splits
 from hf_cot.evaluation.evaluator import Evaluator, Reply
+from hf_cot.evaluation.lineage import trained_questions
 from hf_cot.evaluation.scores import history_rows, score_notes, score_rows
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
@@ -97,7 +98,8 @@ class Run(Result):
         """`dataset`, as Arrow tables."""
         recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
         data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
-        return replace(data, run_style=style)
+        own = data if data.fingerprint == recorded["fingerprint"] else None
+        return replace(data, run_style=style, trained=trained_questions(self.record, own))
 
     @cached_property
     def dataset(self) -> Splits:
@@ -130,7 +132,7 @@ class Run(Result):
 
     def predictions(self, split: str) -> pd.DataFrame:
         """What the final model wrote for each question, and whether it is right."""
-        splits = [name for name in self.record.dataset["splits"] if name != "train"]
+        splits = [name for name in split_names(self.scores) if name in self.record.dataset["splits"]]
         require(split in splits, f"The run was not scored on a split {split!r}. {nearest(split, splits)}")
         return pd.DataFrame(read_json_lines(Path(self.scores.folder or "", PREDICTIONS, f"{split}.jsonl")))
 

@@ -19,6 +19,7 @@ from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run, Scores
 from hf_cot.evaluation.sampling import with_samples
 from hf_cot.evaluation.served import ServedModel
@@ -76,6 +77,7 @@ def _evaluate_run(
     for flag, trained in (("reasoning", record.writes), ("style", record.settings["chain_style"])):
         require(getattr(asked, flag) in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
     data = Run(weights, tests=dataset).chains
+    data.check_tests()
     asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
     if asked.hops_at_once:
         check_windows(data.task, record.writes, asked.hops_at_once)
@@ -108,14 +110,13 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     style = check_style(data.task, asked.style or data.style)
     require(style != COUPLED, f"Only a run has coupled positions, and {name} is none. Choose another --style.")
     data = replace(data, run_style=style)
-    tests = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
     tokenizer = load_tokenizer(name, trust_remote_code=asked.trust_remote_code)
     reasoning = asked.reasoning or "cot"
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
     if asked.reasoning:
         _warn_if_prompts_are_alike(data, style)
     limits = {"max_samples": asked.max_samples, "max_new_tokens": asked.max_new_tokens}
-    evaluator = Evaluator(tests, tokenizer, reasoning, style, asked.batch_size or 32, **limits)
+    evaluator = Evaluator(for_other_model(data), tokenizer, reasoning, style, asked.batch_size or 32, **limits)
     # Two models may share the last part of their names.
     identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
     out = out or Path(

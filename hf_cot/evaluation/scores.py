@@ -5,7 +5,7 @@ from typing import Any
 
 from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, distinct
-from hf_cot.core.runs import EVAL_RESULTS, RunRecord, main_splits, split_names
+from hf_cot.core.runs import EVAL_RESULTS, RunRecord, all_split_names, main_splits, split_names
 from hf_cot.evaluation.intervals import share
 
 # Format explains much of a score when a rule misses this share of the right answers.
@@ -18,6 +18,10 @@ _COUNTED = {
     "no_end_token": "outputs ended without the end-of-turn token, so stock `generate` may not stop there.",
     "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
     "The predictions mark them `unknown_words`.",
+}
+_NOT_SCORED = {
+    "trained": "rows are left out, since the model was trained on their question.",
+    "repeated": "rows are left out, since they repeat a question.",
 }
 
 
@@ -36,7 +40,7 @@ def _rows_scored(metrics: Record, split: str, measure: str) -> int:
 
 def score_rows(metrics: Record) -> list[Record]:
     """Tidy: each measure of each split, with its interval and n."""
-    rows, splits = [], split_names(metrics)
+    rows, splits = [], all_split_names(metrics)
     for key in metrics:
         if key.startswith("eval_") and not key.endswith(("_n", "_low", "_high")):
             split, measure = split_and_measure(key, splits)
@@ -128,6 +132,12 @@ def format_warning(strict: float, flexible: float) -> str | None:
 def score_notes(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the table."""
     notes = [
+        f"{split}: {count:,} {reason}" + ("" if metrics[f"eval_{split}_n"] else " None is left to score.")
+        for split in all_split_names(metrics)
+        for key, reason in _NOT_SCORED.items()
+        if (count := metrics.get(f"eval_{split}_{key}"))
+    ]
+    notes += [
         f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} {reason}"
         for split in split_names(metrics)
         for key, reason in _COUNTED.items()

@@ -31,7 +31,7 @@ class WindowEvaluator(Evaluator):
         self.asked_with, self.hops = reasoning, hops
         self.entities = set(self.task.step_values(data.splits["train"]))
 
-    def check_fits(self, model: PreTrainedModel) -> None:
+    def check_fits(self, model: PreTrainedModel, splits: Any = None) -> None:
         """The whole questions are never asked. A part that has no room is counted."""
 
     def _ask(self, model: PreTrainedModel, parts: list[Row], progress: bool) -> list[Row]:

@@ -22,14 +22,19 @@ def belongs_to_run(folder: Path) -> bool:
     return in_a_run or (folder / RECORD).is_file()
 
 
-def open_weights(folder: Path) -> RunRecord:
+def run_of(folder: Path) -> RunRecord:
     """The run that a folder of weights belongs to: the folder itself, or its parent if it is a checkpoint."""
-    parent = folder.resolve().parent
-    if belongs_to_run(folder) and not (folder / RECORD).is_file():
+    is_checkpoint = belongs_to_run(folder) and not (folder / RECORD).is_file()
+    return RunRecord.open(folder.resolve().parent if is_checkpoint else folder)
+
+
+def open_weights(folder: Path) -> RunRecord:
+    """`run_of`, once it is sure that the weights are whole."""
+    run = run_of(folder)
+    if run.folder != folder:
         if problem := damage(folder):
             raise HfCotError(f"{folder} is damaged: {problem}. Use another checkpoint.")
-        return RunRecord.open(parent)
-    run = RunRecord.open(folder)
+        return run
     if not (run.finished or run.checkpoint):
         newest = [f", or name a checkpoint such as {path}" for path in checkpoint_folders(folder).values()][-1:]
         raise HfCotError(f"The run in {folder} has not finished. Run its command again to resume it{''.join(newest)}.")

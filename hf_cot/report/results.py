@@ -6,7 +6,7 @@ from hf_cot.core.blocks import Record, Rows
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json
 from hf_cot.core.hub.local_paths import source_labels
-from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, TRAIN_RESULTS, RunRecord, split_names
+from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, TRAIN_RESULTS, RunRecord, all_split_names
 from hf_cot.core.saved_analyses import saved_rows
 from hf_cot.core.settings import nearest
 from hf_cot.core.study import Study, run_label, untuned_label
@@ -53,7 +53,7 @@ def analysis_results(study: Study, name: str) -> list[Record]:
 
 def keyed_rows(label: str, step: int | None, scores: Record) -> Rows:
     """Run, step, the score's whole key, value, split and the interval's ends, as text."""
-    rows, splits = [], split_names(scores)
+    rows, splits = [], all_split_names(scores)
     for key, value in scores.items():
         split = split_and_measure(key, splits)[0] if key.startswith("eval_") else "train"
         ends = (str(scores.get(f"{key}_{end}", "")) for end in ("low", "high"))

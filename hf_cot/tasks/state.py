@@ -7,10 +7,11 @@ The steps are the states after each element but the last, and the answer is the 
 The symbol styles mark a state with `=`: `1 0 1 <start>` is followed by `=1 =1 =0` with CoT, and by `=0` without.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import accumulate, permutations
+from math import log
 from random import Random
 from typing import Any, Literal
 
@@ -20,6 +21,8 @@ from hf_cot.core.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 MAX_LENGTH = 1000
+# Where a length has more sequences than this, no test drawn at random is the start of a training sequence.
+_TOO_MANY_TO_MEET = 2**48
 _ELEMENTS = {"parity": ["0", "1"], "s5": ["".join(order) for order in permutations("12345")]}
 
 Row = Mapping[str, Any]
@@ -52,6 +55,10 @@ def _product(state: str, element: str) -> str:
     if len(state) == 1:
         return str(int(state != element))
     return "".join(state[int(place) - 1] for place in element)
+
+
+def _elements_of(train: Any) -> list[str]:
+    return next(each for each in _ELEMENTS.values() if train["answer"][0].as_py() in each)
 
 
 def _state(word: str) -> str:
@@ -97,7 +104,7 @@ class State(SymbolTask):
         return Reading(states[:-1], states[-1] if states else None)
 
     def symbols(self, train: Any, style: str) -> list[str]:
-        elements = next(each for each in _ELEMENTS.values() if train["answer"][0].as_py() in each)
+        elements = _elements_of(train)
         return [] if style == "words" else [self.START, *elements, *(f"={state}" for state in elements)]
 
     def positions(self, prompt: Sequence[str], reasoning: Any) -> list[int]:
@@ -120,6 +127,12 @@ class State(SymbolTask):
             return reduce(_product, left, steps[-1]) if left and is_state else None
 
         return answer
+
+    def inner_questions(self, train: Any) -> Iterable[str]:
+        """Each step is the answer to the sequence so far."""
+        longest = int(log(_TOO_MANY_TO_MEET, len(_elements_of(train))))
+        for question in train["question"].to_pylist():
+            yield from accumulate(question.split()[:-1][:longest], "{} {}".format)
 
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         own = {"test_id": "unseen sequences of the trained lengths", "test_ood": "sequences of other lengths"}

@@ -4,6 +4,8 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hf_cot.core import runs
 from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError, require
@@ -177,10 +179,11 @@ def _discard(new: RunRecord) -> None:
     remove_files(old.folder, run_files(old))
 
 
-def start(new: RunRecord, old: RunRecord | None) -> None:
+def start(new: RunRecord, old: RunRecord | None, trained: np.ndarray) -> None:
     """Record the run as unfinished. Files that hf_cot did not write stay, even when a run is discarded."""
     if old is None and (new.folder / runs.RECORD).exists():
         _discard(new)
     new.save()
+    new.save_trained_questions(trained)
     if old and _length(old.settings) != _length(new.settings):
         _keep_earlier_end(old)

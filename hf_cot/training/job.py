@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from hf_cot.core.checkpoints import flush_to_disk
@@ -17,6 +18,7 @@ from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.evaluation.lineage import found_anew
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.interp.gradients import GradientNormCallback
@@ -59,26 +61,18 @@ def _announce(trainer: ChainTrainer) -> None:
     )
 
 
-def _note_other_rows(earlier: RunRecord, run: RunRecord) -> None:
-    """On one graph, no dataset trains on another's tests."""
-    before, now = earlier.dataset, run.dataset
-    one_graph = now["graph_fingerprint"] and now["graph_fingerprint"] == before["graph_fingerprint"]
-    if not one_graph and before["source"]["fingerprint"] != now["source"]["fingerprint"]:
-        notify("Warning: the earlier run was trained on another dataset. Check that it holds none of these tests.")
-
-
-def _fit(trainer: ChainTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None) -> None:
+def _fit(
+    trainer: ChainTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None, trained: np.ndarray
+) -> None:
     run.dataset["rows_trained"] = trainer.row_count
     with writing("the run's record", run.folder):
         if is_main():
-            folder.start(run, old)
+            folder.start(run, old, trained)
     _announce(trainer)
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
     if row_version(run.dataset) == 1:
         notify("Note: an earlier release began this run, so it goes on with that release's rows and prompts.")
-    if earlier:
-        _note_other_rows(earlier.record, run)
     trainer.keeper.start()
     trainer.train_or_resume()
     results = trainer.train_results() | (earlier.cost() if earlier else {})
@@ -115,11 +109,14 @@ def train_run(
         style = run.settings["chain_style"]
         chains = replace(data.chains, row_version=row_version(run.dataset), run_style=style)
         with together():
+            chains = replace(chains, trained=found_anew(run, chains))
+            if is_main() and not old:
+                chains.check_tests()
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
             final = _watch(trainer, asked, run, chains)
         trainer.keeper = keeper
-        _fit(trainer, run, old, config.earlier)
+        _fit(trainer, run, old, config.earlier, chains.trained_questions)
         progress = is_main() and not args.disable_tqdm
         if trainer.accelerator.is_fsdp2:  # the whole model may not fit one device, so it is scored as it is sharded
             evaluation = trainer.score(final, progress)

@@ -107,9 +107,6 @@ def scratch_tokenizer(config: RunConfig, data: ChainDataset, style: str) -> PreT
             f"These {data.task.name} rows are ordinary text, which a model cannot learn from scratch here. Name a "
             f"pretrained one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M{or_style}."
         )
-    for split, table in data.evaluation_splits.items():
-        if trained := data.sizes[split] - len(table):
-            notify(f"{trained:,} questions of {split} occur in training, and are not scored.")
     for note in unknown_word_notes(unknown_words(data, style, symbols)):
         notify(note)
     if not config.earlier:

@@ -46,4 +46,5 @@ def run_files(run: RunRecord) -> list[str]:
     # Somebody may have saved a merged model beside an adapter.
     kinds = {True: runs.ADAPTER_FILES, False: runs.MODEL_FILES, None: (*runs.ADAPTER_FILES, *runs.MODEL_FILES)}
     files += runs.matching(run.folder, (*kinds[run.settings.get("use_peft")], *runs.TOKENIZER_FILES))
-    return [*files, runs.HISTORY, runs.GRADIENT_NORMS, *evaluation_files(run.folder, list(run.dataset["splits"]))]
+    files += [runs.HISTORY, runs.GRADIENT_NORMS, runs.TRAINED_QUESTIONS]
+    return [*files, *evaluation_files(run.folder, list(run.dataset["splits"]))]

@@ -80,7 +80,7 @@ def _estimates(run: Run, tokens: GraphTokens, examples: int) -> dict[str, dict[s
         for split in ("train_sample", "test_id", "test_ood")
     }
     for split in ("test_id", "test_ood"):
-        paths = paths_of(evenly_spaced(run.chains.splits[split], examples))
+        paths = paths_of(evenly_spaced(run.chains.scored_rows(split), examples))
         terms = [
             kl_terms(run, tokens, path)
             for path in tqdm(paths, desc=f"KL on {split}", unit="row", delay=5, mininterval=2)

@@ -39,9 +39,9 @@ class Asker:
 
     def own_chains(self, rows: list[Chain]) -> tuple[list[OwnChain], Record]:
         """Those that can be changed, and how the others fell short."""
-        evaluator = self.evaluator.for_splits({"these": rows})
-        evaluator.check_fits(self.model)
-        attempts = evaluator.attempt(self.model, evaluator.splits["these"], share_work=False, progress=True)
+        questions = self.evaluator.questions([dict(row) for row in rows], "cot")
+        self.evaluator.check_fits(self.model, {"the split": questions})
+        attempts = self.evaluator.attempt(self.model, questions, share_work=False, progress=True)
         predictions, chains, left_out = [attempt.prediction for attempt in attempts], [], Counter[str]()
         for row, prediction in zip(rows, predictions, strict=True):
             text = prediction["reply" if "reply" in prediction else "output"]

@@ -49,7 +49,7 @@ def mask_test(run: Run) -> dict[str, Any]:
     readings["true bridge (control)"] = tracer, None
     found = {}
     for split in ("test_id", "test_ood"):
-        paths = [path for path in paths_of(run.chains.splits[split]) if len(path.relations) == 2]
+        paths = [path for path in paths_of(run.chains.scored_rows(split)) if len(path.relations) == 2]
         require(paths, f"The mask test is on two hops, and {split} has none. Name a --dataset with --test-hops 2.")
         found[split] = {name: _reading(tokens, model, paths, token) for name, (model, token) in readings.items()}
     return {"trained_loops": loops, "chance": 1 / len(tokens.entities), "splits": found}

@@ -18,7 +18,7 @@ _ENOUGH_ROWS = 50
 
 
 def _by_size(data: ChainDataset, split: str) -> dict[str, list[Any]]:
-    rows = list(map(before_noise, data.evaluation_splits.get(split, data.splits[split]).to_pylist()))
+    rows = list(map(before_noise, data.scored_rows(split).to_pylist()))
     sizes = rows_by_size(data.task, rows)
     return {f"{split}_{name}": [rows[index] for index in members] for name, members, _ in sizes}
 

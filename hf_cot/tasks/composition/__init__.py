@@ -14,6 +14,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import combinations
 from random import Random
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
@@ -199,6 +200,18 @@ class Composition(Task):
 
     def is_fact(self, row: Chain) -> bool:
         return len(row["relations"]) == 1
+
+    def inner_questions(self, train: pa.Table) -> Iterable[str]:
+        """Every stretch of two hops or more, along the true path."""
+        import pyarrow.compute as pc
+
+        long = train.select(["question", "entities"]).filter(pc.greater(pc.list_value_length(train["relations"]), 2))
+        for batch in long.to_batches(1 << 14):
+            for question, entities in zip(*batch.to_pydict().values(), strict=True):
+                relations = question.split()[1:]
+                for start, end in combinations(range(len(relations) + 1), 2):
+                    if 1 < end - start < len(relations):
+                        yield " ".join([symbol(entities[start]), *relations[start:end]])
 
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
         entities = self.step_values(train)

@@ -34,10 +34,9 @@ class PlainText(SymbolTask):
     """Stands in for the task that owns the rows, in the styles `plain` and `characters`."""
 
     size_unit = "step"
-    tests_trained_questions = False
 
     def __init__(self, owner: Task) -> None:
-        self.owner, self.name, self.styles = owner, owner.name, owner.styles
+        self.owner, self.name, self.styles, self.generated = owner, owner.name, owner.styles, owner.generated
 
     def in_style(self, style: str) -> Task:
         return self.owner.in_style(style)
