@@ -9,11 +9,11 @@ import typer
 from hf_cot.cli.options import Json, TrustRemoteCode
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json, write_json
-from hf_cot.core.folders import check_folder, replacing
+from hf_cot.core.folders import check_folder, claimed, replacing
 from hf_cot.core.printing import print_json, print_table
 from hf_cot.core.saved_analyses import figure_files
 
-_RECORD = "lens.json"
+_KIND, _RECORD = "the heat maps of `hf-cot lens`", "lens.json"
 _MOST_COLUMNS = 10
 
 
@@ -29,6 +29,11 @@ def _print(records: dict[str, Any]) -> None:
     ]
     header = ["layer", "top tokens and their probabilities", f"rank of {entry['target']!r}"]
     print_table("At the last position", [header, *reversed(rows)], labels=2)
+
+
+def _earlier_files(out: Path) -> list[str]:
+    earlier = read_json(out / _RECORD) if (out / _RECORD).exists() else None
+    return [*figure_files(list(earlier)), _RECORD] if isinstance(earlier, dict) and "top_tokens" in earlier else []
 
 
 def lens(
@@ -52,7 +57,8 @@ def lens(
     as_json: Json = False,
 ) -> None:
     """Read every layer through the model's head, patch states, and draw heat maps."""
-    check_folder(out, "the heat maps of `hf-cot lens`", _RECORD)
+    out = out.expanduser()
+    check_folder(out, _KIND, _RECORD)
     default_patch = (component, direction) == ("residual", "donor_to_prompt")
     require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
 
@@ -70,9 +76,7 @@ def lens(
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
     drawn = [kind for kind in records if kind != "top_tokens"]
-    earlier = read_json(out / _RECORD) if (out / _RECORD).exists() else None
-    is_ours = isinstance(earlier, dict) and "top_tokens" in earlier
-    with replacing(out, [*figure_files(list(earlier or ())), _RECORD] if is_ours else [], _RECORD) as staged:
+    with claimed(out, _KIND, _RECORD, wait=True), replacing(out, _earlier_files(out), _RECORD) as staged:
         write_json(staged / _RECORD, records)
         pictures = [out / save_figure(heat_map(records[kind]), staged, kind).name for kind in drawn]
     if as_json:

@@ -5,6 +5,7 @@ Only those files go, one by one, and a folder goes only when that leaves it empt
 """
 
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -13,9 +14,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.files import read_json, write_json
 from hf_cot.core.notices import is_first_rank
 
-_LOCK = ".hf_cot.lock"
+_LOCK, _SAVE_LOCK = ".hf_cot.lock", ".hf_cot_save.lock"
+# Starts the name of the folder in which a save is written before it is moved into place.
+_STAGED = ".partial-"
+# Lists the files of a save while they are moved into place.
+_MOVING = ".hf_cot_moving.json"
+
+
+def _half_saved(folder: Path) -> list[str]:
+    """The files that a save was replacing when it was killed."""
+    return read_json(folder / _MOVING) if (folder / _MOVING).is_file() else []
 
 
 def visible_entries(folder: Path) -> list[str]:
@@ -25,8 +36,9 @@ def visible_entries(folder: Path) -> list[str]:
 
 
 def check_folder(folder: Path, kind: str = "", record: str | None = None) -> None:
-    """Refuse a folder that holds anything, unless it is an earlier output of this kind, known by its record."""
-    entries = visible_entries(folder)
+    """Refuse a folder that holds anything but half a save, or an earlier output of this kind, known by its record."""
+    half_saved = {Path(name).parts[0] for name in _half_saved(folder)}
+    entries = [name for name in visible_entries(folder) if name not in half_saved]
     found = f"other work ({', '.join(entries[:3])})" + (f", not {kind}" if kind else "")
     require(
         not entries or (record and (folder / record).is_file()),
@@ -35,24 +47,32 @@ def check_folder(folder: Path, kind: str = "", record: str | None = None) -> Non
 
 
 @contextmanager
-def claimed(folder: Path, kind: str = "", record: str | None = None, wait: bool = False) -> Iterator[None]:
-    """`check_folder`, and a lock that keeps other processes out. The system drops it however this process ends."""
-    check_folder(folder, kind, record)  # before putting a lock in somebody else's
+def locked(folder: Path, wait: bool = True, name: str = _LOCK) -> Iterator[None]:
+    """Keep other processes out of a folder. The system drops the lock however this process ends."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK)
+    lock = FileLock(folder / name)
     try:
         lock.acquire(blocking=wait)
     except Timeout:
         raise HfCotError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
     try:
-        check_folder(folder, kind, record)
         yield
     finally:
-        if is_new and os.listdir(folder) == [_LOCK]:  # a command that was refused leaves nothing behind
-            with suppress(OSError):
-                remove_files(folder, [_LOCK])
+        with suppress(OSError):
+            (folder / name).unlink()
+            if is_new:
+                folder.rmdir()  # if it is empty, so that a command that was refused leaves nothing behind
         lock.release()
+
+
+@contextmanager
+def claimed(folder: Path, kind: str = "", record: str | None = None, wait: bool = False) -> Iterator[None]:
+    """`check_folder`, and a lock for as long as the command works on it."""
+    check_folder(folder, kind, record)  # before putting a lock in somebody else's
+    with locked(folder, wait):
+        check_folder(folder, kind, record)
+        yield
 
 
 def claimed_if_named(out: Path | None) -> AbstractContextManager[None]:
@@ -88,19 +108,29 @@ def move_files(source: Path, target: Path, names: Iterable[str]) -> None:
                     (source / parent).rmdir()
 
 
+def _move_in(staged: Path, folder: Path, earlier: Collection[str], record: str) -> None:
+    written, ours = files_under(staged), [*earlier, *_half_saved(folder)]
+    for taken in (folder / name for name in written if name not in ours):
+        require(not os.path.lexists(taken), f"hf_cot did not write {taken}, and will not replace it. Move it away.")
+    write_json(staged / _MOVING, sorted({*written, *ours}))
+    (staged / _MOVING).replace(folder / _MOVING)
+    remove_files(folder, (name for name in ours if name not in written))
+    for name in sorted(written, key=lambda name: name == record):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(folder / name)
+
+
 @contextmanager
 def replacing(folder: Path, earlier: Collection[str], record: str) -> Iterator[Path]:
-    """Gives a folder to write in, whose files then take the place of the `earlier` ones. A failure changes nothing.
+    """The one way to save a folder: gives a folder to write in, whose files then replace the `earlier` ones.
 
-    The record moves first, so whenever a kill comes, it names every file of ours that is there.
+    A failure changes nothing. The record moves last, so a reader that finds it finds its files. Saves to one folder
+    take turns, and each clears away what a killed one left.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        yield (staged := Path(name))
-        written = files_under(staged)
-        for taken in (folder / name for name in written if name not in earlier):
-            require(not os.path.lexists(taken), f"hf_cot did not write {taken}, and will not replace it. Move it away.")
-        remove_files(folder, (name for name in earlier if name not in written))
-        for name in sorted(written, key=lambda name: name != record):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (staged / name).replace(folder / name)
+    with locked(folder, name=_SAVE_LOCK):
+        for left in folder.glob(f"{_STAGED}????????"):
+            shutil.rmtree(left, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGED, dir=folder) as staged:
+            yield Path(staged)
+            _move_in(Path(staged), folder, earlier, record)
+        (folder / _MOVING).unlink()

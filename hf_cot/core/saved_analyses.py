@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from hf_cot.core import registry
 from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.files import read_record, write_json
-from hf_cot.core.folders import replacing
+from hf_cot.core.files import read_record
 from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.core.settings import make_settings
 
@@ -87,12 +85,9 @@ def place_for(usual: Path, name: str, record: Record) -> Path:
     return usual if earlier.items() <= record.items() else apart  # with no settings, only the very same replaces it
 
 
-@contextmanager
-def saving(folder: Path, name: str, record: Record) -> Iterator[Path]:
-    """Gives a folder for the figures that go with the record."""
+def files_to_replace(folder: Path, name: str) -> list[str]:
+    """Those of the folder's earlier result of an analysis."""
     earlier = None
     with suppress(HfCotError):
         earlier = saved_record(folder / f"{name}.json")
-    with replacing(folder, analysis_files(name, earlier), f"{name}.json") as staged:
-        write_json(staged / f"{name}.json", record)
-        yield staged
+    return analysis_files(name, earlier)

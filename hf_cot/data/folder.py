@@ -82,7 +82,7 @@ def _write_split(data: ChainDataset, split: str, folder: Path, advance: Callable
 def _keep_edited_card(folder: Path, new_card: str) -> None:
     text = (folder / _CARD).read_bytes()
     with suppress(HfCotError):  # of a damaged dataset, nobody can say what its card was
-        if text in (new_card.encode(), dataset_card(read_dataset(folder)).encode()):
+        if text == new_card.encode() or text == dataset_card(read_dataset(folder)).encode():
             return
     kept = next(path for number in count(1) if not (path := folder / f"README.earlier-{number}.md").exists())
     kept.write_bytes(text)
@@ -99,7 +99,7 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
         with suppress(HfCotError, KeyError):
             earlier_splits = read_record(folder / MANIFEST, FORMAT_VERSION)["splits"]
     # The same rows keep their card, which their owner may have added to.
-    new_card = overwrite or not (folder / _CARD).exists()
+    new_card = overwrite or not ((folder / _CARD).exists() and (folder / MANIFEST).exists())
     earlier = [*parquet_files(earlier_splits), *([_CARD] if new_card else []), MANIFEST]
     with replacing(folder, earlier, MANIFEST) as staged:
         for subfolder in CONFIG_FOLDERS.values():

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json, write_json_lines
-from hf_cot.core.folders import claimed_if_named
+from hf_cot.core.folders import claimed_if_named, replacing
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank, notify
@@ -57,11 +57,15 @@ def _server_record(model: ServedModel) -> dict[str, str]:
     return {"server": model.client.url, "server_model": model.client.model}
 
 
-def save_evaluation(evaluation: Evaluation, folder: Path) -> None:
-    (folder / PREDICTIONS).mkdir(parents=True, exist_ok=True)
-    for split, rows in evaluation.predictions.items():
-        write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", rows)
-    write_json(folder / EVAL_RESULTS, evaluation.metrics)
+def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, Any] | None = None) -> None:
+    predictions = {f"{PREDICTIONS}/{split}.jsonl": rows for split, rows in evaluation.predictions.items()}
+    with replacing(folder, [*predictions, EVAL_SETTINGS, EVAL_RESULTS], EVAL_RESULTS) as staged:
+        (staged / PREDICTIONS).mkdir()
+        for name, rows in predictions.items():
+            write_json_lines(staged / name, rows)
+        if settings:
+            write_json(staged / EVAL_SETTINGS, settings)
+        write_json(staged / EVAL_RESULTS, evaluation.metrics)
     (folder / SERVER_OUTPUTS).unlink(missing_ok=True)
 
 
@@ -90,9 +94,7 @@ def _evaluate_run(
     else:
         evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
     if is_first_rank():
-        save_evaluation(evaluation, out)
-        if asked.server:
-            write_json(out / EVAL_SETTINGS, _server_record(served))
+        save_evaluation(evaluation, out, _server_record(served) if asked.server else None)
     return Scores(evaluation.metrics, out)
 
 
@@ -134,8 +136,7 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
     given = {name: getattr(asked, name) for name in ("attn_implementation", "samples", "temperature", "seed")}
     if is_first_rank():
-        save_evaluation(evaluation, out)
-        write_json(out / EVAL_SETTINGS, settings | limits | {name: value for name, value in given.items() if value})
+        save_evaluation(evaluation, out, settings | limits | {name: value for name, value in given.items() if value})
     return Scores(evaluation.metrics, out)
 
 

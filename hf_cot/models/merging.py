@@ -1,7 +1,6 @@
 """An adapter and its base model as one plain model."""
 
 import os
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from hf_cot.core.errors import require
-from hf_cot.core.folders import claimed
+from hf_cot.core.folders import claimed, replacing
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
@@ -68,16 +67,13 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
     )
     if run and run.settings["chain_style"] == CHAT:
         stop_at_end_of_turn(merged, tokenizer)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged:
+    with replacing(out, [], "config.json") as staged:
         merged.to(getattr(torch, dtype)).save_pretrained(staged)
         tokenizer.save_pretrained(staged)
         if runner := runner_of(merged):
-            runner.save(Path(staged))
+            runner.save(staged)
         if run:
-            replace(_merged_record(run, run.name_of(adapter), out, dtype), folder=Path(staged)).save()
-        # Without its config the folder does not load, so a kill leaves no model that is half there.
-        for entry in sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "config.json"):
-            entry.replace(out / entry.name)
+            replace(_merged_record(run, run.name_of(adapter), out, dtype), folder=staged).save()
 
 
 def merge_into_blocks(model: Any) -> None:

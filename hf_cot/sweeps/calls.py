@@ -70,7 +70,7 @@ def untuned_calls(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Call]
     }
     identity = json.dumps([model, {"dataset": rows.fingerprint} | {key.replace("_", "-"): asked[key] for key in asked}])
     folder = parent / f"{Path(values['model_name_or_path']).name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    if (folder / EVAL_SETTINGS).exists():  # it is written last
+    if (folder / EVAL_SETTINGS).exists() and (folder / EVAL_RESULTS).exists():
         return folder, []
     remove_files(folder, evaluation_files(folder, list(rows.splits)))
     parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")

@@ -1,13 +1,21 @@
 """hf_cot deletes and replaces only what it wrote."""
 
 import json
+import os
 import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from hf_cot.analysis.shared.saving import save_in_usual_place
+from hf_cot.core.analysis import Analysis
 from hf_cot.core.folders import remove_files
 from hf_cot.tasks.composition import builder
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, snapshot, train
+from tests.training.children import Child
 
 
 def plant(folder, *names):
@@ -106,3 +114,68 @@ def test_a_result_that_is_cut_mid_line_is_named(flags, tmp_path, name):
     train(tmp_path, flags, "--max_steps", 1)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
     assert name in refusal("report", tmp_path)
+
+
+def files_of(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def kill_at_first(pattern):
+    """The process kills itself once it has put a file that matches the pattern in its place."""
+    replace = Path.replace
+
+    def replace_and_die(source, target):
+        replace(source, target)
+        if Path(target).match(pattern):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Path.replace = replace_and_die
+
+
+@pytest.fixture(scope="module")
+def small_run(graph_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small") / "run"
+    flags = f"{TINY_MODEL} --dataset_name {graph_folder} --eval_strategy no"
+    train(folder, flags, "--max_steps", 2, "--save_steps", 1, "--save_total_limit", 0)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("words", "last_file"),
+    [
+        ("evaluate run --max-samples 1 --out out", ".partial-*/predictions/*"),
+        ("evaluate run --max-samples 1 --out out", "out/predictions/*"),
+        ("evaluate run --max-samples 1 --out out", "out/eval_results.json"),
+        ("mask run", ".partial-*/mask.json"),
+        ("mask run --all-checkpoints --out out", "out/checkpoint-1/mask.json"),
+        (f"data composition --out out {' '.join(SMALL_GRAPH)}", "out/README.md"),
+        ("report run --out out", "out/tables/*"),
+    ],
+)
+def test_a_command_that_is_killed_while_it_saves_runs_again(small_run, tmp_path, monkeypatch, words, last_file):
+    for place in ("unbroken", "killed"):
+        monkeypatch.chdir(shutil.copytree(small_run, tmp_path / place / "run").parent)
+        if place == "killed":
+            assert Child(words.split(), tmp_path / "log", (kill_at_first, last_file)).wait().code == -signal.SIGKILL
+            assert list(Path().rglob(".partial-*"))
+        outcome = cli(*words.split())
+        assert outcome.code == 0, outcome.err
+    assert files_of(tmp_path / "killed") == files_of(tmp_path / "unbroken")
+
+
+def test_analyses_that_save_at_once_each_keep_their_result(tmp_path):
+    class Slow(Analysis):
+        name = "slow"
+
+        def compute(self, run, settings):
+            raise NotImplementedError
+
+        def figures(self, result):
+            time.sleep(0.05)  # so that the others arrive meanwhile
+            return {}
+
+    records = [{"format_version": 1, "step": 1, "analysis": {"settings": {"seed": n % 3}}} for n in range(6)]
+    with ThreadPoolExecutor(len(records)) as pool:
+        files = list(pool.map(lambda record: save_in_usual_place(Slow(), record, tmp_path / "final"), records))
+    assert [read(path)["analysis"]["settings"]["seed"] for [path] in files] == [0, 1, 2, 0, 1, 2]
+    assert len(files_of(tmp_path)) == 6
