@@ -41,7 +41,7 @@ def check_folder(folder: Path, kind: str = "", record: str | None = None) -> Non
     entries = [name for name in visible_entries(folder) if name not in half_saved]
     found = f"other work ({', '.join(entries[:3])})" + (f", not {kind}" if kind else "")
     require(
-        not entries or (record and (folder / record).is_file()),
+        not entries or (record and (record in half_saved or (folder / record).is_file())),
         f"{folder} holds {found}. Choose a new or empty folder.",
     )
 
@@ -114,6 +114,9 @@ def _move_in(staged: Path, folder: Path, earlier: Collection[str], record: str) 
         require(not os.path.lexists(taken), f"hf_cot did not write {taken}, and will not replace it. Move it away.")
     write_json(staged / _MOVING, sorted({*written, *ours}))
     (staged / _MOVING).replace(folder / _MOVING)
+    old, new = folder / record, staged / record
+    if old.is_file() and new.is_file() and old.read_bytes() != new.read_bytes():
+        old.unlink()  # or a kill would leave it describing some files that are not its own
     remove_files(folder, (name for name in ours if name not in written))
     for name in sorted(written, key=lambda name: name == record):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

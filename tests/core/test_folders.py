@@ -163,6 +163,18 @@ def test_a_command_that_is_killed_while_it_saves_runs_again(small_run, tmp_path,
     assert files_of(tmp_path / "killed") == files_of(tmp_path / "unbroken")
 
 
+def test_a_kill_leaves_no_earlier_record_beside_later_files(tmp_path):
+    words = ["data", "composition", "--out", str(tmp_path / "out"), *SMALL_GRAPH]
+    assert cli(*words).code == 0
+    plant(tmp_path / "out", "notes.txt")
+    words += ["--seed", "1", "--overwrite"]
+    assert Child(words, tmp_path / "log", (kill_at_first, "out/chains/*")).wait().code == -signal.SIGKILL
+    assert not (tmp_path / "out/hf_cot_dataset.json").exists()
+    assert cli(*words).code == 0
+    assert read(tmp_path / "out/hf_cot_dataset.json")["build"]["settings"]["seed"] == 1
+    assert (tmp_path / "out/notes.txt").exists()
+
+
 def test_analyses_that_save_at_once_each_keep_their_result(tmp_path):
     class Slow(Analysis):
         name = "slow"
