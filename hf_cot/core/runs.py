@@ -39,7 +39,7 @@ EXTENDED = (
     "from the start."
 )
 # Counts of outputs that are among the scores only where they are not 0.
-RARE_COUNTS = ("no_room", "no_end_token", "unknown_words")
+RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned")
 # Counts of a split's rows that were left out, likewise.
 NOT_SCORED = ("trained", "repeated")
 PULLED_RESULTS = Path("outputs", "hub")
@@ -238,6 +238,11 @@ class RunRecord:
     def shortcuts(self) -> dict[str, dict[str, float]]:
         """By split and rule, what is scored without reasoning. Runs of the first release recorded none."""
         return self.dataset.get("shortcuts", {})
+
+    @property
+    def token_limit(self) -> int:
+        """The default limit of the question that its card shows. The first runs recorded none."""
+        return self.dataset.get("example", {}).get("max_new_tokens", 0)
 
     @property
     def train_rows(self) -> int:

@@ -24,6 +24,8 @@ COUPLED = "coupled"
 # Ends the prompt in that style.
 START = "<start>"
 HOP = "hop"
+# Written in place of a step or an answer, it shows what a task writes around them.
+MARK = "\ue000"
 # How chains become training rows. A run keeps the version that it began with, so that it resumes on the same rows and
 # is asked as it was trained. docs/reference/training.md lists what version 1 does otherwise.
 ROW_VERSION = 2
@@ -109,9 +111,10 @@ class Task(Plugin):
         """Whether two answers that `read_chain` gave to a row are the same, right or wrong."""
         return one == other or self.same_answer(one, other)
 
-    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
+    def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> Mapping[str, bool | float]:
         """Further judgements of an output by name. Each is reported as `eval_<split>_<name>_accuracy`.
 
+        A number is a measure of its own, `eval_<split>_<name>_mean`. Every output must get the same names.
         One named `chain` says whether the whole chain is right, in place of a comparison of the steps.
         """
         return {}
@@ -125,7 +128,7 @@ class Task(Plugin):
         return False
 
     def max_new_tokens(self, row: Chain) -> int:
-        """How long an output may grow before it counts as cut off."""
+        """How long an output may grow before it counts as cut off. It is raised if the dataset's chains need more."""
         return 512
 
     def symbols(self, train: pa.Table, style: str) -> list[str]:

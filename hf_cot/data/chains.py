@@ -63,6 +63,9 @@ class ChainDataset:
     run_style: str | None = None
     """That run's, which need not be the dataset's."""
 
+    run_token_limit: int = 0
+    """The limit that followed from that run's own dataset."""
+
     trained: np.ndarray | None = field(default=None, compare=False)
     """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train`."""
 

@@ -1,5 +1,6 @@
 """What can be scored with no reasoning at all, which an accuracy has to be read beside."""
 
+from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_s
 from hf_cot.data.groups import row_groups
 
 COMMONEST = "commonest answer"
+OWN_COMMONEST = "the split's commonest answer"
 # By split or part of one, and then by rule.
 Shortcuts = dict[str, dict[str, float]]
 
@@ -34,6 +36,12 @@ def _commonest_rule(task: Task, train: pa.Table) -> Callable[[Chain], str]:
     return lambda row: of_facts if task.is_fact(row) else of_chains
 
 
+def _best_constant(task: Task, rows: list[Chain]) -> float:
+    """What a model scores that always says one thing, which need not be what training says most."""
+    [(answer, _)] = Counter(row["answer"] for row in rows).most_common(1)
+    return fmean(task.is_right(answer, row) for row in rows)
+
+
 def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Shortcuts:
     """The accuracy of each rule, on the rows that evaluation takes. The rules see training as it is without noise."""
     task, train = data.task, data.splits["train"]
@@ -50,4 +58,5 @@ def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Short
         parts = {split: range(len(rows)), **{f"{split}_{name}": members for name, members, _ in groups}}
         for part, members in parts.items():
             scores[part] = {name: fmean(verdicts[index] for index in members) for name, verdicts in right.items()}
+            scores[part][OWN_COMMONEST] = _best_constant(task, [rows[index] for index in members])
     return scores

@@ -13,19 +13,23 @@ from hf_cot.core.notices import notify
 from hf_cot.core.settings import nearest
 from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
+from hf_cot.evaluation.direct import answer_marker, has_reasoned
 from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
+from hf_cot.evaluation.limits import TokenLimits
 from hf_cot.evaluation.measures import Measures
 from hf_cot.evaluation.served import ServedModel
+from hf_cot.evaluation.verdicts import is_right, try_judge, verdicts_of
 from hf_cot.interp.tokens import check_ids, encode
-from hf_cot.models.chat import thinking_of
+from hf_cot.models.chat import is_thinking_model, thinking_of
 from hf_cot.models.coupled import check_placed
-from hf_cot.models.encoding import encode_rows, end_token_id, prompt_texts
+from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN
 
 Row = dict[str, Any]
 _NAMED_ROWS = 3
+_ROWS_TRIED = 8
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class Question(NamedTuple):
     has_unknown: bool
     """Whether the tokenizer lacks a word of its prompt or of its own completion."""
 
+    opening: str = ""
+    """The end of the prompt, if that is the start of the reply, written for the model."""
+
     def has_room(self, positions: int) -> bool:
         return self.needed <= room_for(self.ids, positions, self.limit)
 
@@ -83,10 +90,16 @@ class Evaluator:
         batch_size: int,
         max_samples: int | None = None,
         max_new_tokens: int | None = None,
+        is_run: bool = True,
     ) -> None:
+        """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked."""
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
-        self.batch_size, self.max_new_tokens = batch_size, max_new_tokens
-        self.end_id = end_token_id(tokenizer, style)
+        self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
+        thinks = not is_run and style == CHAT and is_thinking_model(tokenizer)
+        self.limits = TokenLimits(data, tokenizer, style, max_new_tokens, thinks)
+        # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
+        needs_marker = not is_run and reasoning == "direct" and tokenizer.unk_token != UNKNOWN
+        self.marker = answer_marker(data, style) if needs_marker else ""
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.measures = Measures(self.task, reasoning)
         self._take(data.sifted, max_samples)
@@ -119,13 +132,18 @@ class Evaluator:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
         encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.row_version)
-        limits = (self.max_new_tokens or self.task.max_new_tokens(row | {"style": self.style}) for row in rows)
         # Some tokenizers know every word, and name their EOS as the unknown token.
         unknown = self.tokenizer.unk_token_id if self.tokenizer.unk_token == UNKNOWN else None
-        return [
-            Question(row, reasoning, text, ids, limit, len(written), unknown in ids + written)
-            for row, text, (ids, written), limit in zip(rows, texts, encoded, limits, strict=True)
+        questions = [
+            Question(row, reasoning, text, ids, self.limits.of(row, len(own)), len(own), unknown in ids + own)
+            for row, text, (ids, own) in zip(rows, texts, encoded, strict=True)
         ]
+        return list(map(self._with_marker, questions, prompts)) if self.marker else questions
+
+    def _with_marker(self, question: Question, prompt: str) -> Question:
+        opening, ids = encode_opened(self.tokenizer, prompt, self.marker, self.style)
+        needed = question.needed + len(question.ids) - len(ids)
+        return question._replace(prompt=question.prompt + opening, ids=ids, needed=needed, opening=opening)
 
     def _as_asked(self, model: PreTrainedModel, questions: list[Question]) -> list[Question]:
         """With the tokens that the model's method puts after a prompt."""
@@ -142,6 +160,9 @@ class Evaluator:
         """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
         positions = position_limit(model)
         splits = {split: self._as_asked(model, questions) for split, questions in (splits or self.splits).items()}
+        for questions in splits.values():
+            tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
+            try_judge(self.task, [question.row for question in tried], questions[0].reasoning, self.style)
         check_placed(model, [question.ids for questions in splits.values() for question in questions])
         for split, questions in splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
@@ -160,7 +181,8 @@ class Evaluator:
                     f"such as {_named(tight)}. They need up to {', and '.join(needs)}."
                 )
 
-    def _reply(self, output: str, prompt: str) -> str:
+    def _reply(self, output: str, question: Question) -> str:
+        output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
         if self.thinking is None:
             return output
         # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
@@ -170,7 +192,7 @@ class Evaluator:
         self, model: PreTrainedModel, questions: list[Question], progress: bool, sampling: Sampling | None = None
     ) -> list[Continuation]:
         def has_answered(index: int, output: str) -> bool:
-            return self.task.has_answered(self._reply(output, questions[index].prompt))
+            return self.task.has_answered(self._reply(output, questions[index]))
 
         prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
         if isinstance(model, ServedModel):
@@ -233,23 +255,28 @@ class Evaluator:
 
     def _read(self, question: Question, written: Continuation) -> Reply:
         output = decoded(self.tokenizer, written.ids) if written.text is None else written.text
-        reply = self._reply(output, question.prompt)
+        reply = self._reply(output, question)
         reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         return Reply(reading.steps, None if cut_off else reading.answer, output, cut_off)
 
+    def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
+        ids = self.tokenizer.encode(written.text, add_special_tokens=False) if written.text else written.ids
+        return has_reasoned(self.task, reply, question.row, self.style, len(ids) - question.needed)
+
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
         row, (steps, answer, output, cut_off) = question.row, self._read(question, written)
-        reply = self._reply(output, question.prompt)
-        verdicts = self.task.verdicts(reply, row, question.reasoning, self.style)
+        reply = self._reply(output, question)
+        verdicts = verdicts_of(self.task, reply, row, question.reasoning, self.style)
         if reply != output and self.task.whole_output_verdicts:
-            of_whole = self.task.verdicts(output, row, question.reasoning, self.style)
+            of_whole = verdicts_of(self.task, output, row, question.reasoning, self.style)
             verdicts |= {name: of_whole[name] for name in self.task.whole_output_verdicts}
         if cut_off:
             verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
         troubles = {
             "no_room": not question.has_room(positions),
-            "no_end_token": self.style == CHAT and written.end_token != self.end_id,
+            "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
+            "reasoned": question.reasoning == "direct" and self._has_reasoned(question, written, reply),
             "unknown_words": question.has_unknown,
         }
         return {
@@ -263,7 +290,7 @@ class Evaluator:
             "answer": row["answer"],
             "predicted_steps": steps,
             "predicted_answer": answer,
-            "correct": bool(answer) and self.task.is_right(answer or "", row),
+            "correct": is_right(self.task, answer, row),
             "verdicts": verdicts,
             "cut_off": cut_off,
             **{name: True for name, met in troubles.items() if met},

@@ -1,11 +1,13 @@
 """From judged predictions to the flat `eval_<split>_<measure>` scores."""
 
+from statistics import fmean
 from typing import Any
 
 from hf_cot.core.runs import NOT_SCORED, RARE_COUNTS
 from hf_cot.core.task import HOP, Reasoning, Task
 from hf_cot.data.groups import free_name, row_groups
 from hf_cot.evaluation.intervals import wilson_interval
+from hf_cot.evaluation.verdicts import check_same_names
 
 Row = dict[str, Any]
 
@@ -63,8 +65,11 @@ class Measures:
 
     def _score(self, rows: list[Row]) -> dict[str, float]:
         scores = {"n": len(rows)} | accuracy([row["correct"] for row in rows])
+        check_same_names(self.task, [row["verdicts"] for row in rows])
         for name in (name for name in rows[0]["verdicts"] if name != "chain"):
-            scores |= accuracy([row["verdicts"][name] for row in rows], f"{name}_accuracy")
+            values = [row["verdicts"][name] for row in rows]
+            is_share = all(isinstance(value, bool) for value in values)
+            scores |= accuracy(values, f"{name}_accuracy") if is_share else {f"{name}_mean": fmean(values)}
         if self.task.exact_steps:
             cot = self.reasoning == "cot"
             hops = chain_accuracies(

@@ -99,7 +99,8 @@ class Run(Result):
         recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
         data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
         own = data if data.fingerprint == recorded["fingerprint"] else None
-        return replace(data, run_style=style, trained=trained_questions(self.record, own))
+        trained = trained_questions(self.record, own)
+        return replace(data, run_style=style, trained=trained, run_token_limit=self.record.token_limit)
 
     @cached_property
     def dataset(self) -> Splits:
@@ -145,7 +146,7 @@ class Run(Result):
         about = {"task": self.record.dataset["task"], "style": style}
         no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}, row_version=row_version(self.record.dataset))
         row = no_rows.task.row_for(question) if isinstance(question, str) else question
-        limit = max_new_tokens or self.settings["max_new_tokens"] or _ASK_TOKENS
+        limit = max_new_tokens or self.settings["max_new_tokens"] or max(_ASK_TOKENS, self.record.token_limit)
         evaluator = Evaluator(no_rows, self.tokenizer, reasoning, style, 1, max_new_tokens=limit)
         return evaluator.ask(self.model, {"steps": [], "answer": "", **row, **about}, reasoning)
 

@@ -13,7 +13,7 @@ from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed_if_named, replacing
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
-from hf_cot.core.notices import is_first_rank, notify
+from hf_cot.core.notices import is_first_rank
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, SERVER_OUTPUTS, RunRecord
 from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
@@ -98,15 +98,6 @@ def _evaluate_run(
     return Scores(evaluation.metrics, out)
 
 
-def _warn_if_prompts_are_alike(data: ChainDataset, style: str) -> None:
-    row = data.splits["train"].slice(0, 1).to_pylist()[0]
-    if data.task.write(row, "cot", style)[0] == data.task.write(row, "direct", style)[0]:
-        notify(
-            f"Warning: the {data.task.name} task has one prompt for CoT and for direct answers, so --reasoning does "
-            "not change what a model writes. Only training tells the two apart."
-        )
-
-
 def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
     data = read_dataset(locate_dataset(dataset)[0])
     style = check_style(data.task, asked.style or data.style)
@@ -115,10 +106,10 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     tokenizer = load_tokenizer(name, trust_remote_code=asked.trust_remote_code)
     reasoning = asked.reasoning or "cot"
     check_symbols(tokenizer, data.task.symbols(data.splits["train"], style), name)
-    if asked.reasoning:
-        _warn_if_prompts_are_alike(data, style)
     limits = {"max_samples": asked.max_samples, "max_new_tokens": asked.max_new_tokens}
-    evaluator = Evaluator(for_other_model(data), tokenizer, reasoning, style, asked.batch_size or 32, **limits)
+    evaluator = Evaluator(
+        for_other_model(data), tokenizer, reasoning, style, asked.batch_size or 32, **limits, is_run=False
+    )
     # Two models may share the last part of their names.
     identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
     out = out or Path(

@@ -15,7 +15,9 @@ _COUNTED = {
     "The predictions mark them `no_room`.",
     "cut_off": "outputs were cut off by the token limit, and count as wrong.",
     "unparsed": "outputs gave no answer, and count as wrong.",
-    "no_end_token": "outputs ended without the end-of-turn token, so stock `generate` may not stop there.",
+    "no_end_token": "outputs ended with another token than the end of turn, so stock `generate` may not stop there.",
+    "reasoned": "outputs hold more than an answer, so this is not a direct arm throughout. "
+    "The predictions mark them `reasoned`.",
     "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
     "The predictions mark them `unknown_words`.",
 }
@@ -76,7 +78,7 @@ def shortcut_table(shortcuts: Record) -> Rows:
 
 def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Rows:
     splits = split_names(metrics)
-    shown = list(dict.fromkeys(row["measure"] for row in score_rows(metrics) if row["measure"].endswith("_accuracy")))
+    shown = distinct(row["measure"] for row in score_rows(metrics) if row["measure"].endswith(("_accuracy", "_mean")))
     # On maths, the answer's accuracy is the flexible one.
     main = "flexible" if "flexible_accuracy" in shown else "answer"
     shown = [key for key in shown if key not in ("flexible_accuracy", "majority_accuracy")]

@@ -29,7 +29,7 @@ class EvaluationSettings:
     max_samples: int | None = None
     """Rows of each split. Default: all."""
     max_new_tokens: int | None = None
-    """Default: the run's, or the task's."""
+    """Default: the run's, or what the dataset's chains need."""
     batch_size: int | None = None
     """Rows, or requests to a server, at a time. Default: the run's, or 32."""
     hops_at_once: int | None = None

@@ -104,6 +104,11 @@ def thinking_of(tokenizer: PreTrainedTokenizerBase) -> Thinking:
     return Thinking((*openers, *KNOWN_THINKING.openers), (*closers, *KNOWN_THINKING.closers))
 
 
+def is_thinking_model(tokenizer: PreTrainedTokenizerBase) -> bool:
+    template = tokenizer.get_chat_template()
+    return any(_shown_thinking(tokenizer)) or any(closer in template for closer in KNOWN_THINKING.closers)
+
+
 def _closing(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
     """What closes the thinking that the prompt opens."""
     openers, closers = _shown_thinking(tokenizer)

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from transformers import PreTrainedTokenizerBase
 
-from hf_cot.core.task import CHAT, ROW_VERSION
+from hf_cot.core.task import CHAT, MARK, ROW_VERSION
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
 
 
@@ -52,6 +52,17 @@ def encode_rows(
         written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
         rows.append((given, [*written, end]))
     return rows
+
+
+def encode_opened(
+    tokenizer: PreTrainedTokenizerBase, prompt: str, opening: str, style: str | None
+) -> tuple[str, list[int]]:
+    """For a reply whose first words are given: all that then follows the prompt's text, and the ids of the whole."""
+    [text] = prompt_texts(tokenizer, [prompt], style)
+    if style == CHAT:
+        opening = chat_replies(tokenizer, [prompt], [text], [opening + MARK], closed=True)[0].partition(MARK)[0]
+    opening = opening.rstrip(" ")  # a space is the start of the next token
+    return opening, _encode(tokenizer, [text + opening], style)[0]
 
 
 def cut_tokens(tokenizer: PreTrainedTokenizerBase, parts: list[str]) -> list[list[int]]:

@@ -27,7 +27,7 @@ class ChainArguments:
     same_rows: bool = _flag(True, "Leave out a row that is too long with CoT in a direct run too, so both arms match.")
     curve_samples: int = _flag(200, "Rows of each split that are scored during training.")
     max_eval_samples: int | None = _flag(None, "Rows of each split that are scored at the end. Default: all.")
-    max_new_tokens: int | None = _flag(None, "An output that reaches this length is cut off. Default: the task's.")
+    max_new_tokens: int | None = _flag(None, "An output that reaches this length is cut off. Default: by the dataset.")
     gradient_norm_steps: int | None = _flag(None, "Record each block matrix's gradient nuclear norm this often.")
     overwrite: bool = _flag(False, "Discard the run in --output_dir and start again.")
     json: bool = _flag(False, "Print the results as JSON.")

@@ -46,6 +46,7 @@ def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: C
 
     final = evaluator(asked.max_eval_samples)
     final.check_fits(trainer.model)
+    run.dataset["example"]["max_new_tokens"] = max(run.token_limit, final.limits.least)
     trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
     return final
 

@@ -32,9 +32,9 @@ class Asker:
         self.data = data = replace(run.chains, run_style=style)
         self.task, self.model, self.tokenizer = data.task, run.model, run.tokenizer
         check_symbols(self.tokenizer, self.task.symbols(data.splits["train"], style), own["model_name_or_path"])
-        self.limit = settings.max_new_tokens or own["max_new_tokens"]
+        limit = settings.max_new_tokens or own["max_new_tokens"]
         batch = settings.batch_size or own["per_device_eval_batch_size"]
-        self.evaluator = Evaluator(data, self.tokenizer, "cot", style, batch, 1, self.limit)
+        self.evaluator = Evaluator(data, self.tokenizer, "cot", style, batch, 1, limit, is_run)
         self.changes = Changes(data, style, has_symbols=self.tokenizer.unk_token == UNKNOWN)
 
     def own_chains(self, rows: list[Chain]) -> tuple[list[OwnChain], Record]:
@@ -57,7 +57,7 @@ class Asker:
         return chains, {"accuracy": right, "chains": len(chains), "left_out": dict(left_out), "thought_first": thought}
 
     def _limit(self, own: OwnChain, start: Start) -> int:
-        whole = self.limit or self.task.max_new_tokens({**own.row, "style": self.style})
+        whole = self.evaluator.limits.of(own.row)
         return min(whole, 2 * len(own.answer.encode()) + _SPARE_TOKENS) if start.asking else whole
 
     def _go_on(self, asked: Asked) -> list[Generation]:

@@ -24,7 +24,8 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
     alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for cell in (cell for cell in study.cells if cell.results):
         seeds = [run.shortcuts for run in cell.runs if run.finished]
-        for rule in distinct(rule for scores in seeds[0].values() for rule in scores):
+        tried = [distinct(rule for scores in own.values() for rule in scores) for own in seeds]
+        for rule in (rule for rule in tried[0] if all(rule in rules for rules in tried)):
             found = [{split: scores[rule] for split, scores in own.items()} for own in seeds]
             alike[rule, *(text.removesuffix(" ± 0.000") for text in over_seeds(found, splits))].append(cell.label)
     rows = [

@@ -3,9 +3,7 @@
 import re
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import Chain, Reasoning, Task
-
-_MARK = "\ue000"
+from hf_cot.core.task import MARK, Chain, Reasoning, Task
 
 
 def cut_completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:
@@ -14,15 +12,15 @@ def cut_completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> 
     Marks in their places show the text between them.
     """
     values = [*(row["steps"] if reasoning == "cot" else ()), row["answer"]]
-    marked = task.write({**row, "steps": [_MARK] * len(row["steps"]), "answer": _MARK}, reasoning, style)[1]
-    *gaps, end = marked.split(_MARK)
+    marked = task.write({**row, "steps": [MARK] * len(row["steps"]), "answer": MARK}, reasoning, style)[1]
+    *gaps, end = marked.split(MARK)
     # Each value runs to the next gap, and is taken as it is where that fits. Atomic groups keep the search linear.
     parts = (
         f"(?>({re.escape(value)}|.+?){re.escape(after)})"
-        for value, after in zip(values, [*gaps[1:], end + _MARK], strict=False)
+        for value, after in zip(values, [*gaps[1:], end + MARK], strict=False)
     )
     found = len(gaps) == len(values) and re.fullmatch(
-        re.escape(gaps[0]) + "".join(parts), task.write(row, reasoning, style)[1] + _MARK, re.DOTALL
+        re.escape(gaps[0]) + "".join(parts), task.write(row, reasoning, style)[1] + MARK, re.DOTALL
     )
     if not found:
         raise HfCotError(
