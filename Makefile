@@ -39,10 +39,11 @@ docs: install
 	$(BIN)/python docs/make_reference.py
 	$(BIN)/mkdocs build
 
-# PRIVATE=1 makes private repos, and DRY_RUN=1 sends nothing.
+# The paper's datasets, and the runs in RUNS="FOLDER ...". New repos are private unless PUBLIC=1. DRY_RUN=1 sends nothing.
 publish: install
 	@test -n "$(NAMESPACE)" || { echo "Name your account or organisation: make publish NAMESPACE=name" >&2; exit 1; }
-	$(BIN)/python recipes/publish.py "$(NAMESPACE)" $(if $(filter-out 0,$(PRIVATE)),--private) $(if $(filter-out 0,$(DRY_RUN)),--dry-run)
+	$(BIN)/python recipes/publish.py "$(NAMESPACE)" $(RUNS) $(if $(filter 1,$(PUBLIC)),--public) \
+		$(if $(filter-out 0,$(PRIVATE)),--private) $(if $(filter-out 0,$(DRY_RUN)),--dry-run)
 
 bench: install
 	$(BIN)/python -m benchmarks.building

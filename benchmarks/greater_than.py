@@ -44,7 +44,8 @@ def main() -> None:
     args = parser.parse_args()
     with args.file.open(newline="") as file:
         rows = list(csv.DictReader(file))[: args.rows]
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, use_kernels=False)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
     prompts, donors = ([row[column] for row in rows] for column in ("clean", "corrupted"))
     starts, start = [int(row["label"]) for row in rows], time.perf_counter()
     measure = later_years(tokenizer, starts, as_odds=args.attribute == "odds")

@@ -66,7 +66,9 @@ def set_up(description: str | None, prompts: int, every: int) -> tuple[Any, Any,
     parser.add_argument("--every", type=int, default=every)
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval().to(default_device())
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, use_kernels=False).to(
+        default_device()
+    )
 
     words = np.array([f" {word}" for word in WORDS.split()])
     drawn = np.random.default_rng(0).integers(len(words), size=(args.prompts, args.tokens + 1))

@@ -1,6 +1,6 @@
-"""make publish NAMESPACE=name [PRIVATE=1] [DRY_RUN=1]
+"""make publish NAMESPACE=name [RUNS="FOLDER ..."] [PUBLIC=1] [DRY_RUN=1]
 
-Build the paper's datasets, and publish them and every finished run under outputs/. See docs/how-to/hub.md.
+Build the paper's datasets, and push them and the runs that are named. See docs/how-to/hub.md.
 """
 
 from pathlib import Path
@@ -10,15 +10,19 @@ import typer
 
 from hf_cot.cli import clean_exit
 from hf_cot.hub.family import paper_datasets, publish
+from hf_cot.hub.repo import asked_privacy
 
 
 def main(
     namespace: Annotated[str, typer.Argument(help="Your account or organisation on the Hub.")],
-    private: Annotated[bool, typer.Option("--private", help="Create the repos private.")] = False,
+    runs: Annotated[list[Path] | None, typer.Argument(help="The folders of runs to send too.")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Create the repos public, or push to public ones.")] = False,
+    private: Annotated[bool, typer.Option("--private", help="Refuse every public repo.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the repos; build and send nothing.")] = False,
 ) -> None:
     with clean_exit():
-        publish(namespace, paper_datasets(), Path("data/paper"), Path("outputs"), typer.echo, private, dry_run)
+        privacy = asked_privacy(private, public)
+        publish(namespace, paper_datasets(), Path("data/paper"), runs or [], typer.echo, privacy, dry_run)
 
 
 if __name__ == "__main__":

@@ -13,15 +13,20 @@ from hf_cot.core.printing import print_json, print_table
 def push(
     folder: Annotated[Path, typer.Argument(help="A dataset folder or a run folder.")],
     repo_id: Annotated[str, typer.Argument(help="OWNER/NAME, or OWNER/NAME:VARIANT for one of a repo's datasets.")],
-    private: Annotated[bool, typer.Option("--private", help="Create the repo private; refuse a public one.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Create the repo public, or push to a public one.")] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Refuse a public repo even for a run on public rows.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files, and send nothing.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other rows, or another run.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Publish a dataset, or a run with its checkpoints, on the Hub. Pushing again sends only what is missing."""
+    """Send a dataset, or a run with its checkpoints, to the Hub. A new repo is private, unless you add --public."""
     from hf_cot.hub.push import push_folder
+    from hf_cot.hub.repo import asked_privacy, visibility_note
 
-    pushed = push_folder(folder.expanduser(), repo_id, partial(typer.echo, err=True), private, overwrite, dry_run)
+    privacy = asked_privacy(private, public)
+    pushed = push_folder(folder.expanduser(), repo_id, partial(typer.echo, err=True), privacy, overwrite, dry_run)
     if as_json:
         print_json(pushed)
     elif dry_run:
@@ -29,3 +34,4 @@ def push(
         print_table(f"Would go to {repo_id}", [("revision", "file", "bytes"), *rows], labels=2)
     else:
         print(f"Pushed to {pushed['url']} ({', '.join(pushed['revisions'])})")
+        print(visibility_note(pushed["private"]))

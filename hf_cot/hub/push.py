@@ -15,13 +15,19 @@ from hf_cot.hub.run_push import Notify, complete_checkpoints, open_run_repo, pla
 
 def _summary(kind: str, repo_id: str, repo: Repo | None, revisions: dict[str, Files]) -> dict[str, Any]:
     listed = {revision: sizes(files) for revision, files in revisions.items()}
-    return {"repo_id": repo.id if repo else repo_id, "repo_type": kind, "url": repo and repo.url, "revisions": listed}
+    place = {"repo_id": repo.id if repo else repo_id, "repo_type": kind, "url": repo and repo.url}
+    return place | {"private": repo and repo.is_private(), "revisions": listed}
 
 
 def push_folder(
-    folder: Path, target: str, notify: Notify, private: bool = False, overwrite: bool = False, dry_run: bool = False
+    folder: Path,
+    target: str,
+    notify: Notify,
+    private: bool | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
-    """`revisions` gives the bytes of each file by revision. A dry run makes no request, and its `url` is None."""
+    """`revisions` has each file's bytes by revision. A dry run makes no request: `url` and `private` are None."""
     require("@" not in target, f"A push chooses its revisions itself. Leave the @ out of {target}.")
     repo_id, colon, variant = target.partition(":")
     check_repo_id(repo_id)

@@ -26,6 +26,16 @@ def check_repo_id(repo_id: str) -> None:
         validate_repo_id(repo_id)
 
 
+def asked_privacy(private: bool, public: bool) -> bool | None:
+    """The flags --private and --public, as Trainer's `hub_private_repo` has them: None if neither is given."""
+    require(not (private and public), "A repo is either private or public. Ask for one of the two.")
+    return private if private or public else None
+
+
+def visibility_note(is_private: bool) -> str:
+    return "The repo is private. Its settings on the Hub can make it public." if is_private else "The repo is public."
+
+
 def sizes(files: Files) -> dict[str, int]:
     return {name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in sorted(files.items())}
 
@@ -38,24 +48,38 @@ class Repo:
     id: str
     kind: Literal["model", "dataset"]
     url: str
+    may_be_public: bool
+    """Whether the user asked for a public repo, or what goes up holds nothing that is not public already."""
 
     @classmethod
     def open(
         cls, repo_id: str, kind: Literal["model", "dataset"], private: bool | None = None, token: str | None = None
     ) -> "Repo":
-        """Create it if need be, and make sure that the token may write to it. A bare name is the token owner's."""
+        """Create it if need be, and make sure that the token may write to it. A bare name is the token owner's.
+
+        A new repo is private unless `private` is False. One that exists keeps its visibility.
+        """
         check_repo_id(repo_id)
         token = token or get_token()
         require(token, f"Pushing to {repo_id} needs a token, and there is none. {LOG_IN}, with a write token.")
-        api = HfApi(token=token)
+        api, public = HfApi(token=token), private is False
         with hub_faults(HubName(repo_id), writing=True):
-            url = api.create_repo(repo_id, repo_type=kind, private=private or None, exist_ok=True)
+            url = api.create_repo(repo_id, repo_type=kind, private=not public, exist_ok=True)
             api.auth_check(url.repo_id, repo_type=kind, write=True)
-            require(
-                not private or api.repo_info(url.repo_id, repo_type=kind).private,
-                f"{url.repo_id} exists and is public. Make it private in its settings, or choose another repo id.",
-            )
-        return cls(api, url.repo_id, kind, str(url))
+        return cls(api, url.repo_id, kind, str(url), public)
+
+    def is_private(self) -> bool:
+        with self._faults():
+            return bool(self.api.repo_info(self.id, repo_type=self.kind).private)
+
+    def check_visibility(self) -> None:
+        """Every commit asks this, since a repo can be made public while a run trains. So does long work before it."""
+        require(
+            self.may_be_public or self.is_private(),
+            f"{self.id} exists and is public, and this {self.kind} may hold private rows. Make the repo private in its "
+            "settings, or choose another. To publish, ask for it: `hf-cot push --public`, `make publish PUBLIC=1`, or "
+            "`--hub_private_repo false` in training.",
+        )
 
     @contextmanager
     def _faults(self, revision: str | None = None) -> Iterator[None]:
@@ -83,6 +107,7 @@ class Repo:
 
     def commit(self, branch: str, parent: str, files: Files, replaces: Callable[[str], bool], message: str) -> str:
         """One commit, which also deletes the old files that `replaces` picks. What the Hub has is not sent again."""
+        self.check_visibility()
         for name, file in files.items():
             if isinstance(file, bytes) or file.suffix in (".json", ".jsonl", ".jinja", ".py"):
                 content = file if isinstance(file, bytes) else file.read_bytes()

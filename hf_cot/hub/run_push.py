@@ -8,6 +8,7 @@ from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import require
 from hf_cot.core.hub.names import revision_steps, step_revision
 from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
+from hf_cot.hub.public_sources import has_public_sources
 from hf_cot.hub.repo import BLANK, Files, Repo
 from hf_cot.hub.run_files import check_publishable, checkpoint_files, is_run_file, main_files, weights_digest
 
@@ -32,16 +33,20 @@ def open_run_repo(
     """A repo holds one run, so that its revisions are points of one history."""
     check_publishable(run)
     repo = Repo.open(repo_id, "model", private, token)
+    if private is None and not repo.is_private():
+        repo = replace(repo, may_be_public=has_public_sources(run))
     branches = repo.branches()
     there = _run_at(repo, branches["main"])
     steps = revision_steps(list(branches))
-    if there.id == run.id if there else not steps and set(repo.files(branches["main"])) <= BLANK:
-        return repo
+    is_free = there.id == run.id if there else not steps and set(repo.files(branches["main"])) <= BLANK
     require(
-        overwrite,
+        is_free or overwrite,
         f"{repo.id} holds another {'run' if there else 'model'}. Choose another repo id, or replace that one and its "
         f"checkpoints with `hf-cot push FOLDER {repo.id} --overwrite`.",
     )
+    repo.check_visibility()
+    if is_free:
+        return repo
     files = main_files(run, repo.id)  # whatever is wrong with the folder shows before anything is deleted
     for step in steps:
         repo.delete_branch(step_revision(step))

@@ -12,12 +12,13 @@ from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import RunRecord
+from hf_cot.hub.repo import visibility_note
 from hf_cot.hub.run_push import complete_checkpoints, open_run_repo, push_checkpoint, push_run
 from hf_cot.training.keeper import CheckpointKeeper
 
 
 class Uploads(CheckpointKeeper):
-    """Only the first rank has one. Making it finds a missing token, a missing right or a bad repo id."""
+    """Only the first rank has one. Making it finds a missing token, a missing right, or a bad or public repo."""
 
     def __init__(self, run: RunRecord, token: str | None) -> None:
         settings = run.settings
@@ -35,7 +36,8 @@ class Uploads(CheckpointKeeper):
 
     @property
     def _fix(self) -> str:
-        return f"The same command, or `hf-cot push {self.run.folder} {self.repo.id}`,"
+        public = " --public" if self.run.settings["hub_private_repo"] is False else ""
+        return f"The same command, or `hf-cot push {self.run.folder} {self.repo.id}{public}`,"
 
     def _send(self, folder: Path) -> bool:
         try:
@@ -81,4 +83,4 @@ class Uploads(CheckpointKeeper):
             ) from None
         for folder in self.spared:
             remove_checkpoint(folder)
-        notify(f"Pushed to {self.repo.url}")
+        notify(f"Pushed to {self.repo.url}\n{visibility_note(self.repo.is_private())}")

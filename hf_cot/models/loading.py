@@ -26,6 +26,7 @@ from hf_cot.core.hub.pull import model_file
 from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import FORMAT_VERSION, RUNNER
 from hf_cot.models.coupled import couple, is_coupled
+from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
 
 ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
@@ -112,9 +113,12 @@ def _drop_unused_flags(config: GenerationConfig) -> None:
 
 
 def _load_whole(name: str, options: dict[str, Any]) -> PreTrainedModel:
-    with _loading("model", name, options.get("revision")) as (place, revision):
-        options = options | {"revision": revision, "output_loading_info": True}
+    trust = options["trust_remote_code"]
+    with without_hub_kernels(trust), _loading("model", name, options.get("revision")) as (place, revision):
+        options = options | {"revision": revision, "output_loading_info": True, "use_kernels": False}
         model, report = AutoModelForCausalLM.from_pretrained(place, **options)
+    if not trust:
+        check_needs_no_hub_kernel(model)
     _check_loaded_whole(name, model, report)
     _drop_unused_flags(model.generation_config)
     return model
@@ -179,7 +183,7 @@ def load_without_weights(name: str, trust_remote_code: bool, revision: str | Non
     """Its parameters are on the meta device and take no memory."""
     config, generation_config = load_configs(name, trust_remote_code, revision)
     options["dtype"] = config.dtype if options["dtype"] == "auto" else options["dtype"]
-    with init_empty_weights(include_buffers=False):
+    with without_hub_kernels(trust_remote_code), init_empty_weights(include_buffers=False):
         model = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code, **options)
     model.tie_weights()
     model.generation_config = generation_config

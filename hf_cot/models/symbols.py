@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreT
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import model_name
+from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
 
 PAD, EOS, UNKNOWN = "<pad>", "<eos>", "<unk>"
 # Room to test on longer chains than were trained: 30 hops with CoT take 62 positions.
@@ -66,7 +67,10 @@ def named_config(name: str) -> Any:
 def untrained_model(config: Any, tokenizer: PreTrainedTokenizerFast) -> PreTrainedModel:
     config.vocab_size, config.bos_token_id = len(tokenizer), None
     config.eos_token_id, config.pad_token_id = tokenizer.eos_token_id, tokenizer.pad_token_id
-    try:
-        return AutoModelForCausalLM.from_config(config, dtype="float32", trust_remote_code=False)
-    except ValueError as error:
-        raise HfCotError(f"No causal model can be built from this config ({first_line(error)}). Fix it.") from None
+    with without_hub_kernels(trust_remote_code=False):
+        try:
+            model = AutoModelForCausalLM.from_config(config, dtype="float32", trust_remote_code=False)
+        except ValueError as error:
+            raise HfCotError(f"No causal model can be built from this config ({first_line(error)}). Fix it.") from None
+    check_needs_no_hub_kernel(model)
+    return model

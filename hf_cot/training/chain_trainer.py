@@ -63,7 +63,8 @@ class ChainTrainer(ResumableTrainer):
             return
         # Some families (GPT-NeoX, Mixtral) are saved under other names than they have in memory. Trainer loads by name
         # and passes over what does not match, so those weights would silently go back to where they started.
-        self.model.load_state_dict(type(self.model).from_pretrained(checkpoint, dtype=self.model.dtype).state_dict())
+        saved = type(self.model).from_pretrained(checkpoint, dtype=self.model.dtype, use_kernels=False)
+        self.model.load_state_dict(saved.state_dict())
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         super()._save(output_dir, unshared_weights(self.model) if shares_blocks(self.model) else state_dict)

@@ -180,6 +180,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
     trainer.push_to_hub = False  # hub/uploads.py does it
+    trainer.hub_private_repo = trainer.hub_private_repo is not False  # for the Spaces that Trackio makes
     method, earlier = METHODS.get(chains.method), EarlierRun.open(chains.init_from) if chains.init_from else None
     settings = recorded_settings(values, trainer.world_size)
     own = method_settings(method, {name: values[name] for name in settings_of(method.Settings)})

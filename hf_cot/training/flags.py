@@ -86,6 +86,8 @@ class _Parser(TrlParser):
                 action.help = f"{action.help} Default: {action.default}{other}."
             if action.dest in FIELDS and FIELDS[action.dest].type == bool | None:
                 action.nargs, action.const = "?", True
+            if action.dest == "hub_private_repo":
+                action.help = "A new repo is private. With false it is public, and any run may go to a public one."
             if action.type is dict:
                 action.type = json.loads
             action.default = argparse.SUPPRESS

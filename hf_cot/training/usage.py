@@ -23,7 +23,7 @@ command resumes it. `accelerate launch recipes/sft_cot.py` takes these flags.
   --per_device_train_batch_size N  Default: {per_device_train_batch_size}, or {tuning_batch} in tuning.
   --noise_ratio X            The chance that a training chain is corrupted.
   --seed N                   Default: 0.
-  --push_to_hub              Upload the checkpoints and the final model.
+  --push_to_hub              Upload checkpoints and model to a private repo.
   --overwrite                Discard the run in --output_dir and start again.
   --json                     Print the results as JSON.
   --help-all                 Every flag, with those of each method and Trainer."""

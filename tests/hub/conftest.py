@@ -37,7 +37,7 @@ def client(shared_client, hub, tmp_path):
 def published(shared_client, graph_folder, tmp_path_factory):
     """A run that was trained on ada/graph:small and pushed to ada/run, with all its checkpoints kept."""
     folder = tmp_path_factory.mktemp("published") / "run"
-    shared_client.run("push", graph_folder, "ada/graph:small")
+    shared_client.run("push", graph_folder, "ada/graph:small", "--public")
     flags = f"{TINY_MODEL} --max_steps 4 --save_steps 2 --eval_steps 2 --save_total_limit 0 --curve_samples 5"
     shared_client.run(*train_words(folder, flags, "--dataset_name", "ada/graph", "--dataset_config", "small"))
     shared_client.run("push", folder, "ada/run")

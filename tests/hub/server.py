@@ -58,7 +58,7 @@ class Repo:
 
 
 class Hub(ThreadingHTTPServer):
-    """`fault(method, path)` may return a status to answer with, or DROP. `log` has every request that was served.
+    """`fault(method, path)` may return a status to answer with, a Refusal or DROP. `log` has each request served.
 
     As a `mirror`, it answers with a bare status, and none of the headers that say what was wrong.
     """
@@ -91,7 +91,7 @@ class Handler(BaseHTTPRequestHandler):
         status, headers = 200, {}
         try:
             if fault:
-                raise Refusal(fault)
+                raise fault if isinstance(fault, Refusal) else Refusal(fault)
             if self.token not in ("", WRITE_TOKEN, READ_TOKEN):
                 raise Refusal(401, message="Invalid credentials in Authorization header")
             answer = self.route(path)
@@ -140,7 +140,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def info(self, revision="main"):
         siblings = [{"rfilename": path} for path in self.repo.files(revision)]
-        return {"id": self.id, "sha": self.repo.sha(revision), "private": self.repo.private, "siblings": siblings}
+        access = {"private": self.repo.private, "gated": self.repo.gated and "manual"}
+        return {"id": self.id, "sha": self.repo.sha(revision), "siblings": siblings} | access
 
     def entries(self, revision):
         found = {}

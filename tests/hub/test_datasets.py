@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -8,6 +9,7 @@ from huggingface_hub import DatasetCard
 from hf_cot.core.errors import HfCotError
 from hf_cot.hub.family import paper_datasets, publish
 from tests.hub import stock
+from tests.hub.server import Refusal
 from tests.support import SMALL_GRAPH, cli, write_sums
 
 
@@ -69,7 +71,7 @@ def test_a_dry_run_lists_what_a_push_sends_and_makes_no_request(hub, client, gra
     requests = len(hub.log)
     listed = json.loads(client.run("push", graph_folder, "ada/dry", "--dry-run", "--json", token="").out)
     assert len(hub.log) == requests
-    client.run("push", graph_folder, "ada/dry", "--private")
+    client.run("push", graph_folder, "ada/dry")
     repo = hub.repos["dataset", "ada/dry"]
     assert listed["revisions"] == {"main": {n: len(file) for n, file in repo.files().items() if n != ".gitattributes"}}
     assert repo.private
@@ -104,30 +106,38 @@ def test_a_source_is_read_from_a_revision(hub, client, math_folder, tmp_path):
     assert "Built from `ada/sums@v1`" in (tmp_path / "d/README.md").read_text()
 
 
-def publish_small(sources, outputs):
+def publish_small(sources, runs=(), private=None):
     graph = {"entities": 30, "relations": 10, "out_degree": 10, "ood_fraction": 0.2, "ratio": 2}
     family = paper_datasets(composition=graph, math={"train": sources, "test": sources})
     chosen = {name: build for name, build in family.items() if name.endswith(("ion", "3.6", "hops", "math", "h-0.4"))}
     try:
-        publish("ada", chosen, outputs.parent / "data", outputs, print, False, False)
+        publish("ada", chosen, Path("data"), list(map(Path, runs)), print, private, False)
     except HfCotError as error:
         return str(error)
 
 
-def test_publishing_sends_the_family_and_only_finished_runs(hub, client, published, math_folder, tmp_path):
-    changes = {"secret": {"hub_private_repo": True}, "merged": {"merged_from": "checkpoint-2"}}
-    for name in ("demo/cot", "long" * 30, "stopped", *changes):
-        path = shutil.copytree(published, tmp_path / "outputs" / name) / "hf_cot_run.json"
-        record = json.loads(path.read_text())
-        record["settings"] |= changes.get(name, {})
-        path.write_text(json.dumps(record | {"finished": name != "stopped"}))
-    assert "needs a token" in client.call(publish_small, math_folder.parent, tmp_path / "outputs", token="")
+def test_publishing_sends_the_family_and_only_named_runs(hub, client, published, math_folder, tmp_path):
+    sources, named = math_folder.parent, ["outputs/demo/cot", "outputs/" + "long" * 30]
+    for name in (*named, "outputs/patients"):
+        shutil.copytree(published, tmp_path / name)
+    assert "needs a token" in client.call(publish_small, sources, named, token="")
+    assert "not the folder of a run" in client.call(publish_small, sources, ["outputs/demo"])
+    hub.add("dataset", "ada/hf-cot-math")
+    assert "PUBLIC=1" in client.call(publish_small, sources, named)
     assert not (tmp_path / "data").exists()
+    del hub.repos["dataset", "ada/hf-cot-math"]
 
-    assert client.call(publish_small, math_folder.parent, tmp_path / "outputs") is None
-    repos = {name for _, name in hub.repos if "hf-cot" in name}
-    [long] = repos - {"ada/hf-cot-composition", "ada/hf-cot-math", "ada/hf-cot-demo-cot"}
+    commits, limit = [], Refusal(429, message="You can retry this action in about 24 hours.")
+    hub.fault = lambda method, path: "/commit/" in path and (commits.append(path) or limit)
+    assert "in about 24 hours" in client.call(publish_small, sources, named)
+    assert len(commits) == len(list(tmp_path.glob("data/*"))) == 1
+
+    hub.fault = None
+    assert client.call(publish_small, sources, named) is None
+    repos = {name: repo for (_, name), repo in hub.repos.items() if "hf-cot" in name}
+    [long] = repos.keys() - {"ada/hf-cot-composition", "ada/hf-cot-math", "ada/hf-cot-demo-cot"}
     assert (len(repos), long[:19], len(long)) == (4, "ada/hf-cot-longlong", 100)
+    assert all(repo.private for repo in repos.values())
     files = hub.repos["dataset", "ada/hf-cot-composition"].files()
     noisy, longer = (json.loads(files[f"variants/{v}/hf_cot_dataset.json"]) for v in ("noise-both-0.4", "train-3-hops"))
     assert (noisy["noise"]["ratio"], noisy["noise"]["target"]) == (0.4, "both")

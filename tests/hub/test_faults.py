@@ -16,7 +16,7 @@ from tests.support import TINY_MODEL, train_words
         ("--hub_model_id ada/open", READ_TOKEN, "may not write to ada/open"),
         ("--hub_model_id bob/new", WRITE_TOKEN, "may not write to bob/new"),
         ("--hub_model_id ada/a/b", WRITE_TOKEN, "is not a repo id"),
-        ("--hub_model_id ada/open --hub_private_repo", WRITE_TOKEN, "exists and is public"),
+        ("--hub_model_id ada/blank", WRITE_TOKEN, "exists and is public"),
         ("--hub_model_id ada/open", WRITE_TOKEN, "holds another model"),
         ("--hub_strategy checkpoint", WRITE_TOKEN, "pickle"),
         ("--hub_revision other", WRITE_TOKEN, "--hub_revision is not supported"),
@@ -24,6 +24,7 @@ from tests.support import TINY_MODEL, train_words
 )
 def test_what_would_stop_a_push_is_found_before_training(hub, client, graph_folder, tmp_path, flags, token, message):
     hub.add("model", "ada/open", {"model.safetensors": b"somebody's"})
+    hub.add("model", "ada/blank")
     words = train_words(tmp_path / "run", f"{TINY_MODEL} --push_to_hub {flags}", "--dataset_name", graph_folder)
     assert message in client.refusal(*words, token=token)
     assert not list(tmp_path.glob("run/[!.]*"))

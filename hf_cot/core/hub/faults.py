@@ -18,8 +18,13 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def is_rate_limit(error: BaseException) -> bool:
+    return any(isinstance(each, errors.HfHubHTTPError) and each.response.status_code == 429 for each in causes(error))
+
+
 def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str | None:
     status, repo = error.response.status_code, name.repo
+    said = f" ({' '.join(error.server_message.split())})" if error.server_message else ""
     if isinstance(error, errors.GatedRepoError):
         return f"{repo} is gated. Ask for access on its Hub page. Then: {LOG_IN}."
     if isinstance(error, errors.RevisionNotFoundError):
@@ -30,14 +35,15 @@ def _refusal(error: errors.HfHubHTTPError, name: HubName, writing: bool) -> str 
     if status == 401:
         return f"The Hub did not accept the token for {repo}. {LOG_IN} to a valid one."
     if status == 403 and writing:
-        said = f" ({error.server_message})" if error.server_message else ""
         return f"The token may not write to {repo}{said}. Use a write token, and a namespace that you belong to."
     if status == 403:
         return f"The token may not read {repo}. Give it that right in the Hub's settings."
     if status == 412:
         return f"{repo} was changed by someone else during the push. Push again."
     if status == 429:
-        return f"The Hub is limiting your requests (429) for {repo}. Wait a few minutes, and try again."
+        wait = error.response.headers.get("Retry-After", "")
+        when = f"in {int(wait):,} seconds" if wait.isdecimal() else "when the limit has passed"
+        return f"The Hub is limiting your requests (429) for {repo}{said}. Try again {when}."
     if status >= 500:
         return f"The Hub had an error of its own ({status}) on {repo}. Try again later."
     if status != 404 and error.server_message:
