@@ -19,8 +19,8 @@ from hf_cot.core.files import write_text
 from hf_cot.core.plugin import Plugin
 from hf_cot.core.registry import METHODS
 from hf_cot.core.settings import Setting, field_docstrings, settings_of
-from hf_cot.sweeps.cluster import SlurmSettings
 from hf_cot.sweeps.grid import SECTIONS
+from hf_cot.sweeps.slurm import SlurmSettings
 from hf_cot.training import arguments
 
 FOLDER = Path(__file__).parent / "reference"

@@ -52,7 +52,7 @@ def sweep(
     if any(cell["runs"] for cell in summary["cells"]):
         typer.echo(f"\nThe report: {_write(folder).page}", err=as_json)
     failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])
-    require(not failures, f"These runs failed, and are in no mean. Their logs are in the sweep's logs/.{failures}")
+    require(not failures, f"These runs failed, and only finished runs are in a mean. See the sweep's logs/.{failures}")
 
 
 def report(

@@ -3,14 +3,12 @@
 import json
 import math
 import os
-import re
 import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from hf_cot.core.extras import import_extra
 from hf_cot.core.files import read_json, write_json
 from hf_cot.core.notices import notify
 from hf_cot.sweeps.processes import Job, start
+from hf_cot.sweeps.slurm import SlurmSettings
 
 SLURM = "slurm"
 _POLL_SECONDS = {SLURM: 15.0, "submitit-local": 1.0}
@@ -28,42 +27,6 @@ _POLL_SECONDS = {SLURM: 15.0, "submitit-local": 1.0}
 _MOST_TIME_LIMITS, _SECONDS_TO_SAVE = 20, 180
 # After a SIGTERM, how long a job waits for the cluster to queue it again or to kill it.
 _GRACE_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class SlurmSettings:
-    partition: str | None = None
-    """Default: the cluster's."""
-    gpus: int = 1
-    """For each run, on one machine. With several, a run trains with DDP, and its batch grows by that factor."""
-    cpus: int = 4
-    """Cores for each run."""
-    time: str = "60"
-    """For each start of a run: minutes, H:MM:SS or D-HH:MM:SS."""
-    memory: str | None = None
-    """Such as 32G. Default: the cluster's."""
-    account: str | None = None
-    """The account to charge."""
-    qos: str | None = None
-    """The quality of service."""
-    constraint: str | None = None
-    """The features that a machine must have."""
-
-    def __post_init__(self) -> None:
-        require(self.gpus >= 0 and self.cpus >= 1, "`slurm` needs 0 or more `gpus` and 1 or more `cpus`. Fix them.")
-        require(self.minutes >= 5, f"`slurm.time` is {self.time}, and a run needs 5 minutes to start and to save.")
-        for name, value in vars(self).items():
-            fits = not isinstance(value, str) or re.fullmatch(r"\S+", value)
-            require(fits, f"`slurm.{name}` must be one word, and is {value!r:.60}.")
-
-    @property
-    def minutes(self) -> int:
-        """Slurm reads 4:00 as four minutes, and people as four hours, so that form is refused."""
-        found = re.fullmatch(r"(\d+)|(?:(\d+)-)?(\d+):(\d\d):(\d\d)", self.time)
-        if not found:
-            raise HfCotError(f"`slurm.time` is {self.time!r:.60}. Give minutes, H:MM:SS or D-HH:MM:SS.")
-        plain, days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-        return plain + (days * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
 
 
 def _record(job: Job) -> Path:
@@ -130,15 +93,15 @@ class Cluster:
 
     def _submit(self, job: Job) -> str:
         asked, folder = self.settings, job.log.parent / "submitit"
-        shared = {"gpus_per_node": asked.gpus, "signal_delay_s": _SECONDS_TO_SAVE, "stderr_to_stdout": True}
+        shared = {"signal_delay_s": _SECONDS_TO_SAVE, "stderr_to_stdout": True}
         if self.kind == SLURM:
             executor = self.submitit.SlurmExecutor(folder, max_num_timeout=_MOST_TIME_LIMITS)
-            named = {name: getattr(asked, name) for name in ("partition", "account", "qos", "constraint")}
-            named |= {"job_name": job.name, "time": asked.minutes, "cpus_per_task": asked.cpus, "mem": asked.memory}
-            executor.update_parameters(**{name: value for name, value in (shared | named).items() if value})
+            # submitit's own key, "submitit", is refused at a site that checks keys.
+            options = asked.sbatch_options()
+            executor.update_parameters(**shared, job_name=job.name, wckey=None, additional_parameters=options)
         else:
             executor = self.submitit.LocalExecutor(folder, max_num_timeout=_MOST_TIME_LIMITS)
-            executor.update_parameters(**shared, timeout_min=asked.minutes)
+            executor.update_parameters(**shared, gpus_per_node=asked.gpus, timeout_min=asked.minutes)
         _status(job).unlink(missing_ok=True)
         try:
             number = executor.submit(_Task(job, asked)).job_id

@@ -16,8 +16,8 @@ from hf_cot.core.registry import ANALYSES
 from hf_cot.core.settings import as_record, check_names, make_settings, settings_of
 from hf_cot.core.yaml_files import read_yaml
 from hf_cot.evaluation.settings import EvaluationSettings
-from hf_cot.sweeps.cluster import SlurmSettings
 from hf_cot.sweeps.datasets import typed_data
+from hf_cot.sweeps.slurm import SlurmSettings, read_slurm
 from hf_cot.training.flags import FIELDS, RENAMED, flag_names, override, typed_settings
 
 MAX_RUNS = 10_000
@@ -36,7 +36,8 @@ SECTIONS = {
     "evaluate": "The settings of a further evaluation of each run, as in `{samples: 128, max_samples: 100}`.",
     "hops_at_once": "Also ask each run in parts of these lengths, as in `[1, 2]`. A direct run takes only the 1.",
     "untuned": "With `true`, also score each pretrained model before tuning, with the CoT prompt.",
-    "slurm": "What each run asks of the cluster, with `--executor slurm`.",
+    "slurm": "What each run asks of the cluster, with `--executor slurm`: the keys below, and any other "
+    'option of `sbatch` by its long name, as in `{gres: "gpu:a100:2", wckey: lab, exclusive: true}`.',
 }
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
@@ -233,7 +234,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
         untuned=untuned in ("true", "yes"),
-        slurm=make_settings(SlurmSettings, _mapping(file.get("slurm"), "slurm"), "slurm"),
+        slurm=read_slurm(_mapping(file.get("slurm"), "slurm")),
     )
 
 

@@ -1,6 +1,7 @@
 """A sweep from start to end: its datasets, its runs, and its record."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,21 +28,40 @@ def _failure(job: Job, status: int | None) -> str:
     return lines[-1].removeprefix("Error: ") if lines else f"It ended with status {status}."
 
 
+def _listed_runs(out: Path) -> set[str]:
+    """Those in the means of the sweep's record, unless their folders are gone."""
+    cells = read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION)["cells"] if (out / SWEEP_RECORD).exists() else []
+    return {name for cell in cells for name in cell["runs"] if (out / SWEEP_RUNS / name / EVAL_RESULTS).exists()}
+
+
 class _Progress:
     """What has ended so far. It is saved as it grows, so that a sweep can be reported on while it runs."""
 
-    def __init__(self, sweep: Sweep, out: Path) -> None:
-        self.sweep, self.out = sweep, out
-        self.finished: set[str] = set()
+    def __init__(self, sweep: Sweep, out: Path, ranks: int) -> None:
+        self.sweep, self.out, self.ranks = sweep, out, ranks
+        self.earlier = _listed_runs(out)
+        self.flags: dict[str, dict[str, Any]] = {}
+        """Of each run that has been compared with its folder."""
+        self.trained: set[str] = set()
+        """The runs that have their final scores, even if what follows them is still to come or has failed."""
+        self.ended: set[str] = set()
         self.failed: dict[str, str] = {}
         self.untuned: dict[str, Path] = {}
 
+    def calls(self, name: str) -> list[Call]:
+        """Those that a run still needs."""
+        calls = run_calls(self.sweep, self.flags[name], self.out / SWEEP_RUNS / name, self.ranks)
+        if all(function != "train" for function, _ in calls):
+            self.trained.add(name)
+        return calls
+
     def end(self, name: str, error: str | None = None, outcome: str = "finished") -> None:
-        self.failed.update({name: error}) if error else self.finished.add(name)
-        count = f"{len(self.finished) + len(self.failed)}/{len(self.sweep.runs) + len(self.untuned)}"
+        self.ended.add(name)
+        self.failed.update({name: error}) if error else self.trained.add(name)
+        count = f"{len(self.ended)}/{len(self.sweep.runs) + len(self.untuned)}"
         notify(f"[{count}] {name} {f'failed: {error}' if error else outcome}")
 
-    def save(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         untuned = [
             {
                 "model": read_json(folder / EVAL_SETTINGS)["model"],
@@ -49,14 +69,16 @@ class _Progress:
                 "results": read_json(folder / EVAL_RESULTS),
             }
             for name, folder in self.untuned.items()
-            if name in self.finished
+            if name in self.trained
         ]
-        summary = summarise(self.sweep, self.out, self.finished, self.failed, untuned)
-        write_json(self.out / SWEEP_RECORD, summary)
-        return summary
+        not_reached = self.earlier - self.flags.keys() - self.ended
+        return summarise(self.sweep, self.out, self.trained | not_reached, self.failed, untuned)
+
+    def save(self) -> None:
+        write_json(self.out / SWEEP_RECORD, self.summary())
 
 
-def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets, ranks: int) -> list[Job]:
+def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -> list[Job]:
     sweep, out, jobs = progress.sweep, progress.out, []
 
     def add(name: str, calls: list[Call]) -> None:
@@ -67,13 +89,13 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets, r
 
     for plan in plans:
         try:
-            flags = dict(plan.train)
+            flags = progress.flags[plan.name] = dict(plan.train)
             if plan.after:
-                require(plan.after.name in progress.finished, f"It starts from {plan.after.name}, which failed.")
+                require(plan.after.name in progress.trained, f"It starts from {plan.after.name}, which failed.")
                 flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
             if plan.data is not None:
                 flags["dataset_name"] = str(datasets.folder(plan.data))
-            calls = run_calls(sweep, flags, out / SWEEP_RUNS / plan.name, ranks)
+            calls = progress.calls(plan.name)
             if sweep.untuned:
                 folder, scoring = untuned_calls(flags, out / "untuned")
                 if (name := f"untuned-{folder.name}") not in progress.untuned:
@@ -93,19 +115,30 @@ def _ends(pending: list[Job], runs: int, jobs: int | None, cluster: Cluster | No
 
 
 def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None, executor: str = "local") -> dict[str, Any]:
-    progress = _Progress(sweep, out)
     cluster = None if executor == "local" else Cluster(executor, sweep.slurm, jobs)
-    ranks = max(1, sweep.slurm.gpus) if cluster else 1
     with claimed(out, "a sweep", SWEEP_RECORD):
-        read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION) if (out / SWEEP_RECORD).exists() else progress.save()
+        progress = _Progress(sweep, out, ranks=max(1, sweep.slurm.gpus) if cluster else 1)
+        if not (out / SWEEP_RECORD).exists():
+            progress.save()
         (out / "logs").mkdir(exist_ok=True)
         datasets = Datasets(out / "data")
         for depth in sorted({plan.depth for plan in sweep.runs}):
-            pending = _pending(progress, [plan for plan in sweep.runs if plan.depth == depth], datasets, ranks)
-            runs, summary = len(sweep.runs) + len(progress.untuned), progress.save()
-            for job, status in _ends(pending, runs, jobs, cluster) if pending else ():
+            plans = [plan for plan in sweep.runs if plan.depth == depth]
+            pending = _pending(progress, plans, datasets)
+            if progress.earlier & progress.failed.keys() & {plan.name for plan in plans}:
+                # Going on would take them out of the record, and train seeds that could never be pooled with them.
+                notify(f"Some finished runs are refused, so no further run starts, and {SWEEP_RECORD} keeps them.")
+                break
+            progress.save()
+            for job, status in (
+                _ends(pending, len(sweep.runs) + len(progress.untuned), jobs, cluster) if pending else ()
+            ):
+                if status != 0 and job.name in progress.flags:
+                    with suppress(HfCotError):
+                        progress.calls(job.name)  # it may have failed only after it was trained
                 progress.end(job.name, None if status == 0 else _failure(job, status))
-                summary = progress.save()
+                progress.save()
+        summary = progress.summary()
     for name in (name for cell in summary["cells"] for name in cell["extended"]):
         notify(f"Warning, {name}: {EXTENDED}")
     return summary

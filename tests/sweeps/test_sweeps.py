@@ -62,9 +62,29 @@ def test_a_sweep_shares_data_goes_past_failures_skips_and_resumes(tmp_path, monk
     assert snapshot(folders[0]) == untouched
     assert f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}" in second.out
 
-    third = cli("sweep", written(tmp_path, SWEEP.replace("n_embd: 16", "n_embd: 32")), "--out", out, "--json")
+    record, changed = read(out / "hf_cot_sweep.json"), SWEEP.replace("n_embd: 16", "n_embd: 32")
+    third = cli("sweep", written(tmp_path, changed.replace("[0, 1]", "[0, 1, 2]")), "--out", out, "--json")
     assert "--n_embd was 16 and is now 32" in third.err
     assert json.loads(third.out)["cells"][0]["runs"] == []
+    assert read(out / "hf_cot_sweep.json") == record
+    assert not (out / "runs/variant=sound,seed=2").exists()
+
+
+def test_no_finished_run_leaves_the_record_while_others_wait_or_its_analysis_fails(tmp_path, monkeypatch):
+    text = SWEEP.partition("variants")[0].replace("max_steps: 40", "max_steps: 2, eval_strategy: no")
+    text += "grid: {ratio: [2]}\nvariants: {first: {}, second: {init_from: first}}\nanalyses: [{probe: {split: none}}]"
+    listed = []
+
+    def watched(jobs, places):
+        listed.append([len(cell["runs"]) for cell in read(tmp_path / "out/hf_cot_sweep.json")["cells"]])
+        return jobs_in_this_process(jobs, places)
+
+    monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", watched)
+    for _ in range(2):
+        summary = json.loads(cli("sweep", written(tmp_path, text), "--out", tmp_path / "out", "--json").out)
+        assert ["no split 'none'" in failure["error"] for failure in summary["failed"]] == [True, True]
+        assert [len(cell["runs"]) for cell in summary["cells"]] == [1, 1]
+    assert listed == [[0, 0], [1, 0], [1, 1], [1, 1]]
 
 
 def test_processes_run_side_by_side_and_each_failure_has_its_cause(tmp_path, monkeypatch):
