@@ -1,12 +1,13 @@
 """Every command: the fixed ones, and one for each task and analysis."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from hf_cot.cli.analyses import analysis_command
 from hf_cot.cli.building import build_command
@@ -21,6 +22,16 @@ from hf_cot.cli.train import train
 from hf_cot.core.builds import builders
 from hf_cot.core.errors import require
 from hf_cot.core.registry import ANALYSES, TASKS
+
+
+class _Command(TyperCommand):
+    """Refuses a flag that takes one value and is given twice. The parser would keep the last without a word."""
+
+    def parse_args(self, context: Any, words: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(context).parse_args(list(words))[2]
+        for flag, count in Counter(given).items():
+            require(count == 1 or flag.multiple, f"{flag.opts[0]} is given {count} times, and takes one value. Keep one.")
+        return super().parse_args(context, words)
 
 
 class _DataCommands(TyperGroup):
@@ -48,7 +59,7 @@ def _add(app: typer.Typer, command: Callable[..., None], **options: Any) -> None
     taken = {each.name for each in app.registered_commands} | {"data"}
     require(command.__name__ not in taken, f"hf-cot has a command `{command.__name__}`. Rename that of the plug-in.")
     summary = " ".join(inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0].split())
-    app.command(command.__name__, short_help=summary, **options)(command)
+    app.command(command.__name__, cls=_Command, short_help=summary, **options)(command)
 
 
 def make_app() -> typer.Typer:

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import yaml
 
-from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.encodings import decoded
+from hf_cot.core.errors import HfCotError, first_line, require
 
 MAX_BYTES = 1_000_000
 
@@ -22,9 +23,9 @@ class _Loader(yaml.SafeLoader):
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
+        keys = [str(key.value).replace("-", "_") for key, _ in node.value]  # a flag may be spelt with either
         for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
+            if keys[index] in keys[:index]:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
@@ -33,12 +34,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     require(path.is_file(), f"There is no settings file {path}. Check the path.")
     require(path.stat().st_size <= MAX_BYTES, f"{path} is past the limit of {MAX_BYTES:,} bytes for a settings file.")
     try:
-        settings = yaml.load(path.read_bytes(), _Loader)
+        settings = yaml.load(decoded(path.read_bytes(), path), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise HfCotError(f"{path}{line} is not valid YAML: {error.problem}. Fix it.") from None
-    except yaml.YAMLError:
-        raise HfCotError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        raise HfCotError(f"{path} is not valid YAML: {first_line(error)}. Fix it.") from None
     except RecursionError:
         raise HfCotError(f"{path} is nested too deeply to be a settings file. Check the file.") from None
     require(isinstance(settings, dict | None), f"{path} must hold `key: value` lines, with a space after each colon.")

@@ -11,17 +11,22 @@ from hf_cot.core.errors import HfCotError
 _STEP = re.compile(r"<<([^<>]*)>>")
 
 
-def read_chain_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            place, (question, _, reply) = f"{path}, line {number}", line.partition("||")
-            if line.count("||") != 1 or reply.count("####") != 1:
-                raise HfCotError(
-                    f"{place} is not `question||steps #### answer`, with each mark once: {line.strip()!r:.60}. Fix the "
-                    "line or, for a table or JSON, give the file its own ending."
-                )
-            chain, _, answer = (part.strip() for part in reply.partition("####"))
-            steps = [chain] if _STEP.sub("", chain).strip() else _STEP.findall(chain)
-            yield place, {"question": question.strip(), "steps": steps, "answer": answer}
+def is_chain_lines(text: str) -> bool:
+    """Judged by the first line, where a table has its header."""
+    first = text[: 1 << 16].lstrip().partition("\n")[0]
+    return "||" in first or "####" in first
+
+
+def read_chain_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        place, (question, _, reply) = f"{path}, line {number}", line.partition("||")
+        if line.count("||") != 1 or reply.count("####") != 1:
+            raise HfCotError(
+                f"{place} is not `question||steps #### answer`, with each mark once: {line.strip()!r:.60}. Fix the "
+                "line or, for a table or JSON, give the file its own ending."
+            )
+        chain, _, answer = (part.strip() for part in reply.partition("####"))
+        steps = [chain] if _STEP.sub("", chain).strip() else _STEP.findall(chain)
+        yield place, {"question": question.strip(), "steps": steps, "answer": answer}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cot.data.columns import unpacked
+from hf_cot.data.cells import unpacked
 from hf_cot.data.folder import read_dataset
 from hf_cot.tasks.math.answers import final_answer, is_plain_working
 from hf_cot.tasks.math.rows import read_problem

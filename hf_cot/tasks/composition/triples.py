@@ -8,18 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.data.columns import as_text, spreadsheet_error
-from hf_cot.data.sources import (
-    SUFFIXES,
-    TABLE_SUFFIXES,
-    Located,
-    hub_splits,
-    looks_like_hub_id,
-    read_source,
-    split_files,
-    text_errors,
-)
-from hf_cot.data.tables import named_rows, read_cells
+from hf_cot.data import files
+from hf_cot.data.cells import Located, as_text, spreadsheet_error
+from hf_cot.data.sources import hub_splits, looks_like_hub_id, read_source, split_files
+from hf_cot.data.tables import Table, named_rows, split_title, text_table, workbook_table
 
 Triple = tuple[str, str, str]
 
@@ -31,6 +23,8 @@ _ROLES = {
 }
 # Link-prediction benchmarks cut one graph into these files.
 _PARTS = ("train", "valid", "validation", "dev", "test")
+# Of several sheets in a workbook, or lists in a JSON object, the one that is read.
+_SHEET = "triples"
 _CONTROL = re.compile(r"[\x00-\x1f\x85\u2028\u2029\ufeff]")
 
 
@@ -50,16 +44,21 @@ def _columns(names: list[str]) -> list[str] | None:
     return columns
 
 
-def _table_rows(path: Path) -> Iterator[Located]:
-    """Objects under a header, and lists of cells without one."""
-    with text_errors(path):
-        records = read_cells(path, multiline=False)
-        if (first := next(records, None)) is None:
-            return
-        if _columns(first[1]):
-            yield from named_rows(path, chain([first], records))
-        else:
-            yield from ((f"{path}, line {line}", cells) for line, cells in chain([first], records))
+def _table_rows(table: Table) -> Iterator[Located]:
+    """Objects under a header, and lists of cells without one. Only a header shows that the rows above are no facts."""
+    above, top = split_title(table)
+    records = chain(above, top, table.records)
+    if top and _columns(top[0][1]):
+        return named_rows(table._replace(records=records))
+    return ((f"{table.path}, line {line}", cells) for line, cells in records)
+
+
+def _file_rows(path: Path) -> Iterator[Located]:
+    if files.kind_of(path) in (*files.JSON, files.PARQUET):
+        return read_source(str(path), _SHEET)
+    if files.kind_of(path) in files.WORKBOOKS:
+        return _table_rows(workbook_table(path, _SHEET))
+    return _table_rows(text_table(path, files.read_text(path), multiline=False))
 
 
 def _parts(source: str) -> list[Iterator[Located]]:
@@ -67,12 +66,9 @@ def _parts(source: str) -> list[Iterator[Located]]:
     if not path.exists():
         require(looks_like_hub_id(source), f"There is no file or folder {source}. Check the path.")
         return [read_source(source, split) for split in hub_splits(source)]
-    files = [path]
-    if path.is_dir():
-        files = [file for part in _PARTS for file in split_files(path, part, (*SUFFIXES, ".txt"))]
-        require(files, f"{path} has no file named like train.txt, valid.tsv or test.csv. Name the file itself.")
-    structured = set(SUFFIXES) - set(TABLE_SUFFIXES)
-    return [read_source(str(file), "") if file.suffix.lower() in structured else _table_rows(file) for file in files]
+    found = [file for part in _PARTS for file in split_files(path, part)] if path.is_dir() else [path]
+    require(found, f"{path} has no file named like train.txt, valid.tsv or test.csv. Name the file itself.")
+    return list(map(_file_rows, found))
 
 
 def _name(place: str, role: str, value: Any) -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.data.chains import BATCH_ROWS, ChainDataset, LeftOut
-from hf_cot.data.columns import unused_text_notes
+from hf_cot.data.cells import unused_text_notes
 from hf_cot.data.misread import MISREAD, misread_notes, scores_own_chain
 from hf_cot.data.sources import Located, hub_errors, read_source
 from hf_cot.tasks.math import Math, is_matchable

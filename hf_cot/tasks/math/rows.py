@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.data.columns import SPOILT, TOTALS, is_total, spreadsheet_error
+from hf_cot.data.cells import SPOILT, TOTALS, is_total, spreadsheet_error
 from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.math.answers import ANSWER_MARKER, announced_answer, last_box
 from hf_cot.tasks.math.gold_answers import EMPTY, MISSING, SPREADSHEET_DATE, check_separators, marks_missing

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
-from hf_cot.data.columns import is_total, spreadsheet_error
+from hf_cot.data.cells import is_total, spreadsheet_error
 from hf_cot.data.sources import read_source
 from hf_cot.tasks.math import COT_CUE, Math, bare_question
 from hf_cot.tasks.math.answers import ANSWER_MARKER

@@ -14,7 +14,7 @@ from hf_cot.core.registry import TASKS
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset, LeftOut, row_batches, table_of
-from hf_cot.data.columns import unused_text_notes
+from hf_cot.data.cells import unused_text_notes
 from hf_cot.data.generated import ready_for_scratch
 from hf_cot.data.misread import MISREAD, misread_notes, scores_own_chain
 from hf_cot.data.sources import Located, read_source

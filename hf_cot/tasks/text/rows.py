@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.data.columns import SPOILT, TOTALS, as_text, column_key, is_total, spreadsheet_error, unpacked
+from hf_cot.data.cells import SPOILT, TOTALS, as_text, column_key, is_total, spreadsheet_error, unpacked
 from hf_cot.tasks.math import bare_question
 from hf_cot.tasks.text.answers import choice_letter, lines_of, normalised, split_reply
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.data.columns import as_text, column_key
+from hf_cot.data.cells import as_text, column_key
 
 
 def folded(text: str) -> str:

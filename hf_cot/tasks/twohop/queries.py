@@ -7,11 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.errors import require
+from hf_cot.data.cells import as_object, as_text, column_key, spreadsheet_error, unpacked
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.columns import as_text, column_key, spreadsheet_error, unpacked
+from hf_cot.data.files import KINDS, kind_of
 from hf_cot.data.misread import with_misread_counted
-from hf_cot.data.sources import SUFFIXES, read_source
+from hf_cot.data.sources import read_source
 from hf_cot.tasks.shared.facts import GRAPH_SCHEMA
 from hf_cot.tasks.twohop import TwoHop, ask, names_answer, names_bridge
 
@@ -64,9 +65,7 @@ def _aliases(place: str, column: str, value: Any) -> tuple[str, ...]:
 
 
 def _query(place: str, row: Any) -> Query:
-    if not isinstance(row, dict):
-        raise HfCotError(f"{place} is not an object with columns. Give Biran et al.'s two_hop.csv.")
-    values = {column_key(key): value for key, value in row.items()}
+    values = {column_key(key): value for key, value in as_object(place, row).items()}
     missing = [column for column in (*_NAMES, *_ALIASES) if column not in values]
     require(not missing, f"{place} has no {', '.join(missing)}. Give a table with the columns of Biran et al.'s.")
     head, bridge, answer, first, second = texts = [as_text(place, column, values[column]) for column in _NAMES]
@@ -89,7 +88,7 @@ def read_queries(source: str) -> tuple[list[Query], dict[str, int]]:
     """
     require(source, "--queries is empty. Name Biran et al.'s CSV.")
     folder = Path(source).expanduser()
-    files = [str(path) for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES]
+    files = [str(path) for path in sorted(folder.glob("*")) if kind_of(path) in KINDS]
     rows = [_query(place, row) for name in files or [source] for place, row in read_source(name, "train")]
     require(rows, f"{source} has no rows. Name another source for --queries.")
     by_question: dict[str, Query] = {}
