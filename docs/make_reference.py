@@ -48,7 +48,7 @@ _LIMITS = {
     "rows of either of those tasks": "tasks.shared.sizes.MAX_ROWS",
     "the sum of those rows' sizes": "tasks.shared.sizes.MAX_UNITS",
     "characters in a row of a file": "data.tables.MAX_ROW_CHARACTERS",
-    "levels of nesting in such a row": "data.sources.MAX_NESTING",
+    "levels of nesting in such a row": "data.json_rows.MAX_NESTING",
     "characters in a maths answer": "tasks.math.numbers.MAX_ANSWER_LENGTH",
     "blocks in a model from scratch": "training.sizes.MAX_BLOCKS",
     "runs in a sweep": "sweeps.grid.MAX_RUNS",

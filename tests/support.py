@@ -90,7 +90,7 @@ def text_tokenizer():
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
     from transformers import PreTrainedTokenizerFast
 
-    from hf_cot.tasks.math import ALPACA_PROMPT, COT_CUE
+    from hf_cot.core.alpaca import ALPACA_PROMPT, COT_CUE
 
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -135,3 +135,11 @@ def jobs_in_this_process(jobs, places):
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def texts_of(row, **wanted):
+    """What the importer finds in one row."""
+    from hf_cot.data.columns import Wanted, find_columns
+    from hf_cot.data.row_texts import read_texts
+
+    return read_texts("here", row, find_columns("rows", [row], Wanted(**wanted)), "\n")

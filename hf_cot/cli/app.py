@@ -20,7 +20,7 @@ from hf_cot.cli.show import show
 from hf_cot.cli.studies import report, sweep
 from hf_cot.cli.train import train
 from hf_cot.core.builds import builders
-from hf_cot.core.errors import require
+from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import ANALYSES, TASKS
 
 
@@ -30,7 +30,8 @@ class _Command(TyperCommand):
     def parse_args(self, context: Any, words: list[str]) -> list[str]:
         given: list[Any] = self.make_parser(context).parse_args(list(words))[2]
         for flag, count in Counter(given).items():
-            require(count == 1 or flag.multiple, f"{flag.opts[0]} is given {count} times, and takes one value. Keep one.")
+            if count > 1 and not (flag.multiple or flag.is_flag):
+                raise HfCotError(f"{flag.opts[0]} is given {count} times, and takes one value. Keep one.")
         return super().parse_args(context, words)
 
 

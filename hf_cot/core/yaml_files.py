@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from hf_cot.core.encodings import decoded
+from hf_cot.core.encodings import decoded_lines
 from hf_cot.core.errors import HfCotError, first_line, require
 
 MAX_BYTES = 1_000_000
@@ -34,7 +34,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     require(path.is_file(), f"There is no settings file {path}. Check the path.")
     require(path.stat().st_size <= MAX_BYTES, f"{path} is past the limit of {MAX_BYTES:,} bytes for a settings file.")
     try:
-        settings = yaml.load(decoded(path.read_bytes(), path), _Loader)
+        with path.open("rb") as file:
+            settings = yaml.load("".join(decoded_lines(file, path)), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise HfCotError(f"{path}{line} is not valid YAML: {error.problem}. Fix it.") from None

@@ -99,3 +99,9 @@ def unpacked(value: Any) -> Any:
                 warnings.simplefilter("error")
                 return items if isinstance(items := parse(listed), list | dict) else value
     return value
+
+
+def unpacked_one(value: Any) -> Any:
+    """`2` for the text `['2']`, which is how a table holds a list of one answer. Any other list may be the answer."""
+    items = unpacked(value)
+    return items if isinstance(items, list) and len(items) == 1 else value

@@ -11,14 +11,14 @@ from hf_cot.core.errors import HfCotError
 _STEP = re.compile(r"<<([^<>]*)>>")
 
 
-def is_chain_lines(text: str) -> bool:
+def is_chain_lines(opening: str) -> bool:
     """Judged by the first line, where a table has its header."""
-    first = text[: 1 << 16].lstrip().partition("\n")[0]
+    first = opening.lstrip().partition("\n")[0]
     return "||" in first or "####" in first
 
 
-def read_chain_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in enumerate(text.split("\n"), 1):
+def read_chain_lines(path: Path, lines: Iterator[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         place, (question, _, reply) = f"{path}, line {number}", line.partition("||")

@@ -2,13 +2,15 @@
 
 import lzma
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 
-from hf_cot.core.encodings import decoded
+from hf_cot.core.encodings import decoded_lines
 from hf_cot.core.errors import HfCotError, first_line, require
 
 JSON = (".jsonl", ".json", ".ndjson")
@@ -19,6 +21,7 @@ TEXT = ".txt"
 # A folder's text files are as likely to be notes as rows, so they are not among these.
 KINDS = (*JSON, PARQUET, *DELIMITED, *WORKBOOKS)
 COMPRESSED = (".gz", ".bz2", ".xz")
+_OPENING_LINES, _OPENING_CHARACTERS = 200, 20_000
 
 _Part = TypeVar("_Part")
 
@@ -32,16 +35,28 @@ def kind_of(path: Path) -> str:
     return uncompressed(path).suffix.lower()
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with LocalFileSystem().open(str(path), compression="infer") as file:
-            return file.read()
+            yield file
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise HfCotError(f"{path} cannot be read ({first_line(error)}). Check it, or fetch it again.") from None
 
 
-def read_text(path: Path) -> str:
-    return decoded(read_bytes(path), path)
+def read_bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with _opened(path) as file:
+        yield from decoded_lines(file, path)
+
+
+def opening(path: Path) -> str:
+    """Enough of a text to tell its form."""
+    return "".join(islice(read_lines(path), _OPENING_LINES))[:_OPENING_CHARACTERS]
 
 
 def part_for_split(path: Path, parts: Mapping[str, _Part], split: str, what: str) -> _Part:

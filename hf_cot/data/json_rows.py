@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,21 +27,35 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _values(path: Path, text: str) -> Iterator[tuple[str, Any, bool]]:
-    """The values that follow each other in the text: the place of each, the value, and whether it is the only one."""
-    decoder, line, counted, end = json.JSONDecoder(object_pairs_hook=_object), 1, 0, 0
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _values(path: Path, text: str, line: int) -> Iterator[Located]:
+    """The values that follow each other in a text that starts on that line."""
+    counted = end = 0
     while start := _START.search(text, end):
-        line, counted, is_first = line + text.count("\n", counted, start.start()), start.start(), not end
+        line, counted = line + text.count("\n", counted, start.start()), start.start()
         place = f"{path}, line {line}"
         try:
-            value, end = decoder.raw_decode(text, start.start())
+            value, end = _DECODER.raw_decode(text, start.start())
         except RecursionError:
             raise too_deep(place) from None
         except HfCotError as error:
             raise HfCotError(f"{place} {error}. Keep one.") from None
         except ValueError as error:
             raise HfCotError(f"{place} is not valid JSON: {error}. Give one object a line, or one array.") from None
-        yield place, value, is_first and not _START.search(text, end)
+        yield place, value
+
+
+def _file_values(path: Path, lines: Iterator[str]) -> Iterator[Located]:
+    """JSON Lines is read a line at a time, so that its size does not matter."""
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    for number, line in islice(filled, 1):
+        if line.lstrip().startswith("{") and line.rstrip().endswith("}"):
+            for at, text in chain([(number, line)], filled):
+                yield from _values(path, text.strip(), at)
+        else:
+            yield from _values(path, line + "".join(lines), number)
 
 
 def _lists_of_rows(value: Any) -> dict[str, list[Any]]:
@@ -51,11 +66,12 @@ def _lists_of_rows(value: Any) -> dict[str, list[Any]]:
     return {key: items for key, items in lists.items() if isinstance(items[0], dict | list)}
 
 
-def read_json_rows(path: Path, text: str, split: str) -> Iterator[Located]:
-    for place, value, is_whole_file in _values(path, text):
-        if is_whole_file and kind_of(path) == ".json" and (lists := _lists_of_rows(value)):
-            value = part_for_split(path, lists, split, "lists")
-        if is_whole_file and isinstance(value, list):
-            yield from ((f"{path}, row {number}", row) for number, row in enumerate(value, 1))
-        else:
-            yield place, value
+def read_json_rows(path: Path, lines: Iterator[str], split: str) -> Iterator[Located]:
+    values = _file_values(path, lines)
+    first = list(islice(values, 2))
+    whole = first[0][1] if len(first) == 1 else None
+    if kind_of(path) == ".json" and (lists := _lists_of_rows(whole)):
+        whole = part_for_split(path, lists, split, "lists")
+    if isinstance(whole, list):
+        return ((f"{path}, row {number}", row) for number, row in enumerate(whole, 1))
+    return chain(first, values)

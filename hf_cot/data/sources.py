@@ -24,7 +24,10 @@ _MAIN_CONFIG = "main"
 
 def looks_like_hub_id(name: str) -> bool:
     repo = re.split("[:@]", name)[0]
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo)) and files.kind_of(Path(repo)) not in (*files.KINDS, files.TEXT)
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo)) and files.kind_of(Path(repo)) not in (
+        *files.KINDS,
+        files.TEXT,
+    )
 
 
 @contextmanager
@@ -77,12 +80,12 @@ def _file_rows(path: Path, split: str) -> Iterator[Located]:
         return _parquet_rows(path)
     if kind in files.WORKBOOKS:
         return named_rows(workbook_table(path, split))
-    text = files.read_text(path)
-    if kind in files.JSON or (kind == files.TEXT and re.match(r'[\s\[]*\{\s*"', text)):
-        return read_json_rows(path, text, split)
-    if kind == files.TEXT and is_chain_lines(text):
-        return read_chain_lines(path, text)
-    return named_rows(text_table(path, text))
+    opening = files.opening(path) if kind == files.TEXT else ""
+    if kind in files.JSON or re.match(r'[\s\[]*\{\s*"', opening):
+        return read_json_rows(path, files.read_lines(path), split)
+    if is_chain_lines(opening):
+        return read_chain_lines(path, files.read_lines(path))
+    return named_rows(text_table(path))
 
 
 def split_files(folder: Path, split: str) -> list[Path]:

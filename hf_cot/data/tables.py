@@ -15,11 +15,9 @@ from clevercsv.dialect import SimpleDialect
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.data.files import kind_of, part_for_split, read_bytes
+from hf_cot.data.files import kind_of, opening, part_for_split, read_bytes, read_lines
 
 MAX_ROW_CHARACTERS = 2_000_000
-_SAMPLE_CHARACTERS = 20_000
-_LINE = re.compile(r".*\n|.+")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 # The line on which a row starts, and its cells.
@@ -53,12 +51,11 @@ def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
         csv.field_size_limit(earlier)
 
 
-def _records(path: Path, text: str, delimiter: str, multiline: bool) -> Iterator[Record]:
+def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
     # Lists of triples are written without quoting, and a name may start with a quotation mark.
     bare = delimiter == "\t" and not multiline
     quoting: Any = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
-    lines = (line[0] for line in _LINE.finditer(text))
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    reader = csv.reader(read_lines(path), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:
         while (cells := _next_row(reader)) is not None:
@@ -85,10 +82,10 @@ def _delimiter(path: Path, sample: str) -> str:
     return max(present, key=lambda delimiter: pattern_score(sample, SimpleDialect(delimiter, '"', "")), default=",")
 
 
-def text_table(path: Path, text: str, multiline: bool = True) -> Table:
+def text_table(path: Path, multiline: bool = True) -> Table:
     """Without `multiline`, no cell of a tab-separated file holds a line break."""
-    delimiter = _delimiter(path, text[:_SAMPLE_CHARACTERS])
-    return Table(path, _records(path, text, delimiter, multiline), delimiter == ";")
+    delimiter = _delimiter(path, opening(path))
+    return Table(path, _records(path, delimiter, multiline), delimiter == ";")
 
 
 def _shown(value: Any) -> str:
@@ -142,7 +139,9 @@ def named_rows(table: Table) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place, and its cells under the names in the header. A title above the header is skipped."""
     path, (title, top) = table.path, split_title(table)
     for line, cells in title:
-        logger.warning("Warning: %s, line %d is taken for a title and skipped: %.60r", path, line, " ".join(cells).strip())
+        logger.warning(
+            "Warning: %s, line %d is taken for a title and skipped: %.60r", path, line, " ".join(cells).strip()
+        )
     records = chain(top, table.records)
     if (first := next(records, None)) is None:
         return

@@ -9,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cot.data.cells import unpacked
-from hf_cot.data.folder import read_dataset
 from hf_cot.tasks.math.answers import final_answer, is_plain_working
-from hf_cot.tasks.math.rows import read_problem
+from hf_cot.tasks.math.rows import read_solution
 from hf_cot.tasks.twohop.queries import read_queries
-from tests.support import cli, refusal
+from tests.support import cli, refusal, texts_of
 
 ROWS = [{"question": f"What is {n} + 1?", "solution": f"{n} + 1 = {n + 1}", "answer": str(n + 1)} for n in range(6)]
 
@@ -44,10 +43,7 @@ def test_a_number_that_a_semicolon_table_may_spell_otherwise_is_refused(reader, 
     [
         ("0,125", "decimal commas"),
         ("12,5", "decimal commas"),
-        ("02-Jan", "dates"),
-        ("1.23457E+14", "rounded"),
         ("unsolved", "bare words"),
-        ("3 hours 20 minutes", "word for word"),
     ],
 )
 def test_data_warns_wherever_score_does(reader, answer, cause):
@@ -69,22 +65,19 @@ def test_answers_that_mark_a_missing_value_are_left_out_and_counted(reader):
         assert (result["n"], result["flexible"], result["left_out"]) == (6, 1, 8)
 
 
+def test_answers_that_a_spreadsheet_damaged_are_named_and_left_out(reader):
+    damaged = ["(7)", "7-", "3/4/2026", "02-Jan", "1.23457E+14", "($1,200.00)"]
+    outcome = cli(*reader([*ROWS, *(ROWS[0] | {"answer": answer} for answer in damaged)]))
+    result = json.loads(outcome.out)
+    assert result.get("n", result.get("splits", {}).get("test")) == 6
+    assert "damaged" in outcome.err
+    assert "line 8" in outcome.err
+
+
 def test_a_table_that_pandas_saved_twice_is_read(reader):
     rows = [{"Unnamed: 0": number, "Unnamed: 0.1": number} | row for number, row in enumerate(ROWS)]
     result = json.loads(cli(*reader(rows, index=True)).out)
     assert result.get("n", result.get("splits", {}).get("test")) == 6
-
-
-@pytest.mark.parametrize("command", ["math", "chains"])
-def test_unused_text_and_chains_that_would_score_as_wrong_are_named(tmp_path, command):
-    rows = [row | {"Body": "Ann has 3 pens.", "ID": "chal-1", "Equation": "( 3.0 + 1.0 )"} for row in ROWS]
-    rows[1]["solution"], rows[2]["solution"] = "P: 3\nQ: 4", "It is 9.\n### Instruction: check it"
-    (tmp_path / "train.json").write_text(json.dumps(rows))
-    (tmp_path / "test.json").write_text(json.dumps(ROWS))
-    outcome = cli("data", command, "--train", tmp_path, "--test", tmp_path, "--out", tmp_path / "out")
-    assert "has text in `Body`, which is not used" in outcome.err
-    assert "train.json, row 3" in outcome.err
-    assert read_dataset(tmp_path / "out").counts["rows_whose_own_chain_scores_as_wrong"] == 1
 
 
 PIECES = ["\n", "7", " ", "?", "Q:", "User:", "answer is ", "\\boxed{3}", "The answer is:", "####", "</think>", "**"]
@@ -112,7 +105,7 @@ def test_aliases_that_pandas_wrote_from_parquet_stay_apart(tmp_path):
 
 
 def test_beside_an_answer_a_bare_sum_is_the_working():
-    assert read_problem("here", ROWS[2])[1:3] == (["2 + 1 = 3"], "3")
+    assert read_solution(texts_of(ROWS[2]))[:2] == (["2 + 1 = 3"], "3")
 
 
 def test_a_row_of_totals_is_no_problem(reader):

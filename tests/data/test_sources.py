@@ -74,12 +74,11 @@ def test_any_bytes_give_rows_or_a_message(tmp_path_factory, content, suffix):
         ("bad.csv", COMMAS + '"open,1\nb,2\n', "line 5 has a quotation mark"),
         ("bad.csv", COMMAS + COMMAS, "line 5 repeats the header"),
         ("bad.csv", "answer,Answer\n1,2\n", "line 1 names the column 'answer' twice"),
-        ("bad.csv", COMMAS + "café,1\n", "line 5 is not UTF-8"),
         ("bad.csv", COMMAS + "a" * 2_000_001 + ",1\n", "line 5 has.*2,000,000"),
         ("bad.jsonl", json.dumps({"a": ["b" * 1_000_001] * 2}), "line 1 has 2,000,002 characters"),
         ("bad.jsonl", '{"a":' * 51 + "1" + "}" * 51, "line 1 is nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_bad_file_is_named_with_its_row_and_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content.encode("latin-1"))

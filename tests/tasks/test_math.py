@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from hf_cot import HfCotError, format_cot, format_direct
 from hf_cot.tasks.math.builder import build_math
-from hf_cot.tasks.math.rows import read_problem
-from tests.support import cli, read, refusal, sum_row, write_sums
+from hf_cot.tasks.math.rows import read_solution
+from tests.support import cli, read, refusal, sum_row, texts_of, write_sums
 
 ROWS = [sum_row(n) for n in range(3)]
 LINES = [json.dumps(row) for row in ROWS]
@@ -52,17 +52,16 @@ def test_files_as_people_save_them_give_the_same_chains(tmp_path, text):
     [
         (f"{LINES[0]}\n{LINES[1][:-5]}".encode(), "line 2 is not valid JSON"),
         (b'{"question": "q", "answer": "no marker"}', "line 1 has no final answer"),
-        (b'{"task": "q", "answer": "#### 1"}', "line 1 has the columns task, answer. It needs a question"),
-        (b'{"query": " ", "response": "#### 1"}', "line 1 has no text in `query`"),
-        (b'{"query": "q", "response": ["#### 1"]}', "line 1 has a list in `response`"),
+        (b'{"task": "q", "answer": "#### 1"}', "no column of questions. It has 'task, answer'"),
+        (b'{"query": " ", "response": "#### 1"}', "line 1: no question"),
+        (b'{"query": "q", "response": {"a": 1}}', "line 1 has {'a': 1} in `response`"),
         (b'{"query": "q", "Query": "r", "response": "#### 1"}', "line 1 has a column twice"),
         (b'{"query": "\\ud83d", "response": "#### 1"}', "line 1 has half a character"),
         (b"[1]", "row 1 is not an object"),
-        (LINES[0].encode("utf-16"), "not UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
         (b"", "no rows"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_its_row_and_cause(tmp_path, content, cause):
     (tmp_path / "bad.jsonl").write_bytes(content)
@@ -106,7 +105,7 @@ def test_every_form_gives_the_same_chain_and_a_direct_prompt_without_the_cue(tmp
 def test_real_samples_give_the_answers_that_their_files_state(real_data):
     for name in ("metamathqa/test_200_first27.jsonl", "metamathqa/smoke_test.jsonl"):
         for row in read(real_data / name):
-            problem = read_problem(name, {"query": row["prompt"], "response": row["full_response"]})
+            problem = read_solution(texts_of({"query": row["prompt"], "response": row["full_response"]}))
             assert problem.answer == row["answer"]
             assert not any("####" in step or "The answer is" in step for step in problem.steps)
 
@@ -141,7 +140,7 @@ def test_a_rare_training_row_without_an_answer_is_left_out_and_named(tmp_path):
     rows = [*map(sum_row, range(100)), {"question": "q", "answer": "It is hard.\nThe answer is: "}]
     words = ["data", "math", "--out", tmp_path / "out", "--train", tmp_path, "--test", tmp_path]
     write(tmp_path / "train.jsonl", rows[90:])
-    assert "line 11 has no final answer (1 of the first 11 rows" in refusal(*words)
+    assert "line 11 has no final answer (1 of 11 rows" in refusal(*words)
     write(tmp_path / "train.jsonl", rows)
     assert "train.jsonl, line 101" in cli(*words).err
 
@@ -163,16 +162,16 @@ def test_the_alpaca_repo_is_read_from_its_metamath_folder(tmp_path, monkeypatch)
 
 @given(st.lists(st.sampled_from(["The answer is: ", "####", "\\boxed{", "}", "\n", "7", "<<", "=", ">>", " so ", "."])))
 def test_no_solution_leaves_a_marker_or_a_blank_among_the_steps(pieces):
-    problem = read_problem("here", {"query": "q", "response": "".join(pieces)})
+    problem = read_solution(texts_of({"query": "q", "response": "".join(pieces)}))
     assert all(step == step.strip() != "" and "The answer is:" not in step for step in problem.steps)
     assert problem.answer is None or problem.answer == " ".join(problem.answer.split()) != ""
 
 
-def test_gold_answers_lose_their_units_and_unmatchable_ones_are_warned_of(tmp_path):
+def test_gold_answers_lose_their_units_and_unmatchable_ones_are_left_out(tmp_path):
     golds = ["9 * 2\n#### 18 eggs", "18 dollars", "9 * 2 = 18. The answer is 18.", "#### 3 hours 20 minutes"]
     path = tmp_path / "rows.json"
     path.write_text(json.dumps([{"question": "q", "answer": gold} for gold in golds]))
     data = build_math(str(path), str(path))
-    assert data.splits["test"]["answer"].to_pylist() == ["18", "18", "18", "3 hours 20 minutes"]
-    assert "1 of 4 test answers" in data.notes[0]
-    assert read_problem("here", {"question": "q", "answer": "N/A"}).answer is None
+    assert data.splits["test"]["answer"].to_pylist() == ["18", "18", "18"]
+    assert data.left_out[0].ending == "3 hours 20 minutes"
+    assert read_solution(texts_of({"question": "q", "answer": "N/A"})).answer is None

@@ -154,7 +154,7 @@ def test_files_that_cannot_be_scored_or_paired_are_refused(saved):
     one, two = ({"output": "1", "answer": n} for n in (1, 2))
     assert "line 1 has no column `output`, only text, answer" in refusal("score", saved({"text": "1", "answer": 1}))
     assert "line 2 has no gold answer" in refusal("score", saved(one, {"output": "1", "answer": None}))
-    assert "has a list in `output`" in refusal("score", saved({"output": ["1"], "answer": 1}))
+    assert "as in `output.0`" in refusal("score", saved({"output": ["1", "2"], "answer": 1}))
     assert "no rows" in refusal("score", saved())
     assert "1 and 2 rows" in refusal("score", saved(one), saved(one, two))
     assert "gold answers are 1 and 2" in refusal("score", saved(one, two), saved(two, one))

@@ -1,5 +1,6 @@
 import json
 import shlex
+from collections import namedtuple
 
 import pandas as pd
 import pytest
@@ -11,8 +12,8 @@ from hf_cot import HfCotError, format_cot
 from hf_cot.data.folder import read_dataset
 from hf_cot.tasks.math.values import same_value
 from hf_cot.tasks.text.builder import ChainsSettings, build_chains
-from hf_cot.tasks.text.rows import Columns, find_columns, read_parts
-from tests.support import cli, read, refusal, train
+from hf_cot.tasks.text.rows import steps_and_answer
+from tests.support import cli, read, refusal, texts_of, train
 
 CITIES = ["Paris", "NA", "São Paulo", "Oslo"]
 ROWS = [
@@ -24,6 +25,7 @@ ROWS = [
     }
     for n in range(30)
 ]
+Parts = namedtuple("Parts", ["question", "steps", "answer", "problem"])
 CHAIN = ("Why?", ["One.", "Two."], "Paris", None)
 
 
@@ -38,8 +40,10 @@ def chat(*texts):
     return {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]}
 
 
-def parts(row):
-    return read_parts("here", row, find_columns("rows", list(row), Columns(), lenient=False))
+def parts(row, **wanted):
+    texts = texts_of(row, **wanted)
+    steps, answer = steps_and_answer(texts)
+    return Parts(texts.question, steps, answer, texts.unfit[0] if texts.unfit else None if answer else "no answer")
 
 
 def triples(table):
@@ -169,11 +173,11 @@ def test_rows_with_no_answer_are_counted_and_shown(tmp_path):
     assert "rows.jsonl, line 5: 'No idea.'" in outcome.err
 
 
-def test_a_step_that_reads_as_the_answer_is_flagged(tmp_path):
+def test_a_step_that_reads_as_the_answer_is_left_out(tmp_path):
     source = write(tmp_path / "rows.jsonl", [*ROWS, ROWS[0] | {"steps": ["The answer is: Rome", "No, wait."]}])
     data = build_chains(ChainsSettings(source))
     assert data.counts["rows_whose_own_chain_scores_as_wrong"] == 1
-    assert any("line 31" in note for note in data.notes)
+    assert [row.place[-7:] for row in data.left_out] == ["line 31"]
 
 
 def test_the_card_rebuilds_the_dataset_and_load_dataset_reads_it(tmp_path, monkeypatch):
@@ -260,9 +264,8 @@ def test_real_messages_are_all_accounted_for(real_data):
 @pytest.mark.parametrize("choices", [{"choices": ["x", "y"]}, {"A": "x", "B": "y", "C": ""}])
 def test_choices_join_a_named_question_and_an_index_is_left_out(choices):
     row = {"q": "Why?", "answer": "B"} | choices
-    columns = find_columns("rows", list(row), Columns(("q",)), lenient=False)
-    assert read_parts("here", row, columns) == ("Why?\n(A) x\n(B) y", [], "B", None)
-    assert "index" in read_parts("here", row | {"answer": 1}, columns).problem
+    assert parts(row, question=("q",)) == ("Why?\n(A) x\n(B) y", [], "B", None)
+    assert "index" in parts(row | {"answer": 1}, question=("q",)).problem
 
 
 def test_no_answer_or_question_is_made_up():

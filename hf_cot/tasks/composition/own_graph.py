@@ -112,10 +112,11 @@ def build_own_graph(settings: CompositionSettings) -> ChainDataset:
         settings = replace(settings, ratio=_ratios(graph, settings))
         notes.append(f"Chosen for this graph: {' '.join(f'--ratio {ratio:g}' for ratio in settings.ratio)}.")
     data = chains_on_graph(graph, settings)
-    scores, tests = shortcut_scores(data), (split for split in data.splits if split.startswith("test"))
-    guessable = {split: round(scores[split][LAST_RELATION] * data.sizes[split]) for split in tests}
+    scores = shortcut_scores(data)
+    sizes = {split: len(table) for split, table in data.evaluation_splits.items() if split.startswith("test")}
+    guessable = {split: round(scores[split][LAST_RELATION] * size) for split, size in sizes.items()}
     counts |= {f"{split}_guessable_from_last_relation": count for split, count in guessable.items()}
     # Tails are uniform in a random graph. In a real one, a model can score well above chance without composing.
-    shares = ", ".join(f"{count / data.sizes[split]:.2f} on {split}" for split, count in guessable.items())
+    shares = ", ".join(f"{count / sizes[split]:.2f} on {split}" for split, count in guessable.items())
     notes.append(f"Answering with the last relation's commonest tail scores {shares}.")
     return with_misread_counted(replace(data, counts=counts, notes=tuple(notes)))

@@ -58,7 +58,7 @@ def _file_rows(path: Path) -> Iterator[Located]:
         return read_source(str(path), _SHEET)
     if files.kind_of(path) in files.WORKBOOKS:
         return _table_rows(workbook_table(path, _SHEET))
-    return _table_rows(text_table(path, files.read_text(path), multiline=False))
+    return _table_rows(text_table(path, multiline=False))
 
 
 def _parts(source: str) -> list[Iterator[Located]]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from hf_cot.core.alpaca import ALPACA_PROMPT, COT_CUE
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.registry import register_task
 from hf_cot.core.settings import check_at_least
@@ -22,20 +23,7 @@ from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
 if TYPE_CHECKING:
     import pyarrow as pa
 
-ALPACA_PROMPT = (
-    "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
-    "### Instruction:\n{question}\n\n### Response:"
-)
-COT_CUE = " Let's think step by step."
 RULES = ("strict", "flexible", "paper")
-
-
-def bare_question(prompt: str) -> str:
-    """The question in a prompt that may be wrapped in Alpaca's form, or end in the CoT cue."""
-    head, wrapped, rest = prompt.partition("### Instruction:")
-    if wrapped and (not head.strip() or "Below is an instruction" in head):
-        prompt = rest.partition("### Response:")[0].replace("### Input:\n", "")
-    return prompt.strip().removesuffix(COT_CUE.strip()).strip()
 
 
 def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
@@ -83,6 +71,8 @@ class Math(Task):
         """The same, for the test questions, such as openai/gsm8k."""
         limit: int | None = None
         """Read only this many training rows, the first."""
+        ignore_column: tuple[str, ...] = ()
+        """A column that is no part of the question; repeats."""
 
         def __post_init__(self) -> None:
             check_at_least(1, limit=self.limit)
@@ -90,11 +80,12 @@ class Math(Task):
     def build(self, settings: Settings, rng: Random) -> Any:
         from hf_cot.tasks.math.builder import build_math
 
-        return build_math(settings.train, settings.test, settings.limit)
+        return build_math(settings.train, settings.test, settings.limit, settings.ignore_column)
 
     def recorded(self, settings: Settings) -> dict[str, Any]:
         labels = source_labels([settings.train, settings.test])
-        return {"train": labels[settings.train], "test": labels[settings.test], "limit": settings.limit}
+        ignored = {"ignore_column": list(settings.ignore_column)} if settings.ignore_column else {}
+        return {"train": labels[settings.train], "test": labels[settings.test], "limit": settings.limit} | ignored
 
     def commands(self) -> Iterable[Callable[..., None]]:
         from hf_cot.tasks.math.score_command import score

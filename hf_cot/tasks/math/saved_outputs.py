@@ -4,15 +4,17 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+from hf_cot.core.alpaca import COT_CUE, bare_question
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
-from hf_cot.data.cells import is_total, spreadsheet_error
+from hf_cot.data.cells import as_object, as_text, cell, has_column, is_total, spreadsheet_error, unpacked_one
+from hf_cot.data.column_names import QUESTION
 from hf_cot.data.sources import read_source
-from hf_cot.tasks.math import COT_CUE, Math, bare_question
+from hf_cot.tasks.math import Math
 from hf_cot.tasks.math.answers import ANSWER_MARKER
 from hf_cot.tasks.math.gold_answers import check_separators
-from hf_cot.tasks.math.rows import QUESTION_COLUMNS, cell_text, column_names, says_no_answer, split_solution
+from hf_cot.tasks.math.rows import split_solution, unfit_answer
 
 _START_TOKENS = re.compile(r"(?:\s|<s>|<bos>|<pad>|</s>|<\|(?:begin_of_text|endoftext|end_of_text|eot_id)\|>)*+")
 _ALPACA_START = re.compile(r"Below is an instruction|### Instruction:")
@@ -23,7 +25,7 @@ _REPLY_START = re.compile(
 )
 _TEMPLATE = re.compile(rf"{SPECIAL_TOKEN.pattern}|<start_of_turn>|\[INST\]")
 _LABEL = re.compile(r"(?:Question|Q|Problem):")
-_REASON_COLUMNS = ("finish_reason", "finish reason", "done_reason", "stop_reason")
+_REASON_COLUMNS = ("finish_reason", "done_reason", "stop_reason")
 _AT_LIMIT = ("length", "max_tokens", "max_new_tokens", "max_output_tokens", "model_length")
 _FINISHED = ("stop", "stop_sequence", "eos", "eos_token", "end_turn")
 _CUT_OFF = ("true", "1", "1.0", "yes")
@@ -109,12 +111,12 @@ def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
     return row._replace(output=output, reply=reply)
 
 
-def _reached_limit(row: dict[str, Any], names: dict[str, str], place: str) -> bool | None:
-    if "cut_off" in names and row[names["cut_off"]] not in (None, ""):
-        value = str(row[names["cut_off"]]).strip().lower()
+def _reached_limit(row: dict[str, Any], place: str) -> bool | None:
+    if (stated := cell(row, "cut_off")) not in (None, ""):
+        value = str(stated).strip().lower()
         require(value in (*_CUT_OFF, *_NOT_CUT_OFF), f"{place} has {value[:40]!r} in `cut_off`. Write true or false.")
         return value in _CUT_OFF
-    for reason in (row[names[name]] for name in _REASON_COLUMNS if name in names):
+    for reason in (cell(row, name) for name in _REASON_COLUMNS):
         value = str(reason.get("type") if isinstance(reason, dict) else reason).strip().lower()
         if value in (*_AT_LIMIT, *_FINISHED):
             return value in _AT_LIMIT
@@ -124,37 +126,39 @@ def _reached_limit(row: dict[str, Any], names: dict[str, str], place: str) -> bo
 def _saved_output(
     place: str, row: Any, output_column: str, answer_column: str, prompt_column: str | None
 ) -> SavedOutput | None:
-    """None for a row whose gold answer marks a missing value, or that a spreadsheet has spoilt."""
-    names = column_names(row, place)
+    """None for a row whose gold answer marks a missing value, or that a spreadsheet has damaged."""
+    judged = has_column(as_object(place, row), "predicted_steps")
 
     def chosen(column: str, flag: str) -> str:
         require(
-            column.lower() in names,
+            has_column(row, column),
             f"{place} has no column `{column}`, only {', '.join(row) or 'none'}. Name the right one with {flag}.",
         )
-        return cell_text(row, names[column.lower()], place)
+        value = unpacked_one(cell(row, column))
+        # A line break at the end of an output shows that its last line is finished.
+        return value.replace("\r\n", "\n") if isinstance(value, str) else as_text(place, column, value)
 
     def known(columns: tuple[str, ...]) -> str:
         """The first of these columns that holds text. A prompt saved as messages is of no use here."""
-        values = (row[names[name]] for name in columns if name in names)
+        values = (cell(row, name) for name in columns)
         return next((value for value in values if isinstance(value, str) and value.strip()), "")
 
     # Other tools use `task` for a benchmark's name.
     task = known(("task",))
     require(
-        task in ("", Math.name) or not (task in TASKS.all() or "predicted_steps" in names),
+        task in ("", Math.name) or not (task in TASKS.all() or judged),
         f"{place} is a prediction of the {task} task, and `score` reads only maths. Use `hf-cot evaluate` on the run.",
     )
     output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
-    check_separators(place, row, names[answer_column.lower()])
-    if spreadsheet_error((reference, output)) or ("predicted_steps" not in names and says_no_answer(reference)):
+    check_separators(place, row, reference)
+    if spreadsheet_error((reference, output)) or (not judged and unfit_answer(reference)):
         return None
     gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
     require(gold.strip(". "), f"{place} has no gold answer in `{answer_column}`. Fix or remove the row.")
-    prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION_COLUMNS))
-    question = bare_question(known(QUESTION_COLUMNS) or prompt) or None
-    judged, at_limit = "predicted_steps" in names, _reached_limit(row, names, place)
-    reply = cell_text(row, names["reply"], place) if judged and row.get("reply") is not None else output
+    prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION))
+    question = bare_question(known(QUESTION) or prompt) or None
+    at_limit = _reached_limit(row, place)
+    reply = chosen("reply", "--output-column") if judged and row.get("reply") is not None else output
     return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged)
 
 

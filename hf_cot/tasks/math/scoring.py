@@ -8,13 +8,13 @@ from scipy.stats import binomtest
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.groups import rows_by_type
+from hf_cot.data.sameness import question_key
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.tasks.math import RULES, Math, rule_verdicts
 from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer, paper_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings
 from hf_cot.tasks.math.numbers import number_value
-from hf_cot.tasks.math.rows import question_key
 from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values, same_value
 
@@ -91,8 +91,8 @@ def _summary(rows: list[SavedOutput], judged: list[Judged], left_out: list[str])
     warnings = _warnings(rows, judged, scores)
     if left_out:
         warnings.append(
-            f"{len(left_out):,} rows were left out, as their gold answer marks a missing value or a cell holds a "
-            f"spreadsheet's error. The first is {left_out[0]}."
+            f"{len(left_out):,} rows were left out, as their gold answer marks a missing value or a spreadsheet has "
+            f"damaged it. The first is {left_out[0]}."
         )
     return scores | {"left_out": len(left_out), "warnings": warnings}
 

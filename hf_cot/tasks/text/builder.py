@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -13,50 +13,54 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Task
-from hf_cot.data.chains import ChainDataset, LeftOut, row_batches, table_of
-from hf_cot.data.cells import unused_text_notes
+from hf_cot.data.cells import column_key
+from hf_cot.data.chains import ChainDataset, row_batches, table_of
+from hf_cot.data.column_names import REFERENCE
+from hf_cot.data.columns import Wanted
 from hf_cot.data.generated import ready_for_scratch
-from hf_cot.data.misread import MISREAD, misread_notes, scores_own_chain
-from hf_cot.data.sources import Located, read_source
-from hf_cot.tasks.math.gold_answers import MISSING, check_separators, gold_warnings, marks_missing
-from hf_cot.tasks.math.rows import plain_answer
+from hf_cot.data.importer import Importer, Source, with_original
+from hf_cot.data.misread import scores_own_chain
+from hf_cot.data.sameness import ORIGINAL
+from hf_cot.tasks.math.gold_answers import check_separators, damage, gold_warnings, marks_missing
+from hf_cot.tasks.math.rows import plain_answer, unfit_answer, without_calculator_notes
 from hf_cot.tasks.shared.plain import PLAIN_STYLES
 from hf_cot.tasks.text import DEFAULT_MATCHER
 from hf_cot.tasks.text.answers import choice_letter
-from hf_cot.tasks.text.rows import Columns, find_columns, read_parts
+from hf_cot.tasks.text.rows import steps_and_answer
 from hf_cot.tasks.text.settings import OOD_SPLIT, ChainsSettings
-from hf_cot.tasks.text.splits import Holdout, drawn_for_test, folded
+from hf_cot.tasks.text.splits import Holdout, drawn_for_test
 
 DEFAULT_TEST_FRACTION = 0.1
 MATH_SHARE = 0.8
 TEXT_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("matcher", pa.string())])
-# JSON rows need not all have the same keys. A source's columns are those of its first rows.
-_ROWS_FOR_COLUMNS = 1000
-_ENDING = 80
+_HELD = pa.field("held", pa.bool_())
 _READ_SCHEMA = pa.schema(
-    [*map(CHAIN_SCHEMA.field, ("question", "steps", "answer")), ("place", pa.string()), ("held", pa.bool_())]
+    [*map(CHAIN_SCHEMA.field, ("question", "steps", "answer")), (ORIGINAL, pa.string()), ("place", pa.string()), _HELD]
 )
-_CALCULATOR_NOTE = re.compile(r"<<[^<>\n=]*=[^<>\n]*>>")
 _LATEX = re.compile(r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
-# A word, or what arithmetic would misread: a code such as 007 or B12, single digits, a date, a time or a version.
-_NOT_MATHS = re.compile(r"[^\W\d]{3}|^0\d|^\d(?: \d)+$|^[A-Z]+\d+$|^\d+(?:-\d+)+$|\d:\d|\d\.\d+\.\d|\d/\d+/\d")
-
-
-def _objects(rows: Iterator[Located]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for place, row in rows:
-        if not isinstance(row, dict):
-            raise HfCotError(f"{place} is not an object with columns. Give one object a line, or one array of them.")
-        yield place, row
+# A word, or what arithmetic would misread: a code such as 00501 or B12, single digits, a date, a time or a version.
+# Competitions pad their answers to three digits, so 042 is a number.
+_NOT_MATHS = re.compile(r"[^\W\d]{3}|^0\d{3}|^\d(?: \d)+$|^[A-Z]+\d+$|^\d+(?:-\d+)+$|\d:\d|\d\.\d+\.\d|\d/\d+/\d")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* (?:(?:square|cubic) )?[a-zµμ°]\S*(?: per [a-z]+)?")
 
 
 def _is_maths(answer: str) -> bool:
-    return bool(re.search(r"[\d\\]", answer)) and not _NOT_MATHS.search(_LATEX.sub(" ", answer))
+    is_formula = re.search(r"[\d\\]", answer) and not _NOT_MATHS.search(_LATEX.sub(" ", answer))
+    return bool(is_formula or _WITH_UNIT.fullmatch(answer))
+
+
+def _are_maths(answers: list[str]) -> bool:
+    given = [answer for answer in answers if not marks_missing(answer)] or answers
+    if all(re.fullmatch("[01]+", answer) for answer in given) and any(re.match(r"0\d", answer) for answer in given):
+        return False  # strings of bits
+    # A few dates among numbers are what a spreadsheet made of fractions.
+    sound = [answer for answer in given if not damage(answer)]
+    judged = sound if 3 * len(sound) >= len(given) else given
+    return sum(map(_is_maths, judged)) >= MATH_SHARE * len(judged)
 
 
 def _task_and_matcher(settings: ChainsSettings, answers: list[str]) -> tuple[Task, str | None]:
-    given = [answer for answer in answers if not marks_missing(answer)] or answers
-    is_maths = not settings.matcher and sum(map(_is_maths, given)) >= MATH_SHARE * len(given)
-    task = TASKS.get(settings.task or ("math" if is_maths else "text"))
+    task = TASKS.get(settings.task or ("math" if not settings.matcher and _are_maths(answers) else "text"))
     if task.name == "math":
         return task, None
     return task, settings.matcher or ("choice" if all(map(choice_letter, answers)) else DEFAULT_MATCHER)
@@ -64,105 +68,79 @@ def _task_and_matcher(settings: ChainsSettings, answers: list[str]) -> tuple[Tas
 
 @dataclass
 class _Conversion:
-    """Turns sources into tables, and keeps account of every row."""
+    """Turns sources into tables. Their answers must be read before the task is known."""
 
     settings: ChainsSettings
-    rows_read: int = 0
-    notes: list[str] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
-    misread: list[str] = field(default_factory=list)
-    maths_answers: list[tuple[str, str]] = field(default_factory=list)
+    importer: Importer
     local_number: HfCotError | None = None
     """It is a fault only if the answers turn out to be maths."""
 
-    def open(self, source: str, split: str) -> tuple[Iterator[tuple[str, dict[str, Any]]], Columns]:
-        rows = _objects(read_source(source, split))
-        first = list(islice(rows, _ROWS_FOR_COLUMNS))
-        require(first, f"{source} has no rows. Name another source for --{split}.")
-        named = Columns(self.settings.question_column, self.settings.steps_column, self.settings.answer_column)
-        present = list(dict.fromkeys(name for _, row in first for name in row))
-        columns = find_columns(source, present, named, lenient=split == "test")
-        self.notes.append(f"{source}, for --{split}: {columns}.")
-        used = [*columns.used, *(rule.partition("=")[0] for rule in self.settings.holdout)]
-        fix = "To join columns, repeat --question-column or --steps-column."
-        self.notes += unused_text_notes(source, (row for _, row in first), used, fix)
-        return chain(first, rows), columns
-
-    def read(self, rows: Iterator[tuple[str, dict[str, Any]]], columns: Columns, holdout: Holdout) -> Iterator[Any]:
-        for place, row in rows:
-            self.rows_read += 1
+    def read(self, source: Source, holdout: Holdout) -> Iterator[dict[str, Any]]:
+        for place, row, texts in self.importer.rows(source):
             held = bool(holdout.rules) and holdout.holds(place, row)
-            parts = read_parts(place, row, columns)
             try:
-                check_separators(place, row, columns.answer)
+                check_separators(place, row, texts.answer or "")
             except HfCotError as error:
                 self.local_number = self.local_number or error
-            if parts.problem:
-                self.left_out.append(LeftOut(place, parts.problem, parts.answer[-_ENDING:]))
-            else:
-                yield parts._asdict() | {"place": place, "held": held}
+            steps, answer = steps_and_answer(texts)
+            if answer is None:
+                shown = texts.answer or texts.reply or texts.question
+                self.importer.leave_out(place, "no final answer of one line", shown)
+                continue
+            parts = {"question": texts.question, "steps": steps, "answer": answer}
+            yield parts | {ORIGINAL: texts.original, "place": place, "held": held}
 
     def chains(self, table: pa.Table, task: Task, matcher: str | None) -> Iterator[dict[str, Any]]:
-        style = self.settings.style
+        style, importer = self.settings.style, self.importer
+        judge, maths_answers = task.in_style(style), []
         for row in chain.from_iterable(row_batches(table)):
             row |= {"task": task.name, "style": style, "matcher": matcher}
             if task.name == "math":
-                if marks_missing(row["answer"]):
-                    self.left_out.append(LeftOut(row["place"], MISSING, row["answer"]))
+                if cause := unfit_answer(row["answer"]):
+                    importer.leave_out(row["place"], cause, row["answer"])
                     continue
                 row["answer"] = plain_answer(row["answer"])
-                self.maths_answers.append((row["place"], row["answer"]))
-                row["steps"] = list(filter(None, (_CALCULATOR_NOTE.sub("", step).strip() for step in row["steps"])))
+                row["steps"] = list(filter(None, (without_calculator_notes(step).strip() for step in row["steps"])))
             elif matcher == "choice":
                 if not (letter := choice_letter(row["answer"])):
-                    ending = row["answer"][-_ENDING:]
-                    self.left_out.append(LeftOut(row["place"], "the answer is not the letter of one choice", ending))
+                    importer.leave_out(row["place"], "the answer is not the letter of one choice", row["answer"])
                     continue
                 row["answer"] = letter
-            if not scores_own_chain(task.in_style(style), row, style):
-                self.misread.append(row["place"])
+            if not scores_own_chain(judge, row, style):
+                importer.leave_out_misread(row["place"], row["steps"], row["answer"])
+                continue
+            if task.name == "math":
+                maths_answers.append((row["place"], row["answer"]))
             yield row
+        importer.notes += (f"Warning: {warning}" for warning in gold_warnings(maths_answers, "answers"))
 
-    def require_rows(self, table: pa.Table, source: str) -> None:
-        if not len(table):
-            last = self.left_out[-1]
-            raise HfCotError(
-                f"No row of {source} makes a chain. In {last.place}: {last.reason} ({last.ending!r}). Check "
-                "--question-column, --steps-column, --answer-column and --matcher."
-            )
-
-    def tables(self, holdout: Holdout) -> dict[str, pa.Table]:
-        """The chains of each source, with a `held` column."""
-        sources = {"train": self.settings.train, **self.settings.tests}
-        # Every source is opened first, so that a wrong path or column shows at once.
-        opened = {split: self.open(source, split.partition("_")[0]) for split, source in sources.items()}
-        tables = {}
+    def tables(self, sources: dict[str, Source], holdout: Holdout) -> tuple[Task, dict[str, pa.Table]]:
+        """The task, and the chains of each source with a `held` column."""
+        tables, notes = {}, self.importer.notes
         for split, source in sources.items():
             rules = holdout if split in ("train", "test") else Holdout(())
-            tables[split] = table_of(self.read(*opened[split], rules), _READ_SCHEMA)
-            self.require_rows(tables[split], source)
+            tables[split] = table_of(self.read(source, rules), _READ_SCHEMA)
+            self.importer.require_rows(tables[split], source)
             if split == "train":
-                holdout.check_met(source)
+                holdout.check_met(source.name)
 
         task, matcher = _task_and_matcher(self.settings, tables["train"]["answer"].to_pylist())
         if task.name == "math" and self.local_number:
             raise self.local_number
         if not self.settings.task or matcher != self.settings.matcher:
-            self.notes.append(
-                f"Chosen from the answers: --task {task.name}{f' --matcher {matcher}' if matcher else ''}."
-            )
+            notes.append(f"Chosen from the answers: --task {task.name}{f' --matcher {matcher}' if matcher else ''}.")
         answers = [answer for table in tables.values() for answer in table["answer"].to_pylist()]
         if matcher != "choice" and (letters := list(filter(choice_letter, answers))):
-            self.notes.append(
+            notes.append(
                 f"Warning: {len(letters):,} of {len(answers):,} answers look like the letter of a choice, such as "
                 f"{letters[0]!r:.60}, but are not compared as one. If they are choices, build them as a dataset of "
                 "their own with --matcher choice."
             )
-        schema = (TEXT_SCHEMA if matcher else CHAIN_SCHEMA).append(_READ_SCHEMA.field("held"))
+        schema = with_original(TEXT_SCHEMA if matcher else CHAIN_SCHEMA, sources.values()).append(_HELD)
         for split, source in sources.items():
             tables[split] = table_of(self.chains(tables[split], task, matcher), schema)
-            self.require_rows(tables[split], source)
-        return tables
+            self.importer.require_rows(tables[split], source)
+        return task, tables
 
 
 def _splits(settings: ChainsSettings, tables: dict[str, pa.Table]) -> dict[str, pa.Table]:
@@ -177,31 +155,32 @@ def _splits(settings: ChainsSettings, tables: dict[str, pa.Table]) -> dict[str, 
     return {split: table.drop_columns("held") for split, table in splits.items() if len(table)}
 
 
-def build_chains(settings: ChainsSettings) -> ChainDataset:
-    conversion = _Conversion(settings)
-    splits = _splits(settings, conversion.tables(Holdout(settings.holdout)))
-    train, notes = splits["train"], conversion.notes
-    stepless = int((pc.list_value_length(train["steps"]).to_numpy() == 0).sum())
+def _check_gold_answers(source: Source) -> None:
+    """In s1K and OpenThoughts the steps are a model's attempt, whose answer is often not that of the `solution`."""
+    references = [name for name in source.unused if column_key(name) in REFERENCE]
     require(
-        stepless < len(train),
-        f"No row of {settings.train} has steps, so CoT and direct training would be the same. Name the column that "
-        "holds the reasoning with --steps-column.",
+        source.columns.answer or not references,
+        f"The gold answers of {source.name} would come from its steps, while `{''.join(references[:1])}` is not read "
+        "and may give others. Name the true answers with --answer-column, or another test set with --test. If the "
+        "steps end in the true answer, leave that column out with --ignore-column.",
     )
-    counts = {
-        "rows_read": conversion.rows_read,
-        "rows_left_out": len(conversion.left_out),
-        "train_rows_without_steps": stepless,
-        MISREAD: len(conversion.misread),
-    }
-    if "test" not in settings.tests:
-        notes.append(f"With no --test source, {len(splits['test']):,} rows of {settings.train} were set aside as test.")
-    notes += misread_notes(conversion.misread)
-    notes += (f"Warning: {warning}" for warning in gold_warnings(conversion.maths_answers, "answers"))
-    trained = set(map(folded, train["question"].to_pylist()))
-    for split in list(splits)[1:]:
-        overlap = sum(folded(question) in trained for question in splits[split]["question"].to_pylist())
-        counts[f"{split}_questions_also_in_train"] = overlap
-        if overlap:
-            notes.append(f"Warning: {overlap:,} of the {len(splits[split]):,} questions in {split} are also in train.")
-    data = ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(conversion.left_out))
+
+
+def build_chains(settings: ChainsSettings) -> ChainDataset:
+    holdout = Holdout(settings.holdout)
+    named = settings.question_column, settings.steps_column, settings.answer_column, settings.ignore_column
+    importer = Importer(Wanted(*named, other=tuple(holdout.seen)))
+    # Every source is opened first, so that a wrong path or column shows at once.
+    names = {"train": settings.train, **settings.tests}
+    sources = {split: importer.open(name, split.partition("_")[0]) for split, name in names.items()}
+    for split, source in sources.items():
+        if split != "train" or settings.holdout or "test" not in sources:
+            _check_gold_answers(source)
+    task, tables = _Conversion(settings, importer).tables(sources, holdout)
+    splits = _splits(settings, tables)
+    if "test" not in sources:
+        importer.notes.append(
+            f"With no --test source, {len(splits['test']):,} rows of {settings.train} were set aside as test."
+        )
+    data = importer.dataset(task, splits, sources["train"])
     return ready_for_scratch(data) if settings.style in PLAIN_STYLES else data

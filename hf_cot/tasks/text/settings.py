@@ -35,7 +35,7 @@ def named_tests(tests: tuple[str, ...], has_holdout: bool) -> dict[str, str]:
 @dataclass(frozen=True)
 class ChainsSettings:
     train: str
-    """A JSON, JSON Lines, CSV, TSV, Parquet or text file, a folder or a Hub id."""
+    """A JSON, JSON Lines, CSV, TSV, Parquet or text file, a workbook, a folder or a Hub id."""
     test: tuple[str, ...] = ()
     """SOURCE for the split test, or NAME=SOURCE for test_NAME; repeats."""
     holdout: tuple[str, ...] = ()
@@ -43,9 +43,9 @@ class ChainsSettings:
     test_fraction: float | None = None
     """With no --test SOURCE, the share of questions set aside. Default: 0.1."""
     question_column: tuple[str, ...] = ()
-    """Repeat to join. Default: by its name."""
+    """A name or a dotted path; repeat to join. Default: by its name."""
     steps_column: tuple[str, ...] = ()
-    """Repeat to join. Default: by its name."""
+    """A name or a dotted path; repeat to join. Default: by its name."""
     answer_column: str | None = None
     """Default: by its name, or from the steps' end."""
     task: Literal["math", "text"] | None = None
@@ -56,6 +56,8 @@ class ChainsSettings:
     """Chat uses the model's template. The last two are for a model from scratch, with a token a word or a character."""
     seed: int = 0
     """Picks the questions that --test-fraction sets aside."""
+    ignore_column: tuple[str, ...] = ()
+    """A column that is no part of the question; repeats."""
 
     def __post_init__(self) -> None:
         require(self.train, "--train is empty. Name a file, a folder or a Hub id.")
@@ -77,4 +79,5 @@ class ChainsSettings:
             labels[source] if split == "test" else f"{split.removeprefix('test_')}={labels[source]}"
             for split, source in self.tests.items()
         ]
-        return as_record(self) | {"train": labels[self.train], "test": tests}
+        record = as_record(self) | {"train": labels[self.train], "test": tests}
+        return {name: value for name, value in record.items() if value or name != "ignore_column"}

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.data.cells import as_text, column_key
+from hf_cot.data.cells import as_text, cell, column_key, has_column
+from hf_cot.data.sameness import ORIGINAL, question_key
 
 
 def folded(text: str) -> str:
@@ -29,15 +32,14 @@ class Holdout:
         self.seen: dict[str, Counter[str]] = {column: Counter() for column, _ in self.rules}
 
     def holds(self, place: str, row: dict[str, Any]) -> bool:
-        values = {key: value for name, value in row.items() if (key := column_key(name)) in self.seen}
         held = False
         for column in self.seen:
-            if column not in values:  # it might be one of those to hold out
+            if not has_column(row, column):  # it might be one of those to hold out
                 raise HfCotError(
                     f"{place} has no column {column!r} for --holdout. It has {', '.join(row)!r:.300}. Fix the name "
                     "or the row. A test source without this column needs a name, as in --test other=FILE."
                 )
-            value = folded(as_text(place, column, values[column]))
+            value = folded(as_text(place, column, cell(row, column)))
             self.seen[column][value] += 1
             held |= (column, value) in self.rules
         return held
@@ -51,13 +53,26 @@ class Holdout:
             )
 
 
+def _families(questions: list[str], originals: list[str]) -> list[int]:
+    """A number for each row, which it shares with all spellings and paraphrases of its question."""
+    numbers: dict[str, int] = {}
+    asked, made_from = (
+        [numbers.setdefault(question_key(text), len(numbers)) for text in texts] for texts in (questions, originals)
+    )
+    links = coo_array((np.ones(len(asked)), (asked, made_from)), shape=(len(numbers), len(numbers)))
+    return connected_components(links, directed=False)[1][asked].tolist()
+
+
 def drawn_for_test(table: pa.Table, fraction: float, seed: int) -> np.ndarray:
-    """A mask of `fraction` of the distinct questions, so that no question is on both sides. Row order plays no part."""
-    keys = [
-        hashlib.sha256(f"{seed} {folded(question)}".encode()).digest()[:16]
-        for question in table["question"].to_pylist()
-    ]
-    distinct = sorted(set(keys))
-    require(len(distinct) > 1, "There are too few questions to set a test split aside. Add rows, or name a --test.")
-    chosen = set(distinct[: min(max(1, round(fraction * len(distinct))), len(distinct) - 1)])
-    return np.array([key in chosen for key in keys])
+    """A mask of `fraction` of the distinct problems, so that none is on both sides. Row order plays no part."""
+    originals = questions = table["question"].to_pylist()
+    if ORIGINAL in table.column_names:
+        originals = [original or own for original, own in zip(table[ORIGINAL].to_pylist(), questions, strict=True)]
+    families = _families(questions, originals)
+    lots: dict[int, bytes] = {}
+    for family, original in zip(families, originals, strict=True):
+        lot = hashlib.sha256(f"{seed} {folded(original)}".encode()).digest()
+        lots[family] = min(lot, lots.get(family, lot))
+    require(len(lots) > 1, "There are too few questions to set a test split aside. Add rows, or name a --test.")
+    count = min(max(1, round(fraction * len(lots))), len(lots) - 1)
+    return np.isin(families, sorted(lots, key=lots.__getitem__)[:count])
