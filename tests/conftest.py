@@ -93,4 +93,5 @@ def registry(monkeypatch):
 
     for kind in (registry.TASKS, registry.METHODS, registry.ANALYSES):
         monkeypatch.setattr(kind, "known", kind.all())
+        monkeypatch.setattr(kind, "code_hashes", dict(kind.code_hashes))
     monkeypatch.setattr(registry, "_loaded", set())

@@ -1,10 +1,7 @@
 """What an analysis has to say about a run, and the rows that its result becomes."""
 
-import hashlib
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from hf_cot.core.blocks import Block, Record, Table, text_rows
@@ -42,14 +39,6 @@ class Analysis(Plugin):
     @abstractmethod
     def compute(self, run: Any, settings: Any) -> Record:
         """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
-
-    def recorded(self, settings: Any) -> Record:
-        """A plug-in's `compute` may be edited at any time, so results also differ by a hash of its `code`."""
-        code = {}
-        if not type(self).__module__.startswith("hf_cot."):
-            with suppress(OSError, TypeError):  # one that was typed at a prompt has no source
-                code["code"] = hashlib.sha256(inspect.getsource(self.compute).encode()).hexdigest()[:8]
-        return super().recorded(settings) | code
 
     def check(self, run: RunRecord) -> None:
         """Raise an HfCotError for a run that this could never explain. A sweep asks before it trains."""

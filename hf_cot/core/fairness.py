@@ -1,9 +1,10 @@
-"""Why the runs that a report sets side by side may not be comparable."""
+"""Which runs may share a mean, and why those that a report sets side by side may not be comparable."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.core.runs import RunRecord, all_split_names, row_version
+from hf_cot.core.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
 
@@ -15,6 +16,38 @@ def _by_value(runs: Labelled, value: Callable[[RunRecord], object]) -> str:
         labels[value(run)].append(label)
     listed = (f"{found} ({'; '.join(dict.fromkeys(names))})" for found, names in labels.items())
     return ", and ".join(listed) if len(labels) > 1 else ""
+
+
+def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
+    """What may differ between runs that have the same settings."""
+    lengths = " and ".join(f"{flag} {value}" for length in run.extended_from for flag, value in length.items())
+    found = {
+        "length": f"extended from {lengths}" if lengths else "not extended",
+        "rows": f"{run.train_rows:,} rows",
+        "row version": f"row version {row_version(run.dataset)}",
+    }
+    for name in (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_")):
+        found[name] = f"{name.replace('_', ' ')} {run.sources.get(name, '')[:8] or 'not recorded'}"
+    return found
+
+
+def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
+    """The seeds of one setting, in the groups that may share a mean, by what sets each group apart."""
+    known = all(any(name.startswith("base_") for name in run.sources) for run in runs)
+    makings, groups = [_making(run, known) for run in runs], defaultdict(list)
+    # Seeds that each draw their own dataset differ in their rows by design.
+    if len({run.dataset["fingerprint"] for run in runs}) > 1:
+        makings = [making | {"rows": ""} for making in makings]
+    for run, making in zip(runs, makings, strict=True):
+        apart = (text for name, text in making.items() if any(other[name] != text for other in makings))
+        groups[", ".join(apart)].append(run)
+    return dict(groups)
+
+
+def _questions_scored(run: RunRecord) -> str:
+    scores = run.eval_results()
+    tests = (split for split in all_split_names(scores) if split in run.dataset["splits"] and split != "train_sample")
+    return " + ".join(f"{scores[f'eval_{split}_n']:,}" for split in tests)
 
 
 def unfairness(runs: Labelled) -> Iterator[str]:
@@ -30,5 +63,11 @@ def unfairness(runs: Labelled) -> Iterator[str]:
             )
         if limits := _by_value(arms, lambda run: run.settings["max_eval_samples"] or "all"):
             yield f"These runs were scored on different numbers of test rows: {limits}."
+        elif asked := _by_value([(label, run) for label, run in arms if run.finished], _questions_scored):
+            yield f"These runs were scored on different questions, since what each was trained on is left out: {asked}."
+        if rules := _by_value(arms, lambda run: "earlier" if run.judged_by_earlier_rules else "today's"):
+            yield f"These runs were scored by different rules: {rules}. Run their commands again to rescore them."
+        if code := _by_value(arms, lambda run: run.sources.get("task_code", "not recorded")):
+            yield f"These runs had different code for their task: {code}."
         if versions := _by_value(arms, lambda run: row_version(run.dataset)):
             yield f"These runs have different row versions, so their prompts and batches may differ: {versions}."

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from hf_cot.core.analysis import Analysis
+from hf_cot.core.code_hash import CodeHash
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.method import Method
 from hf_cot.core.plugin import Plugin
@@ -86,6 +87,7 @@ class Registry(Generic[_Kind]):
         self.base, self.package, self.reserved = base, package, reserved.split()
         self.kind = base.__name__.lower()
         self.known: dict[str, _Kind] = {}
+        self.code_hashes: dict[str, CodeHash] = {}
         self.has_built_in = False
 
     def _load_built_in(self) -> None:
@@ -104,12 +106,19 @@ class Registry(Generic[_Kind]):
         require(is_dataclass(item.Settings), f"The Settings of {name} are no dataclass. Put @dataclass above them.")
         for setting in settings_of(item.Settings):
             require(setting not in self.reserved, f"hf_cot has a `{setting}` of its own. Rename that of {name}.")
-        if not type(item).__module__.startswith(f"{self.package}."):
+        if not (is_built_in := type(item).__module__.startswith(f"{self.package}.")):
             self._load_built_in()
         taken_by = self.known.get(item.name, item)
         require(_is_same_class(type(taken_by), type(item)), f"A {kind} named {name!r} exists already. Rename yours.")
         self.known[item.name] = item
+        if not is_built_in:
+            self.code_hashes[item.name] = CodeHash(item)
         return item.name
+
+    def code(self, name: str) -> str | None:
+        """The hash of a plug-in's code, as it is in this process. What is built in has none."""
+        self.get(name)
+        return self.code_hashes[name].now() if name in self.code_hashes else None
 
     def all(self) -> dict[str, _Kind]:
         self._load_built_in()

@@ -1,8 +1,6 @@
 """Run and sweep folders: the names of their files, and the record that says how a run was made."""
 
-import hashlib
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,9 +11,12 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.method import DEFAULT_METHOD
+from hf_cot.core.migrations import migrated_run
 from hf_cot.core.task import HOP, Reasoning
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The rules by which outputs become scores: the judge, the default limits, and which questions are left out.
+SCORING = 2
 RECORD = "hf_cot_run.json"
 HISTORY = "history.jsonl"
 EVAL_RESULTS = "eval_results.json"
@@ -25,6 +26,7 @@ EVAL_SETTINGS = "eval_settings.json"
 SERVER_OUTPUTS = ".server_outputs.jsonl"
 # Beside the weights of a model that its method runs in a way of its own.
 RUNNER = "hf_cot_runner.json"
+RUNNER_FORMAT_VERSION = 1
 # Hashes of the questions that a run, and every run that it descends from, was trained on.
 TRAINED_QUESTIONS = "trained_questions.npy"
 GRADIENT_NORMS = "gradient_norms.json"
@@ -44,7 +46,7 @@ RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned")
 NOT_SCORED = ("trained", "repeated")
 PULLED_RESULTS = Path("outputs", "hub")
 
-SWEEP_FORMAT_VERSION = 1
+SWEEP_FORMAT_VERSION = 2
 SWEEP_RECORD = "hf_cot_sweep.json"
 SWEEP_RUNS = "runs"
 
@@ -68,12 +70,12 @@ CHECKPOINT_RECORD = "hf_cot_checkpoint.json"
 REMOVED = ".hf_cot_removed"
 CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, CHECKPOINT_RECORD)
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
-_RESULT_WORDS = (
-    rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|(?:attention|temperature|seed|server)_[\w.]+))*"
-)
+_NAMED_WORD = r"(?:attention|temperature|seed|server|scoring)_[\w.]+"
+_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|{_NAMED_WORD}))*"
 _MEASURE = re.compile(
     r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
 )
+_RECORDED = ("id", "finished", "extended_from", "scoring", "sources", "settings", "dataset", "versions")
 
 
 def matching(folder: Path, patterns: Iterable[str]) -> list[str]:
@@ -168,24 +170,28 @@ class RunRecord:
     extended_from: list[dict[str, float]] = field(default_factory=list)
     """Each shorter length that the run had before. Its steps up to there followed that length's schedule."""
 
+    sources: dict[str, str] = field(default_factory=dict)
+    """What gave it beside its settings and rows: hashes of plug-ins' code, and its base model's commit or files."""
+
+    scoring: int = SCORING
+    """That of its saved scores."""
+
     @classmethod
     def open(cls, folder: Path) -> "RunRecord":
         require(folder.is_dir(), f"There is no run folder {folder}. Check the path, or train one with `hf-cot train`.")
         require((folder / RECORD).is_file(), f"{folder} is not an hf_cot run: it has no {RECORD}. Name a run's folder.")
-        record = read_record(folder / RECORD, FORMAT_VERSION)
         try:
-            parts = record["settings"], record["dataset"], record["finished"], record["versions"]
+            record = migrated_run(read_record(folder / RECORD, FORMAT_VERSION))
+            parts = {name: record[name] for name in _RECORDED}
         except KeyError as error:
             raise HfCotError(f"{folder / RECORD} has lost its {error}. Restore it from a copy.") from None
-        run_id = record.get("id") or hashlib.sha256(json.dumps(parts[:2]).encode()).hexdigest()[:32]
-        return cls(folder, *parts, run_id, record.get("checkpoint"), record.get("extended_from", []))
+        return cls(folder, checkpoint=record.get("checkpoint"), **parts)
 
     def record(self) -> dict[str, Any]:
-        state = {"id": self.id, "finished": self.finished, "extended_from": self.extended_from} | (
+        parts = {name: getattr(self, name) for name in _RECORDED}
+        return {"format_version": FORMAT_VERSION, **parts} | (
             {"checkpoint": self.checkpoint} if self.checkpoint else {}
         )
-        made = {"settings": self.settings, "dataset": self.dataset, "versions": self.versions}
-        return {"format_version": FORMAT_VERSION, **state, **made}
 
     def save(self) -> None:
         write_json(self.folder / RECORD, self.record())
@@ -195,6 +201,26 @@ class RunRecord:
 
         np.save(content := io.BytesIO(), hashes)
         write_bytes(self.folder / TRAINED_QUESTIONS, content.getvalue())
+
+    @property
+    def length(self) -> tuple[str, float]:
+        """The flag that says how long it trains, and its value."""
+        flag = "max_steps" if self.settings["max_steps"] > 0 else "num_train_epochs"
+        return flag, self.settings[flag]
+
+    def has_gone_on(self) -> bool:
+        """Whether the run in its folder has been given more steps since this record was read."""
+        now = RunRecord.open(self.folder)
+        require(now.id == self.id, f"The run in {self.folder} was replaced after it was opened. Load it again.")
+        return now.length != self.length
+
+    def check_unchanged(self) -> None:
+        require(not self.has_gone_on(), f"The run in {self.folder} was extended after it was opened. Load it again.")
+
+    @property
+    def judged_by_earlier_rules(self) -> bool:
+        """Whether its saved scores are of text. A model from scratch is matched token by token under every rule."""
+        return self.scoring < SCORING and bool(self.settings["model_name_or_path"])
 
     @property
     def optimizer(self) -> str:

@@ -12,6 +12,7 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_record
 from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.core.settings import make_settings
+from hf_cot.core.sources import changed_code
 
 FORMAT_VERSION = 1
 
@@ -46,9 +47,15 @@ def saved_in(folder: Path, strict: bool = True) -> dict[str, Record]:
     return found
 
 
+def identity(analysis: Analysis, settings: object, run: RunRecord) -> Record:
+    """What tells one result from another: the settings, a plug-in's `code`, and any that the run did not have."""
+    code = registry.ANALYSES.code(analysis.name)
+    return analysis.recorded(settings) | ({"code": code} if code else {}) | changed_code(run)
+
+
 def saved_result(run: RunRecord, analysis: Analysis, given: Record) -> Record | None:
     """With these settings, on the run's own rows. What the first release did not record is taken for the default."""
-    wanted = analysis.recorded(make_settings(analysis.Settings, given, analysis.name))
+    wanted = identity(analysis, make_settings(analysis.Settings, given, analysis.name), run)
     for folder, step in run.later_results(ANALYSES):
         record = saved_in(folder).get(analysis.name)
         if record and step is None and record["dataset"] == run.dataset["fingerprint"]:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_cot.core.blocks import Label, Record, distinct
 from hf_cot.core.errors import require
-from hf_cot.core.fairness import unfairness
+from hf_cot.core.fairness import like_runs, unfairness
 from hf_cot.core.files import read_record
 from hf_cot.core.hub.local_paths import public_config, public_settings
 from hf_cot.core.runs import ANALYSES, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, RunRecord
@@ -17,12 +18,15 @@ from hf_cot.core.saved_analyses import saved_in, saved_settings
 
 # The columns of tidy results that are no settings.
 RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")
+# Where the seeds of one setting were not made alike, this says how.
+APART = "apart"
 _MERGED = "is a merged model, which has no training or scores of its own"
 
 
 def cell_label(settings: dict[str, str]) -> str:
     return ", ".join(
-        value if axis in ("variant", "method", "reasoning") else f"{axis} {value}" for axis, value in settings.items()
+        value if axis in ("variant", "method", "reasoning", APART) else f"{axis} {value}"
+        for axis, value in settings.items()
     )
 
 
@@ -151,13 +155,12 @@ def _give_columns(cells: list[Cell]) -> None:
 def _sweep(folder: Path) -> Study:
     summary = read_record(folder / SWEEP_RECORD, SWEEP_FORMAT_VERSION)
     cells, warnings, seeds = [], [], len(summary["seeds"])
-    for saved in summary["cells"]:
-        runs = [run for name in saved["runs"] if (run := RunRecord.open(folder / SWEEP_RUNS / name)).finished]
-        cells += [Cell(saved["settings"], runs)] if runs else []
+    for settings, saved in groupby(summary["cells"], key=lambda cell: cell["settings"]):
+        names = (name for cell in saved for name in cell["runs"])
+        runs = [run for name in names if (run := RunRecord.open(folder / SWEEP_RUNS / name)).finished]
+        cells += [Cell(settings | ({APART: apart} if apart else {}), like) for apart, like in like_runs(runs).items()]
         if len(runs) < seeds:
-            warnings.append(
-                f"{cell_label(saved['settings']) or 'The sweep'}: {len(runs)} of {seeds} runs have finished."
-            )
+            warnings.append(f"{cell_label(settings) or 'The sweep'}: {len(runs)} of {seeds} runs have finished.")
     require(cells, f"No run of the sweep in {folder} has finished. Run `hf-cot sweep` again to resume it.")
     # An error may hold local paths, and a report is for sharing.
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]

@@ -21,7 +21,7 @@ from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import looks_like_hub_id
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "hf_cot_dataset.json"
 _CARD = "README.md"
 _CHAINS = CONFIG_FOLDERS["default"]

@@ -112,4 +112,4 @@ def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path, style: 
     task = chains.task.in_style(style)
     if not task.generated and task.symbols(splits["train"].slice(0, 1), style):
         splits["train"] = recorded_dataset(recorded, run_folder).splits["train"]  # which gave the run its vocabulary
-    return replace(chains, splits=splits, counts={}, row_version=row_version(recorded))
+    return replace(chains, splits=splits, counts={})

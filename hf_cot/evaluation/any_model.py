@@ -1,16 +1,20 @@
 """A model that is no run, with a dataset, in the form in which an analysis takes a run."""
 
 import hashlib
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_record
-from hf_cot.core.runs import ANALYSES, RunRecord
+from hf_cot.core.runs import ANALYSES, SCORING, RunRecord
+from hf_cot.core.sources import plugin_code
+from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
+from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import load_for_inference, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, holds_model
 
@@ -23,6 +27,16 @@ def is_other_model(name: str) -> bool:
     return holds_model(folder) and not belongs_to_run(folder)
 
 
+def sources_of_model(name: str, data: ChainDataset) -> dict[str, str]:
+    """As a run's `sources`, for a model that is no run."""
+    return {f"model_{key}": value for key, value in model_identity(name).items()} | plugin_code(data.task.name)
+
+
+def result_identity(name: str, data: ChainDataset, *more: Any) -> str:
+    """For a folder's name. Two models may share the last part of their names, and one name may get other weights."""
+    return hashlib.sha256(json.dumps([name, data.fingerprint, SCORING, *more]).encode()).hexdigest()[:8]
+
+
 class AnyModel(Run):
     """It is asked with the CoT prompt. Its `folder` is where its results go."""
 
@@ -31,18 +45,18 @@ class AnyModel(Run):
         self.tests, self.trust_remote_code = dataset, trust_remote_code
         data = read_dataset(locate_dataset(dataset)[0])
         self.chains = for_other_model(data)
-        # Two models may share the last part of their names.
-        identity = hashlib.sha256(f"{self.name}\n{data.fingerprint}".encode()).hexdigest()[:8]
+        sources = sources_of_model(self.name, data)
+        identity = result_identity(self.name, data, sources)
         self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{identity}")
         self.settings = {"model_name_or_path": self.name, "reasoning": "cot", "chain_style": data.style}
         self.settings |= {"max_new_tokens": None, "per_device_eval_batch_size": 32}
-        self.record = RunRecord(self.folder, self.settings, describe(data))
+        self.record = RunRecord(self.folder, self.settings, describe(data), sources=sources)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         trust = self.trust_remote_code
         return load_for_inference(self.name, trust), load_tokenizer(self.name, trust_remote_code=trust)
 
-    @property
+    @cached_property
     def step(self) -> int:
         return 0

@@ -10,7 +10,7 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file, pulled_record
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord
+from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord, row_version
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
 from hf_cot.models.saved import belongs_to_run, run_of
@@ -48,11 +48,11 @@ def _parents(run: RunRecord) -> Iterator[RunRecord]:
 
 def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
     """From the run's own dataset, and from its parents."""
-    inherited = (trained_questions(parent) for parent in _parents(run) if parent.id != run.id)
+    inherited = (_trained_questions(parent) for parent in _parents(run) if parent.id != run.id)
     return np.unique(np.concatenate([own.trained_questions, *inherited]))
 
 
-def trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:
+def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:
     """Their hashes. A run of format 1 stores none, so it needs its dataset, which is looked for unless it is `own`."""
     if (stored := _stored(run)) is not None:
         return stored
@@ -64,6 +64,13 @@ def trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.nda
             f"{run.dataset['source']['name']}, has been moved or changed. Put it back."
         ) from None
     return found_anew(run, replace(own, run_style=run.settings["chain_style"]))
+
+
+def for_run(run: RunRecord, data: ChainDataset) -> ChainDataset:
+    """Its own dataset or another, as a trained run is asked and scored on it."""
+    data = replace(data, row_version=row_version(run.dataset), run_style=run.settings["chain_style"])
+    own = data if data.fingerprint == run.dataset["fingerprint"] else None
+    return replace(data, trained=_trained_questions(run, own), run_token_limit=run.token_limit)
 
 
 def for_other_model(data: ChainDataset) -> ChainDataset:

@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.data.splits import Splits
 from hf_cot.evaluation.evaluator import Evaluator, Reply
-from hf_cot.evaluation.lineage import trained_questions
+from hf_cot.evaluation.lineage import for_run
 from hf_cot.evaluation.scores import history_rows, score_notes, score_rows
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
@@ -75,9 +74,7 @@ class Run(Result):
 
     def files(self, results_only: bool = False) -> Path:
         """Its folder, once it is sure that this still holds the run that was opened."""
-        now = RunRecord.open(self.record.folder)
-        same = (now.id, now.extended_from) == (self.record.id, self.record.extended_from)
-        require(same, f"The run in {now.folder} was replaced or extended after it was opened. Load it again.")
+        self.record.check_unchanged()
         return pull_files(self.folder, results_only) if self._on_hub else self.folder
 
     @cached_property
@@ -98,19 +95,26 @@ class Run(Result):
         """`dataset`, as Arrow tables."""
         recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
         data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
-        own = data if data.fingerprint == recorded["fingerprint"] else None
-        trained = trained_questions(self.record, own)
-        return replace(data, run_style=style, trained=trained, run_token_limit=self.record.token_limit)
+        return for_run(self.record, data)
 
     @cached_property
     def dataset(self) -> Splits:
         """The rows that it was trained and tested on, noise included."""
         return Splits.of(self.chains)
 
-    @property
+    @cached_property
     def step(self) -> int:
+        """How many steps its weights were trained for. A merged model of unknown length has 0."""
         step = self.record.step_of(self.folder)
+        if step is None and "merged_from" in self.settings:
+            return self.settings.get("merged_step", 0)
+        self.files(results_only=True)
         return self.record.train_results()["train_steps"] if step is None else step
+
+    def results_name(self) -> str:
+        """What a result is filed under that has just been found. The run may have gone on since `step` was read."""
+        is_past = self.record.has_gone_on() and self.record.step_of(self.folder) is None
+        return f"end-{self.step}" if is_past else self.record.name_of(self.folder)
 
     @property
     def _has_scores(self) -> bool:

@@ -1,6 +1,5 @@
 """Evaluating a run, a checkpoint or an untuned model from its files. Training ends with this too."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,12 @@ from hf_cot.core.folders import claimed_if_named, replacing
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank
-from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, SERVER_OUTPUTS, RunRecord
+from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, SCORING, SERVER_OUTPUTS, RunRecord
+from hf_cot.core.sources import changed_code, code_in_use
 from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
+from hf_cot.evaluation.any_model import result_identity, sources_of_model
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run, Scores
@@ -69,8 +70,17 @@ def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, An
     (folder / SERVER_OUTPUTS).unlink(missing_ok=True)
 
 
-def evaluation_folder(run: RunRecord, weights: Path, fingerprint: str, asked: EvaluationSettings) -> Path:
-    return run.results_folder / EVALUATIONS / "-".join([run.name_of(weights), fingerprint[:8], *asked.folder_words])
+def evaluation_folder(run: RunRecord, weights: str, fingerprint: str, asked: EvaluationSettings) -> Path:
+    """By the name of the weights, the dataset, any code that the run did not have, and the settings."""
+    words = [weights, fingerprint[:8], *changed_code(run).values(), *asked.folder_words]
+    return run.results_folder / EVALUATIONS / "-".join(words)
+
+
+def _settings_record(asked: EvaluationSettings, data: ChainDataset, sources: dict[str, str]) -> dict[str, Any]:
+    given = ("attn_implementation", "hops_at_once", "samples", "temperature", "seed")
+    record = {"dataset_fingerprint": data.fingerprint, "sources": sources, "scoring": SCORING}
+    record |= {"max_samples": asked.max_samples, "max_new_tokens": asked.max_new_tokens}
+    return record | {name: value for name in given if (value := getattr(asked, name))}
 
 
 def _evaluate_run(
@@ -80,21 +90,26 @@ def _evaluate_run(
     record = open_weights(weights)
     for flag, trained in (("reasoning", record.writes), ("style", record.settings["chain_style"])):
         require(getattr(asked, flag) in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
-    data = Run(weights, tests=dataset).chains
+    run = Run(weights, tests=dataset)
+    step, data = run.step, run.chains
     data.check_tests()
     asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
     if asked.hops_at_once:
         check_windows(data.task, record.writes, asked.hops_at_once)
-    out = out or evaluation_folder(record, weights, data.fingerprint, asked)
-    out.mkdir(parents=True, exist_ok=True)
+    settings = {"run_id": record.id, "step": step} | _settings_record(asked, data, record.sources | code_in_use(record))
+    (out or record.results_folder / EVALUATIONS).mkdir(parents=True, exist_ok=True)
     if asked.server:
         tokenizer = load_tokenizer(str(weights), trust_remote_code=asked.trust_remote_code)
-        served = ServedModel(str(weights), typed, tokenizer, asked, out)
+        so_far = out or evaluation_folder(record, run.results_name(), data.fingerprint, asked)
+        so_far.mkdir(parents=True, exist_ok=True)
+        served = ServedModel(str(weights), typed, tokenizer, asked, so_far)
+        settings |= _server_record(served)
         evaluation = _scored(_run_evaluator(record, weights, data, tokenizer, asked), served, asked, is_first_rank())
     else:
         evaluation = evaluate_weights(record, weights, data, default_device(), asked, progress=is_first_rank())
+    out = out or evaluation_folder(record, run.results_name(), data.fingerprint, asked)
     if is_first_rank():
-        save_evaluation(evaluation, out, _server_record(served) if asked.server else None)
+        save_evaluation(evaluation, out, settings)
     return Scores(evaluation.metrics, out)
 
 
@@ -110,8 +125,8 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     evaluator = Evaluator(
         for_other_model(data), tokenizer, reasoning, style, asked.batch_size or 32, **limits, is_run=False
     )
-    # Two models may share the last part of their names.
-    identity = hashlib.sha256(f"{name}\n{data.fingerprint}".encode()).hexdigest()[:8]
+    sources = sources_of_model(name, data)
+    identity = result_identity(name, data, sources)
     out = out or Path(
         "outputs", EVALUATIONS, "-".join([Path(name).name, reasoning, style, identity, *asked.folder_words])
     )
@@ -124,10 +139,8 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
         source = {"dtype": str(local.dtype).removeprefix("torch.")}
     evaluation = _scored(evaluator, model, asked, is_first_rank())
     settings = {"model": name, **source, "reasoning": reasoning, "style": style}
-    settings |= {"dataset": dataset, "dataset_fingerprint": data.fingerprint}
-    given = {name: getattr(asked, name) for name in ("attn_implementation", "samples", "temperature", "seed")}
     if is_first_rank():
-        save_evaluation(evaluation, out, settings | limits | {name: value for name, value in given.items() if value})
+        save_evaluation(evaluation, out, settings | {"dataset": dataset} | _settings_record(asked, data, sources))
     return Scores(evaluation.metrics, out)
 
 

@@ -29,7 +29,14 @@ _MODEL = (
     *("chat_template.jinja", "additional_chat_templates/*.jinja"),
     *("configuration_*.py", "modeling_*.py", "tokenization_*.py"),
 )
-_RESULTS = (runs.HISTORY, runs.EVAL_RESULTS, runs.TRAIN_RESULTS, f"{runs.PREDICTIONS}/*.jsonl", runs.GRADIENT_NORMS)
+_RESULTS = (
+    runs.TRAINED_QUESTIONS,
+    runs.HISTORY,
+    runs.EVAL_RESULTS,
+    runs.TRAIN_RESULTS,
+    f"{runs.PREDICTIONS}/*.jsonl",
+    runs.GRADIENT_NORMS,
+)
 
 
 def is_run_file(name: str) -> bool:
@@ -90,7 +97,7 @@ def _described(run: RunRecord, repo_id: str, has_curves: bool = False) -> dict[s
 def checkpoint_files(run: RunRecord, step: int, folder: Path, repo_id: str) -> Files:
     """The model alone: an optimiser's state is a pickle."""
     snapshot = replace(run, finished=False, checkpoint={"step": step, "weights": weights_digest(folder)})
-    return _model_files(folder) | _described(snapshot, repo_id)
+    return _model_files(folder) | _found(run.folder, (runs.TRAINED_QUESTIONS,)) | _described(snapshot, repo_id)
 
 
 def main_files(run: RunRecord, repo_id: str) -> Files:

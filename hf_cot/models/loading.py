@@ -24,7 +24,7 @@ from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file
 from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import FORMAT_VERSION, RUNNER
+from hf_cot.core.runs import RUNNER, RUNNER_FORMAT_VERSION
 from hf_cot.models.coupled import couple, is_coupled
 from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
 
@@ -62,7 +62,7 @@ def is_adapter(name: str, revision: str | None = None) -> bool:
 def saved_runner(name: str, revision: str | None = None) -> dict[str, Any] | None:
     """The `method` that runs the model, and its `state`. None for a model that runs as a stock one."""
     path = _file(name, revision, RUNNER)
-    return read_record(path, FORMAT_VERSION) if path else None
+    return read_record(path, RUNNER_FORMAT_VERSION) if path else None
 
 
 def default_device() -> torch.device:

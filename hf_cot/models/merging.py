@@ -1,6 +1,7 @@
 """An adapter and its base model as one plain model."""
 
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from peft.tuners.lora import LoraLayer
 
 from hf_cot.core.errors import require
 from hf_cot.core.folders import claimed, replacing
-from hf_cot.core.runs import RunRecord
+from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord, matching
 from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
+from hf_cot.models.identity import check_base
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.models.runner import runner_of
 from hf_cot.models.saved import belongs_to_run, open_weights
@@ -21,13 +23,14 @@ from hf_cot.models.saved import belongs_to_run, open_weights
 _TOLERANCE = 1e-3
 
 
-def _merged_record(run: RunRecord, weights: str, out: Path, dtype: str) -> RunRecord:
+def _merged_record(run: RunRecord, adapter: Path, out: Path, dtype: str) -> RunRecord:
     """It tells `hf-cot evaluate` the prompts and the dataset. The adapter's scores are not copied."""
-    source = run.dataset["source"]
+    source, weights, step = run.dataset["source"], run.name_of(adapter), run.step_of(adapter)
     if source["path"] is not None:
         path = os.path.relpath((run.folder / source["path"]).resolve(), out.resolve())
         source = source | {"path": Path(path).as_posix()}
     settings = run.settings | {"use_peft": False, "dtype": dtype, "merged_from": weights}
+    settings["merged_step"] = run.train_results()["train_steps"] if step is None else step
     return replace(
         run,
         settings=settings,
@@ -45,6 +48,8 @@ def merge_adapter(adapter: Path, out: Path, dtype: str = "float32", trust_remote
         (adapter / "adapter_config.json").is_file(),
         f"{adapter} holds no adapter (adapter_config.json). Name a run that was trained with --use_peft.",
     )
+    if run:
+        check_base(run, adapter)
     with claimed(out):
         _merge(adapter, run, out, dtype, trust_remote_code)
 
@@ -73,7 +78,9 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
         if runner := runner_of(merged):
             runner.save(staged)
         if run:
-            replace(_merged_record(run, run.name_of(adapter), out, dtype), folder=staged).save()
+            replace(_merged_record(run, adapter, out, dtype), folder=staged).save()
+            for name in matching(run.folder, [TRAINED_QUESTIONS]):
+                shutil.copyfile(run.folder / name, staged / name)
 
 
 def merge_into_blocks(model: Any) -> None:

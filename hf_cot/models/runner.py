@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json
-from hf_cot.core.runs import FORMAT_VERSION, RUNNER
+from hf_cot.core.runs import RUNNER, RUNNER_FORMAT_VERSION
 
 # In a model's config: the name of the method whose runner it needs.
 _CONFIG_KEY = "hf_cot_method"
@@ -62,7 +62,9 @@ class Runner:
         return self.forward(input_ids, **inputs)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / RUNNER, {"format_version": FORMAT_VERSION, "method": self.method, "state": self.state})
+        write_json(
+            folder / RUNNER, {"format_version": RUNNER_FORMAT_VERSION, "method": self.method, "state": self.state}
+        )
 
 
 def runner_of(model: Any) -> Runner | None:

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
+from hf_cot.models.identity import check_base
 from hf_cot.models.loading import ADAPTER_CONFIG, load_model, load_tokenizer
 
 
@@ -50,5 +51,8 @@ def load_run_model(
     dtype = "bfloat16" if half else settings["dtype"]
     # Kernels for a GPU are not carried to another machine, but a run that had to avoid them all still does.
     attention = attention or ("eager" if settings.get("attn_implementation") == "eager" else None)
+    check_base(run, weights)
     model = load_model(str(weights), trust_remote_code, dtype=dtype, attn_implementation=attention)
+    if run.finished and weights == run.folder:
+        run.check_unchanged()
     return model.to(device), load_tokenizer(str(weights), trust_remote_code=trust_remote_code)

@@ -1,7 +1,5 @@
 """The calls of the API that a sweep still has to make: training, what follows it, and scoring before tuning."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ from hf_cot.core.folders import remove_files
 from hf_cot.core.registry import ANALYSES, TASKS
 from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, RunRecord
 from hf_cot.core.saved_analyses import saved_result
+from hf_cot.evaluation.any_model import result_identity, sources_of_model
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import check_windows
@@ -18,9 +17,10 @@ from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.processes import Call
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import typed_settings
-from hf_cot.training.folder import earlier_start, is_done
+from hf_cot.training.folder import continued, earlier_start, is_done
 from hf_cot.training.own_files import evaluation_files
 from hf_cot.training.plan import dataset_for, planned_run
+from hf_cot.training.rescoring import needs_rescoring
 
 
 def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
@@ -40,7 +40,7 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
         evaluations.append({"hops_at_once": hops})
     for asked in evaluations:
         given = {"max_samples": settings["max_eval_samples"], "max_new_tokens": settings["max_new_tokens"]} | asked
-        saved = evaluation_folder(run, run.folder, run.dataset["fingerprint"], EvaluationSettings(**given))
+        saved = evaluation_folder(run, run.name_of(run.folder), run.dataset["fingerprint"], EvaluationSettings(**given))
         calls.append((("evaluate", of_run | given), (saved / EVAL_RESULTS).exists()))
     return calls
 
@@ -51,9 +51,11 @@ def run_calls(sweep: Sweep, flags: dict[str, Any], folder: Path, ranks: int = 1)
     settings = recorded_settings(resolve(given), world_size=ranks)
     if not ((folder / RECORD).exists() or sweep.analyses or sweep.evaluate or sweep.hops_at_once):
         return [("train", given)]
-    run = planned_run(settings, folder, dataset_for(settings, folder))
-    follow_ups = _follow_ups(sweep, run)
-    if is_done(earlier_start(run, overwrite=False), run):
+    data = dataset_for(settings, folder)
+    run = planned_run(settings, folder, data)
+    old = earlier_start(run, overwrite=False)
+    follow_ups = _follow_ups(sweep, continued(run, old))
+    if old and is_done(old, run) and not needs_rescoring(old, data.chains):
         return [call for call, done in follow_ups if not done]
     return [("train", given), *(call for call, _ in follow_ups)]
 
@@ -68,8 +70,8 @@ def untuned_calls(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Call]
         "max_samples": values["max_eval_samples"],
         "max_new_tokens": values["max_new_tokens"],
     }
-    identity = json.dumps([model, {"dataset": rows.fingerprint} | {key.replace("_", "-"): asked[key] for key in asked}])
-    folder = parent / f"{Path(values['model_name_or_path']).name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    identity = result_identity(model, rows, sources_of_model(model, rows), asked)
+    folder = parent / f"{Path(values['model_name_or_path']).name}-{identity}"
     if (folder / EVAL_SETTINGS).exists() and (folder / EVAL_RESULTS).exists():
         return folder, []
     remove_files(folder, evaluation_files(folder, list(rows.splits)))

@@ -46,9 +46,10 @@ def typed_data(data: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     return ({"command": command} if "command" in data else {}) | typed_values(known, given, command)
 
 
-def _is_from_first_release(folder: Path) -> bool:
-    """It read some answers otherwise, and its runs must go on with the rows that they began with."""
-    return (folder / MANIFEST).exists() and row_version(read_json(folder / MANIFEST)) == 1
+def _was_read_otherwise(folder: Path, has_sources: bool) -> bool:
+    """Whether an earlier release built it, with other readers. Its runs must go on with the rows they began with."""
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else None
+    return bool(manifest) and (row_version(manifest) == 1 or (has_sources and manifest["format_version"] == 1))
 
 
 class Datasets:
@@ -74,7 +75,7 @@ class Datasets:
                 gc.collect()  # the runs need any memory that a model had
                 torch.cuda.empty_cache()
             except HfCotError as error:
-                if _is_from_first_release(folder):
+                if _was_read_otherwise(folder, has_sources):
                     notify(f"Warning: the sweep keeps the rows that an earlier release built, though: {error}")
                 elif isinstance(error, AnotherDataset):
                     self.errors[folder] = HfCotError(

@@ -7,17 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.blocks import Rows
-from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, main_splits
+from hf_cot.core.fairness import like_runs
+from hf_cot.core.runs import NOT_SCORED, RARE_COUNTS, SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, main_splits
+from hf_cot.core.study import APART
 from hf_cot.sweeps.grid import Sweep
 
 
-def _cell(settings: dict[str, str], runs: list[RunRecord]) -> dict[str, Any]:
+def _cell(settings: dict[str, str], apart: str, runs: list[RunRecord]) -> dict[str, Any]:
     results = [run.eval_results() for run in runs]
     # The mean of the runs' intervals is no interval.
     keys = [key for result in results for key in result if not key.endswith(("_low", "_high"))]
-    values = {key: [result.get(key, 0) for result in results] for key in keys}  # a count of 0 may be left out
+    counts = (*RARE_COUNTS, *NOT_SCORED)  # which are left out where they are 0
+    values = {key: [each.get(key, 0) for each in results if key in each or key.endswith(counts)] for key in keys}
     return {
         "settings": settings,
+        APART: apart,
         "runs": [run.folder.name for run in runs],
         "extended": [run.folder.name for run in runs if run.extended_from],
         "mean": {key: statistics.fmean(seeds) for key, seeds in values.items()},
@@ -28,10 +32,10 @@ def _cell(settings: dict[str, str], runs: list[RunRecord]) -> dict[str, Any]:
 def summarise(
     sweep: Sweep, out: Path, finished: Collection[str], failed: dict[str, str], untuned: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    cells = [
-        _cell(settings, [RunRecord.open(out / SWEEP_RUNS / plan.name) for plan in plans if plan.name in finished])
-        for settings, plans in groupby(sweep.runs, key=lambda plan: plan.cell)
-    ]
+    cells = []
+    for settings, plans in groupby(sweep.runs, key=lambda plan: plan.cell):
+        runs = [RunRecord.open(out / SWEEP_RUNS / plan.name) for plan in plans if plan.name in finished]
+        cells += [_cell(settings, apart, like) for apart, like in (like_runs(runs) or {"": []}).items()]
     return {
         "format_version": SWEEP_FORMAT_VERSION,
         "title": sweep.title,
@@ -54,7 +58,7 @@ def sweep_table(summary: dict[str, Any]) -> Rows:
     for cell in cells:
         row = [
             *(cell["settings"].get(key, "") for key in summary["grid"]),
-            f"{len(cell['runs'])}/{len(summary['seeds'])}",
+            f"{len(cell['runs'])}/{len(summary['seeds'])}" + (f", {cell[APART]}" if cell.get(APART) else ""),
         ]
         for split in splits:
             mean, spread = (cell[part].get(f"eval_{split}_accuracy") for part in ("mean", "std"))

@@ -17,6 +17,7 @@ from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.coupled import is_coupled
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.end_token import looks_untrained, trains_head
+from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
 from hf_cot.models.positions import position_limit
 from hf_cot.models.symbols import check_symbols
@@ -80,7 +81,9 @@ class BaseModel:
     def lora(self) -> LoraConfig | None:
         lora = get_peft_config(self.config.model)
         if lora:
-            lora.revision = self.config.model.model_revision
+            base = self.config.model  # by its commit, since a branch may move
+            commit = model_identity(base.model_name_or_path, base.model_revision).get("commit")
+            lora.revision = commit or base.model_revision
         return lora
 
     def finish(self, tuned: PreTrainedModel) -> None:

@@ -1,6 +1,5 @@
 """`--init_from`: the run whose weights another starts from."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.hub.pull import locate_run
 from hf_cot.core.method import Method
 from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
+from hf_cot.models.identity import check_base, files_digest
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import open_weights
 from hf_cot.training.arguments import GPT2_FLAGS
@@ -35,16 +35,14 @@ class EarlierRun:
     @property
     def digest(self) -> str:
         """Of the weights, which may be replaced under the same name."""
-        digest = hashlib.sha256()
-        for path in sorted(self.weights.glob("*.safetensors")):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()[:16]
+        return files_digest(self.weights.glob("*.safetensors"))
 
     @property
     def model_flags(self) -> dict[str, Any]:
         """The flags that say what the model is. A later run cannot change them."""
         settings = self.record.settings
+        if settings.get("use_peft") and (commit := self.record.sources.get("base_commit")):
+            settings = settings | {"model_revision": commit}
         if not settings["model_name_or_path"]:
             names = ["model_config"] if settings.get("model_config") else list(GPT2_FLAGS)
         else:
@@ -82,6 +80,7 @@ class EarlierRun:
             folder.resolve() not in (self.record.folder.resolve(), self.weights.resolve()),
             f"{folder} holds the run to start from. Choose another --output_dir.",
         )
+        check_base(self.record, self.weights)
         needed = (saved_runner(str(self.weights)) or {}).get("method", method)
         require(
             needed == method,

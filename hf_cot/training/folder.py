@@ -12,6 +12,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.folders import check_folder, move_files, remove_files
 from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.core.sources import SOURCE_NAMES
 from hf_cot.training.arguments import VARYING_DEFAULTS
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
@@ -75,11 +76,6 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, A
     return [(key, old[key], value) for key, value in new.items() if key in old and old[key] != value]
 
 
-def _length(settings: dict[str, Any]) -> tuple[str, float]:
-    key = "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"
-    return key, settings[key]
-
-
 def _shared_defaults(old: RunRecord, new: RunRecord) -> set[str]:
     """The flags with varying defaults that neither command gave."""
     unrecorded = {name for name in VARYING_DEFAULTS if name != "max_length"}
@@ -92,17 +88,21 @@ def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
     not_compared = {*_FREE, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
     not_compared |= {"world_size", "writes", "init_weights", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ())}
+    not_compared |= {"model_revision"} if "base_commit" in old.sources else set()
     recorded = {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method}
     found = [
         f"--{key} was {before} and is now {now}"
         for key, before, now in _changes(recorded, new.settings)
         if key not in not_compared
     ]
+    for name, before, now in _changes(old.sources, new.sources):
+        pin = f" (--model_revision {before} keeps it)" if name == "base_commit" else ""
+        found.append(f"{SOURCE_NAMES[name]} changed, from {before} to {now}{pin}")
     if old.settings.get("init_weights") != new.settings.get("init_weights"):
         found.append("it started from other weights than --init_from now gives")
     if old.settings["world_size"] != new.settings["world_size"]:
         found.append(f"it ran on {old.settings['world_size']} processes and now on {new.settings['world_size']}")
-    (old_unit, before), (unit, now) = _length(old.settings), _length(new.settings)
+    (old_unit, before), (unit, now) = old.length, new.length
     if unit != old_unit or now < before:
         found.append(f"its length was --{old_unit} {before} and is now --{unit} {now}")
     if old.dataset["fingerprint"] != new.dataset["fingerprint"]:
@@ -126,30 +126,30 @@ def earlier_start(new: RunRecord, overwrite: bool) -> RunRecord | None:
     found = differences(old, new)
     if overwrite:
         # A stopped command is run again as it was typed, and must not discard its own progress.
-        is_own = not (found or old.finished or old.extended_from) and _length(old.settings) == _length(new.settings)
+        is_own = not (found or old.finished or old.extended_from) and old.length == new.length
         return old if is_own else None
     if not (old.finished or runs.checkpoint_folders(old.folder) or any(old.folder.glob("*.safetensors"))):
         return None  # it stopped before it had anything to lose
     require(
         not found,
-        f"{new.folder} holds another run: {'; '.join(found)}. Restore the settings or choose another folder. "
+        f"{new.folder} holds another run: {'; '.join(found)}. Restore that, or choose another folder. "
         "To discard that run, delete its folder or train with --overwrite.",
     )
     return old
 
 
 def is_done(old: RunRecord | None, new: RunRecord) -> bool:
-    return old is not None and old.finished and _length(old.settings) == _length(new.settings)
+    return old is not None and old.finished and old.length == new.length
 
 
 def continued(new: RunRecord, old: RunRecord | None) -> RunRecord:
     """A resumed run keeps its id and its rows. One that starts again is another run, even with the same settings."""
     if old is None:
         return replace(new, id=uuid.uuid4().hex)
-    unit, before = _length(old.settings)
-    longer = _length(new.settings)[1] > before and runs.checkpoint_folders(old.folder)
+    unit, before = old.length
+    longer = new.length[1] > before and runs.checkpoint_folders(old.folder)
     new = replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
-    new = replace(new, settings=new.settings | {"max_length": old.settings["max_length"]})
+    new = replace(new, settings=new.settings | {"max_length": old.settings["max_length"]}, sources=old.sources)
     if row_version(old.dataset) > 1:
         return new
     kept = {"row_version": 1} | {key: old.dataset[key] for key in ("example",) if key in old.dataset}
@@ -185,5 +185,5 @@ def start(new: RunRecord, old: RunRecord | None, trained: np.ndarray) -> None:
         _discard(new)
     new.save()
     new.save_trained_questions(trained)
-    if old and _length(old.settings) != _length(new.settings):
+    if old and old.length != new.length:
         _keep_earlier_end(old)

@@ -12,13 +12,13 @@ from hf_cot.core.checkpoints import flush_to_disk
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, TRAIN_RESULTS, RunRecord, row_version
+from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, SCORING, TRAIN_RESULTS, RunRecord, row_version
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
-from hf_cot.evaluation.evaluator import Evaluator
-from hf_cot.evaluation.lineage import found_anew
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.interp.gradients import GradientNormCallback
@@ -31,6 +31,7 @@ from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.plan import planned_run
 from hf_cot.training.ranks import gather, is_main, together
+from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
 from hf_cot.training.resumable import writing
 
 
@@ -86,6 +87,36 @@ def _fit(
     trainer.accelerator.free_memory()
 
 
+def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig) -> Evaluation:
+    asked, args = config.chains, config.trainer
+    limits = EvaluationSettings(
+        max_samples=asked.max_eval_samples,
+        max_new_tokens=asked.max_new_tokens,
+        trust_remote_code=args.trust_remote_code,
+    )
+    return evaluate_weights(run, run.folder, data, args.device, limits, is_main() and not args.disable_tqdm)
+
+
+def _save_scores(run: RunRecord, evaluation: Evaluation) -> None:
+    run.finished, run.scoring = True, SCORING
+    with writing("the results", run.folder):
+        if is_main():
+            save_evaluation(evaluation, run.folder)
+            run.save()
+
+
+def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
+    notify(f"The run in {run.folder} has finished already. It is scored again, since the rules have changed.")
+    data = for_run(run, data)
+    evaluation = _score_saved(run, data, config)
+    run.dataset["shortcuts"] = shortcut_scores(data, config.chains.max_eval_samples)
+    with writing("the results", run.folder):
+        if is_main():
+            keep_earlier_scores(run)
+            run.save_trained_questions(data.trained_questions)
+    _save_scores(run, evaluation)
+
+
 def train_run(
     config: RunConfig, data: SourcedDataset, make_keeper: Callable[[RunRecord], CheckpointKeeper]
 ) -> RunRecord:
@@ -103,9 +134,13 @@ def train_run(
         done, run.dataset["row_version"] = gather((done, row_version(run.dataset)))[0]
         args.max_length = gather(run.settings["max_length"])[0]
         if done:
-            notify(f"The run in {run.folder} has finished already. These are its saved results.")
+            run = RunRecord.open(run.folder)
+            if gather(needs_rescoring(run, data.chains))[0]:
+                _rescore(run, data.chains, config)
+            else:
+                notify(f"The run in {run.folder} has finished already. These are its saved results.")
             keeper.finish()
-            return RunRecord.open(run.folder)
+            return run
 
         style = run.settings["chain_style"]
         chains = replace(data.chains, row_version=row_version(run.dataset), run_style=style)
@@ -118,22 +153,12 @@ def train_run(
             final = _watch(trainer, asked, run, chains)
         trainer.keeper = keeper
         _fit(trainer, run, old, config.earlier, chains.trained_questions)
-        progress = is_main() and not args.disable_tqdm
         if trainer.accelerator.is_fsdp2:  # the whole model may not fit one device, so it is scored as it is sharded
-            evaluation = trainer.score(final, progress)
+            evaluation = trainer.score(final, is_main() and not args.disable_tqdm)
         else:
             del trainer, final
             gc.collect()  # the trained model makes room for the saved one
-            limits = EvaluationSettings(
-                max_samples=asked.max_eval_samples,
-                max_new_tokens=asked.max_new_tokens,
-                trust_remote_code=args.trust_remote_code,
-            )
-            evaluation = evaluate_weights(run, run.folder, chains, args.device, limits, progress)
-        run.finished = True
-        with writing("the results", run.folder):
-            if is_main():
-                save_evaluation(evaluation, run.folder)
-                run.save()
+            evaluation = _score_saved(run, chains, config)
+        _save_scores(run, evaluation)
         keeper.finish()
     return run

@@ -13,11 +13,13 @@ from hf_cot.core.errors import require
 from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import settings_of
+from hf_cot.core.sources import plugin_code
 from hf_cot.core.task import COUPLED, Reasoning, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
 from hf_cot.models.coupled import task_positions
+from hf_cot.models.identity import base_identity
 from hf_cot.models.symbols import named_config
 from hf_cot.training.checks import check_noise_is_seen
 
@@ -76,4 +78,8 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
         }
         digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
         settings = settings | {"model_config_hash": digest}
-    return RunRecord(folder, settings | {"chain_style": style}, record, versions=versions)
+    sources = plugin_code(record["task"], method.name)
+    # A run that goes on from all the weights of another never reads the base model.
+    if (base := settings["model_name_or_path"]) and (settings["use_peft"] or not settings["init_from"]):
+        sources |= base_identity(base, settings["model_revision"])
+    return RunRecord(folder, settings | {"chain_style": style}, record, versions=versions, sources=sources)

@@ -12,7 +12,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.folders import claimed_if_named
 from hf_cot.core.notices import is_first_rank
 from hf_cot.core.runs import ANALYSES
-from hf_cot.core.saved_analyses import FORMAT_VERSION
+from hf_cot.core.saved_analyses import FORMAT_VERSION, identity
 from hf_cot.evaluation.any_model import AnyModel
 from hf_cot.evaluation.run import Run
 from hf_cot.models.saved import open_weights
@@ -28,13 +28,13 @@ def _as_saved(name: str, value: Any) -> Any:
 
 def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     name, fingerprint = analysis.name, run.chains.fingerprint
-    about: Record = {"name": name, "settings": analysis.recorded(settings)}
+    about: Record = {"name": name, "settings": identity(analysis, settings, run.record)}
+    header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     found = analysis.compute(run, settings)
     require(
         isinstance(found, dict) and found.keys().isdisjoint(HEADER),
         f"The `compute` of {name} must give a dict, with none of the keys {', '.join(HEADER)}.",
     )
-    header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     record = _as_saved(name, dict(zip(HEADER, header, strict=False)) | found)
     rows = list(analysis.rows(record))
     are_tidy = all(isinstance(row, dict) and row.keys() >= {"measure", "value"} for row in rows)
@@ -53,8 +53,9 @@ def run_analysis(
     parent, records, files, ending = owners[0].results_folder / ANALYSES, {}, [], ""
     with claimed_if_named(out):
         for owner, path in zip(owners, weights, strict=True):
-            name = owner.name_of(path)
-            record = records[name] = _record(analysis, Run(path, trust, tests), settings)
+            run = Run(path, trust, tests)
+            record, name = _record(analysis, run, settings), run.results_name()
+            records[name] = record
             if is_first_rank() and not out:
                 other = "" if record["dataset"] == owner.dataset["fingerprint"] else f"-{record['dataset'][:8]}"
                 files = save_in_usual_place(analysis, record, parent / f"{name}{other}")
