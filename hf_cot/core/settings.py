@@ -126,6 +126,8 @@ def typed_values(known: Mapping[str, Setting], given: Mapping[str, Any], owner: 
     """The settings that were given, checked. None stands for the default."""
     check_names(given, known, owner)
     values = {name: known[name].typed(value) for name, value in given.items() if value is not None}
+    if isinstance(values.get("seed"), int):  # NumPy refuses a negative seed, and Python takes -1 for 1
+        check_at_least(0, seed=values["seed"])
     for name, setting in known.items():
         require(name in values or setting.default is not MISSING, f"{owner} needs `{name}`. {setting.help}")
     return values

@@ -11,7 +11,7 @@ from typing import Any, Self
 from hf_cot.core.builds import Noise, build_settings, builder
 from hf_cot.core.errors import require
 from hf_cot.core.folders import claimed
-from hf_cot.core.settings import check_at_least, settings_of, typed_values
+from hf_cot.core.settings import settings_of, typed_values
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import MANIFEST, check_same, write_dataset
@@ -40,7 +40,6 @@ class Build:
             {name: values.pop(name) for name in settings_of(group) if name in values}
             for group in (task.Settings, Noise)
         )
-        check_at_least(0, seed=values.get("seed"))
         return cls(task, task.Settings(**own), values, Noise(**noise))
 
     @property

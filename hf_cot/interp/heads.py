@@ -18,7 +18,17 @@ from hf_cot.figures.panels import Panel, draw_panels, panels_size
 from hf_cot.figures.results import Result, axes_for
 from hf_cot.interp.patching import check_pairs, encoded_pairs
 from hf_cot.interp.structure import unsupported
-from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_texts, batches, check_ids, encode, stack_rows
+from hf_cot.interp.tokens import (
+    BATCH_TOKENS,
+    Ids,
+    Texts,
+    as_texts,
+    batches,
+    check_ids,
+    encode,
+    stack_rows,
+    with_targets,
+)
 from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
 from hf_cot.models.runner import as_asked
 
@@ -202,14 +212,16 @@ def ablate_heads(
     the prompts themselves.
     """
     tracer = Tracer(model)
-    rows, _, target_ids, rivals = encoded_pairs(tracer, tokenizer, prompts, prompts, targets, against)
-    others = (
-        rows if reference is None else as_asked(model, encode(tokenizer, as_texts(reference, "reference"), "reference"))
-    )
+    ids = with_targets(model, tokenizer, prompts, targets, against)
+    rows = others = ids.rows
+    check_ids(model, rows)
+    if reference is not None:
+        references = as_asked(model, encode(tokenizer, as_texts(reference, "reference"), "reference"))
+        others = [[*row, *blank] for blank in sorted(set(map(tuple, ids.blanks))) for row in references]
     for length in {len(row) for row in rows} if reference is None else ():
         require(
             len({tuple(row) for row in rows if len(row) == length}) > 1,
             f"Only one prompt has {length} tokens, so its mean is itself and nothing would change. Give more prompts "
             "of that length, or `reference` texts.",
         )
-    return ablate_head_ids(tracer, rows, others, target_ids, rivals, batch_tokens)
+    return ablate_head_ids(tracer, rows, others, ids.targets, ids.rivals, batch_tokens)

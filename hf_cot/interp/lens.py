@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,11 @@ from hf_cot.interp.tokens import (
     BATCH_TOKENS,
     Ids,
     Texts,
-    as_texts,
     batches,
     check_ids,
-    encode,
-    first_tokens,
-    rival_tokens,
+    with_targets,
 )
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.runner import as_asked
 
 
 @suggests_keywords
@@ -39,19 +36,15 @@ def logit_lens(
     Each is shaped (prompts, layers + 1, positions). Layer 0 is the embedding, layer l the state after l blocks, and
     rank 0 the top token. Positions are right-aligned; padding is NaN, and -1 in ranks and ids.
 
-    A target is the text that would follow its prompt, and its first token is the one scored. With `None`, that is
-    the token that the model itself would write next. With a rival text to set each `against`, `.logit_diff` is the
+    A target is the text that would follow its prompt, and its first token that is not blank is scored. With `None`,
+    that is the model's own next token. With a rival text to set each `against`, `.logit_diff` is the
     target's logit minus the rival's. `batch_tokens` bounds the tokens in one forward pass.
     """
     tracer = Tracer(model)
-    prompts = as_texts(prompts, "prompt")
-    rows = as_asked(model, encode(tokenizer, prompts))
-    if targets is None:
-        target_ids = next_tokens(tracer, rows, batch_tokens=batch_tokens)
-    else:
-        target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
-    rivals = rival_tokens(tokenizer, prompts, target_ids, against)
-    return replace(lens_ids(tracer, rows, target_ids, against=rivals, batch_tokens=batch_tokens), tokenizer=tokenizer)
+    own_tokens = partial(next_tokens, tracer, batch_tokens=batch_tokens)
+    ids = with_targets(model, tokenizer, prompts, own_tokens if targets is None else targets, against)
+    grid = lens_ids(tracer, ids.rows, ids.targets, against=ids.rivals, batch_tokens=batch_tokens)
+    return replace(grid, tokenizer=tokenizer)
 
 
 def lens_ids(

@@ -1,5 +1,6 @@
 """The lens and patching of one prompt, as plain data."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,9 +8,8 @@ import torch
 from hf_cot.interp.lens import lens_ids, next_tokens
 from hf_cot.interp.patching import Direction, back_patch_ids, check_pairs, patch_ids
 from hf_cot.interp.structure import Component
-from hf_cot.interp.tokens import encode, first_tokens, rival_tokens
+from hf_cot.interp.tokens import with_targets
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.runner import as_asked
 from hf_cot.models.token_text import token_text
 
 
@@ -26,11 +26,11 @@ def look_inside(
     against: str | None = None,
 ) -> dict[str, Any]:
     """`lens`, `top_tokens` at the last position by layer and, if asked for, `patching` and `back_patching`."""
-    tracer, rows = Tracer(model), as_asked(model, encode(tokenizer, [prompt]))
-    donors = rows if donor is None else as_asked(model, encode(tokenizer, [donor], "donor"))
+    tracer = Tracer(model)
+    given = with_targets(model, tokenizer, prompt, partial(next_tokens, tracer) if target is None else target, against)
+    rows, targets, rivals = given.rows, given.targets, given.rivals
+    donors = rows if donor is None else given.donors(model, tokenizer, donor)
     check_pairs(tracer, rows, donors)
-    targets = next_tokens(tracer, rows) if target is None else first_tokens(tokenizer, [prompt], [target])
-    rivals = rival_tokens(tokenizer, [prompt], targets, against)
     grids = {"lens": lens_ids(tracer, rows, targets, against=rivals)}
     if back_patch_at is not None:
         grids["back_patching"] = back_patch_ids(tracer, rows, targets, against=rivals, position=back_patch_at)

@@ -16,16 +16,12 @@ from hf_cot.interp.tokens import (
     BATCH_TOKENS,
     Ids,
     Texts,
-    as_texts,
     batches,
     check_ids,
-    encode,
-    first_tokens,
-    rival_tokens,
     stack_rows,
+    with_targets,
 )
 from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
-from hf_cot.models.runner import as_asked
 
 Direction = Literal["donor_to_prompt", "prompt_to_donor"]
 
@@ -108,11 +104,10 @@ def back_patch(
     source is NaN. `position` indexes each prompt's own tokens, as in a Python list: one for all, or one for each.
     """
     tracer = Tracer(model)
-    prompts = as_texts(prompts, "prompt")
-    rows = as_asked(model, encode(tokenizer, prompts))
-    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
-    rivals = rival_tokens(tokenizer, prompts, target_ids, against)
-    grid = back_patch_ids(tracer, rows, target_ids, against=rivals, position=position, batch_tokens=batch_tokens)
+    ids = with_targets(model, tokenizer, prompts, targets, against)
+    grid = back_patch_ids(
+        tracer, ids.rows, ids.targets, against=ids.rivals, position=position, batch_tokens=batch_tokens
+    )
     return replace(grid, tokenizer=tokenizer)
 
 
@@ -154,12 +149,10 @@ def encoded_pairs(
     tracer: Tracer, tokenizer: Any, prompts: Texts, donors: Texts, targets: Texts, against: Texts | None
 ) -> tuple[list[list[int]], list[list[int]], list[int], list[int] | None]:
     """A user's texts as checked ids: the prompts, their donors, the targets and their rivals."""
-    prompts = as_texts(prompts, "prompt")
-    rows = as_asked(tracer.model, encode(tokenizer, prompts))
-    donor_rows = as_asked(tracer.model, encode(tokenizer, as_texts(donors, "donor", len(prompts)), "donor"))
-    check_pairs(tracer, rows, donor_rows)
-    target_ids = first_tokens(tokenizer, prompts, as_texts(targets, "target", len(prompts)))
-    return rows, donor_rows, target_ids, rival_tokens(tokenizer, prompts, target_ids, against)
+    ids = with_targets(tracer.model, tokenizer, prompts, targets, against)
+    donor_rows = ids.donors(tracer.model, tokenizer, donors)
+    check_pairs(tracer, ids.rows, donor_rows)
+    return ids.rows, donor_rows, ids.targets, ids.rivals
 
 
 def check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:

@@ -2,7 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from textwrap import shorten
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.interp.structure import vocabulary_size
 from hf_cot.models.positions import position_limit
+from hf_cot.models.runner import as_asked
 from hf_cot.models.token_text import token_text
 
 BATCH_TOKENS = 1024
@@ -36,8 +38,8 @@ def encode(tokenizer: Any, texts: Sequence[str], kind: str = "prompt") -> list[l
     return [_encode(tokenizer, text) for text in texts]
 
 
-def first_tokens(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str]) -> list[int]:
-    """The token that follows each prompt when its target is written after it. Warns if that hides the target."""
+def _continuations(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str]) -> list[list[int]]:
+    """The tokens of each target when it is written after its prompt, up to the first that is not blank."""
     found = []
     for index, (prompt, target) in enumerate(zip(prompts, targets, strict=True)):
         _refuse_unknown(tokenizer, target, f"target {index}")
@@ -47,37 +49,75 @@ def first_tokens(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str])
             f"Target {index} ({target!r}) merges with the end of its prompt (...{prompt[-20:]!r}) into other tokens. "
             "End the prompt with a whole word, and start the target with the space between them.",
         )
-        require(len(joined) > len(before), f"Target {index} ({target!r}) has no tokens. Give the text that follows.")
-        found.append(joined[len(before)])
-
-    by_token = defaultdict(set)
-    for token, target in zip(found, targets, strict=True):
-        by_token[token].add(target.strip())
-    for token, texts in by_token.items():
-        text, examples = token_text(tokenizer, token), sorted(texts)[:3]
-        if len(texts) > 1:
-            message = f"The targets {examples} share their first token, {text!r}, so scores cannot tell them apart."
-            warnings.warn(message, stacklevel=3)
-        elif not text.strip() and any(texts):
-            message = f"The target {examples[0]!r} starts with the blank token {text!r}, and only that is scored."
-            warnings.warn(f"{message} Move the blank to the end of the prompt.", stacklevel=3)
+        own = joined[len(before) :]
+        require(own, f"Target {index} ({target!r}) has no tokens. Give the text that follows.")
+        found.append(own[: 1 + next((at for at, token in enumerate(own) if token_text(tokenizer, token).strip()), 0)])
     return found
 
 
-def rival_tokens(
-    tokenizer: Any, prompts: Sequence[str], targets: Sequence[int], against: Texts | None
-) -> list[int] | None:
-    """For a logit difference, the first token of what each target is set against."""
-    if against is None:
-        return None
-    rivals = first_tokens(tokenizer, prompts, as_texts(against, "rival", len(prompts)))
-    for index, (target, rival) in enumerate(zip(targets, rivals, strict=True)):
-        require(
-            target != rival,
-            f"Target {index} and its rival both start with {token_text(tokenizer, target)!r}, so their logit "
-            "difference is always 0. Move what they share to the end of the prompt.",
-        )
-    return rivals
+def _warn_of_shared_tokens(tokenizer: Any, tokens: Sequence[int], targets: Sequence[str]) -> None:
+    by_token = defaultdict(set)
+    for token, target in zip(tokens, targets, strict=True):
+        by_token[token].add(target.strip())
+    for token, texts in by_token.items():
+        if len(texts) > 1:
+            text, examples = token_text(tokenizer, token), sorted(texts)[:3]
+            message = f"The targets {examples} share their first token, {text!r}, so scores cannot tell them apart."
+            warnings.warn(message, stacklevel=4)
+
+
+@dataclass(frozen=True)
+class EncodedPrompts:
+    """A user's prompts, targets and rivals as token ids."""
+
+    rows: list[list[int]]
+    """What the model has read when it writes the scored token."""
+    blanks: list[list[int]]
+    """The blank tokens that a target starts with, as " 5" does in some tokenizers. They end its row."""
+    targets: list[int]
+    rivals: list[int] | None
+
+    def donors(self, model: Any, tokenizer: Any, texts: Texts) -> list[list[int]]:
+        rows = as_asked(model, encode(tokenizer, as_texts(texts, "donor", len(self.rows)), "donor"))
+        return [row + blank for row, blank in zip(rows, self.blanks, strict=True)]
+
+
+def _scored(tokenizer: Any, prompts: list[str], texts: Texts, kind: str) -> tuple[list[list[int]], list[int]]:
+    """The blank tokens that each text starts with, and the token after them."""
+    texts = as_texts(texts, kind, len(prompts))
+    found = _continuations(tokenizer, prompts, texts)
+    _warn_of_shared_tokens(tokenizer, [tokens[-1] for tokens in found], texts)
+    return [tokens[:-1] for tokens in found], [tokens[-1] for tokens in found]
+
+
+def with_targets(
+    model: Any,
+    tokenizer: Any,
+    prompts: Texts,
+    targets: Texts | Callable[[Ids], list[int]],
+    against: Texts | None = None,
+) -> EncodedPrompts:
+    """`targets` are texts, or a function that gives a token for each row."""
+    prompts = as_texts(prompts, "prompt")
+    rows, rivals = as_asked(model, encode(tokenizer, prompts)), None
+    blanks: list[list[int]] = [[] for _ in rows]
+    blanks, tokens = (blanks, targets(rows)) if callable(targets) else _scored(tokenizer, prompts, targets, "target")
+    if any(blanks):
+        warnings.warn("A blank token that starts a target joins its prompt, and the next is scored.", stacklevel=3)
+    if against is not None:
+        rival_blanks, rivals = _scored(tokenizer, prompts, against, "rival")
+        for index, (target, rival) in enumerate(zip(tokens, rivals, strict=True)):
+            require(
+                blanks[index] == rival_blanks[index],
+                f"Target {index} and its rival differ in the blank tokens that they start with, so they are not "
+                "written at one position. Choose a rival of the target's kind, such as a number for a number.",
+            )
+            require(
+                target != rival,
+                f"Target {index} and its rival both start with {token_text(tokenizer, target)!r}, so their logit "
+                "difference is always 0. Move what they share to the end of the prompt.",
+            )
+    return EncodedPrompts([row + blank for row, blank in zip(rows, blanks, strict=True)], blanks, tokens, rivals)
 
 
 def check_ids(model: Any, rows: Ids, kind: str = "prompt") -> None:

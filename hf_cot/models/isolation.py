@@ -30,9 +30,16 @@ def _restore(current: MutableMapping[str, Any], earlier: dict[str, Any]) -> None
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Afterwards, the random streams, the environment, and the settings of torch and accelerate are as before."""
+    """Afterwards, the random streams, the environment, and the settings of torch and accelerate are as before.
+
+    Meanwhile, the caller's `no_grad`, `inference_mode` or `autocast` does not apply.
+    """
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with ExitStack() as stack, torch.random.fork_rng(gpus), without_progress_bars():
+        stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
+        for device in ("cpu", "cuda"):
+            stack.callback(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
+            torch.set_autocast_enabled(device, False)
         for shared in (os.environ, *(kind._shared_state for kind in (PartialState, AcceleratorState, GradientState))):
             stack.callback(_restore, shared, dict(shared))
         for flag in ("deterministic", "benchmark"):

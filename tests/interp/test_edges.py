@@ -41,6 +41,26 @@ def test_all_edges_give_the_models_logits_and_none_the_donors_or_it_is_refused_b
         assert float(edges.scores[0].sum()) == pytest.approx(expected, abs=0.05 if family == "gpt2" else 1e-3)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_gradient_mode_changes_nothing(build, tokenizer, mode):
+    def results(model):
+        edges = hf_cot.attribute_edges(model, tokenizer, PROMPTS, DONORS, TARGETS)
+        grids = [each(model, tokenizer, PROMPTS, DONORS, TARGETS) for each in (hf_cot.patch_grid, hf_cot.patch_heads)]
+        return [edges.scores, edges.run(20), *(grid.logprob for grid in grids)]
+
+    model = build("llama")
+    with mode():
+        found = results(model)
+    torch.testing.assert_close(found, results(model), atol=1e-5, rtol=0, equal_nan=True)
+
+
+def test_a_model_that_was_loaded_in_inference_mode_is_refused(build, tokenizer):
+    with torch.inference_mode():
+        model = build()
+    with pytest.raises(hf_cot.HfCotError, match="gives no gradients"):
+        hf_cot.attribute_edges(model, tokenizer, PROMPTS, DONORS, TARGETS)
+
+
 def plain_gpt2(model, ids, weights, donor=None, start=None):
     """The last logits, and what each sender gave. An edge mixes that with the donor's, by `weights`."""
     body = model.transformer

@@ -1,9 +1,15 @@
 import pytest
+import torch
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer
 
+import hf_cot
 from hf_cot import HfCotError, logit_lens
-from hf_cot.interp.tokens import encode, first_tokens
+from hf_cot.interp.tokens import encode, with_targets
+
+
+def first_tokens(tokenizer, prompts, targets):
+    return with_targets(None, tokenizer, prompts, targets).targets
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +27,19 @@ def test_two_targets_with_one_first_token_are_flagged(gpt2):
         first_tokens(gpt2, ["He is in", "She is in"], [" New York", " New Zealand"])
 
 
-def test_a_target_that_starts_with_a_blank_token_is_flagged():
+@pytest.mark.filterwarnings("ignore:A blank token")
+def test_the_token_after_a_targets_blank_is_scored(build):
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M")
+    model, written = build("llama", vocab_size=len(tokenizer)), tokenizer("2 + 3 = 5")["input_ids"]
+    expected = model(torch.tensor([written[:-1]])).logits[0, -1].log_softmax(-1)[written[-1]].item()
     with pytest.warns(UserWarning, match="blank token"):
-        first_tokens(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"), ["2 + 3 ="], [" 5"])
+        assert logit_lens(model, tokenizer, "2 + 3 =", " 5").baseline_logprob[0] == pytest.approx(expected, abs=1e-4)
+    for function, other in ((hf_cot.patch_grid, "donors"), (hf_cot.ablate_heads, "reference")):
+        spaced = function(model, tokenizer, "2 + 3 =", targets=" 5", against=" 7", **{other: "4 + 3 ="})
+        moved = function(model, tokenizer, "2 + 3 = ", targets="5", against="7", **{other: "4 + 3 = "})
+        assert spaced.logit_diff.tolist() == moved.logit_diff.tolist()
+    with pytest.raises(HfCotError, match="not written at one position"):
+        logit_lens(model, tokenizer, "2 + 3 =", " 5", against=" cat")
 
 
 def test_a_target_that_merges_with_its_prompt_is_refused(gpt2):

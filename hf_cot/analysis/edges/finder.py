@@ -72,7 +72,7 @@ def _stage(graph: Graph, by_split: dict[str, list[Pair]], settings: EdgeSettings
     size = next((size for size, right in reached if right["share"] >= settings.keep), len(edges))
     tests = {first: pairs[len(half) :], **dict(others)}
     curves = {split: _curve(edges, own[: settings.examples], sizes) for split, own in tests.items() if own}
-    at_random = torch.rand(edges.scores.shape, generator=torch.Generator().manual_seed(settings.seed))
+    at_random = torch.rand(edges.scores.shape, generator=torch.Generator().manual_seed(settings.seed % 2**64))
     curves[RANDOM] = _curve(replace(edges, scores=at_random), tests[first][: settings.examples], sizes)
     return {"size": size, "circuit": edges.rows(size), "sizes": sizes, "curves": curves, "found_with": len(finding)}
 

@@ -49,7 +49,7 @@ def _states(tracer: Tracer, inputs: list[Pieces], layers: list[int]) -> torch.Te
 def _shuffled_weights(model: Any, seed: int) -> Iterator[None]:
     """The model still mixes its inputs, and has lost what it learnt."""
     matrices = {weight: weight.data for weight in model.parameters() if weight.ndim > 1}
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(seed % 2**64)
     try:
         for weight, own in matrices.items():
             weight.data = own.flatten()[torch.randperm(own.numel(), generator=generator).to(own.device)].view(own.shape)

@@ -226,5 +226,11 @@ def attribute_edges(
     integration `steps` costs a forward and a backward pass. One step is plain attribution patching.
     """
     check_steps(steps)
-    pairs = _pairs(Graph(Tracer(model)), tokenizer, prompts, donors, targets, against, measure)
-    return Edges(pairs, pairs.scores(steps), tokenizer)
+    with torch.inference_mode(False):
+        tracer = Tracer(model)
+        require(
+            not any(weight.is_inference() for weight in model.parameters()),
+            "The model was loaded under torch.inference_mode(), so it gives no gradients. Load it outside that.",
+        )
+        pairs = _pairs(Graph(tracer), tokenizer, prompts, donors, targets, against, measure)
+        return Edges(pairs, pairs.scores(steps), tokenizer)
