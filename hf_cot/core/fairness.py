@@ -65,8 +65,6 @@ def unfairness(runs: Labelled) -> Iterator[str]:
             yield f"These runs were scored on different numbers of test rows: {limits}."
         elif asked := _by_value([(label, run) for label, run in arms if run.finished], _questions_scored):
             yield f"These runs were scored on different questions, since what each was trained on is left out: {asked}."
-        if rules := _by_value(arms, lambda run: "earlier" if run.judged_by_earlier_rules else "today's"):
-            yield f"These runs were scored by different rules: {rules}. Run their commands again to rescore them."
         if code := _by_value(arms, lambda run: run.sources.get("task_code", "not recorded")):
             yield f"These runs had different code for their task: {code}."
         if versions := _by_value(arms, lambda run: row_version(run.dataset)):

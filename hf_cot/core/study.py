@@ -201,6 +201,11 @@ def open_study(folder: Path, *others: Path) -> Study:
         study.cells, study.untuned = study.cells + other.cells, study.untuned + other.untuned
         study.warnings += other.warnings
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
+    if stale := [run_label(cell, run) for cell, run in study.runs() if run.finished and run.judged_by_earlier_rules]:
+        study.warnings.append(
+            f"The scores of {'; '.join(stale)} are by earlier rules, and may include trained questions. Run the "
+            "training or sweep command again: it only scores them anew."
+        )
     study.warnings += study.unfair
     _give_columns(study.cells)
     return study
