@@ -1,7 +1,6 @@
-"""python -m benchmarks.commands [--only launch demo full_graph circuit] [--words-run FOLDER] [--baseline COMMIT]
+"""python -m benchmarks.commands [--only train launch demo full_graph circuit] [--words-run FOLDER]
 
-Whole commands as they are typed, start-up included, each beside its baseline. That of `launch` is `hf-cot train`, and
-that of the others is the same command at an earlier commit, with that commit's recipe. It needs a git checkout.
+Whole commands as they are typed, start-up included.
 """
 
 import argparse
@@ -21,10 +20,9 @@ REPOSITORY = Path(__file__).parent.parent
 HF_COT = ["-m", "hf_cot"]
 
 
-def timed(source: Path, folder: Path, *words: object) -> float:
-    """Python, with the hf_cot in `source`."""
+def timed(folder: Path, *words: object) -> float:
     folder.mkdir(exist_ok=True)
-    start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(source)}
+    start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(REPOSITORY)}
     command = [sys.executable, *map(str, words)]
     ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     if ended.returncode:
@@ -40,25 +38,23 @@ def words_run(folder: Path) -> Path:
     """The first CoT run of recipes/beyond/words.yaml."""
     recipe = yaml.safe_load((REPOSITORY / "recipes/beyond/words.yaml").read_text())
     (folder / "words.yaml").write_text(yaml.safe_dump({part: recipe[part] for part in ("data", "train")}))
-    timed(REPOSITORY, folder, *HF_COT, "sweep", "words.yaml", "--out", "words")
+    timed(folder, *HF_COT, "sweep", "words.yaml", "--out", "words")
     return next(folder.glob("words/runs/*"))
 
 
-def measure(name: str, source: Path, folder: Path, run: Path | None) -> tuple[float, str]:
+def measure(name: str, folder: Path, run: Path | None) -> tuple[float, str]:
     """The seconds, and what came of it."""
-    if name == "launch":
+    if name in ("train", "launch"):
         launch = ["-m", "accelerate.commands.launch", REPOSITORY / "recipes/sft_cot.py"]
-        seconds = timed(REPOSITORY, folder, *(launch if source == REPOSITORY else [*HF_COT, "train"]))
+        seconds = timed(folder, *(launch if name == "launch" else [*HF_COT, "train"]))
         training = read_json(folder / "outputs/cot/train_results.json")["train_runtime"]
         return seconds, f"{training:.1f} s of training"
     if name == "demo":
-        return timed(source, folder, *HF_COT, "demo"), ood(
-            [folder / f"outputs/demo/{arm}" for arm in ("cot", "direct")]
-        )
+        return timed(folder, *HF_COT, "demo"), ood([folder / f"outputs/demo/{arm}" for arm in ("cot", "direct")])
     if name == "full_graph":
-        seconds = timed(source, folder, *HF_COT, "sweep", source / "recipes/beyond/full_graph.yaml", "--out", "out")
+        seconds = timed(folder, *HF_COT, "sweep", REPOSITORY / "recipes/beyond/full_graph.yaml", "--out", "out")
         return seconds, ood(list(folder.glob("out/runs/*")))
-    seconds = timed(source, folder, *HF_COT, "circuit", run, "--out", "out")
+    seconds = timed(folder, *HF_COT, "circuit", run, "--out", "out")
     stages = [stage for split in read_json(folder / "out/circuit.json")["splits"].values() for stage in split]
     kept = (
         sum(each["status"] == "kept" for stage in stages for each in stage[part]) for part in ("nodes", "connections")
@@ -67,22 +63,18 @@ def measure(name: str, source: Path, folder: Path, run: Path | None) -> tuple[fl
 
 
 def main() -> None:
-    names = ["launch", "demo", "full_graph", "circuit"]
+    names = ["train", "launch", "demo", "full_graph", "circuit"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--words-run", type=Path, help="Pythia-70M, tuned on a graph in words. Default: train one.")
-    parser.add_argument("--baseline", default="4e20aa2")
     args = parser.parse_args()
-    rows = [["command", "seconds", "baseline seconds", "speed-up", "result", "baseline result"]]
+    rows = [["command", "seconds", "result"]]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        subprocess.run(["git", "clone", "--quiet", "--no-checkout", REPOSITORY, work / "baseline"], check=True)
-        subprocess.run(["git", "-C", work / "baseline", "checkout", "--quiet", args.baseline], check=True)
         run = (args.words_run or words_run(work)).resolve() if "circuit" in args.only else None
         for command in args.only:
-            ours, result = measure(command, REPOSITORY, work / command, run)
-            theirs, earlier = measure(command, work / "baseline", work / f"{command}-baseline", run)
-            rows.append([command, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}", result, earlier])
+            seconds, result = measure(command, work / command, run)
+            rows.append([command, f"{seconds:.1f}", result])
     report("Whole commands", rows)
 
 
