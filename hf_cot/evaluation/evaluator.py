@@ -25,7 +25,7 @@ from hf_cot.models.coupled import check_placed
 from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
-from hf_cot.models.symbols import UNKNOWN
+from hf_cot.models.symbols import UNKNOWN, reads_whole_words
 
 Row = dict[str, Any]
 _NAMED_ROWS = 3
@@ -98,7 +98,7 @@ class Evaluator:
         thinks = not is_run and style == CHAT and is_thinking_model(tokenizer)
         self.limits = TokenLimits(data, tokenizer, style, max_new_tokens, thinks)
         # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
-        needs_marker = not is_run and reasoning == "direct" and tokenizer.unk_token != UNKNOWN
+        needs_marker = not is_run and reasoning == "direct" and not reads_whole_words(tokenizer)
         self.marker = answer_marker(data, style) if needs_marker else ""
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.measures = Measures(self.task, reasoning)
@@ -150,7 +150,7 @@ class Evaluator:
 
         def longer(question: Question, ids: list[int]) -> Question:
             added = self.tokenizer.convert_ids_to_tokens(ids[len(question.ids) :])
-            gap = " " * (self.tokenizer.unk_token == UNKNOWN)
+            gap = " " * reads_whole_words(self.tokenizer)
             return question._replace(ids=ids, prompt=gap.join([question.prompt, *added]))
 
         asked = zip(questions, as_asked(model, [question.ids for question in questions]), strict=True)

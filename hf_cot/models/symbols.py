@@ -30,6 +30,11 @@ def symbol_tokenizer(symbols: list[str]) -> PreTrainedTokenizerFast:
     )
 
 
+def reads_whole_words(tokenizer: Any) -> bool:
+    """Whether it is such a tokenizer. Its unknown token does not tell: Llama 2 and Mistral have that too."""
+    return isinstance(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), models.WordLevel)
+
+
 def check_symbols(tokenizer: PreTrainedTokenizerFast, symbols: list[str], model_name: str) -> None:
     """Refuse a tokenizer that would split a symbol or read it as unknown."""
     if not symbols:

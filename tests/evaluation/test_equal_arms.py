@@ -82,6 +82,7 @@ def test_an_untuned_direct_arm_goes_on_from_the_answers_marker_as_in_stock_gener
 @pytest.mark.parametrize("template", ["qwen3", "deepseekv3", "llama3_2"])
 def test_the_marker_stands_outside_a_models_thinking(math_folder, template):
     tokenizer = chat_tokenizer((TEMPLATES / f"{template}.jinja").read_text())
+    tokenizer.add_special_tokens({"unk_token": "<unk>"})  # as Llama 2's and a symbol tokenizer both have
     evaluator = Scripted(read_dataset(math_folder), tokenizer, "direct", CHAT, 8, is_run=False)
     prompt = evaluator.splits["test"][0].prompt
     assert prompt.endswith("The answer is:")

@@ -15,7 +15,7 @@ from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.positions import position_limit
-from hf_cot.models.symbols import UNKNOWN, check_symbols
+from hf_cot.models.symbols import check_symbols, reads_whole_words
 
 # Once it is asked for the answer, a model may write so many tokens more than twice the bytes of its own.
 _SPARE_TOKENS = 24
@@ -35,7 +35,7 @@ class Asker:
         limit = settings.max_new_tokens or own["max_new_tokens"]
         batch = settings.batch_size or own["per_device_eval_batch_size"]
         self.evaluator = Evaluator(data, self.tokenizer, "cot", style, batch, 1, limit, is_run)
-        self.changes = Changes(data, style, has_symbols=self.tokenizer.unk_token == UNKNOWN)
+        self.changes = Changes(data, style, has_symbols=reads_whole_words(self.tokenizer))
 
     def own_chains(self, rows: list[Chain]) -> tuple[list[OwnChain], Record]:
         """Those that can be changed, and how the others fell short."""
