@@ -44,7 +44,13 @@ def refusal(*words):
 
 
 def train_words(folder, flags, *more):
-    return ["train", "--output_dir", str(folder), *shlex.split(flags), *map(str, more)]
+    """A flag may be given only once, so a later one takes the place of an earlier one."""
+    by_flag = {}
+    for word in ["--output_dir", str(folder), *shlex.split(flags), *map(str, more)]:
+        if word.startswith("--"):
+            words = by_flag[word] = []
+        words.append(word)
+    return ["train", *(word for words in by_flag.values() for word in words)]
 
 
 def train(folder, flags, *more):

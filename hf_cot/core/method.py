@@ -15,7 +15,10 @@ class Method(Plugin):
     """A way to train a model on chains. Only `trainer` is needed. Its settings become flags of the recipe."""
 
     special_flags: tuple[str, ...] = ()
-    """Those of the flags that a `MethodTrainer` would ignore, such as `packing`, which its trainer does honour."""
+    """The flags that its trainer honours and a plain `MethodTrainer` does not, such as `packing`."""
+
+    ignored_flags: tuple[str, ...] = ()
+    """The flags that a plain `MethodTrainer` honours and its trainer does not. A run that gives one is refused."""
 
     model_settings: tuple[str, ...] = ()
     """Its settings that say what the model is. A run that starts from one of this method takes them as defaults."""

@@ -1,4 +1,4 @@
-"""Settings that are impossible, or that would be ignored, are refused before any long work."""
+"""Settings that are impossible, or that belong to another kind of run, are refused before any long work."""
 
 import math
 from collections.abc import Set
@@ -22,30 +22,10 @@ def _names(group: type) -> set[str]:
     return {field.name for field in fields(group)}
 
 
-_REFUSED = {
-    "resume_from_checkpoint ignore_data_skip enable_jit_checkpoint save_only_model save_on_each_node": (
-        "a run resumes by itself, from the newest complete checkpoint in --output_dir"
-    ),
-    "load_best_model_at_end metric_for_best_model greater_is_better": "it would choose a model by its test scores",
-    "auto_find_batch_size dataloader_drop_last average_tokens_across_devices accelerator_config parallelism_config "
-    "shuffle_dataset": "each step's rows and loss are fixed by the seed and the global batch size",
-    "chat_template_path dataset_text_field dataset_kwargs truncation_mode completion_only_loss assistant_only_loss "
-    "eos_token pad_token": "the task writes each row, and the loss is on its completion and EOS",
-    "logging_nan_inf_filter": "it would hide a NaN loss",
-    "load_in_4bit load_in_8bit model_init_kwargs deepspeed fsdp fsdp_config": (
-        "models load unquantised, and are spread over devices by an accelerate config for DDP or FSDP"
-    ),
-    "bf16_full_eval fp16_full_eval": "evaluation picks its own precision",
-}
 _PRETRAINED_ONLY = (_names(ModelConfig) | (_names(SFTConfig) - _names(TrainingArguments))) - {"model_name_or_path"}
 _PRETRAINED_ONLY |= {"neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "train_sampling_strategy"}
 _PRETRAINED_ONLY |= {"activation_checkpointing", "gradient_checkpointing"}
 _LORA_ONLY = {name for name in FIELDS if name.startswith("lora_")} | {"use_dora", "use_rslora"}
-# Only a trainer that is written for them honours these.
-SPECIAL_FLAGS = (
-    *("position_offset", "teacher_forcing", "torch_compile", "packing", "padding_free", "loss_type"),
-    *("neftune_noise_alpha", "label_smoothing_factor", "use_liger_kernel", "activation_offloading"),
-)
 
 _AT_LEAST_ONE = (
     "n_layer n_embd n_head n_loops gradient_norm_steps curve_samples max_eval_samples max_new_tokens max_length lora_r "
@@ -63,10 +43,6 @@ def _refuse_any(given: dict[str, Any], names: Set[str], reason: str) -> None:
 
 
 def check_given(given: dict[str, Any]) -> None:
-    for names, reason in _REFUSED.items():
-        for name in given.keys() & names.split():
-            harmless = given[name] == (False if name == "logging_nan_inf_filter" else FIELDS[name].default)
-            require(harmless, f"--{name} is not supported: {reason}. Leave it out.")
     if given.get("model_name_or_path"):
         _refuse_any(given, SCRATCH_ONLY, "applies only to models trained from scratch. Leave it out.")
         require(given.get("teacher_forcing", True), "--teacher_forcing false needs a model trained from scratch.")
@@ -93,13 +69,11 @@ def check_given(given: dict[str, Any]) -> None:
 
 
 def method_settings(method: Method, given: dict[str, Any]) -> Any:
-    """The method's own settings among the flags. Those of others, and any that it would ignore, are refused."""
+    """The method's own settings among the flags. Those of other methods are refused."""
     own = settings_of(method.Settings)
     for name in sorted(given.keys() - FIELDS.keys() - own.keys()):
         owners = " or ".join(other.name for other in METHODS.all().values() if name in settings_of(other.Settings))
         raise HfCotError(f"--{name} applies only with --method {owners}. Add that, or leave it out.")
-    for name in sorted((given.keys() & SPECIAL_FLAGS) - set(method.special_flags)):
-        require(given[name] == FIELDS[name].default, f"--method {method.name} would ignore --{name}. Leave it out.")
     return make_settings(method.Settings, {name: given[name] for name in given.keys() & own.keys()}, method.name)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import parse_flag_from_env
 from transformers.integrations import get_available_reporting_integrations
 from trl import ModelConfig, SFTConfig
 
@@ -30,10 +31,16 @@ from hf_cot.training.arguments import (
 from hf_cot.training.checks import check_given, check_resolved, method_settings
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FIELDS, GROUPS, override
+from hf_cot.training.honoured_flags import check_honoured
 
 # How the command was typed, not what the run is. The token must never reach a file.
 _NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
 CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FIELDS else "gradient_checkpointing"
+_OTHER_PARALLELISM = {
+    "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
+    "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
+    "ACCELERATE_USE_PARALLELISM_CONFIG": "a `parallelism_config`",
+}
 
 
 @dataclass(frozen=True)
@@ -83,12 +90,26 @@ def _machine_defaults(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def uses_fsdp() -> bool:
-    return os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true"
+    return parse_flag_from_env("ACCELERATE_USE_FSDP")
 
 
 def loads_once() -> bool:
-    asked = os.environ.get("FSDP_CPU_RAM_EFFICIENT_LOADING", "false").lower() == "true"
-    return uses_fsdp() and asked and os.environ.get("FSDP_VERSION") == "2"
+    return uses_fsdp() and parse_flag_from_env("FSDP_CPU_RAM_EFFICIENT_LOADING")
+
+
+def _check_launcher() -> None:
+    """The launcher hands on its config in the environment. Batches, scoring and saving hold for DDP and FSDP 2 only."""
+    for variable, name in _OTHER_PARALLELISM.items():
+        require(
+            not parse_flag_from_env(variable),
+            f"The launcher's config asks for {name}, which is not supported. Launch with DDP, or split the model with "
+            "FSDP 2, as recipes/accelerate/fsdp.yaml does.",
+        )
+    require(
+        not uses_fsdp() or os.environ.get("FSDP_VERSION") == "2",
+        "The launcher's config asks for FSDP 1, which is not supported. Set `fsdp_version: 2`, as "
+        "recipes/accelerate/fsdp.yaml does.",
+    )
 
 
 def _named_model(given: dict[str, Any]) -> dict[str, Any]:
@@ -114,6 +135,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     earlier = EarlierRun.open(given["init_from"]) if given.get("init_from") else None
     inherited = earlier.defaults(method, given) if earlier else {}
     check_given(inherited | given)
+    typed = {name: value for name, value in given.items() if (name, value) not in inherited.items()}
     given = inherited | override(method.defaults(inherited | given), given)
     own = method_settings(method, given)
     library = {
@@ -121,7 +143,8 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
         for name, field in FIELDS.items()
     }
     model = given.get("model_name_or_path")
-    values = override(PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS, given)
+    by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
+    values = (PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS) | by_epochs | given
     values |= {} if "torch_compile" in method.special_flags else {"torch_compile": False}
     values = library | COMMON_DEFAULTS | _machine_defaults(values) | values | as_record(own)
     if "eval_steps" in given and "eval_strategy" not in given:
@@ -131,6 +154,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     values["output_dir"] = values["output_dir"] or _default_folder(values, typed_model or model)
     values = {key: value.value if isinstance(value, Enum) else value for key, value in values.items()}
     check_resolved(values)
+    check_honoured(typed, values, method)
     method.check(values, own)
     if earlier:
         earlier.check(method.name, Path(values["output_dir"]).expanduser())
@@ -163,6 +187,7 @@ def _check_libraries(args: SFTConfig) -> None:
 
 
 def build_config(given: dict[str, Any]) -> RunConfig:
+    _check_launcher()
     values = resolve(given)
     try:
         groups: list[Any] = [

@@ -56,6 +56,15 @@ class _Words(argparse.Action):
         setattr(namespace, self.dest, words if words[1:] else words[0] if words else "true")
 
 
+class _SetOnce(argparse.Namespace):
+    """argparse would keep the last value of a repeated flag, and drop the others without a word."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_other = name in self and getattr(self, name) != value
+        require(not is_other, f"--{name} is given twice, and only one value could be used. Give it once.")
+        super().__setattr__(name, value)
+
+
 class _Parser(TrlParser):
     """Reports only the flags that were given, since their defaults depend on the mode."""
 
@@ -96,7 +105,7 @@ class _Parser(TrlParser):
         raise HfCotError(f"{message[0].upper()}{message[1:]}. See --help-all.")
 
     def given(self, words: list[str]) -> dict[str, Any]:
-        values, rest = self.parse_known_args(words)
+        values, rest = self.parse_known_args(words, _SetOnce())
         if rest:
             require(rest[0].startswith("-"), f"{rest[0]!r} belongs to no flag. Write each setting as --name value.")
             raise _unknown(rest[0].lstrip("-").partition("=")[0], "flag")
@@ -183,6 +192,7 @@ def given_settings(words: list[str]) -> dict[str, Any]:
 
 
 def override(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Trainer lets `max_steps` beat `num_train_epochs`, so epochs that are asked for later must displace it."""
-    by_epochs = "num_train_epochs" in changes
-    return {key: value for key, value in settings.items() if not (by_epochs and key == "max_steps")} | changes
+    """A length that is asked for later displaces an earlier one, whether each is in steps or in epochs."""
+    displaced = {"max_steps"} if "num_train_epochs" in changes else set()
+    displaced |= {"num_train_epochs"} if str(changes.get("max_steps", -1)) != "-1" else set()
+    return {key: value for key, value in settings.items() if key not in displaced} | changes

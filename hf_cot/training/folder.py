@@ -11,9 +11,11 @@ from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.folders import check_folder, move_files, remove_files
+from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import RunRecord, row_version
 from hf_cot.core.sources import SOURCE_NAMES
 from hf_cot.training.arguments import VARYING_DEFAULTS
+from hf_cot.training.honoured_flags import ignored_flags
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 # These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
@@ -26,7 +28,6 @@ _FREE = [
     "hub_model_id",
     "hub_private_repo",
     "hub_strategy",
-    "hub_always_push",
     "hub_revision",
     "logging_strategy",
     "logging_steps",
@@ -50,10 +51,7 @@ _FREE = [
     "ddp_find_unused_parameters",
     "pad_to_multiple_of",
     "dataset_num_proc",
-    "dataloader_num_workers",
-    "dataloader_pin_memory",
     "torch_empty_cache_steps",
-    "skip_memory_metrics",
     "activation_checkpointing",
     "gradient_checkpointing",
 ]
@@ -89,6 +87,7 @@ def differences(old: RunRecord, new: RunRecord) -> list[str]:
     not_compared = {*_FREE, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
     not_compared |= {"world_size", "writes", "init_weights", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ())}
     not_compared |= {"model_revision"} if "base_commit" in old.sources else set()
+    not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()  # an earlier release took them
     recorded = {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method}
     found = [
         f"--{key} was {before} and is now {now}"

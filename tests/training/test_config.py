@@ -78,11 +78,67 @@ def test_a_bad_settings_file_is_named_with_its_cause(tmp_path, text, cause):
         ("--report_to no_such_tracker", "not installed"),
         ("--torch_compile_backend nope", "torch has no"),
         ("--save_only_model", "not supported"),
+        ("--dataloader_num_workers 2", "no data loader"),
+        ("--max_steps 5 --num_train_epochs 2", "no effect beside --max_steps"),
+        ("--lr_scheduler_type constant --warmup_steps 5", "constant_with_warmup"),
+        ("--optimizer adamw --optim sgd --adam_beta1 0.5", "no effect with --optim sgd"),
+        ("--hub_model_id a/b", "without --push_to_hub"),
+        ("--method grpo --dropout 0.1", "would ignore --dropout"),
+        ("--method latent {tuned} --pad_to_multiple_of 8", "would ignore --pad_to_multiple_of"),
+        ("--method rejection {tuned} --router_aux_loss_coef 0.1", "would ignore --router_aux_loss_coef"),
+        ("--method grpo {tuned} --router_aux_loss_coef 0.1", "not a Mixture-of-Experts"),
     ],
 )
 def test_bad_settings_get_one_message_and_leave_no_run(tmp_path, graph_folder, math_folder, text_model, flags, cause):
-    flags = flags.format(graph=graph_folder, math=math_folder, model=text_model)
+    tuned = f"--model_name_or_path {text_model} --dataset_name {math_folder}"
+    flags = flags.format(graph=graph_folder, math=math_folder, model=text_model, tuned=tuned)
     assert cause in refusal(*train_words(tmp_path / "run", flags))
+    assert not snapshot(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ("--dataset_name a --dataset-name=b", "dataset_name"),
+        ("--config a.yaml --config b.yaml", "config"),
+        ("--lora_target_modules a --lora_target_modules b", "lora_target_modules"),
+        ("--same_rows --no_same_rows", "same_rows"),
+        ("--method grpo --beta 0.1 --beta 0.2", "beta"),
+    ],
+)
+def test_a_flag_with_two_values_is_refused(flags, name):
+    assert f"--{name} is given twice" in refusal("train", *flags.split())
+
+
+def test_a_flag_that_only_repeats_itself_or_says_what_happens_anyway_is_taken():
+    flags = "--seed 3 --seed 3 --do_train --dataloader_num_workers 0"
+    assert parse_config(flags.split()).trainer.seed == 3
+
+
+def test_steps_on_the_command_line_displace_the_epochs_of_a_file(tmp_path):
+    (tmp_path / "a.yaml").write_text("num_train_epochs: 2")
+    assert parse_config(["--config", str(tmp_path / "a.yaml"), "--max_steps", "7"]).trainer.max_steps == 7
+
+
+@pytest.mark.parametrize(
+    ("launch", "name"),
+    [
+        ("--use_deepspeed --zero_stage 3", "DeepSpeed"),
+        ("--use_fsdp --fsdp_version 1", "FSDP 1"),
+        ("--use_fsdp --fsdp_version 2 --use_parallelism_config --parallelism_config_tp_size 2", "parallelism_config"),
+    ],
+)
+def test_a_launch_that_splits_the_model_in_another_way_is_refused(tmp_path, monkeypatch, launch, name):
+    from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+    from accelerate.utils import prepare_deepspeed_cmd_env, prepare_multi_gpu_env
+
+    monkeypatch.setattr("accelerate.utils.launch.is_port_in_use", lambda port: False)
+    args, *_ = _validate_launch_command(launch_command_parser().parse_args([*launch.split(), "script.py"]))
+    args.deepspeed_fields_from_accelerate_config = ""  # as with no config file
+    environment = prepare_deepspeed_cmd_env(args)[1] if args.use_deepspeed else prepare_multi_gpu_env(args)
+    for variable, value in environment.items():
+        monkeypatch.setenv(variable, value)
+    assert name in refusal("train", "--output_dir", tmp_path)
     assert not snapshot(tmp_path)
 
 

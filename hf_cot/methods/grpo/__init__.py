@@ -28,6 +28,8 @@ class Grpo(Method):
 
     name = "grpo"
     Settings = GrpoSettings
+    special_flags = ("pad_to_multiple_of", "router_aux_loss_coef")
+    ignored_flags = ("dropout", "lora_dropout", "train_sampling_strategy", "include_num_input_tokens_seen")
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """A step whose outputs are all right or all wrong has no gradient, and decay would be all that is left."""

@@ -14,7 +14,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset
-from hf_cot.methods.grpo import GrpoSettings
+from hf_cot.methods.grpo import Grpo, GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model
@@ -55,7 +55,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
         self.order = self.order_of([0] * len(facts), facts, batch // self.repeats)
 
     def trainer_arguments(self) -> dict[str, Any]:
-        shared = (field.name for field in fields(TrainingArguments) if field.init)
+        shared = [*(field.name for field in fields(TrainingArguments) if field.init), *Grpo.special_flags]
         args = GRPOConfig(
             **{name: getattr(self.config.trainer, name) for name in shared} | {"train_sampling_strategy": "random"},
             num_generations=self.repeats,

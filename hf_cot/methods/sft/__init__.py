@@ -7,7 +7,6 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.sft.finetune import fine_tuner
 from hf_cot.methods.sft.scratch import scratch_trainer
 from hf_cot.training.chain_trainer import ChainTrainer
-from hf_cot.training.checks import SPECIAL_FLAGS
 from hf_cot.training.config import RunConfig
 
 
@@ -19,7 +18,12 @@ class Supervised(Method):
     """Train on each row as it is written."""
 
     name = "sft"
-    special_flags = SPECIAL_FLAGS
+    special_flags = (
+        *("position_offset", "teacher_forcing", "torch_compile", "torch_compile_backend", "torch_compile_mode"),
+        *("packing", "packing_strategy", "padding_free", "pad_to_multiple_of", "dataset_num_proc"),
+        *("loss_type", "label_smoothing_factor", "router_aux_loss_coef", "neftune_noise_alpha"),
+        *("use_liger_kernel", "liger_kernel_config", "activation_offloading"),
+    )
 
     def trainer(self, config: RunConfig, data: ChainDataset, settings: NoSettings) -> ChainTrainer:
         return sft_trainer(config, data, data.run_style or data.style)
