@@ -1,137 +1,142 @@
 """A client for a server with the OpenAI completions protocol, such as vLLM, SGLang or llama.cpp."""
 
 import hashlib
-import json
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.extras import import_extra
+from hf_cot.evaluation.connection import Connection, Refused
+from hf_cot.evaluation.request_forms import FORMS, Form, Request, with_ids
 
-KEY = "OPENAI_API_KEY"
-# The client waits half a second, and then twice as long each time, up to eight.
-RETRIES = 8
-_TIMEOUT_SECONDS = 3600
-
-
-class Request(NamedTuple):
-    ids: list[int]
-    text: str
-    """The same prompt, for a server that takes no ids."""
-    limit: int
-    ends: list[int]
-    temperature: float = 0
-    seed: str | None = None
+_KNOWN_SERVERS = ("vllm", "sglang", "llamacpp")
+# Some releases of SGLang end an output this many tokens before its context is full.
+_KEPT_FREE = 2
 
 
 class Completion(NamedTuple):
     text: str
     tokens: int
     at_limit: bool
+    end: int | None = None
+    """The id of the token that ended it, if the server tells."""
 
 
-class _Refused(HfCotError):
-    """The server does not take a request of this form."""
+class Listed(NamedTuple):
+    """A model as a server lists it."""
+
+    name: str
+    server: str | None
+    """The kind of server, such as vllm."""
+    weights: str
+    """Where the server says that it loaded them from."""
+    parent: str | None
+    """For an adapter, the name of the model that it is applied to."""
+    context: int | None
+
+    @classmethod
+    def of(cls, card: dict[str, Any]) -> "Listed":
+        match card:
+            case {"max_model_len": int(context)} | {"meta": {"n_ctx": int(context)}}:
+                positions = context or None
+            case _:
+                positions = None
+        return cls(card["id"], card.get("owned_by"), str(card.get("root") or card["id"]), card.get("parent"), positions)
 
 
-def with_ids(request: Request) -> dict[str, Any]:
-    """vLLM, SGLang and llama.cpp. Each would otherwise apply the model's own settings for sampling."""
-    neutral = {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
-    return {"prompt": request.ids, "stop_token_ids": request.ends, "skip_special_tokens": False, **neutral}
-
-
-def with_generation_config(request: Request) -> dict[str, Any]:
-    """`transformers serve`, where a temperature alone does not turn sampling on."""
-    config = {"do_sample": request.temperature > 0, "top_k": 0, "repetition_penalty": 1.0, "eos_token_id": request.ends}
-    return {"prompt": request.text, "generation_config": json.dumps(config)}
-
-
-def with_text_alone(request: Request) -> dict[str, Any]:
-    return {"prompt": request.text}
+def _find_model(connection: Connection, wanted: Sequence[str]) -> Listed:
+    """A server's only model is not taken on trust: it may be the base model of the run that is to be scored."""
+    listing = connection.get("models")
+    cards = listing.get("data") if isinstance(listing, dict) else None
+    if not (isinstance(cards, list) and all(isinstance(c, dict) and isinstance(c.get("id"), str) for c in cards)):
+        raise HfCotError(f"{connection.url} does not list models as such a server does. Check the address.")
+    models = {card["id"]: Listed.of(card) for card in cards}
+    known = {f"{model.parent}:{name}": model for name, model in models.items() if model.parent} | models
+    found = next((known[name] for name in wanted if name in known), None)
+    if found is None:
+        raise HfCotError(
+            f"{connection.url} serves {', '.join(list(models)[:10]) or 'no model'}, and not {wanted[0]}. If one of "
+            "those has the same weights, name it with --server-model."
+        )
+    return found._replace(context=found.context or models.get(found.parent, found).context)
 
 
 class Client:
-    """The `openai` library retries a 429, a 5xx and a dropped connection. What still fails is an error."""
+    def __init__(self, connection: Connection, names: Sequence[str], positions: int, eos_id: int) -> None:
+        """The server must list one of the `names`. `positions` and `eos_id` are those of the model itself."""
+        self.connection, self.url, self.eos_id = connection, connection.url, eos_id
+        self.listed = _find_model(connection, names)
+        self.context = min(positions, self.listed.context or positions)
+        self.model = self.listed.name
+        self.form: Form = with_ids
+        # SGLang lists an adapter as vLLM does, but that name alone gives its parent.
+        self.naming = {"model": self.model} | ({"lora_path": self.model} if self.listed.parent else {})
 
-    def __init__(self, url: str, own_names: Sequence[str], served_name: str | None) -> None:
-        self.openai = import_extra("openai", "server", "--server")
-        self.url = url.rstrip("/") + ("" if urlsplit(url).path.strip("/") else "/v1")
-        key = os.environ.get(KEY, "").strip()
-        require(key.isascii() and key.isprintable(), f"{KEY} has characters that no key has. Set it again.")
-        self.api = self.openai.OpenAI(
-            base_url=self.url, api_key=key or "none", max_retries=RETRIES, timeout=_TIMEOUT_SECONDS
-        )
-        self.model = self._served(own_names, served_name)
-        self.form: Callable[[Request], dict[str, Any]] = with_ids
-
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
-        try:
-            yield
-        except (self.openai.OpenAIError, ValueError) as error:  # a reply that is no JSON raises the second
-            status, response = getattr(error, "status_code", None), getattr(error, "response", None)
-            cause = " ".join((str(error) if response is None else f"{status}: {response.text}").split())
-            cause = cause.replace(key, "***") if (key := os.environ.get(KEY, "").strip()) else cause
-            fix = f"Set {KEY} to its key." if status in (401, 403) else "Check the server, then run this again."
-            kind = _Refused if status in (400, 422) else HfCotError
-            raise kind(f"A request to {self.url} failed ({cause:.300}), so nothing was scored. {fix}") from None
-
-    def _served(self, own_names: Sequence[str], served_name: str | None) -> str:
-        """A server's only model is not taken on trust: it may be the base model of the run that is to be scored."""
-        with self._asking():
-            listing = self.api.with_options(max_retries=3, timeout=60).get("/models", cast_to=object)
-        listed = listing.get("data") if isinstance(listing, dict) else None
-        require(isinstance(listed, list), f"{self.url} does not list models as such a server does. Check the address.")
-        served, wanted = [model["id"] for model in listed or ()], [served_name] if served_name else own_names
-        found = next((name for name in wanted if name in served), None)
-        require(
-            found,
-            f"{self.url} serves {', '.join(served[:10]) or 'no model'}, and not {wanted[0]}. If one of those has the "
-            "same weights, name it with --server-model.",
-        )
-        return str(found)
-
-    def _takes(self, form: Callable[[Request], dict[str, Any]], request: Request) -> bool:
-        self.form = form
-        try:
-            self.complete(request._replace(limit=1))
-        except _Refused:
-            return False
-        return True
+    @property
+    def spare_positions(self) -> int:
+        """Those that it needs beyond what local generation does, which never reads the last token."""
+        return 1 + _KEPT_FREE * (self.listed.server == "sglang")
 
     def choose_form(self, request: Request) -> None:
-        """The most exact form that the server takes. One that takes a made-up field may ignore a real one too."""
-        if self._takes(with_ids, request):
+        """A known server keeps the exact form, so that a refusal for another cause cannot lead to a looser one."""
+        if self.listed.server in _KNOWN_SERVERS:
             return
-        ignores_fields = self._takes(lambda asked: with_text_alone(asked) | {"hf_cot_probe": True}, request)
-        if ignores_fields or not self._takes(with_generation_config, request):
-            self.form = with_text_alone
+        for form in FORMS:
+            self.form = form
+            with suppress(Refused):
+                self.send(request._replace(limit=1), self.naming)
+                return
+        self.form = with_ids
 
-    def complete(self, request: Request) -> Completion:
-        fields = self.form(request) | {"max_tokens": request.limit, "temperature": request.temperature, "top_p": 1}
+    def send(self, request: Request, fields: dict[str, Any]) -> Any:
+        """The server's reply. The `fields` must name a model."""
+        room = self.context - len(request.ids)
+        require(room > 0, f"A prompt fills all {self.context:,} positions of {self.url}. Give it a longer context.")
+        body = {"max_tokens": min(request.limit, room), "temperature": request.temperature, "top_p": 1}
         if request.seed is not None:
-            fields["seed"] = int(hashlib.sha256(request.seed.encode()).hexdigest(), 16) % 2**31
-        with self._asking():
-            reply = self.api.post("/completions", body={"model": self.model, **fields}, cast_to=object)
-        match reply:
+            body["seed"] = int(hashlib.sha256(request.seed.encode()).hexdigest(), 16) % 2**31
+        return self.connection.post("completions", self.form(request) | body | fields)
+
+    def _end_token(self, choice: dict[str, Any]) -> int | None:
+        match choice:
+            case {"stop_reason": int(token)} | {"matched_stop": int(token)}:
+                return token
+            case {"stop_reason": None, "finish_reason": "stop"}:  # vLLM names every token but this one
+                return self.eos_id
+        return None
+
+    def complete(self, request: Request, special_tokens: Sequence[str]) -> Completion:
+        """llama.cpp leaves out of its text any special token that it is not asked to keep."""
+        kept = {"preserved_tokens": special_tokens} if self.form is with_ids else {}
+        match self.send(request, self.naming | kept):
             case {
-                "choices": [{"text": str(text), "finish_reason": "stop" | "length" as reason}],
+                "choices": [{"text": str(text), "finish_reason": "stop" | "length" as reason} as choice],
                 "usage": {"prompt_tokens": int(read), "completion_tokens": int(written)},
             }:
-                require(
-                    read == len(request.ids),
-                    f"{self.url} read {read} tokens in a prompt of {len(request.ids)}, so it has another tokenizer "
-                    "or adds tokens of its own. Serve the model with its own tokenizer.",
-                )
-                require(
-                    reason == "stop" or written >= request.limit,
-                    f"{self.url} stopped after {written} of {request.limit} tokens. Give it a longer context.",
-                )
-                return Completion(text, written, reason == "length")
+                completion = Completion(text, written, reason == "length", self._end_token(choice))
+                self._check(request, read, completion)
+                return completion
         raise HfCotError(
             f"{self.url} sent no finished completion with its token counts, so nothing was scored. Check the "
             "server's log, then run this again."
+        )
+
+    def _check(self, request: Request, read: int, completion: Completion) -> None:
+        text, written = completion.text, completion.tokens
+        require(
+            read == len(request.ids),
+            f"{self.url} read {read} tokens in a prompt of {len(request.ids)}, so it has another tokenizer "
+            "or adds tokens of its own. Serve the model with its own tokenizer.",
+        )
+        kept_free = _KEPT_FREE if read + written + _KEPT_FREE >= self.context else 0
+        require(
+            not completion.at_limit or written + kept_free >= request.limit,
+            f"{self.url} stopped after {written} of {request.limit} tokens. Give it a longer context and no token "
+            "limit of its own, or lower --max-new-tokens.",
+        )
+        # The token that ends an output has no text, and a tokenizer may drop a first space.
+        require(
+            written > 0 if text else written <= 2,
+            f"{self.url} counted {written} tokens and sent {len(text)} characters, so that is not what the model "
+            "wrote, and nothing was scored. Check the server's log and its parsers, then run this again.",
         )

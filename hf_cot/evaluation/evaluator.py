@@ -196,12 +196,12 @@ class Evaluator:
 
         prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
         if isinstance(model, ServedModel):
-            positions = position_limit(model)
-            last = [each for each in questions if each.has_room(positions) and not each.has_room(positions - 1)]
+            positions, spare = position_limit(model), model.client.spare_positions
+            last = [each for each in questions if each.has_room(positions) and not each.has_room(positions - spare)]
             require(
                 not last,
-                f"Some rows, such as {_named(last)}, fill all {positions:,} positions of the model, and a server needs "
-                "one more to end them. Leave out --server.",
+                f"Some rows, such as {_named(last)}, fill the {positions:,} positions of the model, and the server "
+                f"needs {'one' if spare == 1 else spare} more to end them. Leave out --server.",
             )
             both = [(question.prompt, question.ids) for question in questions]
             closers = self.thinking.closers if self.thinking else ()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,14 +14,20 @@ from typing import Any
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import SERVER_OUTPUTS
-from hf_cot.evaluation.completions import Client, Completion, Request, with_ids, with_text_alone
+from hf_cot.evaluation.completions import Client, Completion
+from hf_cot.evaluation.connection import Connection
 from hf_cot.evaluation.generation import Continuation, Sampling, end_ids, generation_bar
+from hf_cot.evaluation.request_forms import Request, with_ids, with_standard_fields, with_text
+from hf_cot.evaluation.served_weights import check_weights
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.models.coupled import is_coupled
-from hf_cot.models.loading import load_configs, saved_runner
+from hf_cot.models.loading import adapter_base, load_configs, saved_runner
 from hf_cot.models.positions import position_limit
+from hf_cot.models.saved import belongs_to_run, open_weights
 
 _AT_ONCE = 32
+# llama.cpp takes a token of this form for special, even if the tokenizer does not.
+_LOOKS_SPECIAL = re.compile(r"<[|\uff5c].*>")
 
 
 class _Journal:
@@ -46,6 +53,16 @@ class _Journal:
         return completion
 
 
+def _special_tokens(tokenizer: Any) -> list[str]:
+    """Not every added token: some tokenizers have thousands, and a server looks each up for each request."""
+    added, template = tokenizer.added_tokens_decoder.values(), str(tokenizer.chat_template or "")
+    return [str(each) for each in added if each.special or _LOOKS_SPECIAL.fullmatch(str(each)) or str(each) in template]
+
+
+def _tuned_from(name: str) -> str | None:
+    return open_weights(Path(name)).settings["model_name_or_path"] if belongs_to_run(Path(name)) else None
+
+
 class ServedModel:
     """It takes a model's place in an `Evaluator`."""
 
@@ -57,26 +74,36 @@ class ServedModel:
             f"{typed} needs its own method or coupled positions, which a server does not have. Leave out --server.",
         )
         self.tokenizer, self.at_once, self.has_begun = tokenizer, asked.batch_size or _AT_ONCE, False
-        self.client = Client(str(asked.server), [typed, name, str(Path(name).resolve())], asked.server_model)
+        self.samples = asked.samples
+        names = [asked.server_model] if asked.server_model else [typed, name, str(Path(name).resolve())]
+        connection = Connection(str(asked.server), self.at_once)
+        self.client = Client(connection, names, position_limit(self), tokenizer.eos_token_id)
+        self.name, self.complete = name, partial(self.client.complete, special_tokens=_special_tokens(tokenizer))
         saved = [path.stat().st_mtime_ns for path in sorted(Path(name).glob("*.safetensors"))]
-        self.journal = _Journal(out / SERVER_OUTPUTS, f"{self.client.url} {self.client.model} {name} {saved}")
+        served = f"{self.client.url} {self.client.model} {self.client.listed.weights}"
+        self.journal = _Journal(out / SERVER_OUTPUTS, f"{served} {name} {saved}")
 
     def _as_text(self, prompt: str, ids: list[int]) -> str:
         """A server adds the BOS that a chat template has written already."""
         has_two = self.tokenizer(prompt, verbose=False)["input_ids"] == [self.tokenizer.bos_token_id, *ids]
         return prompt.removeprefix(self.tokenizer.bos_token) if has_two else prompt
 
-    def _begin(self, request: Request, closers: Sequence[str]) -> None:
-        self.client.choose_form(request)
-        self.has_begun, form = True, self.client.form
+    def _begin(self, requests: list[Request], closers: Sequence[str]) -> None:
+        self.client.choose_form(requests[0])
+        self.has_begun, form, base = True, self.client.form, adapter_base(self.name)
+        check_weights(self.client, requests, is_adapter=bool(base), base=base or _tuned_from(self.name))
         for closer in (closer for closer in closers if closer in (self.tokenizer.chat_template or "")):
             kept = self.tokenizer.decode(self.tokenizer.encode(closer), skip_special_tokens=True)
             require(
                 form is with_ids or closer in kept,
                 f"This server drops special tokens, and the model's reply follows {closer}. Use another, such as vLLM.",
             )
-        if form is with_text_alone:
-            notify("Warning: the server takes no further settings, so its own top-k or repetition penalty may apply.")
+        if form in (with_text, with_standard_fields):
+            require(
+                not self.samples,
+                "This server takes only text, and its own top-k may narrow the samples. Use another, such as vLLM.",
+            )
+            notify("Warning: the server takes only text, so its own top-k or repetition penalty may apply.")
 
     def _token_ends(self, text: str) -> list[int]:
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -86,16 +113,20 @@ class ServedModel:
         self, request: Request, found: Completion, has_answered: Callable[[str], bool], end_id: int
     ) -> Continuation:
         """The server goes on to its limit. What follows the line that answers, or an end token, is dropped here."""
-        text, cut_off = found.text, found.at_limit
-        for end in self.tokenizer.convert_ids_to_tokens(request.ends):
-            text, cut_off = text.partition(end)[0], cut_off and end not in text
+        text, cut_off, end_id = found.text, found.at_limit, end_id if found.end is None else found.end
+        if found.tokens > request.limit:  # the server did not keep to the limit
+            text, cut_off = text[: max(self._token_ends(text)[: request.limit], default=0)], True
+        for token, end in zip(request.ends, self.tokenizer.convert_ids_to_tokens(request.ends), strict=True):
+            if end and end in text:
+                text, cut_off, end_id = text.partition(end)[0], False, token
         ends = self._token_ends(text)
         for start, end in zip([0, *ends], ends, strict=False):
             if "\n" in text[start:end] and has_answered(text[:end]):
                 return Continuation([], False, None, text[:end])
         # Some servers say `length` when the last token that fits is the end token. One more token tells.
-        if cut_off and len(ends) < request.limit and len(request.ids) + request.limit < position_limit(self):
-            longer = self.journal.get(request._replace(limit=request.limit + 1), self.client.complete)
+        has_room = len(request.ids) + request.limit < self.client.context
+        if cut_off and len(ends) < request.limit == found.tokens and has_room:
+            longer = self.journal.get(request._replace(limit=request.limit + 1), self.complete)
             cut_off = longer.at_limit or longer.text != text
         return Continuation([], cut_off, None if cut_off else end_id, text)
 
@@ -111,8 +142,9 @@ class ServedModel:
     ) -> list[Continuation]:
         """As the local function, for prompts as text and as ids. The `closers` end a model's thinking."""
         ends, positions = sorted(end_ids(self, self.tokenizer, end_id)), position_limit(self)
+        stop = self.tokenizer.convert_ids_to_tokens(end_id)
         requests = [
-            Request(ids, self._as_text(text, ids), min(limit, positions - len(ids)), ends)
+            Request(ids, self._as_text(text, ids), min(limit, positions - len(ids)), ends, stop)
             for (text, ids), limit in zip(prompts, limits, strict=True)
         ]
         require(
@@ -123,10 +155,10 @@ class ServedModel:
             seeded = zip(requests, sampling.seeds, strict=True)
             requests = [request._replace(temperature=sampling.temperature, seed=seed) for request, seed in seeded]
         if requests and not self.has_begun:
-            self._begin(requests[0], closers)
+            self._begin(requests, closers)
 
         def fetch(row: int) -> tuple[int, Completion]:
-            return row, self.journal.get(requests[row], self.client.complete)
+            return row, self.journal.get(requests[row], self.complete)
 
         written = {}
         # Unlike an executor's, these threads are not waited for after a failure or Ctrl-C.

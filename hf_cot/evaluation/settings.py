@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
+from urllib.parse import urlsplit
 
 from hf_cot.core.errors import require
 from hf_cot.core.runs import AT_ONCE
@@ -13,7 +14,12 @@ from hf_cot.core.settings import check_at_least
 from hf_cot.core.task import Reasoning
 
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
+SERVER_KEY = "HF_COT_SERVER_KEY"
 _MOST_SAMPLES = 10_000
+
+
+def server_address(typed: str) -> str:
+    return typed.rstrip("/") + ("" if urlsplit(typed).path.strip("/") else "/v1")
 
 
 def check_temperature(temperature: float) -> None:
@@ -45,7 +51,7 @@ class EvaluationSettings:
     trust_remote_code: bool = False
     """Run code that comes with the model."""
     server: str | None = None
-    """Generate through this server with the OpenAI completions protocol. Its key is read from OPENAI_API_KEY."""
+    """Generate through this server with the OpenAI completions protocol. Its key is read from HF_COT_SERVER_KEY."""
     server_model: str | None = None
     """The server's name for the model. Default: the name or the path that is evaluated."""
 
@@ -65,13 +71,14 @@ class EvaluationSettings:
         if self.server is not None:
             require(
                 re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#@]*)?", self.server),
-                "--server takes an address such as http://localhost:8000/v1, with no key in it. Set OPENAI_API_KEY.",
+                f"--server takes an address such as http://localhost:8000/v1, with no key in it. Set {SERVER_KEY}.",
             )
             require(not self.attn_implementation, "A server chooses its own kernels. Leave out --attn-implementation.")
 
     @property
     def folder_words(self) -> list[str]:
         """Those that change the scores, for the name of their folder."""
+        served = self.server and f"{server_address(self.server)} {self.server_model or ''}"
         words = {
             "{}rows": self.max_samples,
             "{}tokens": self.max_new_tokens,
@@ -79,7 +86,7 @@ class EvaluationSettings:
             "temperature_{}": self.samples and f"{Decimal(str(self.temperature or 1)).normalize():f}",
             "seed_{}": self.seed,
             "attention_{}": self.attn_implementation,
-            "server_{}": self.server and hashlib.sha256((self.server_model or "").encode()).hexdigest()[:4],
+            "server_{}": served and hashlib.sha256(served.encode()).hexdigest()[:8],
             "{}" + AT_ONCE: self.hops_at_once,
         }
         return [form.format(value) for form, value in words.items() if value]

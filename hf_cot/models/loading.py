@@ -59,6 +59,12 @@ def is_adapter(name: str, revision: str | None = None) -> bool:
     return bool(_file(name, revision, ADAPTER_CONFIG))
 
 
+def adapter_base(name: str) -> str | None:
+    """The model that an adapter is applied to. None for a whole model."""
+    path = _file(name, None, ADAPTER_CONFIG)
+    return read_json(path)["base_model_name_or_path"] if path else None
+
+
 def saved_runner(name: str, revision: str | None = None) -> dict[str, Any] | None:
     """The `method` that runs the model, and its `state`. None for a model that runs as a stock one."""
     path = _file(name, revision, RUNNER)

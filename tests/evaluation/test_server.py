@@ -7,79 +7,23 @@ import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer
 
 import hf_cot
 from hf_cot.evaluation.batch import Reader
+from tests.evaluation.servers import SCRIPT
 from tests.support import cli, read, refusal
 from tests.training.children import free_port
 
 KEY = "sk-never-written"
-# What the scripted model writes for each question, which ends in its EOS unless it runs on.
-SCRIPT = {
-    3: " She has 7.\nThe answer is: 7\nThe answer is: 8\n",
-    4: " The answer is: 9",
-    5: " The answer is: 11" + " and a cat" * 9,
-    6: " No idea.",
-    7: " The answer is: 1",
-}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
-    def send(self, status, body):
-        text = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(text),
-            "Retry-After-Ms": 1,
-        }.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(text)
-
-    def do_GET(self):
-        self.send(200, {"data": [{"id": name} for name in self.server.names]})
-
-    def do_POST(self):
-        server, asked = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.log.append(asked | {"key": self.headers["Authorization"]})
-        fault = server.fault(asked)
-        if fault == "drop":
-            self.connection.shutdown(socket.SHUT_RDWR)
-            return
-        written = server.writes(asked["prompt"])[: asked["max_tokens"]]
-        choice = {"text": server.tokenizer.decode(written, skip_special_tokens=True)}
-        choice["finish_reason"] = "length" if len(written) == asked["max_tokens"] else "stop"
-        usage = {"prompt_tokens": len(asked["prompt"]), "completion_tokens": len(written)}
-        self.send(*fault or (200, {"choices": [choice], "usage": usage}))
 
 
 @pytest.fixture
-def server(text_model, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.tokenizer = tokenizer = AutoTokenizer.from_pretrained(text_model)
-    server.names, server.log, server.fault = [str(text_model)], [], lambda asked: None
-    server.url = f"http://127.0.0.1:{server.server_port}"
-
-    def writes(ids):
-        [text] = [text for pens, text in SCRIPT.items() if f"has {pens} pens" in tokenizer.decode(ids)]
-        return [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]
-
-    server.writes = writes
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+def server(serve, text_model, monkeypatch):
+    monkeypatch.setenv("HF_COT_SERVER_KEY", KEY)
+    return serve(text_model)
 
 
 @pytest.fixture
@@ -102,7 +46,7 @@ def test_outputs_stop_and_are_cut_off_as_local_ones(server, words, text_model, m
         return logits, None
 
     monkeypatch.setattr(Reader, "read", scripted)
-    limit = len(server.tokenizer.encode(SCRIPT[4], add_special_tokens=False)) + spare
+    limit = len(server.tokenizer.encode(SCRIPT[25], add_special_tokens=False)) + spare
     local = hf_cot.evaluate(text_model, math_folder, out="local", max_new_tokens=limit)
     assert cli(*words, "--max-new-tokens", limit).code == 0
     assert read("out/eval_results.json") == local
@@ -116,7 +60,7 @@ def test_passing_faults_are_retried_and_the_key_is_sent_but_never_written(server
     outcome = cli(*words, "--json")
     assert not faults
     assert json.loads(outcome.out)["eval_test_accuracy"] == 3 / 5
-    assert {asked["key"] for asked in server.log} == {f"Bearer {KEY}"}
+    assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
     assert not any(KEY in path.read_text() for path in Path().rglob("*") if path.is_file())
     assert read("out/eval_settings.json")["server"] == f"{server.url}/v1"
 
@@ -127,8 +71,8 @@ def test_requests_run_side_by_side(server, words):
     assert cli(*words).code == 0
 
 
-def completion(reason="stop", **usage):
-    return 200, {"choices": [{"text": "", "finish_reason": reason}], "usage": {"completion_tokens": 2} | usage}
+def completion(reason="stop", text="", **usage):
+    return 200, {"choices": [{"text": text, "finish_reason": reason}], "usage": {"completion_tokens": 2} | usage}
 
 
 @pytest.mark.parametrize(
@@ -136,16 +80,18 @@ def completion(reason="stop", **usage):
     [
         (lambda read: (500, {"error": f"Bad {KEY}"}), "Bad ***"),
         (lambda read: (400, {"error": "too long"}), "too long"),
-        (lambda read: (401, {}), "Set OPENAI_API_KEY"),
+        (lambda read: (401, {}), "Set HF_COT_SERVER_KEY"),
         (lambda read: (200, b"<html>"), "nothing was scored"),
         (lambda read: completion("abort", prompt_tokens=read), "no finished completion"),
         (lambda read: completion(prompt_tokens=read + 1), "adds tokens of its own"),
         (lambda read: completion("length", prompt_tokens=read), "a longer context"),
+        (lambda read: completion(prompt_tokens=read, completion_tokens=25), "counted 25 tokens and sent 0 characters"),
+        (lambda read: completion(text="5", prompt_tokens=read, completion_tokens=0), "counted 0 tokens"),
     ],
 )
 def test_a_failed_request_is_never_scored_and_only_the_rest_is_asked_again(server, words, fault, cause):
     def at_the_last_row(asked):
-        return fault(len(asked["prompt"])) if "has 7 pens" in server.tokenizer.decode(asked["prompt"]) else None
+        return fault(len(asked["prompt"])) if "has 28 pens" in server.tokenizer.decode(asked["prompt"]) else None
 
     server.fault = at_the_last_row
     assert cause in refusal(*words, "--batch-size", 1)
@@ -166,14 +112,56 @@ def test_each_sample_has_a_seed_of_its_own_and_the_whole_distribution(server, wo
     assert read("out/eval_results.json")["eval_test_pass_at_3"] == 3 / 5
 
 
-def test_what_would_score_another_model_or_leak_a_key_is_refused(server, words, monkeypatch):
-    server.names = ["base"]
+def test_what_would_score_another_model_or_leak_a_key_is_refused(server, words):
+    server.cards = [{"id": "base"}]
     assert "serves base, and not" in refusal(*words)
-    assert "no key in it" in refusal(*words, "--server", "http://ada:secret@127.0.0.1/v1")
+    assert "no key in it" in refusal(*words[:5], server.url.replace("//", "//ada:secret@"))
     assert not server.log
     assert cli(*words, "--server-model", "base").code == 0
-    monkeypatch.setitem(sys.modules, "openai", None)
-    assert "pip install openai" in refusal(*words[:-1], "other")
+
+
+@pytest.mark.parametrize("cards", [[{"name": "a"}], [{"id": None}], ["a"], None])
+def test_a_list_of_models_without_names_is_one_line(server, words, cards):
+    server.cards = cards
+    assert "does not list models" in refusal(*words)
+
+
+def test_a_server_gets_nothing_of_openais(server, words, monkeypatch):
+    monkeypatch.delenv("HF_COT_SERVER_KEY")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "secret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: secret")
+    assert cli(*words).code == 0
+    assert "secret" not in str([server.headers, server.log])
+    assert not any("Authorization" in headers for headers in server.headers)
+
+
+def test_no_other_server_gets_the_key_or_a_question(serve, server, words, text_model, monkeypatch):
+    other = serve(text_model)
+    for name in ("http_proxy", "HTTP_PROXY", "OPENAI_BASE_URL"):
+        monkeypatch.setenv(name, other.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    server.fault = lambda asked: (307, {}, {"Location": f"{other.url}/v1/completions"})
+    assert f"redirects to {other.url}" in refusal(*words)
+    assert not other.headers
+
+
+def test_two_servers_with_one_model_name_both_keep_their_scores(serve, server, text_model, math_folder):
+    other = serve(text_model)
+    other.script = dict.fromkeys(SCRIPT, " No idea.")
+    addresses = (server.url, other.url, f"{server.url}/v1/")
+    first, second, again = (hf_cot.evaluate(text_model, math_folder, server=url).folder for url in addresses)
+    assert [read(folder / "eval_results.json")["eval_test_accuracy"] for folder in (first, second)] == [3 / 5, 0]
+    assert again == first
+
+
+def test_what_a_server_writes_past_the_limit_is_not_read(server, words):
+    keeping = cli(*words[:-1], "kept", "--max-new-tokens", 9)
+    server.keeps_limit = False
+    assert cli(*words, "--max-new-tokens", 9).code == keeping.code == 0
+    assert read("out/predictions/test.jsonl") == read("kept/predictions/test.jsonl")
+    assert read("out/predictions/test.jsonl")[2]["cut_off"]
 
 
 def test_transformers_serve_gives_the_local_predictions_and_really_samples(trained, tmp_path):
@@ -197,17 +185,20 @@ def test_transformers_serve_gives_the_local_predictions_and_really_samples(train
     assert served.folder.name in set(hf_cot.load_results(run, evaluations=True).evaluation)
 
 
-def test_a_server_that_may_ignore_the_settings_gets_a_warning(server, words):
+def test_a_server_that_takes_only_text_gets_no_penalty_and_does_not_sample(server, words):
     def takes_text_alone(asked):
         if isinstance(asked["prompt"], list):
             return 400, {}
         return completion(prompt_tokens=len(server.tokenizer.encode(asked["prompt"])))
 
     server.fault, server.writes = takes_text_alone, lambda prompt: []
-    assert "its own top-k" in cli(*words).err
+    outcome = cli(*words)
+    assert (outcome.code, "its own top-k" in outcome.err) == (0, True)
+    assert {"presence_penalty": 0, "frequency_penalty": 0, "repeat_penalty": 1}.items() <= server.log[-1].items()
+    assert "narrow the samples" in refusal(*words[:-1], "sampled", "--samples", 2)
 
 
 def test_rows_that_fill_the_last_position_are_refused_and_not_scored_as_cut_off(server, graph_folder):
     hf_cot.train(graph_folder, out="run", max_steps=1, n_embd=8, n_positions=5, max_eval_samples=1, eval_strategy="no")
-    server.names = ["run"]
+    server.cards = [{"id": "run"}]
     assert "needs one more" in refusal("evaluate", "run", "--server", server.url)
