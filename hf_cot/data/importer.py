@@ -19,6 +19,8 @@ from hf_cot.data.sameness import ORIGINAL, is_trained
 from hf_cot.data.sources import read_source
 from hf_cot.data.unused_columns import is_filled, is_working, may_be_needed, unused_columns
 
+# Where a dataset has this column, it marks the test rows whose question occurs in training.
+IN_TRAIN = "in_train"
 # Each column is judged by this many of the rows that fill it.
 _SAMPLE_ROWS = 200
 _ENDING = 80
@@ -125,12 +127,15 @@ class Importer:
             MISREAD: sum(row.reason == _MISREAD_CAUSE for row in self.left_out),
         }
         for split in list(splits)[1:]:
-            trained = is_trained(task, train, splits[split]).nonzero()[0] + 1
+            table, marks = splits[split], is_trained(task, train, splits[split])
+            if IN_TRAIN in table.column_names:
+                splits = splits | {split: table.set_column(table.column_names.index(IN_TRAIN), IN_TRAIN, [marks])}
+            trained = marks.nonzero()[0] + 1
             counts[f"{split}_questions_also_in_train"] = len(trained)
             if len(trained):
                 rows = ", ".join(map(str, trained[:_NAMED_ROWS])) + (", ..." if len(trained) > _NAMED_ROWS else "")
                 notes.append(
-                    f"{len(trained):,} of {len(splits[split]):,} {split} questions also occur in training ({split} "
+                    f"{len(trained):,} of {len(table):,} {split} questions also occur in training ({split} "
                     f"rows {rows}). A model that is trained on this dataset is not scored on them."
                 )
         return ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(self.left_out))

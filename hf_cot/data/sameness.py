@@ -26,7 +26,7 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u2060\ufeff")
 )
 # A space matters only between two digits or two letters: "1 23" is not "12 3".
-_IDLE_SPACE = re.compile(r"(?:(?<=\d) (?!\d)|(?<=[^\W\d]) (?![^\W\d])|(?<!\w) )")
+_IDLE_SPACE = re.compile(r" (?:(?<=[^\W\d] )(?![^\W\d])|(?<=\d )(?!\d)|(?<!\w ))")
 
 
 def _spelling(text: str) -> str:

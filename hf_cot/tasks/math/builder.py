@@ -11,17 +11,17 @@ from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.data.cells import Located, as_text, cell
 from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.columns import Wanted
-from hf_cot.data.importer import Importer, Source, with_original
+from hf_cot.data.importer import IN_TRAIN, Importer, Source, with_original
 from hf_cot.data.misread import scores_own_chain
-from hf_cot.data.sameness import ORIGINAL, is_trained
+from hf_cot.data.sameness import ORIGINAL
 from hf_cot.data.sources import hub_errors, read_source
 from hf_cot.tasks.math import Math, is_matchable
 from hf_cot.tasks.math.answers import is_plain_working
 from hf_cot.tasks.math.gold_answers import check_separators, gold_warnings
 from hf_cot.tasks.math.rows import read_solution
 
-# `type` is the source's own. `in_train` is set on test rows.
-MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), ("in_train", pa.bool_())])
+# `type` is the source's own.
+MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), (IN_TRAIN, pa.bool_())])
 # The repo holds several tasks, each in a folder and none as a config.
 PISSA, PISSA_FOLDER = "fxmeng/pissa-dataset", "metamath"
 # A few rows without an answer are slips in a large set. More mean that the source has another form.
@@ -87,7 +87,4 @@ def build_math(train: str, test: str, limit: int | None = None, ignored: tuple[s
     for source, may_lack in zip(sources, (0, MAX_UNANSWERED_SHARE), strict=True):
         tables.append(table_of(_chains(importer, source, may_lack), schema))
         importer.require_rows(tables[-1], source)
-    tested, trained = tables
-    in_train = pa.array(is_trained(Math(), trained, tested))
-    tested = tested.set_column(schema.get_field_index("in_train"), "in_train", in_train)
-    return importer.dataset(Math(), {"train": trained, "test": tested}, sources[1])
+    return importer.dataset(Math(), {"train": tables[1], "test": tables[0]}, sources[1])
