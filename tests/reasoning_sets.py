@@ -40,7 +40,7 @@ def _layouts(n):
             "problem": question,
             "deepseek_reasoning": thought,
             "deepseek_solution": reply if n % 4 else "```python\nprint(1)\n```",
-            "ground_truth_solution": None,
+            "ground_truth_solution": worked if n % 4 else None,
             "domain": "math" if n % 4 else "code",
             "test_cases": None,
         },
@@ -52,6 +52,7 @@ def _layouts(n):
             "thinking_trajectories": [thought],
             "attempt": reply,
         },
+        "HuggingFaceH4/MATH-500": {"problem": question, "solution": worked, "answer": str(n + 2), "level": 1},
         "deepmind/aqua_rat:raw": {
             "question": question,
             "options": [f"{letter}){n + 1 + at}" for at, letter in enumerate("ABCDE")],

@@ -51,6 +51,8 @@ class Thinking:
 
     def split(self, output: str, opened: bool = False) -> tuple[str, str]:
         """The thinking and the rest. If the prompt `opened` the thinking, all is thought until it is closed."""
+        if not opened and not self._markers.search(output):
+            return "", output
         start = _skipped(_PADDING, output)
         end = _END_OF_TURN.search(output, start)
         thoughts, parts, since, thinking, met = [], [], 0, opened, False

@@ -101,7 +101,6 @@ def unpacked(value: Any) -> Any:
     return value
 
 
-def unpacked_one(value: Any) -> Any:
-    """`2` for the text `['2']`, which is how a table holds a list of one answer. Any other list may be the answer."""
-    items = unpacked(value)
-    return items if isinstance(items, list) and len(items) == 1 else value
+def as_list(value: Any) -> Any:
+    """The list that a text spells. Any other value stays as it is."""
+    return items if isinstance(items := unpacked(value), list) else value

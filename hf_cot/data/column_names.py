@@ -22,12 +22,16 @@ ANSWER = (
 # The solution of a question's author, in a set whose steps may be a model's.
 REFERENCE = ("solution", "ground_truth_solution", "reference_solution")
 
-# A column whose name ends in one of these words describes the row, and is no part of its question.
-ABOUT_THE_ROW = frozenset(
-    {"id", "uid", "uuid", "idx", "index", "url", "link", "path", "file", "source", "src", "dataset", "split", "license"}
-    | {"type", "kind", "category", "subject", "topic", "field", "subfield", "domain", "tag", "tags", "language"}
-    | {"level", "grade", "difficulty", "author", "annotator", "model", "timestamp", "created", "at"}
-    | {"comment", "comments", "remarks", "system", "meta", "metadata", "info"}
+# A column whose name ends in one of these words is no part of a question, whatever it holds.
+RECORD_KEEPING = frozenset(
+    {"id", "uid", "uuid", "idx", "index", "unnamed", "url", "link", "license", "timestamp", "created", "at"}
+    | {"comments", "remarks", "meta", "metadata", "extra_info"}
+)
+# One whose name ends in one of these describes the row, unless each row has sentences of its own in it.
+LABELS = frozenset(
+    {"source", "src", "dataset", "split", "path", "file", "type", "kind", "category", "subject", "topic", "field"}
+    | {"subfield", "domain", "tag", "tags", "language", "level", "grade", "difficulty", "author", "annotator", "model"}
+    | {"system", "system_prompt", "task", "comment"}
 )
 # A column whose name has one of these words holds someone's working or answer.
 WORKING = frozenset(

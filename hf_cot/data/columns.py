@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.data import column_names as names
-from hf_cot.data.cells import cell, column_key, has_column
+from hf_cot.data.cells import as_list, cell, column_key, has_column
 from hf_cot.data.sameness import ORIGINAL
 
 _NUMBERS = [str(number) for number in range(27)]
@@ -51,6 +51,8 @@ class Columns:
     """One column of lists, or a column for each choice."""
 
     original: str | None
+    answer_is_listed: bool
+    """Every answer is a list of one, so the text `['2']` stands for 2."""
 
     @property
     def asked(self) -> list[str]:
@@ -121,4 +123,6 @@ def find_columns(source: str, rows: list[dict[str, Any]], wanted: Wanted, lenien
     before, after = take(names.BEFORE_QUESTION, None), take(names.AFTER_QUESTION, None)
     choices = take(names.CHOICES) or _choice_columns({key: name for key, name in keys.items() if key not in taken})
     answered, talk, original = (next(iter(found), None) for found in (answer, messages, take([ORIGINAL])))
-    return Columns(question, steps, answered, talk, before, after, choices, original)
+    answers = [as_list(value) for row in rows if answered and (value := cell(row, answered))]
+    is_listed = all(isinstance(value, list) and len(value) < 2 for value in answers)
+    return Columns(question, steps, answered, talk, before, after, choices, original, is_listed)

@@ -17,7 +17,7 @@ from hf_cot.data.misread import MISREAD
 from hf_cot.data.row_texts import RowTexts, read_texts
 from hf_cot.data.sameness import ORIGINAL, is_trained
 from hf_cot.data.sources import read_source
-from hf_cot.data.unused_columns import is_filled, is_working, may_be_needed, unused_columns
+from hf_cot.data.unused_columns import is_filled, is_working, may_be_needed, new_texts, unused_columns
 
 # Where a dataset has this column, it marks the test rows whose question occurs in training.
 IN_TRAIN = "in_train"
@@ -37,6 +37,7 @@ class Source(NamedTuple):
     limit: int | None
     columns: Columns
     unused: list[str]
+    """The columns that are not read, less those that only repeat what is."""
 
 
 def with_original(schema: pa.Schema, sources: Iterable[Source]) -> pa.Schema:
@@ -47,7 +48,7 @@ def with_original(schema: pa.Schema, sources: Iterable[Source]) -> pa.Schema:
 
 def _sample(rows: Iterator[Located]) -> list[tuple[str, dict[str, Any]]]:
     """JSON rows need not all have the same keys, and a column may be empty in all but a table's last rows."""
-    sample = []
+    sample: list[Located] = []
     filled: Counter[str] = Counter()
     for place, row in rows:
         names = [name for name, value in as_object(place, row).items() if is_filled(value)]
@@ -83,7 +84,7 @@ class Importer:
             )
         not_read = f" Not read: {', '.join(unused):.300}." if unused else ""
         self.notes.append(f"{name}, for --{split}: {columns}.{not_read}")
-        return Source(name, split, limit, columns, list(unused))
+        return Source(name, split, limit, columns, [column for column in unused if new_texts(unused[column])])
 
     def rows(self, source: Source) -> Iterator[tuple[str, dict[str, Any], RowTexts]]:
         """The place, the cells and the texts of each row that has a question."""

@@ -9,13 +9,13 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.cells import (
     SPOILT,
     TOTALS,
+    as_list,
     as_text,
     cell,
     column_key,
     is_total,
     spreadsheet_error,
     unpacked,
-    unpacked_one,
 )
 from hf_cot.data.column_names import CHOICES
 from hf_cot.data.columns import Columns
@@ -25,6 +25,7 @@ _SEVERAL_TURNS = "it is not one user message and one reply"
 _INDEX = "the answer may be an index of the choices, and not a letter"
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _LABEL = re.compile(r"\(?[A-Za-z] ?[).:]")
+_SECTION_TAG = re.compile(r"</?(?:reasoning|thought|solution)>")
 # A shorter text may occur in a question by chance.
 _REPEATED_CHARACTERS = 20
 
@@ -76,6 +77,10 @@ def _choices(place: str, column: str, value: Any) -> str:
     return "\n".join(f"({label}) {text}" for label, text in lettered)
 
 
+def _holds_choices(column: str) -> bool:
+    return column_key(column).rpartition(".")[2] in CHOICES
+
+
 def _row_choices(place: str, row: dict[str, Any], columns: tuple[str, ...]) -> str:
     values = [cell(row, name) for name in columns]
     lettered = dict(zip(ascii_uppercase, values, strict=False))
@@ -99,7 +104,7 @@ def _exchange(place: str, column: str, value: Any) -> tuple[str, str] | None:
 
 def _question_part(place: str, column: str, value: Any) -> str | None:
     """Without Alpaca's wrapping, which the task adds. None for a prompt of several turns."""
-    if column_key(column) in CHOICES:
+    if _holds_choices(column):
         return _choices(place, column, value)
     items = unpacked(value)
     if isinstance(items, list) and any(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items):
@@ -108,7 +113,7 @@ def _question_part(place: str, column: str, value: Any) -> str | None:
     return bare_question(content(place, column, value))
 
 
-def _is_index(answer: str | None, choices: str) -> bool:
+def _is_index(answer: str, choices: str) -> bool:
     """Whether the answer may be a position among choices that are not labelled by numbers."""
     return choices.startswith(("(A", "A")) and answer in map(str, range(choices.count("\n") + 2))
 
@@ -129,14 +134,17 @@ def read_texts(place: str, row: dict[str, Any], columns: Columns, gap: str) -> R
             return RowTexts("", unfit=(_SEVERAL_TURNS, str(cells[name])))
         parts[name] = part
     asked = [parts[name] for name in columns.question]
-    replies = [content(place, name, unpacked(cells[name])) for name in columns.steps]
+    replies = [content(place, name, as_list(cells[name])) for name in columns.steps]
     if columns.messages:
         if (exchange := _exchange(place, columns.messages, cells[columns.messages])) is None:
             return RowTexts("", unfit=(_SEVERAL_TURNS, str(cells[columns.messages])))
         asked.append(exchange[0])
         replies.append(exchange[1])
-    reply = "\n".join(replies).strip() if replies else None
-    answer = as_text(place, columns.answer, unpacked_one(cells[columns.answer])) if columns.answer else None
+    reply = _SECTION_TAG.sub("\n", "\n".join(replies)).strip() if replies else None
+    answer = None
+    if columns.answer:
+        stated = cells[columns.answer]
+        answer = as_text(place, columns.answer, as_list(stated) if columns.answer_is_listed else stated)
 
     is_whole_prompt = bool(columns.messages) or "### Input:" in str(cells[columns.question[0]])
     if is_whole_prompt:
@@ -150,9 +158,9 @@ def read_texts(place: str, row: dict[str, Any], columns: Columns, gap: str) -> R
     if not question and not after:
         return RowTexts("", unfit=(NO_QUESTION, answer or reply or ""))
     choices = _row_choices(place, row, columns.choices)
-    listed = choices or next((parts[name] for name in columns.question if column_key(name) in CHOICES), "")
-    if _is_index(answer, listed):
-        return RowTexts("", unfit=(_INDEX, answer or ""))
+    listed = choices or next((parts[name] for name in columns.question if _holds_choices(name)), "")
+    if answer and _is_index(answer, listed):
+        return RowTexts("", unfit=(_INDEX, answer))
     if is_whole_prompt and all(_LABEL.sub("", line, count=1).strip() in question for line in choices.split("\n")):
         choices = ""
     question = gap.join(filter(None, (*before, question, *after))) + (f"\n{choices}" if choices else "")

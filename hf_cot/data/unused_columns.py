@@ -10,9 +10,11 @@ from hf_cot.data.cells import column_key, unpacked
 from hf_cot.data.row_texts import RowTexts
 
 _PROSE = re.compile(r"[^\W\d]{2}\S* \S+ \S+ \S|[^\W\d]{2} [^.?!]{1,40}[.?!]|[\u3040-\u9fff]{5}|\w ?[=<>] ?[-\w]")
+_SENTENCE = re.compile(r"\w \w+[.?!](?:\s|$)|(?:\S+ ){10}")
 _WORD = re.compile(r"[^\W\d_]+")
 _NUMBERED_ANSWER = re.compile(r"answer_?\d+")
 _LETTER = re.compile(r"\(?[A-Ja-j]\)?")
+_SECOND_CHOICE = re.compile(r"\b(?:B\b|b[).:])")
 # With fewer rows, that each has a value of its own says little.
 _ROWS_TO_TELL_LABELS = 10
 
@@ -28,13 +30,14 @@ def _words(column: str) -> list[str]:
     return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold())
 
 
+def _ends_in(column: str, words: frozenset[str]) -> bool:
+    return any(words & {column_key(part), *_words(part)[-1:]} for part in column.split("."))
+
+
 def is_working(column: str) -> bool:
     named = {*_words(column), column_key(column)}
-    return bool(named & names.WORKING) and not named & {"choices", "options"} and not _describes_the_row(column)
-
-
-def _describes_the_row(column: str) -> bool:
-    return any(word in names.ABOUT_THE_ROW for part in column.split(".") for word in _words(part)[-1:])
+    is_other = named & set(names.CHOICES) or _ends_in(column, names.RECORD_KEEPING | names.LABELS)
+    return bool(named & names.WORKING) and not is_other
 
 
 def _leaves(column: str, value: Any, used: set[str]) -> Iterator[tuple[str, Any]]:
@@ -63,7 +66,7 @@ def _strings(value: Any) -> list[str]:
     return [" ".join(value.split())] if isinstance(value, str) else []
 
 
-def _new_texts(filled: Filled) -> list[str]:
+def new_texts(filled: Filled) -> list[str]:
     """What the column says that the rest of the row does not. The question in a fixed template says nothing new."""
     new, templates = [], set()
     for texts, value in filled:
@@ -71,7 +74,7 @@ def _new_texts(filled: Filled) -> list[str]:
         for text in _strings(value):
             if question in text:
                 templates.add(text.replace(question, ""))
-            elif text not in question and not (len(text) > 40 and text in reply):
+            elif text not in question and text != reply and not (len(text) > 40 and text in reply):
                 new.append(text)
     return new + (list(templates) if len(templates) > 1 else [])
 
@@ -80,7 +83,7 @@ def _decides_the_answer(filled: Filled) -> bool:
     """Whether one question has several answers, which only this column tells apart."""
     by_question, by_both = defaultdict(set), defaultdict(set)
     for texts, value in filled:
-        if texts.answer and not isinstance(value, bool):
+        if texts.answer:
             answer = texts.answer.rpartition("\n")[2]
             by_question[texts.question].add(answer)
             by_both[texts.question, str(value)].add(answer)
@@ -88,20 +91,30 @@ def _decides_the_answer(filled: Filled) -> bool:
     return 2 * ambiguous > len(by_both) and all(len(answers) == 1 for answers in by_both.values())
 
 
+def _lacks_its_choices(texts: RowTexts) -> bool:
+    return bool(_LETTER.fullmatch(texts.answer or "")) and not _SECOND_CHOICE.search(texts.question)
+
+
 def may_be_needed(column: str, filled: Filled) -> bool:
     """Whether a question may be impossible to answer without the column."""
-    own_name = column_key(column.rpartition(".")[2])
+    if all(isinstance(value, bool) for _, value in filled):
+        return False
     if names.ATTACHED.intersection(_words(column)):
         return True
-    new = _new_texts(filled)
+    own_name, new = column_key(column.rpartition(".")[2]), new_texts(filled)
     if own_name in (*names.BEFORE_QUESTION, *names.CHOICES) or _NUMBERED_ANSWER.fullmatch(own_name):
         return bool(new)
-    if _describes_the_row(column) or is_working(column):
+    if _ends_in(column, names.RECORD_KEEPING):
         return False
+    if _decides_the_answer(filled):
+        return True
+    if is_working(column):
+        return False
+    if _ends_in(column, names.LABELS):
+        return 2 * len(set(filter(_SENTENCE.search, new))) > max(len(filled), 2)
     phrases = {text for text in new if " " in text}
     return (
         any(map(_PROSE.search, new))
         or 2 * len(phrases) > max(len(filled), _ROWS_TO_TELL_LABELS)
-        or all(isinstance(value, list) and _LETTER.fullmatch(texts.answer or "") for texts, value in filled)
-        or _decides_the_answer(filled)
+        or (bool(new) and all(_lacks_its_choices(texts) for texts, _ in filled))
     )

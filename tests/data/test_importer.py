@@ -118,9 +118,11 @@ def test_a_short_context_joins_its_question_even_in_the_last_row_alone(build, co
         ([row | {"meta": {"context": "pens"}} for row in ROWS], "meta.context"),
         ([row | {"image": "1.png"} for row in ROWS], "image"),
         ([row | {"question": "Add one.", "number": n} for n, row in enumerate(ROWS)], "number"),
-        ([row | {"answer": "A", "candidates": ["x", "y"]} for row in ROWS], "candidates"),
+        ([row | {"answer": "A", "first": "tin"} for row in ROWS], "first"),
+        ([row | {"question": "Solve it.", "equation": f"x - 1 = {n}"} for n, row in enumerate(ROWS)], "equation"),
+        ([row | {"source": f"Ann has {n} pens."} for n, row in enumerate(ROWS)], "source"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_column_that_the_questions_may_need_stops_the_command_until_it_is_ignored(build, rows, column):
     with pytest.raises(HfCotError, match=f"has `{column}`, which the questions may need"):
@@ -145,6 +147,7 @@ def test_published_layouts_are_read(build):
     thought = "<|begin_of_thought|>\n\n{solution}\n\n<|end_of_thought|>\n\n"
     thought += "<|begin_of_solution|>\n\nThe answer is: {answer}\n\n<|end_of_solution|>"
     layouts = [
+        lambda row: row | {"solution": f"<reasoning>\n{row['solution']}\n</reasoning>"},
         lambda row: {"question": row["question"], "solution": [row["solution"]], "final_answer": [row["answer"]]},
         lambda row: {"question": row["question"], "solution": row["solution"], "final_answer": str([row["answer"]])},
         lambda row: {
@@ -162,6 +165,13 @@ def test_published_layouts_are_read(build):
     ]
     for layout in layouts:
         assert chains(build(list(map(layout, ROWS)))) == CHAINS
+
+
+def test_text_that_spells_a_list_or_an_object_stays_text(tmp_path):
+    rows = [{"question": f"f({n})?", "steps": '{"x": 1}', "answer": str(["a"] * n)} for n in (1, 2)]
+    (path := tmp_path / "rows.json").write_text(json.dumps(rows))
+    data = build_chains(ChainsSettings(str(path), (str(path),)))
+    assert chains(data) == [(row["question"], [row["steps"]], row["answer"]) for row in rows]
 
 
 def test_a_set_of_bare_answers_is_read_unless_a_column_may_hold_its_steps(build):

@@ -208,7 +208,10 @@ def test_text_is_trained_on_and_scored_with_its_matcher(tmp_path, text_model):
     source = write(tmp_path / "rows.jsonl", [row | {"steps": ["Hm."], "answer": "Oslo"} for row in ROWS])
     other = write(
         tmp_path / "other.jsonl",
-        [row | {"answer": answer} for row, answer in zip(ROWS, ["OSLO!", "Rome"], strict=False)],
+        [
+            ROWS[0] | {"question": f"Where is, say, {n}?", "answer": answer}
+            for n, answer in ((31, "OSLO!"), (32, "Rome"))
+        ],
     )
     assert cli("data", "chains", "--out", tmp_path / "data", "--train", source, "--test", f"other={other}").code == 0
     flags = "--max_steps 50 --learning_rate 1e-2 --per_device_train_batch_size 4 --max_new_tokens 24 --eval_strategy no"

@@ -46,7 +46,7 @@ def _rows(source: str, split: str) -> Iterator[Located]:
 def _scores_own_chain(row: dict[str, Any]) -> bool:
     if is_plain_working("\n".join(row["steps"])):
         return is_matchable(row["answer"])
-    return scores_own_chain(Math(), row, row["style"])
+    return scores_own_chain(Math(), row, Math.styles[0])
 
 
 def _chains(importer: Importer, source: Source, may_lack: float) -> Iterator[dict[str, Any]]:
@@ -55,8 +55,7 @@ def _chains(importer: Importer, source: Source, may_lack: float) -> Iterator[dic
     for place, row, texts in importer.rows(source):
         check_separators(place, row, texts.answer or texts.reply or "")
         steps, answer, unfit = read_solution(texts)
-        chain = {"task": Math.name, "style": Math.styles[0], "question": texts.question, "steps": steps}
-        chain |= {"answer": answer, "type": as_text(place, "type", cell(row, "type")) or None, ORIGINAL: texts.original}
+        chain = {"question": texts.question, "steps": steps, "answer": answer, ORIGINAL: texts.original}
         total += 1
         if unfit:
             importer.leave_out(place, *unfit)
@@ -67,7 +66,8 @@ def _chains(importer: Importer, source: Source, may_lack: float) -> Iterator[dic
             importer.leave_out_misread(place, steps, answer)
         else:
             answers.append((place, answer))
-            yield chain
+            kind = as_text(place, "type", cell(row, "type")) or None
+            yield chain | {"task": Math.name, "style": Math.styles[0], "type": kind}
     if len(unanswered) > may_lack * total:
         raise HfCotError(
             f"{unanswered[0]} has no final answer ({len(unanswered):,} of {total:,} rows have none). End each solution "

@@ -8,7 +8,7 @@ from hf_cot.core.alpaca import COT_CUE, bare_question
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
-from hf_cot.data.cells import as_object, as_text, cell, has_column, is_total, spreadsheet_error, unpacked_one
+from hf_cot.data.cells import as_list, as_object, as_text, cell, has_column, is_total, spreadsheet_error
 from hf_cot.data.column_names import QUESTION
 from hf_cot.data.sources import read_source
 from hf_cot.tasks.math import Math
@@ -134,7 +134,7 @@ def _saved_output(
             has_column(row, column),
             f"{place} has no column `{column}`, only {', '.join(row) or 'none'}. Name the right one with {flag}.",
         )
-        value = unpacked_one(cell(row, column))
+        value = as_list(cell(row, column)) if column == answer_column else cell(row, column)
         # A line break at the end of an output shows that its last line is finished.
         return value.replace("\r\n", "\n") if isinstance(value, str) else as_text(place, column, value)
 
