@@ -85,6 +85,8 @@ def test_the_noise_bound_takes_its_clean_kl_from_a_clean_run(runs):
     asked = result("bounds", runs / "cot", "--noise-ratio", 0.3, "--examples", 20)["bounds"]
     assert [other for other in asked if other["theorem"] == 3][0]["gap"] is None  # noqa: RUF015
     assert "same --reasoning" in refusal("bounds", runs / "noisy", "--clean-run", runs / "direct")
+    assert {row["theorem"] for row in result("bounds", runs / "noisy", "--examples", 2)["bounds"]} == {1, 2}
+    assert "--clean-run" in refusal("bounds", runs / "noisy", "--noise-ratio", 0.1)
 
 
 def test_blame_finds_every_wrong_chain_and_the_noisy_rows_that_a_search_finds(runs):

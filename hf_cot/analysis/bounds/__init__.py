@@ -92,7 +92,7 @@ class Bounds(Analysis):
         if (slack := max(found.get("kl_slack", 0) for found in result["splits"].values())) > 1e-3:
             yield f"There were too many chains to sum over all, so a KL may be too high by up to {slack:.3f}."
         if result["noise"] and result["noise"]["kl_is_noisy"]:
-            yield "Theorem 3 asks for a clean model's KL, and has this noisy model's. Name one with --clean-run."
+            yield "Theorem 3 needs a clean model's KL, and this model's is a noisy one. Name one with --clean-run."
 
 
 register_analysis(Bounds())

@@ -102,7 +102,7 @@ def clean_run(settings: Any) -> Run | None:
 
 
 def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
-    """Theorem 3 takes its clean KL from the clean run if one is named, and else from the run itself."""
+    """Theorem 3 takes its clean KL from the clean run if one is named, and else from a run that has no noise."""
     tokens, clean, examples, noise_ratio = (
         graph_tokens(run),
         clean_run(settings),
@@ -111,6 +111,8 @@ def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
     )
     entities, size = len(tokens.entities), run.record.dataset["splits"]["train"]
     own_ratio = run.record.noise[1]
+    has_clean_kl = bool(clean) or not own_ratio
+    require(has_clean_kl or not noise_ratio, "Theorem 3 needs a clean model's KL. Name such a run with --clean-run.")
     noise_ratio = own_ratio if noise_ratio is None else noise_ratio
     if clean:
         require(noise_ratio, "--clean-run is for the noise bound, and this run has no noise. Leave it out.")
@@ -131,7 +133,7 @@ def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
         rows.append(_beside(1, alpha, gap, divergence_bound(test_id["kl"], test_ood["kl"], **mixture)))
         if is_cot(run) and alpha:
             rows.append(_beside(2, alpha, gap, cot_bound(test_ood["kl_chain"], test_ood["kl_answer"], **mixture)))
-        if noise_ratio:
+        if noise_ratio and has_clean_kl:
             kl_clean = (1 - alpha) * reference["test_id"]["kl"] + alpha * reference["test_ood"]["kl"]
             # The paper's noise is a random entity, which is the true one once in so many.
             bound = noise_bound(kl_clean, math.log(entities), noise_ratio=noise_ratio, train_size=size)
@@ -140,7 +142,7 @@ def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
         "ratio": noise_ratio,
         "kl_noise": math.log(entities),
         "clean_kl_from": "clean run" if clean else "this run",
-        "kl_is_noisy": bool(own_ratio) and not clean,
+        "kl_is_noisy": not has_clean_kl,
     }
     about = {"train_size": size, "subgaussian": 0.5, "noise": noise if noise_ratio else None}
     return about | {"splits": found, "bounds": sorted(rows, key=lambda row: row["theorem"])}
