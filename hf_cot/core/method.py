@@ -23,6 +23,9 @@ class Method(Plugin):
     model_settings: tuple[str, ...] = ()
     """Its settings that say what the model is. A run that starts from one of this method takes them as defaults."""
 
+    needs_steps: bool = False
+    """Whether it learns from the dataset's steps. Then a CoT run on rows that have none is refused."""
+
     @abstractmethod
     def trainer(self, config: Any, data: Any, settings: Any) -> Any:
         """A `MethodTrainer`, from the run's flags and its rows."""

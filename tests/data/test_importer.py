@@ -13,7 +13,7 @@ from hf_cot.tasks.math.builder import build_math
 from hf_cot.tasks.math.saved_outputs import read_outputs
 from hf_cot.tasks.text.builder import build_chains
 from hf_cot.tasks.text.settings import ChainsSettings
-from tests.support import refusal, texts_of
+from tests.support import cli, refusal, texts_of
 
 ROWS = [
     {"question": f"Zoë’s café sells {n}, then 1. How many?", "solution": f"Add: {n} + 1.", "answer": str(n + 1)}  # noqa: RUF001
@@ -179,6 +179,13 @@ def test_a_set_of_bare_answers_is_read_unless_a_column_may_hold_its_steps(build)
     assert build(rows).counts["train_rows_without_steps"] == len(ROWS)
     with pytest.raises(HfCotError, match="`Equation` is not read"):
         build([row | {"Equation": "1 + 1"} for row in rows])
+
+
+def test_cot_is_not_trained_on_bare_answers(tmp_path, text_model):
+    (path := tmp_path / "rows.json").write_text(json.dumps([row | {"solution": ""} for row in ROWS]))
+    assert cli("data", "chains", "--train", path, "--out", tmp_path / "data").code == 0
+    flags = "--dataset_name", tmp_path / "data", "--model_name_or_path", text_model, "--output_dir", tmp_path / "run"
+    assert "would learn only answers" in refusal("train", *flags)
 
 
 def test_a_named_column_may_be_a_path(tmp_path):

@@ -40,6 +40,7 @@ def test_epochs_displace_the_default_number_of_steps():
         ("learning_rte: 1", "Did you mean learning_rate?"),
         ("warmup_ratio: 0.1", "warmup_steps"),
         ("seed: 1\nseed: 2", "line 2 is not valid YAML: `seed` is set twice"),
+        ("max_steps: 1\nmax-steps: 2", "`max-steps` is set twice"),
         ("max_steps: many", "invalid int value"),
         ("reasoning: chain", "invalid choice"),
         ("reasoning:", "has no value"),
