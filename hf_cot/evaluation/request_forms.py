@@ -42,6 +42,8 @@ _FOR_LLAMA_CPP = {
     # A request cannot remove the server's grammar, but it can make that wait for a pattern that nothing matches.
     "grammar_lazy": True,
     "grammar_triggers": [{"type": 2, "value": "(?!)"}],
+    # Its own parser runs on completions too, and answers with a 500 if a token or the limit has split a character.
+    "chat_parser": json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}),
 }
 _FOR_TRANSFORMERS = {
     "num_beams": 1,
