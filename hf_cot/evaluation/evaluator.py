@@ -281,7 +281,7 @@ class Evaluator:
         }
         return {
             "task": self.task.name,
-            **({"type": row["type"]} if row.get("type") else {}),
+            **{name: row[name] for name in ("type", "matcher") if row.get(name)},
             "question": row["question"],
             "prompt": question.prompt,
             "output": output,

@@ -167,11 +167,11 @@ def test_no_solution_leaves_a_marker_or_a_blank_among_the_steps(pieces):
     assert problem.answer is None or problem.answer == " ".join(problem.answer.split()) != ""
 
 
-def test_gold_answers_lose_their_units_and_unmatchable_ones_are_left_out(tmp_path):
-    golds = ["9 * 2\n#### 18 eggs", "18 dollars", "9 * 2 = 18. The answer is 18.", "#### 3 hours 20 minutes"]
+def test_gold_answers_keep_their_units_and_unmatchable_ones_are_left_out(tmp_path):
+    golds = ["9 * 2\n#### 18 eggs", "18 dollars", "9 * 2 = 18. The answer is 18.", "#### 3 and a half"]
     path = tmp_path / "rows.json"
     path.write_text(json.dumps([{"question": "q", "answer": gold} for gold in golds]))
     data = build_math(str(path), str(path))
-    assert data.splits["test"]["answer"].to_pylist() == ["18", "18", "18"]
-    assert data.left_out[0].ending == "3 hours 20 minutes"
+    assert data.splits["test"]["answer"].to_pylist() == ["18 eggs", "18 dollars", "18"]
+    assert data.left_out[0].ending == "3 and a half"
     assert read_solution(texts_of({"question": "q", "answer": "N/A"})).answer is None

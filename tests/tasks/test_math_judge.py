@@ -40,7 +40,7 @@ VALUES = [
     ("0.5", ["\\frac12 or 0.5"], ["0.5 or 2"]),
     *((f"5 {words}", [], ["5"]) for words in ("quadrillion", "sevenths", "grand", "or more", "at most")),
     ("3-5", [], ["4-6", "-2", "5"]),
-    ("4, 9", ["4,9", "(4, 9)", "\\{9, 4\\}"], ["9, 4", "4, 9, 9", "4", "9"]),
+    ("4, 9", ["4,9", "(4, 9)", "\\{9, 4\\}", "9, 4"], ["(9, 4)", "4, 9, 9", "4", "9"]),
     ("5, 5", [], ["5"]),
     ("x = 9 \\text{ or } x = 4", ["4, 9"], ["4", "9"]),
     ("1 + \\sqrt{2}, 1 - \\sqrt{2}", ["1 \\pm \\sqrt{2}"], ["1 + \\sqrt{2}"]),
@@ -67,6 +67,27 @@ VALUES = [
     *((f"42 {unit}", ["42"], ["2", "-42"]) for unit in ("años", "€", "m/s", "m/s^2", "km/h", "cm²", "kg/m^3", "N")),
     *((f"42{unit}", ["42"], ["2"]) for unit in ("个", " рублей", "kg", "^\\circ", " \\text{ cm}^2", "\\,\\mathrm{m}")),
     *((f"2{variable}", [], ["2"]) for variable in ("t", "h", " ab", "\\mathrm{i}")),
+    ("5 mg", ["5", "5 milligrams", "0.005 g", "5mg", "5 \\text{ mg}"], ["5 g", "5 Mg", "5 ml", "5 tablets", "5%"]),
+    ("5g", ["5", "5 grams", "5 g"], ["5 mg", "5 kg"]),
+    ("180 minutes", ["3 hours", "180 min"], ["180 hours", "3", "180 seconds"]),
+    ("\\$50", ["50", "50 dollars", "$50.00", "5000 cents", "50 USD"], ["50 cents", "€50", "£50", "50¢"]),
+    ("$12 an hour", ["$12", "12 dollars per hour", "$12/hr"], ["$12 per day", "12 hours"]),
+    ("5 miles to the south", ["5 miles", "5 mi south"], ["5 miles north", "5 km south"]),
+    ("36 km/h", ["10 m/s", "36 kilometres per hour", "36 kph"], ["36 km", "36 mph", "36 m/s"]),
+    ("9.8 meters per second per second", ["9.8 m/s^2", "9.8 m s^{-2}"], ["9.8 m/s"]),
+    ("40 \\text{ cm}^2", ["40 square centimeters", "40 sq cm", "40 cm²"], ["40 cm", "40 cm^3", "40 m^2"]),
+    ("2\\sqrt{3} \\text{ m}", ["200\\sqrt{3} cm", "\\sqrt{12} meters"], ["2\\sqrt{3} cm"]),
+    ("20°C", ["20 degrees Celsius", "20 degrees", "20"], ["20°F", "20 K"]),
+    ("90^\\circ", ["90 degrees"], ["90 radians"]),
+    ("25 percent", ["25%", "0.25", "25"], ["25 kg"]),
+    ("3 red boxes", ["3 boxes", "3 box"], ["3 bottles", "3 blue boxes"]),
+    ("3 hours 20 minutes", ["3 hours 20 minutes"], ["20 hours 3 minutes", "3 hours 20 seconds", "20"]),
+    ("3 cm, 5 cm", [], ["3 m, 5 m"]),
+    ("5, -2", ["-2, 5", "x = -2 or x = 5", "x_1 = -2, x_2 = 5"], ["(-2, 5)", "5, 2"]),
+    ("x = 2, y = 1", ["2, 1", "y = 1, x = 2"], ["1, 2", "x = 1, y = 2"]),
+    ("a:b = 4:9", ["4:9"], ["9:4"]),
+    ("m n-\\lfloor m / 2\\rfloor", ["m n-\\lfloor m / 2\\rfloor"], ["2"]),
+    ("2 hours or 120 minutes", ["2", "2 hours"], ["3"]),
     ("\\pi r^2 h", [], ["\\pi r^2"]),
     ("\\text{April } 5", [], ["\\text{March } 5"]),
     *((text, [], ["3"]) for text in ("3 hours 20 minutes", "3 and a half", "more than 3", "3 out of 4", "3 squared")),
@@ -131,8 +152,55 @@ def test_a_reading_that_is_in_doubt_is_unparsed(output):
 
 
 @pytest.mark.parametrize(
+    "hedge",
+    [
+        "{} or {}",
+        "{}, or {}",
+        "{} (or {})",
+        "{}; {}",
+        "{}, or maybe {}",
+        "{}. Or perhaps {}",
+        "{}, possibly {}",
+        "{}, but it could also be {}",
+        "either {} or {}",
+    ],
+)
+@pytest.mark.parametrize(
+    "pair", [("5", "6"), ("5 pens", "6 pens"), ("$5", "$6"), ("\\boxed{5}", "\\boxed{6}"), ("(A)", "(B)")]
+)
+def test_a_hedge_gets_nothing(hedge, pair):
+    for frame in ("The answer is: {}", "So the answer is {}."):
+        output = frame.format(hedge.format(*pair))
+        assert [gold for gold in "56AB" if is_right(output, gold)] == [], output
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        ("First \\boxed{3}, which is one box.\nThe final answer is $1,240$.", "1240", "3"),
+        ("We get \\boxed{x=4}.\nThe answer is option D.", "D", "C"),
+        ("So \\boxed{12}. The answer is right for all 3 cases.", "12", "3"),
+        ("So \\boxed{12}. If the answer is 13, one is left over.", "12", "13"),
+        ("It weighs $\\boxed{5}$ grams.", "5 g", "5 mg"),
+        ("So she pays $5 + $45 = $50.", "$50", "50 cents"),
+        ("So $5 + 45 = 50$.", "50 cents", "$5"),
+        ("The answer is: $50$", "50 cents", "5"),
+        ("The answer is: (D). (A) is too soft.", "D", "A"),
+    ],
+)
+def test_the_last_word_on_the_answer_counts_with_its_unit(output, right, wrong):
+    assert (is_right(output, right), is_right(output, wrong)) == (True, False)
+
+
+def test_a_list_can_keep_its_order():
+    assert [same_value(answer, "1, 2, 3", ordered=True) for answer in ("1,2,3.0", "3, 2, 1")] == [True, False]
+
+
+@pytest.mark.parametrize(
     "working",
     [
+        "Pump: 9 litres\nUser: 4 litres\n",
+        "Dog: 4 legs\n\nHuman: 2 legs\n",
         "P: 6 litres\nQ: 7 litres\n",
         "Step 1: we have 6 crates.\nProblem: we lack the total.\n6 * 7 = 42\n",
         "We have 6 crates.\n\nProblem: we lack the total.\n\n",
@@ -199,7 +267,14 @@ def spellings(sign, digits, exponent):
     return [(minus if sign < 0 else "") + text for text in unsigned for minus in ("-", "−", "-$", "negative ")]
 
 
-FRAMES = ["The answer is: {}", "#### {}", "So \\boxed{{{}}}.", "It is {} m^2.", "答案是{}。", "We get $x = {}$ in all."]
+FRAMES = [
+    "The answer is: {}",
+    "#### {}",
+    "So \\boxed{{{}}}.",
+    "It is {} now.",
+    "答案是{}。",
+    "We get $x = {}$ in all.",
+]
 
 
 @settings(max_examples=150)

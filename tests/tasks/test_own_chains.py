@@ -279,9 +279,28 @@ def test_no_answer_or_question_is_made_up():
     assert "one user message" in parts({"prompt": [*turns, turns[0]], "completion": "Answer: 1"}).problem
 
 
-def test_maths_answers_lose_their_units_and_letters_among_them_are_warned_of(tmp_path):
+def test_maths_answers_keep_their_units_and_letters_among_them_are_warned_of(tmp_path):
     rows = [row | {"answer": answer} for row, answer in zip(ROWS, ["18 eggs", "N/A", "Option D"], strict=False)]
     source = write(tmp_path / "rows.jsonl", rows)
     data = build_chains(ChainsSettings(source, (source,), task="math"))
-    assert data.splits["train"]["answer"].to_pylist() == ["18", "Option D"]
+    assert data.splits["train"]["answer"].to_pylist() == ["18 eggs", "Option D"]
     assert any("letter of a choice, such as 'Option D'" in note for note in data.notes)
+
+
+@pytest.mark.parametrize(
+    ("question", "task", "any_order"),
+    [
+        ("Sort the numbers {}, 5 and -2.", None, False),
+        ("Which cells does walk {} visit?", None, False),
+        ("Solve {}(x + 2)(x - 5) = 0.", None, True),
+        ("Give the roots of {}(x + 2)(x - 5) in rising order.", None, False),
+        ("Where does {}(x + 2)(x - 5) vanish?", "math", True),
+    ],
+)
+def test_a_list_keeps_its_order_unless_it_is_known_to_be_maths(tmp_path, question, task, any_order):
+    rows = [{"question": question.format(n), "steps": ["Look."], "answer": "-2, 5"} for n in range(1, 11)]
+    data = build_chains(ChainsSettings(write(tmp_path / "rows.jsonl", rows), task=task))
+    row = data.splits["test"].to_pylist()[0]
+    assert data.task.is_right("-2,5", row)
+    verdicts = data.task.verdicts("The answer is: 5, -2", row, "cot", "alpaca")
+    assert data.task.is_right("5, -2", row) == verdicts["strict"] == data.task.agree("5, -2", "-2, 5", row) == any_order

@@ -14,9 +14,8 @@ from hf_cot.core.registry import register_task
 from hf_cot.core.settings import check_at_least
 from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math import paper
-from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer, paper_answer
+from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
-from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.values import same_value
 from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
 
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 RULES = ("strict", "flexible", "paper")
+# The `matcher` of a row whose answer is a list that keeps its order.
+IN_ORDER = "in_order"
 
 
 def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
@@ -35,13 +36,13 @@ def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, st
     return ALPACA_PROMPT.format(question=row["question"]) + (COT_CUE if cot else ""), f" {reply}"
 
 
-def rule_verdicts(reply: str, whole: str, gold: str) -> dict[str, bool]:
+def rule_verdicts(reply: str, whole: str, gold: str, ordered: bool = False) -> dict[str, bool]:
     """Whether each rule finds the gold answer. `paper` reads `whole`, which may start with an echoed prompt."""
-    marked, final, rounded = marked_answer(reply), final_answer(reply), paper_answer(whole)
+    marked, final, rounded = marked_answer(reply), final_answer(reply), paper.paper_answer(whole)
     return {
-        "strict": same_value(marked, gold),
-        "flexible": same_value(final, gold),
-        "paper": rounded is not None and rounded == number_value(gold),
+        "strict": same_value(marked, gold, ordered),
+        "flexible": same_value(final, gold, ordered),
+        "paper": rounded is not None and rounded == paper.paper_gold(gold),
     }
 
 
@@ -105,8 +106,14 @@ class Math(Task):
     def same_answer(self, answer: str, gold: str) -> bool:
         return same_value(answer, gold)
 
+    def is_right(self, answer: str, row: Chain) -> bool:
+        return same_value(answer, row["answer"], row.get("matcher") == IN_ORDER)
+
+    def agree(self, one: str, other: str, row: Chain) -> bool:
+        return one == other or self.is_right(one, {**row, "answer": other})
+
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
-        return rule_verdicts(output, output, row["answer"])
+        return rule_verdicts(output, output, row["answer"], row.get("matcher") == IN_ORDER)
 
     def has_answered(self, output: str) -> bool:
         return has_answered(output)

@@ -5,8 +5,11 @@ import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 
+from hf_cot.tasks.shared.choices import HEDGE
+
 # Longer text is not an answer, and would only run the symbolic comparison into its time limit.
 MAX_ANSWER_LENGTH = 500
+CURRENCIES = "$£€₹¥₩¢"
 
 _SCALES = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12}
 _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "百万": 6, "千万": 7, "亿": 8, "億": 8}
@@ -17,6 +20,7 @@ _WHOLE = r"(?:[1-9]\d{0,2}(?:(?:,\d{3})++|(?: \d{3})++)|\d++)"
 _DECIMAL = rf"(?:{_WHOLE}(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,3}})?"
 _PLAIN = rf"(?P<sign>[-+]?)(?:(?P<whole>\d++) (?=\d++/\d++$))?(?P<top>{_DECIMAL})(?:/(?P<bottom>{_DECIMAL}))?"
 _POWER_OF_TEN = r" *(?:\\times|\\cdot|[x*]) *10 ?\^ ?[{(]?(?P<power>[-+]?\d{1,3})[})]?"
+_NO_CURRENCY = str.maketrans("", "", CURRENCIES)
 _NUMBER = re.compile(rf"{_PLAIN}(?:(?(bottom)(?!)){_POWER_OF_TEN})?(?: ?(?P<scale>{SCALE}))?")
 
 _SIGNS = str.maketrans(
@@ -36,23 +40,23 @@ _UNICODE_SPELLINGS = [
 ]
 _SPELLINGS = [
     (re.compile(r"(?<=[\d)])\*\*(?=[\d(]|-\d)"), "^"),
-    (re.compile(r"\*\*|\\?\$|[£€₹¥₩]|\bRs\.? ?(?=\d)|\\!(?: (?=\d{3}))?|\\displaystyle|<<[^<>\n=]*=[^<>\n]*>>"), ""),
+    # A dollar sign before a number is money, unless the next one closes a formula.
+    (re.compile(r"\*\*|(?<!\\)\$(?!\.?\d[^$\n]*+(?:\$\.?\d|\n|\Z))|\\!(?: (?=\d{3}))?|\\displaystyle"), ""),
+    (re.compile(r"<<[^<>\n=]*=[^<>\n]*>>|\bRs\.? ?(?=\d)|\\(%)|\\(\$) ?|\{(,)\}"), r"\1\2\3"),
     (re.compile(r"(?<!\\)\\(?:[()\[\],;: ]|q?quad\b|(?:begin|end)\{(?:align|equation|gather)\w*\*?\})"), " "),
-    (re.compile(r"\{,\}"), ","),
-    (re.compile(r"\\%"), "%"),
     (re.compile(r"\^ ?(?:\\circ|\{\\circ\})|\\degree"), "°"),
     (re.compile(r"\+/-"), r"\\pm "),
     (re.compile(r"(?<=\.\d)(\d*+)\.\.\."), r"\1\\overline{}"),
     (re.compile(rf"{_TEXT}\{{(\s*(?:[-+(]*\.?\d[^{{}}]*|(?:and|or|{SCALE}|[ap]\.?m)\b[^{{}}]*|[eix]))\}}"), r"\1"),
-    (re.compile(r"(?i)(?<=\d) *+a\.?m\b\.?"), "am"),
-    (re.compile(r"(?i)(?<=\d) *+p\.?m\b\.?"), "pm"),
-    (re.compile(r"(?i)(?<![a-z])(?:negative|minus) (?=[\d\\])"), "-"),
+    (re.compile(r"(?i)(?<=\d) *+([ap])\.?m\b\.?"), r" \1m"),
+    (re.compile(r"(?i)(?<![a-z])(?:negative|minus) (?=[\d\\$])"), "-"),
     (re.compile(r"[ \t]{2,}|\t"), " "),
+    (re.compile(rf"[,;.]? \(?{HEDGE}(?=[-$]?\d|\\[bdfs])"), " or "),
 ]
 
 
 def tidy(text: str) -> str:
-    """The text with one spelling for each sign, and without currency, bold marks and the delimiters of formulas."""
+    """The text with one spelling for each sign, `or` for each hedge, and no bold marks or delimiters of formulas."""
     if not text.isascii():
         for pattern, replacement in _UNICODE_SPELLINGS:
             text = pattern.sub(replacement, text)
@@ -63,7 +67,7 @@ def tidy(text: str) -> str:
 
 
 def _number(text: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(tidy(text).strip()) if len(text) <= MAX_ANSWER_LENGTH else None
+    return _NUMBER.fullmatch(tidy(text).translate(_NO_CURRENCY).strip()) if len(text) <= MAX_ANSWER_LENGTH else None
 
 
 def _digits(number: str) -> str:

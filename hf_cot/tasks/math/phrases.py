@@ -4,37 +4,46 @@ Every function here takes text that has been through `tidy`.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
 
-from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, SCALE, number_value
-
-# `\textbf{(C)} 42` gives a choice's letter and its value.
-CHOICE = re.compile(r"(?:\\text[a-z]{0,2}\{ *)?\(([A-E])\) *\}? *([^\s}].*)")
+from hf_cot.tasks.math.numbers import CURRENCIES, MAX_ANSWER_LENGTH, SCALE, number_value
+from hf_cot.tasks.shared.choices import choice_letter
 
 _POWER = r"(?:\^(?:-?\d|\{-?\d\}|\(-?\d\)))?"
-_UNIT_END = re.compile(rf"{_POWER}(?:(?:/|\\cdot )[A-Za-z]+{_POWER})*")
 _TOKEN = re.compile(
     rf"(?P<text>\\(?:text[a-z]{{0,6}}|mbox|mathrm) ?\{{[^{{}}\d]*\}}{_POWER})"
     r"|(?P<stop>\n|[.?](?=\s|$)|(?<! ):(?=\s)|[\"`“”。、\u2600-\u27bf\U0001f300-\U0001faff]|(?:^|(?<=\s))\|(?=\s|$)"
     r"|</?[A-Za-z]+>|[=-]>|[→⇒]|\\(?:approx|[Rr]ightarrow|implies|therefore)| \((?=[^()=]{1,80}=))"
     rf"|\\(?:begin|end|operatorname)\{{[^{{}}]*\}}|\\[A-Za-z]+|\\.|(?:(?<=\d)|(?<=\d )){SCALE}"
-    r"|(?P<letters>[A-Za-zÀ-ÖØ-öø-ɏ]+(?:['&][A-Za-z]+)*|[^\W\dA-Za-z_]+[A-Za-z]?(?<=μ[A-Za-z])|[^\W\dA-Za-z_]+)|[{}]"
+    r"|(?P<letters>[A-Za-zÀ-ÖØ-öø-ɏ]+(?:['&][A-Za-z]+)*|μ[A-Za-z]+|[^\W\dA-Za-z_]+)"
+    rf"(?=(?P<unit_end>{_POWER}(?:(?:/|\\cdot )[A-Za-z]+{_POWER}){{0,4}}))|[{{}}]"
 )
 _FUNCTION = re.compile(r"sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|ln|exp|pi|mod|inf")
 # After a number, any other one or two letters are variables, as in `2x` and `3 ab`.
-_SHORT_UNIT = re.compile(r"[ckmnμ][mgsLlWJNV]|ft|yd|mi|lbs?|oz|hrs?|min|sec|mph|kph|[kKMGT][Bb]|k?Hz|Pa|sq|st|nd|rd|th")
-_SHORT_WORD = re.compile(r"a[nst]|b[ey]|[Hh]e|i[fnst]|o[fnr]|[dgnst]o|up|we|d[eu]")
-_LETTER_UNIT = re.compile(rf"(?: [mgshLNJWVΩ]{_POWER}(?:(?:/|\\cdot | )[mgshLN]{_POWER})*|/[smhgL]{_POWER})/?$")
-_DEGREES = re.compile(r" ?° ?[CF]?$")
+_SHORT_UNIT = re.compile(
+    r"[ckmnμ][mgsLlWJNV]|ft|yd|mi|lbs?|oz|hrs?|min|sec|mph|kph|[kKMGT][Bb]|k?Hz|Pa|eV|sq|st|nd|rd|th|(?i:[ap]m)"
+)
+_SHORT_WORDS = "an|as|at|be|by|He|he|if|in|is|it|of|on|or|do|go|no|so|to|up|we|de|du"
+_LETTER_UNIT = re.compile(
+    rf"(?:(?: [mshNKACFΩ]| ?[gLJWV]){_POWER}(?:(?:/|\\cdot | )[mgshLNK]{_POWER})*|/[smhgL]{_POWER})/?$"
+    r"|(?P<always> ?(?:° ?[CF]?|%)/?$)"
+)
+# A unit ends at the first word that goes on with the sentence.
+_GOES_ON = f"{_SHORT_WORDS}|a|the|and|but|for|from|with|are|was|were|will|that|which|when|since|because|after|before"
+_UNIT = re.compile(
+    r"(?:(?:[ /-]|\\cdot)*+(?:\\[a-z]+ ?\{[^{}\d]*\}|in(?! ?\w)|to the(?= (?:nor|sou|eas|wes|lef|rig))"
+    r"|(?:an?|each|every)(?= (?:second|minute|hour|day|week|month|year))"
+    rf"|(?!(?:{_GOES_ON}|than|each|every|total|altogether|remain\w*|now)\b)[^\W\d_]++(?:['&]\w++)?){_POWER})*+"
+)
 _MATHS = re.compile(r"\d|\\(?:pi|infty|frac|sqrt|emptyset)")
 _EQUALS = re.compile(r"(?<![<>!=])=(?![=>])(?![^{}]*\})")
 _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")
 _CLAUSE_END = re.compile(r"\.\s|[,;] (?!and |or )(?=[a-z]{2,} )| \((?=[A-Za-z]{2,}[ )]|[^()=]{1,80}=)")
 _EDGES = re.compile(r"^(?:[\s,;:!?*_#&~='•)\]\ufe0f]|\.(?!\d)|\\\\)+|(?:[\s.,;:?*_#&'(\[]|\\\\)++$")
 
-_IN_ONE_LIST = re.compile(r" *(?:and|or) *")
-# Beside these, a number is only part of a value: `more than 3`, `3 and a half`, `2 out of 3`, `3 hours 20 minutes`.
+# Beside these, a number is only part of a value: `more than 3`, `3 and a half`.
 _CHANGED_BY_BEFORE = re.compile(r"(?i)(?:\b(?:not|than|twice|(?:root|half|square) of)|n't|[负負])[ }]*$")
 _CHANGED_BY_AFTER = re.compile(
     r"(?i)(?:\\\w+\{)? *(?:squared|cubed|factorial|and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|halves|thirds"
@@ -42,139 +51,126 @@ _CHANGED_BY_AFTER = re.compile(
     r"|(?:four|fif|six|seven|eigh|nin|twelf)ths|[a-z]{3,6}illion|grand|or (?:more|less|fewer)|at (?:most|least)"
     r"|-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))\b"
 )
+# These make one value of two numbers: `3 or 5`, `2 out of 3`, `3 hours 20 minutes`.
 _JOINS = re.compile(
-    r"(?i)(?:\\\w+\{)? *(?:to|out of|over|point|plus|times|\w+ or|[又点元]|分之|小?时"
+    r"(?i)(?:\\\w+\{)? *(?:and|to|out of|over|point|plus|times|(?:\S+ ){0,2}or|[又点元]|分之|小?时"
     r"|(?:hours?|hrs?|minutes?|mins?|feet|foot|ft|pounds?|lbs?|dollars?|euros?|years?|weeks?|km|kg)(?: and)?)[ }]*"
 )
-_OPERATOR = r"(?:[-+^/—]|\\times|\\cdot|\\div)"
 # A loose operator has lost its other side, or is a dash that may be a sign.
-_LOOSE = re.compile(rf"^(?![-+]\S){_OPERATOR}|{_OPERATOR}$")
-_ODD_SEPARATOR = re.compile(r"-?[\d.]*\d[,'_]\d[\d,.']*%?")
-
-
-class _Value(NamedTuple):
-    before: str
-    """The prose since the value before it."""
-
-    text: str
-    after: str
+_LOOSE = re.compile(r"^(?![-+]\S)(?:[-+^/—]|\\times|\\cdot|\\div)|(?:[-+^/—]|\\times|\\cdot|\\div)$")
+_ODD_SEPARATOR = re.compile(r"-?[\d.]*\d[,'_]\d[\d,.']*")
 
 
 def _is_word(letters: str, before: str, after: str) -> bool:
     attached = before[-1:].isdecimal()
     if _FUNCTION.fullmatch(letters) or (after[:1] in ("(", "_") and letters.isascii()):
         return False
-    if _SHORT_UNIT.fullmatch(letters) or (_SHORT_WORD.fullmatch(letters) and not attached):
+    if _SHORT_UNIT.fullmatch(letters) or (letters in _SHORT_WORDS.split("|") and not attached):
         return True
     if len(letters) > 2 + attached or re.search(r"[^A-Za-z\u0370-\u03ff]", letters):
         return True
     # `18 a day`, `es 5` and `so x is`, but not `is x + 5`.
     in_prose = re.search(r"(?:^|[^\W\d] |[.,:\n] ?)$", before) or (letters == "a" and before.endswith(" "))
-    return bool(in_prose and re.match(r",? \w|, [-\\]" + (r"| \\" if letters == "a" else ""), after)) and not re.search(
-        r"\\\w* $|[-+=] $", before
-    )
+    goes_on = re.match(r",? (?![A-Za-z][^A-Za-z])[\w$]|, [-\\]", after) or (letters == "a" and after.startswith(" \\"))
+    return bool(in_prose and goes_on) and not re.search(r"\\\w* $|[-+=] $", before)
 
 
 def prose_words(text: str, stops: bool = False) -> Iterator[tuple[int, int]]:
     """The spans of the words that are no part of a formula and, with `stops`, of all else that parts two values."""
     depth = end = 0
     for token in _TOKEN.finditer(text):
-        start = token.start()
+        start, stop = token.span()
         depth = 0 if token[0] == "\n" else max(0, depth + {"{": 1, "}": -1}.get(token[0], 0))
         if depth or start < end:
             continue
-        if token["letters"] and _is_word(
-            token[0], text[max(0, start - 8) : start], text[token.end() : token.end() + 3]
-        ):
-            unit = _UNIT_END.match(text, token.end())
-            yield start, (end := unit.end() if unit else token.end())
+        if token["letters"] and _is_word(token[0], text[max(0, start - 8) : start], text[stop : stop + 3]):
+            yield start, (end := token.end("unit_end"))
         elif stops and (token["text"] or token["stop"]):
             yield token.span()
 
 
-def has_words(text: str) -> bool:
-    return next(prose_words(text), None) is not None
+def has_words(text: str, besides: tuple[str, ...] = ()) -> bool:
+    return any(text[start:end] not in besides for start, end in prose_words(text))
 
 
 def has_value(text: str) -> bool:
     return bool(_MATHS.search(text))
 
 
-def _values(text: str) -> list[_Value]:
+def _values(text: str) -> list[tuple[str, str, str]]:
+    """Each value between the prose before it and the prose after it."""
     edges = [0, *(edge for span in prose_words(text, stops=True) for edge in span), len(text)]
-    spans: list[tuple[int, int]] = []
+    cuts = [0]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         if _MATHS.search(text, start, end):
-            if spans and _IN_ONE_LIST.fullmatch(text, spans[-1][1], start):
-                start = spans.pop()[0]
-            spans.append((start, end - bool(re.match(r"\d[-/][^\W\d]", text[end - 2 : end + 1]))))  # `4-week`, `4/week`
-    ends, starts = [0, *(end for _, end in spans)], [*(start for start, _ in spans), len(text)]
-    return [
-        _Value(text[ends[index] : start], text[start:end], text[end : starts[index + 1]])
-        for index, (start, end) in enumerate(spans)
-    ]
+            end -= bool(re.match(r"\d[-/][^\W\d]", text[end - 2 : end + 1]))  # `4-week`, `4/week`
+            cuts[-1:] = [end] if len(cuts) > 1 and _JOINS.fullmatch(text, cuts[-1], start) else [cuts[-1], start, end]
+    parts = [text[start:end] for start, end in pairwise([*cuts, len(text)])]
+    return list(zip(parts[::2], parts[1::2], parts[2::2], strict=False))
 
 
 def _bare(text: str) -> str:
-    """Without the punctuation around it, a bracket that the sentence opened, or a unit of one letter."""
+    """Without the punctuation around it, or a bracket that the sentence opened."""
     text = _EDGES.sub("", text)
     unclosed = sum(map(text.count, "([")) - sum(map(text.count, ")]"))
-    if unclosed:
-        text = _EDGES.sub("", text.removeprefix("(") if unclosed > 0 else text.removesuffix(")"))
-    number = _LETTER_UNIT.sub("", text)
-    return _DEGREES.sub("", number if number_value(number) is not None else text)
+    return _EDGES.sub("", text.removeprefix("(") if unclosed > 0 else text.removesuffix(")")) if unclosed else text
 
 
-def _whole(values: list[_Value], index: int, text: str, in_prose: bool) -> str | None:
-    """`text`, which ends one of the values, or None if it is in doubt."""
-    before, span, after = values[index]
-    joined = (index > 0 and _JOINS.fullmatch(before)) or (index + 1 < len(values) and _JOINS.fullmatch(after))
-    attached = re.search(r"[A-Za-z]$", before) and re.match(r"-?\d", span)
-    if _CHANGED_BY_AFTER.match(after) or (text == span and (joined or attached or _CHANGED_BY_BEFORE.search(before))):
+def _whole(before: str, text: str, after: str, in_prose: bool) -> str | None:
+    """A value with its unit, or None if it is in doubt."""
+    attached = re.search(r"[A-Za-z]$", before) and re.match(r"-?\d", text)
+    if attached or _CHANGED_BY_BEFORE.search(before) or _CHANGED_BY_AFTER.match(after):
         return None
     value = _bare(text)
-    if in_prose and (
-        _LOOSE.search(value) or (_ODD_SEPARATOR.fullmatch(value) and number_value(value.rstrip("%")) is None)
-    ):
+    digits = value.strip(f"%{CURRENCIES}")
+    if in_prose and (_LOOSE.search(value) or (_ODD_SEPARATOR.fullmatch(digits) and number_value(digits) is None)):
         return None
-    return value if 0 < len(value) <= MAX_ANSWER_LENGTH else None
+    unit = _UNIT.match(text.rpartition(value)[2] + after) if 0 < len(value) <= MAX_ANSWER_LENGTH else None
+    return unit and value + unit[0]
 
 
-def without_unit(text: str) -> str:
-    """18 for `18 eggs` or `18 \\text{ cm}^2`. Anything but one value and the words after it stays as it is."""
+def split_unit(text: str) -> tuple[str, str]:
+    """18 and `cm^2` for `18 \\text{ cm}^2`. Anything but one value and the words after it has no unit."""
     values = _values(text) if len(text) <= MAX_ANSWER_LENGTH else []
-    if len(values) != 1 or values[0].before.strip():
-        return text
-    return _whole(values, 0, values[0].text, in_prose=False) or text
+    if len(values) != 1 or values[0][0].strip() or not (whole := _whole(*values[0], in_prose=False)):
+        return text, ""
+    value = _bare(values[0][1])
+    letters = _LETTER_UNIT.search(value)
+    if letters and (letters["always"] or number_value(value[: letters.start()]) is not None):
+        value = value[: letters.start()]
+    unit = re.sub(r"\\[a-z]+|[{}.]|\bto the\b|-(?!\d)", " ", whole[len(value) :])
+    unit = re.sub(r"\b(?:an?|each|every) ", "per ", unit).replace("%", "percent ").replace("°", "degree ")
+    for sign in set(CURRENCIES) & set(value):
+        name = unicodedata.name(sign).split()[-2].lower()  # `dollar` of `DOLLAR SIGN`
+        value, unit = value.replace(sign, ""), unit if name in unit else f"{name} {unit}"
+    return value.strip(), " ".join(unit.split())
 
 
 def first_value(phrase: str) -> str | None:
-    """What a phrase gives as the answer: 18 for `18 dollars a day.` One that has no value is the answer itself."""
+    """What a phrase gives as the answer: `18 pens` for `18 pens in all.` One that has no value is the answer itself."""
     clause = _CLAUSE_END.split(phrase, maxsplit=1)[0].strip()
-    if CHOICE.fullmatch(clause):
-        return _bare(clause)
+    if choice_letter(clause) and (")" in clause or not has_value(clause)):
+        return _bare(clause if choice_letter(phrase) else phrase)
     *sums, result = _EQUALS.split(clause)
     # `3 + 4 = 7` states 7, but `y = 2x` is an answer as a whole.
-    in_prose = any(clause[start:end] not in ("and", "or") for start, end in prose_words(clause))
-    if in_prose or not _VARIABLE.search("".join(sums)):
+    in_prose = has_words(clause, besides=("and", "or"))
+    if " or " not in "".join(sums) and (in_prose or not _VARIABLE.search("".join(sums))):
         clause = result
     if not (values := _values(clause)):
         return _bare(clause.strip(' "`“”')) or None
-    if len(values) > 1 and re.fullmatch(r" *\w+(?:,|,? and) *", values[0].after):  # `3 pens and 5 cats`
-        return None
-    return _whole(values, 0, values[0].text, in_prose)
+    is_one_of_several = len(values) > 1 and re.fullmatch(r" *\w+(?:[,;]|,? and) *", values[0][2])  # `3 pens, 5 cats`
+    return None if is_one_of_several else _whole(*values[0], in_prose)
 
 
 def last_value(text: str) -> str | None:
     """The last number, or the formula that it is part of; of an equation, the result."""
-    digits = re.match(r"(?s).*\d", text)
-    end = digits.end() if digits else 0
-    values = _values(text[max(0, end - 4 * MAX_ANSWER_LENGTH) : end + MAX_ANSWER_LENGTH]) if digits else []
-    if not values:
+    end = digits.end() if (digits := re.match(r"(?s).*\d", text)) else 0
+    if not end or not (values := _values(text[max(0, end - 4 * MAX_ANSWER_LENGTH) : end + MAX_ANSWER_LENGTH])):
         return None
-    span, after = values[-1].text, values[-1].after
-    if not re.search(r"[^,] or ", span):
-        span = _EQUALS.split(span)[-1]
+    before, span, after = values[-1]
+    *sums, result = [span] if " or " in span else _EQUALS.split(span)
     if not after[:1].islower():  # an exclamation, unless the sentence goes on
-        span = re.sub(r"!\s*$", "", span)
-    return _whole(values, len(values) - 1, span, in_prose=not _EQUALS.search(values[-1].text) or "-" not in span[:2])
+        result = re.sub(r"!\s*$", "", result)
+    if has_words(result, besides=("and", "or")):
+        return None
+    return _whole("" if sums else before, result, after, in_prose=not sums or "-" not in result[:2])

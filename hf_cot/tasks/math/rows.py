@@ -7,8 +7,8 @@ from hf_cot.core.replies import split_thinking
 from hf_cot.data.row_texts import RowTexts
 from hf_cot.tasks.math.answers import ANSWER_MARKER, announced_answer, last_box
 from hf_cot.tasks.math.gold_answers import EMPTY, MISSING, damage, marks_missing
-from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, plain_number, tidy
-from hf_cot.tasks.math.phrases import prose_words, without_unit
+from hf_cot.tasks.math.numbers import CURRENCIES, MAX_ANSWER_LENGTH, plain_number
+from hf_cot.tasks.math.phrases import prose_words
 
 _CALCULATOR_NOTE = re.compile(r"<<(?=[^<>\n=]*=)[^<>\n]*>>")
 _HASHED_ANSWER = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
@@ -32,11 +32,9 @@ def _is_bare_answer(text: str) -> bool:
 
 
 def plain_answer(answer: str) -> str:
-    """1200 for `$1,200` or `1 200 eggs`. A formula stays as it was written."""
-    if re.search(r"\\[A-Za-z%]|\$(?!\.?\d)", answer) or damage(answer):
-        return answer
-    value = without_unit(tidy(answer))
-    return value if value.endswith("%") and plain_number(value[:-1]) else plain_number(value) or answer
+    """1200 for `1,200`. A formula, or a number with a unit, stays as it was written."""
+    is_kept = re.search(rf"\\[A-Za-z]|[{CURRENCIES}]", answer) or damage(answer)
+    return answer if is_kept else plain_number(answer) or answer
 
 
 def split_solution(solution: str) -> tuple[str, str | None]:

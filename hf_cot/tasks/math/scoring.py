@@ -12,9 +12,9 @@ from hf_cot.data.sameness import question_key
 from hf_cot.evaluation.intervals import paired_interval, wilson_interval
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.tasks.math import RULES, Math, rule_verdicts
-from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer, paper_answer
+from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings
-from hf_cot.tasks.math.numbers import number_value
+from hf_cot.tasks.math.paper import paper_answer, paper_gold
 from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values, same_value
 
@@ -56,7 +56,7 @@ def _accuracies(judged: list[Judged]) -> dict[str, Any]:
 
 def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, Any]) -> list[str]:
     unsure = sum(row.mid_sentence and row.right["flexible"] for row in judged)
-    not_whole = sum((value := number_value(row.gold)) is None or value.denominator != 1 for row in rows)
+    not_whole = sum(paper_gold(row.gold) is None for row in rows)
     questions = [question_key(row.question) for row in rows if row.question]
     repeats = len(questions) - len(set(questions))
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)

@@ -1,34 +1,36 @@
-"""Whether two answers have the same value: numbers exactly, lists in order, and other formulas by math-verify."""
+"""Whether two answers have the same value: numbers exactly, units by pint, other formulas by math-verify."""
 
 import re
 import threading
 from fractions import Fraction
 from functools import lru_cache
-from itertools import permutations
 from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, last_place, number_value, tidy
-from hf_cot.tasks.math.phrases import CHOICE, without_unit
+from hf_cot.tasks.math.phrases import has_value, split_unit
+from hf_cot.tasks.math.units import conversions
+from hf_cot.tasks.shared.choices import choice_letter
 
 TIME_LIMIT_SECONDS = 5
 # math-verify takes a difference for zero when it is below this many decimal places.
 _PLACES = 1000
 
+# `\textbf{(C)} 42` gives a choice's letter and its value.
+_CHOICE = re.compile(r"(?:\\text[a-z]{0,2}\{ *)?\(([A-J])\) *\}? *([^\s}].*)")
+# A name for the value, as in `x_1 = 5` and `a:b = 4:9`.
+_LABEL = re.compile(r"(?:[^\d=<>!+^,-]|(?<=[_({])\d)+= ?(?=[^=]+$)")
 _WORDS = re.compile(r"(?:\\(?:text|textbf|mbox|mathrm)\{)? *\(?([A-Za-z][A-Za-z ]*)\)?\}?")
 _LIST_PARTS = re.compile(r"[(\[{]|[)\]}]|(?P<comma>(?:[,;] ?|,? (?=and |or ))(?:and |or )?)")
 _SET = re.compile(r"\\(?:\{|pm|cup|infty|[lg]e(?!ft))|[<>]")
 _BRACKETED = re.compile(r"(?:\\left)?[({](.*?)(?:\\right)?[)}]")
-_MOST_ALTERNATIVES = 4
-_SPACED_NUMBERS = re.compile(r"-?[\d.]+(?: -?[\d.]+)+")
-# Times, ratios, dates, ranges, numbers in a base and repeating decimals. math-verify would work out `4:20` and `3-5`,
+# Times, ratios, dates, ranges, bases, repeating decimals and `5 ft 3 in`. math-verify would work out `4:20` and `3-5`,
 # add up `(3 5)`, and drop the rest.
 _NO_ARITHMETIC = re.compile(
     r"^\d+(?: ?: ?[\d.]+|-\d+|(?:[./]\d+){2})+$|^[\dA-F.]+_\{?\d+\}?$|\.\d*\\(?:overline|bar|dot)"
-    r"|(?<![\w^])(?<!frac )(?<!sqrt )\d+ \d+(?![\d/])"
+    r"|(?<![\w^])(?<!frac )(?<!sqrt )\d+ \d+(?![\d/])|^\d+ (?:(?!sqrt|sin|cos|tan|log|ln|pi)[a-z]{2,} )+\d"
 )
-_LAYOUT = re.compile(r"[{}]| (?!\d)|(?<!\d) ")
-_HOUR = re.compile(r"0?(\d[\d:]*)([ap]m)?")
+_LAYOUT = re.compile(r"[{}]| (?!\d)|(?<!\d) |^0(?=\d:)")
 _REPEATING = re.compile(r"(-?)(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 
 
@@ -37,14 +39,14 @@ def _number(text: str) -> Fraction | None:
         sign, whole, once, period = repeating.groups()
         size = int(f"0{whole}{once}") + Fraction(int(period), 10 ** len(period) - 1)
         return (-size if sign else size) / 10 ** len(once)
-    return number_value(text.removesuffix("%"))
+    return number_value(text)
 
 
 def _items(text: str) -> list[str]:
     """The items of a list that has no brackets around it. Any other text is its own one item."""
-    if _number(text) is not None:
+    if _number(split_unit(text)[0]) is not None:
         return [text]
-    if _SPACED_NUMBERS.fullmatch(text):
+    if re.fullmatch(r"-?[\d.]+(?: -?[\d.]+)+", text):
         return text.split()
     items, depth, start = [], 0, 0
     for part in _LIST_PARTS.finditer(text):
@@ -55,24 +57,24 @@ def _items(text: str) -> list[str]:
     return [*items, text[start:]]
 
 
-def _in_order(answers: list[str], golds: list[str]) -> bool | None:
-    if len(answers) != len(golds):
-        return False
-    verdicts = (compare_values(*pair) for pair in zip(answers, golds, strict=True))
-    return next((verdict for verdict in verdicts if not verdict), True)
-
-
-def _same_list(answers: list[str], golds: list[str], alternatives: bool) -> bool | None:
-    """In order, unless the items are joined by `or`: then `0.5 or 1/2` is also one value."""
-    if alternatives and len(answers) <= _MOST_ALTERNATIVES:
-        count = min(_MOST_ALTERNATIVES, max(len(answers), len(golds)))
-        answers, golds = (side * count if len(side) == 1 else side for side in (answers, golds))
-        return any(_in_order(list(order), golds) for order in permutations(answers))
-    sides = (_BRACKETED.fullmatch(side[0]) if len(side) == 1 else None for side in (answers, golds))
-    answers, golds = (
-        _items(inner[1].strip()) if inner else side for inner, side in zip(sides, (answers, golds), strict=True)
-    )
-    return _in_order(answers, golds)
+def _same_list(answer: str, gold: str, ordered: bool) -> bool:
+    """A list that `or` joins may spell one value twice, as `0.5 or 1/2` does. Any other hedge is wrong."""
+    answers, golds = _items(answer), _items(gold)
+    for text, offered, other in ((answer, answers, golds), (gold, golds, answers)):
+        if " or " in text and len(other) == 1 and all(_same(each, offered[0]) for each in offered):
+            return any(_same(each, other[0]) for each in offered)
+    # Brackets give a list an order, and so do spaces alone, and names such as x and y that the other side lacks.
+    names = [len({item[0] for item in side if "=" in item}) for side in (answers, golds)]
+    ordered = ordered or (max(names) > 1 and not min(names))
+    for text, items in ((answer, answers), (gold, golds)):
+        ordered = ordered or len(items) == 1 or items == text.split()
+        if len(items) == 1 and (inner := _BRACKETED.fullmatch(text)):
+            items[:] = _items(inner[1].strip())
+    for item in answers:
+        if (match := next((each for each in golds[: 1 if ordered else None] if _same(item, each)), None)) is None:
+            return False
+        golds.remove(match)
+    return not golds
 
 
 def _parsed(text: str) -> Any:
@@ -80,7 +82,7 @@ def _parsed(text: str) -> Any:
     from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse
     from sympy import Float, Rational, evaluate
 
-    if (value := _number(text)) is not None and not text.endswith("%"):
+    if (value := _number(text)) is not None:
         return Rational(value.numerator, value.denominator)
     # Its own units include `h` and `t`, so `2t` would be 2. Without the box, it reads `2\sqrt{3}` as 2.
     reading = LatexExtractionConfig(normalization_config=LatexNormalizationConfig(malformed_operators=True, nits=True))
@@ -92,7 +94,7 @@ def _parsed(text: str) -> Any:
         return found[0].xreplace({decimal: Rational(str(decimal)) for decimal in decimals})
 
 
-def _same_formula(answer: str, gold: str) -> bool | None:
+def _same_formula(answer: str, gold: str) -> bool:
     require(
         threading.current_thread() is threading.main_thread(),
         "math-verify's time limit works only in the main thread. Score there, or in processes instead of threads.",
@@ -116,49 +118,57 @@ def _same_formula(answer: str, gold: str) -> bool | None:
         given, expected = _parsed(answer), _parsed(gold)
         if given is None or expected is None:
             return False
-        if all(getattr(side, "is_number", False) for side in (given, expected)) and "%" not in answer + gold:
+        if all(getattr(side, "is_number", False) for side in (given, expected)):
             return same_number(given, expected)
         limits = {"numeric_precision": _PLACES, "timeout_seconds": TIME_LIMIT_SECONDS}
         return verify(expected, given, allow_set_relation_comp=True, raise_on_error=True, **limits)
-    except TimeoutException:
-        return None
+    except TimeoutException as error:
+        raise TimeoutError from error
     except Exception:  # SymPy raises anything on an expression that it cannot compare
         return False
 
 
-@lru_cache(maxsize=1 << 16)
-def compare_values(answer: str, gold: str) -> bool | None:
-    """None if the comparison ran out of time."""
-    answer, gold = (without_unit(" ".join(tidy(text).split())) for text in (answer, gold))
-    if answer == gold:
-        return bool(gold)
-    if max(len(answer), len(gold)) > MAX_ANSWER_LENGTH:
-        return False
-    if choice := CHOICE.fullmatch(answer):
-        if gold_choice := CHOICE.fullmatch(gold):
-            return _in_order(list(choice.groups()), list(gold_choice.groups()))
-        return compare_values(choice[1 if _WORDS.fullmatch(gold) and not _WORDS.fullmatch(choice[2]) else 2], gold)
-
+def _same_amount(answer: str, factor: Fraction, gold: str) -> bool:
     given, expected = _number(answer), _number(gold)
     if given is not None and expected is not None:
-        # `25%` answers both "what percentage?" (25) and "what share?" (0.25).
-        return given == expected or given / 100 ** answer.endswith("%") == expected / 100 ** gold.endswith("%")
+        return given * factor == expected
+    if any(_NO_ARITHMETIC.search(text) for text, value in ((answer, given), (gold, expected)) if value is None):
+        return factor == 1 and _LAYOUT.sub("", answer) == _LAYOUT.sub("", gold)
+    scaled = answer if factor == 1 else f"({answer}) \\cdot \\frac{{{factor.numerator}}}{{{factor.denominator}}}"
+    return scaled == gold or _same_formula(scaled, gold)
+
+
+def _same(answer: str, gold: str, ordered: bool = False) -> bool:
+    answer, gold = answer.strip(), gold.strip()
+    if answer == gold or max(len(answer), len(gold)) > MAX_ANSWER_LENGTH:
+        return answer == gold != ""
+    if (letter := choice_letter(gold)) and not has_value(gold) and choice_letter(answer):
+        return choice_letter(answer) == letter
+    if choice := _CHOICE.fullmatch(answer):
+        other = _CHOICE.fullmatch(gold)
+        return choice[1] == other[1] and _same(choice[2], other[2]) if other else _same(choice[2], gold, ordered)
     # To math-verify `on` and `no` are one product.
     words = _WORDS.fullmatch(answer), _WORDS.fullmatch(gold)
     if words[0] and words[1] and ("\\" in answer + gold or len(gold) > 1):
         return words[0][1].replace(" ", "").casefold() == words[1][1].replace(" ", "").casefold()
-    hours = _HOUR.fullmatch(answer), _HOUR.fullmatch(gold)
-    if hours[0] and hours[1]:
-        return hours[0][1] == hours[1][1] and len({hour[2] for hour in hours if hour} - {None}) < 2
-
-    answers, golds = _items(answer), _items(gold)
-    # A list against a set, an interval or `\pm` is for math-verify, to which any list is a set.
-    if len(answers) + len(golds) > 2 and not any(_SET.search(one) for one in (answer, gold) if _items(one) == [one]):
-        return _same_list(answers, golds, " or " in answer + gold)
-    if any(_NO_ARITHMETIC.search(text) for text, value in ((answer, given), (gold, expected)) if value is None):
-        return _LAYOUT.sub("", answer) == _LAYOUT.sub("", gold)
-    return _same_formula(answer, gold)
+    # A list against a set, an interval or `\pm` is for math-verify.
+    singles = [text for text in (answer, gold) if _items(text) == [text]]
+    if len(singles) < 2 and not any(map(_SET.search, singles)):
+        return _same_list(answer, gold, ordered)
+    if len(singles) == 2 and ("=" in answer) != ("=" in gold):
+        answer, gold = (text[label.end() :] if (label := _LABEL.match(text)) else text for text in (answer, gold))
+    (answer, unit), (gold, gold_unit) = split_unit(answer), split_unit(gold)
+    return any(_same_amount(answer, factor, gold) for factor in conversions(unit, gold_unit))
 
 
-def same_value(answer: str | None, gold: str) -> bool:
-    return answer is not None and bool(compare_values(answer, gold))
+@lru_cache(maxsize=1 << 16)
+def compare_values(answer: str, gold: str, ordered: bool = False) -> bool | None:
+    """None if the comparison ran out of time. A bare list matches in any order, unless it is `ordered`."""
+    try:
+        return _same(" ".join(tidy(answer).split()), " ".join(tidy(gold).split()), ordered)
+    except TimeoutError:
+        return None
+
+
+def same_value(answer: str | None, gold: str, ordered: bool = False) -> bool:
+    return answer is not None and bool(compare_values(answer, gold, ordered))

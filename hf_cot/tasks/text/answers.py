@@ -7,6 +7,7 @@ from typing import Literal
 
 from hf_cot.core.replies import BLANK, QUESTION_LABEL
 from hf_cot.tasks.math.answers import last_box
+from hf_cot.tasks.shared.choices import choice_letter
 
 Matcher = Literal["exact", "normalised", "choice"]
 
@@ -31,15 +32,7 @@ _ARTICLE = re.compile(r"^(?:(?:an|the) (?=\w)|a (?!(?:and|or)\b)(?=\w\w))")
 _TOKEN = re.compile(r"\.?\d+(?:[.,/:]\d+)*|[^\W\d]+|\S")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _ONE_SPELLING = str.maketrans("\u2212\u2010\u2011\u2013\u2018\u2019\uff0c\uff01\uff1f", "----'',!?")
-_CHOICE = re.compile(
-    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:[.):]?$|[.):]\s)"
-    r"|([A-Z])(?= [^A-Za-z]|[,;] | because | since ))"
-)
-_ANOTHER_CHOICE = re.compile(
-    r"^ ?(?:(?:or|and|[,/&+]) ?)+[(\[]?[A-Z]\b|^ ?\([A-Z]\)"
-    r"|\bor (?:maybe |perhaps )\(?[A-Z]\b|\bor \([A-Z]\)|\s\(?[A-Z]\)"
-)
-_WORD = re.compile(r"(?<![\\{\w])[^\W\d]{3}")
+_VERDICTS = ("yes", "true", "false", "none")
 
 
 def lines_of(text: str) -> list[str]:
@@ -67,14 +60,21 @@ def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
     return None
 
 
+def _is_remark(phrase: str, box: str) -> bool:
+    """Whether what follows `The answer is` only speaks of an earlier box, as `plausible` does."""
+    words = normalised(phrase).split()
+    if phrase == box or choice_letter(phrase) or not re.match(r"[^\W\d]{3}", phrase):
+        return False
+    return set(normalised(box).split()) <= set(words) or (phrase[0].islower() and words[0] not in _VERDICTS)
+
+
 def split_reply(reply: str) -> tuple[list[str], str | None]:
     """The steps of a reply, a line each, and the answer that it states: in tags, in its last line or in a box."""
     if tags := list(_TAG.finditer(reply)):
         return lines_of(reply[: tags[-1].start()] + reply[tags[-1].end() :]), tags[-1][1].strip() or None
     lines, box = lines_of(reply), last_box(reply)
     stated = _last_statement(lines)
-    # After a box, `this answer is plausible` is a remark.
-    if stated and (not box or stated[1] == box or not _WORD.match(stated[1])):
+    if stated and not (box and _is_remark(stated[1], box)):
         again = _last_statement(stated[0])  # MetaMathQA states it twice
         return again if again and again[1] == stated[1] else stated
     return lines, box or None
@@ -114,15 +114,6 @@ def normalised(text: str) -> str:
     words = _BETWEEN_WORDS.sub(" ", _WITHIN_A_WORD.sub("", _ARTICLE.sub("", plain.lstrip('"“'))))
     tokens = (token.replace(",", "") if _THOUSANDS.fullmatch(token) else token for token in _TOKEN.findall(words))
     return " ".join(tokens) or plain
-
-
-def choice_letter(text: str) -> str | None:
-    """B for `b`, `(B)`, `B. Paris` or `option B`. None for `A dog`, and for `(A) or (B)`."""
-    text = _unwrapped(text.replace("**", "")).strip()
-    found = _CHOICE.match(text)
-    if not found or _ANOTHER_CHOICE.search(text[found.end() :]):
-        return None
-    return (found[1] or found[2] or found[3]).upper()
 
 
 # Two answers are the same if they have the same form, other than None.

@@ -21,11 +21,14 @@ from hf_cot.data.generated import ready_for_scratch
 from hf_cot.data.importer import Importer, Source, with_original
 from hf_cot.data.misread import scores_own_chain
 from hf_cot.data.sameness import ORIGINAL
+from hf_cot.tasks.math import IN_ORDER
 from hf_cot.tasks.math.gold_answers import check_separators, damage, gold_warnings, marks_missing
+from hf_cot.tasks.math.numbers import number_value, tidy
+from hf_cot.tasks.math.phrases import split_unit
 from hf_cot.tasks.math.rows import plain_answer, unfit_answer, without_calculator_notes
+from hf_cot.tasks.shared.choices import choice_letter
 from hf_cot.tasks.shared.plain import PLAIN_STYLES
 from hf_cot.tasks.text import DEFAULT_MATCHER
-from hf_cot.tasks.text.answers import choice_letter
 from hf_cot.tasks.text.rows import steps_and_answer
 from hf_cot.tasks.text.settings import OOD_SPLIT, ChainsSettings
 from hf_cot.tasks.text.splits import Holdout, drawn_for_test
@@ -42,6 +45,8 @@ _LATEX = re.compile(r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
 # Competitions pad their answers to three digits, so 042 is a number.
 _NOT_MATHS = re.compile(r"[^\W\d]{3}|^0\d{3}|^\d(?: \d)+$|^[A-Z]+\d+$|^\d+(?:-\d+)+$|\d:\d|\d\.\d+\.\d|\d/\d+/\d")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* (?:(?:square|cubic) )?[a-zµμ°]\S*(?: per [a-z]+)?")
+_LIST = re.compile(r"[,;]| and ")
+_ASKS_FOR_ROOTS = re.compile(r"(?is)(?!.*\b(?:order|sort))(?=.*\b(?:roots|zeros|solutions)\b|(?=.*\bsolve\b).*=)")
 
 
 def _is_maths(answer: str) -> bool:
@@ -57,6 +62,12 @@ def _are_maths(answers: list[str]) -> bool:
     sound = [answer for answer in given if not damage(answer)]
     judged = sound if 3 * len(sound) >= len(given) else given
     return sum(map(_is_maths, judged)) >= MATH_SHARE * len(judged)
+
+
+def _keeps_order(settings: ChainsSettings, row: dict[str, Any]) -> bool:
+    """Numbers alone do not show that a list is a set of roots: it may be sorted, or a path."""
+    is_list = _LIST.search(row["answer"]) and number_value(split_unit(tidy(row["answer"]))[0]) is None
+    return bool(is_list and not settings.task and not _ASKS_FOR_ROOTS.match(row["question"]))
 
 
 def _task_and_matcher(settings: ChainsSettings, answers: list[str]) -> tuple[Task, str | None]:
@@ -100,6 +111,7 @@ class _Conversion:
                     importer.leave_out(row["place"], cause, row["answer"])
                     continue
                 row["answer"] = plain_answer(row["answer"])
+                row["matcher"] = IN_ORDER if _keeps_order(self.settings, row) else None
                 row["steps"] = list(filter(None, (without_calculator_notes(step).strip() for step in row["steps"])))
             elif matcher == "choice":
                 if not (letter := choice_letter(row["answer"])):
@@ -136,10 +148,12 @@ class _Conversion:
                 f"{letters[0]!r:.60}, but are not compared as one. If they are choices, build them as a dataset of "
                 "their own with --matcher choice."
             )
-        schema = with_original(TEXT_SCHEMA if matcher else CHAIN_SCHEMA, sources.values()).append(_HELD)
+        schema = with_original(TEXT_SCHEMA, sources.values()).append(_HELD)
         for split, source in sources.items():
             tables[split] = table_of(self.chains(tables[split], task, matcher), schema)
             self.importer.require_rows(tables[split], source)
+        if all(table["matcher"].null_count == len(table) for table in tables.values()):
+            tables = {split: table.drop_columns("matcher") for split, table in tables.items()}
         return task, tables
 
 

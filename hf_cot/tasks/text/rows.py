@@ -2,7 +2,8 @@
 
 from hf_cot.core.replies import split_thinking
 from hf_cot.data.row_texts import RowTexts
-from hf_cot.tasks.text.answers import choice_letter, lines_of, normalised, split_reply
+from hf_cot.tasks.shared.choices import choice_letter
+from hf_cot.tasks.text.answers import lines_of, normalised, split_reply
 
 
 def _all_steps(reply: str) -> list[str]:
