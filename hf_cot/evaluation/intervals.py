@@ -1,11 +1,21 @@
-"""95% confidence intervals."""
+"""95% confidence intervals. The unit is the question, however many rows ask it."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
 from typing import Any
 
 # The normal quantile at 0.975.
 _Z = 1.959963984540054
+
+
+def by_question(questions: Iterable[Hashable], right: Iterable[float]) -> list[float]:
+    """Each question's share of right rows. It varies no more than a coin, so Wilson's interval is wide enough."""
+    rows = defaultdict(list)
+    for question, value in zip(questions, right, strict=True):
+        rows[question].append(value)
+    return [fmean(values) for values in rows.values()]
 
 
 def wilson_interval(right: float, n: int) -> tuple[float, float]:
@@ -15,11 +25,11 @@ def wilson_interval(right: float, n: int) -> tuple[float, float]:
     return 0.0 if right == 0 else middle - margin, 1.0 if right == n else middle + margin
 
 
-def paired_interval(both: int, only_first: int, only_second: int, neither: int) -> tuple[float, float]:
+def paired_interval(both: float, only_first: float, only_second: float, neither: float) -> tuple[float, float]:
     """For the second share minus the first, on the same rows: Newcombe's (1998) score interval, his method 10."""
-    n, first, second = both + only_first + only_second + neither, both + only_first, both + only_second
+    n, first, second = round(both + only_first + only_second + neither), both + only_first, both + only_second
     agreement, spread = both * neither - only_first * only_second, first * (n - first) * second * (n - second)
-    correlation = (max(agreement - n / 2, 0) if agreement > 0 else agreement) / math.sqrt(spread) if spread else 0
+    correlation = (max(agreement - n / 2, 0) if agreement > 0 else agreement) / math.sqrt(spread) if spread > 0 else 0
     (first_low, first_high), (second_low, second_high) = wilson_interval(first, n), wilson_interval(second, n)
 
     def margin(a: float, b: float) -> float:

@@ -12,7 +12,7 @@ from hf_cot.evaluation.verdicts import check_same_names
 Row = dict[str, Any]
 
 
-def accuracy(right: list[bool], key: str = "accuracy") -> dict[str, float]:
+def accuracy(right: list[bool] | list[float], key: str = "accuracy") -> dict[str, float]:
     low, high = wilson_interval(sum(right), len(right))
     return {key: sum(right) / len(right), f"{key}_low": low, f"{key}_high": high}
 

@@ -88,7 +88,7 @@ def write(path, rows):
         {"question": QUESTION, "answer": WORKING.replace("= ", "= <<600*2=1200>>") + "\n#### 1,200"},
         {"query": QUESTION, "response": f"{WORKING}\n#### 1200\nThe answer is: 1200"},
         {"query": QUESTION, "response": f"{WORKING} #### 1200\nThe answer is: 1200."},
-        {"instruction": QUESTION, "input": "", "output": f"{WORKING} The answer is: $1,200"},
+        {"instruction": QUESTION, "input": "", "output": f"{WORKING} The answer is: 1,200."},
         {"instruction": WRAPPED, "input": None, "output": f"{WORKING}\n#### 1200\nThe answer is: 1200"},
         {"problem": QUESTION, "solution": WORKING, "answer": 1200},
     ],

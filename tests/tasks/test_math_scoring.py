@@ -138,6 +138,40 @@ def test_two_files_are_paired_by_question_in_any_order(saved):
     assert "+0.2000" in cli("score", first, second).out
 
 
+def test_repeats_of_a_question_add_no_certainty(saved):
+    once = saved(*answers(range(5), range(10))), saved(*answers(range(8), range(10)))
+    respaced = [row | {"question": row["question"].replace("?", " ?").lower()} for row in answers(range(5), range(10))]
+    often = saved(*answers(range(5), range(10)) * 16, *respaced * 16), saved(*answers(range(8), range(10)) * 4)
+    scores = score(often[0])
+    assert (scores["n"], scores["outputs"], scores["flexible"]) == (10, 320, 0.5)
+    assert [scores["flexible_low"], scores["flexible_high"]] == pytest.approx([0.2366, 0.7634], abs=1e-4)
+    assert score(*often)["difference"] == score(*once)["difference"]
+    assert "320 outputs on 10 questions" in cli("score", often[0]).out
+
+
+def test_each_question_weighs_the_same_however_many_samples_it_has(saved):
+    def samples(*right):
+        return [row for n, count in enumerate(right) for nth in range(4) for row in answers([n] * (nth < count), [n])]
+
+    assert score(saved(*answers([0], [0]) * 9, *answers([], [1])))["flexible"] == 0.5
+    difference = score(saved(*samples(0, 1, 1, 2)), saved(*samples(4, 4, 3, 1)))["difference"]
+    # Of the 16 ways to sign the gains 4, 3, 2 and 1, four have a sum of size 8 or more.
+    assert (difference["flexible"], difference["flexible_p"]) == (0.5, 0.25)
+
+
+def test_one_instruction_with_different_gold_answers_is_not_one_question(saved):
+    path = saved(*({"instruction": "Solve it.", "output": "#### 1", "answer": n} for n in range(5)))
+    assert score(path)["n"] == score(path, path)["n"] == 5
+
+
+def test_units_and_a_lists_order_count_in_saved_outputs(saved):
+    pairs = [("5 g", "5 mg"), ("50 cents", "$50"), ("5 miles south", "5 miles north")]
+    rows = [{"output": f"The answer is: {given}", "answer": gold} for given, gold in pairs]
+    assert rules(score(saved(*rows))) == (0, 0, 1)
+    roots = {"output": "#### 5, -2", "answer": "-2, 5"}
+    assert [score(saved(row))["flexible"] for row in (roots, roots | {"matcher": "in_order"})] == [1, 0]
+
+
 @pytest.mark.parametrize("cells", [(0.4, 0.1, 0.3, 0.2), (0.7, 0.05, 0.05, 0.2), (0.1, 0.5, 0.1, 0.3)])
 def test_the_paired_interval_covers_the_true_difference_95_times_in_100(cells):
     tables = multinomial.rvs(60, cells, size=500, random_state=0).tolist()

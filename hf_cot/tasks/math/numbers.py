@@ -21,7 +21,8 @@ _DECIMAL = rf"(?:{_WHOLE}(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,3}})?"
 _PLAIN = rf"(?P<sign>[-+]?)(?:(?P<whole>\d++) (?=\d++/\d++$))?(?P<top>{_DECIMAL})(?:/(?P<bottom>{_DECIMAL}))?"
 _POWER_OF_TEN = r" *(?:\\times|\\cdot|[x*]) *10 ?\^ ?[{(]?(?P<power>[-+]?\d{1,3})[})]?"
 _NO_CURRENCY = str.maketrans("", "", CURRENCIES)
-_NUMBER = re.compile(rf"{_PLAIN}(?:(?(bottom)(?!)){_POWER_OF_TEN})?(?: ?(?P<scale>{SCALE}))?")
+_PERIOD = r"\.?\\(?:overline|bar)\{(?P<period>\d+)\}"
+_NUMBER = re.compile(rf"{_PLAIN}(?:(?(bottom)(?!))(?:{_POWER_OF_TEN}|{_PERIOD}))?(?: ?(?P<scale>{SCALE}))?")
 
 _SIGNS = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\ufe63\uff0d", "-")
@@ -77,7 +78,7 @@ def _digits(number: str) -> str:
 def plain_number(text: str) -> str | None:
     """`-$1,200.50` as `-1200.50`; None unless the text is one number, written out."""
     number = _number(text)
-    if number is None or number["power"] or number["scale"]:
+    if number is None or number["power"] or number["period"] or number["scale"]:
         return None
     return number[0].replace(",", "") if number["whole"] else _digits(number[0])
 
@@ -87,14 +88,16 @@ def number_value(text: str) -> Fraction | None:
     if number is None or not (divisor := Fraction(_digits(number["bottom"] or "1"))):
         return None
     power = int(number["power"] or 0) + _SCALES.get((number["scale"] or "").lower().removesuffix("s"), 0)
-    size = (Fraction(number["whole"] or 0) + Fraction(_digits(number["top"])) / divisor) * Fraction(10) ** power
-    return -size if number["sign"] == "-" else size
+    size = Fraction(number["whole"] or 0) + Fraction(_digits(number["top"])) / divisor
+    if period := number["period"]:
+        size += Fraction(int(period), 10 ** len(period) - 1) / 10 ** len(number["top"].partition(".")[2])
+    return (-size if number["sign"] == "-" else size) * Fraction(10) ** power
 
 
 def last_place(text: str) -> Fraction | None:
     """What the last digit of a decimal is worth, if it has enough digits to stand for a value that never ends."""
     number = _number(text)
-    if number is None or number["bottom"] or number["scale"]:
+    if number is None or number["bottom"] or number["period"] or number["scale"]:
         return None
     _, digits, exponent = Decimal(_digits(number["top"])).as_tuple()
     place = int(exponent) + int(number["power"] or 0)

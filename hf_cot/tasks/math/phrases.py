@@ -48,7 +48,8 @@ _CHANGED_BY_BEFORE = re.compile(r"(?i)(?:\b(?:not|than|twice|(?:root|half|square
 _CHANGED_BY_AFTER = re.compile(
     r"(?i)(?:\\\w+\{)? *(?:squared|cubed|factorial|and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|halves|thirds"
     r"|(?:ten|hundred|thousand)ths|(?:degrees )?below zero|(?:[mb]|tr)ill?[ij]?(?:[oó]n|o|ard)\w{0,2}|bn|mio"
-    r"|(?:four|fif|six|seven|eigh|nin|twelf)ths|[a-z]{3,6}illion|grand|or (?:more|less|fewer)|at (?:most|least)"
+    r"|(?:four|fif|six|seven|eigh|nin|twelf)ths|[a-z]{3,6}illion|grand|at (?:most|least)"
+    r"|or (?:more|less|fewer|one|two|three|four|five|six|seven|eight|nine|ten)"
     r"|-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))\b"
 )
 # These make one value of two numbers: `3 or 5`, `2 out of 3`, `3 hours 20 minutes`.

@@ -11,7 +11,7 @@ from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
 from hf_cot.data.cells import as_list, as_object, as_text, cell, has_column, is_total, spreadsheet_error
 from hf_cot.data.column_names import QUESTION
 from hf_cot.data.sources import read_source
-from hf_cot.tasks.math import Math
+from hf_cot.tasks.math import IN_ORDER, Math
 from hf_cot.tasks.math.answers import ANSWER_MARKER
 from hf_cot.tasks.math.gold_answers import check_separators
 from hf_cot.tasks.math.rows import split_solution, unfit_answer
@@ -49,6 +49,9 @@ class SavedOutput(NamedTuple):
 
     judged: bool
     """It is a prediction that hf_cot saved."""
+
+    ordered: bool
+    """Its gold answer is a list that keeps its order."""
 
 
 class SavedOutputs(NamedTuple):
@@ -159,7 +162,8 @@ def _saved_output(
     question = bare_question(known(QUESTION) or prompt) or None
     at_limit = _reached_limit(row, place)
     reply = chosen("reply", "--output-column") if judged and row.get("reply") is not None else output
-    return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged)
+    ordered = known(("matcher",)) == IN_ORDER
+    return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged, ordered)
 
 
 def read_outputs(

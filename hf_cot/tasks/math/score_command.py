@@ -27,6 +27,11 @@ def difference_table(difference: dict[str, Any]) -> Rows:
     return rows
 
 
+def _size(scores: dict[str, Any]) -> str:
+    outputs = f"{scores['outputs']:,} outputs"
+    return outputs if scores["n"] == scores["outputs"] else f"{outputs} on {scores['n']:,} questions"
+
+
 def _warn(name: str, scores: dict[str, Any]) -> None:
     for warning in scores["warnings"]:
         typer.echo(f"Warning: {name}{warning}", err=True)
@@ -52,13 +57,13 @@ def score(
     for name, scores in zip(names, [result] if other is None else [result["first"], result["second"]], strict=True):
         if not as_json:
             cut_off = "cut-offs not recorded" if scores["cut_off"] is None else f"{scores['cut_off']:,} cut off"
-            print_table(f"{name}: {scores['n']:,} outputs, {cut_off}", rule_table(scores))
+            print_table(f"{name}: {_size(scores)}, {cut_off}", rule_table(scores))
             for kind, part in scores["types"].items():
-                print_table(f"Of type {kind}: {part['n']:,} outputs", rule_table(part))
+                print_table(f"Of type {kind}: {_size(part)}", rule_table(part))
         _warn(f"{name}: ", scores)
     if as_json:
         print_json(result)
     elif other is not None:
-        print_table(f"Second minus first, on {result['n']:,} pairs", difference_table(result["difference"]))
+        print_table(f"Second minus first, on {result['n']:,} questions", difference_table(result["difference"]))
     if other is not None:
         _warn("", result)

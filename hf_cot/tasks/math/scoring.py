@@ -1,19 +1,22 @@
 """Saved maths outputs under the three rules, alone or as a paired comparison. Nothing here needs torch."""
 
+import math
 import re
-from collections import Counter
+from collections import defaultdict
 from typing import Any, NamedTuple
 
-from scipy.stats import binomtest
+import numpy as np
+from scipy.stats import binomtest, permutation_test
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.groups import rows_by_type
-from hf_cot.data.sameness import question_key
-from hf_cot.evaluation.intervals import paired_interval, wilson_interval
+from hf_cot.data.sameness import first_of_each, row_hashes
+from hf_cot.evaluation.intervals import by_question, paired_interval, wilson_interval
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.tasks.math import RULES, Math, rule_verdicts
 from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings
+from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.paper import paper_answer, paper_gold
 from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values, same_value
@@ -22,6 +25,9 @@ _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
 
 
 class Judged(NamedTuple):
+    question: int
+    """The same for all rows that ask one question."""
+
     right: dict[str, bool]
     parsed: dict[str, bool]
     cut_off: bool
@@ -31,25 +37,47 @@ class Judged(NamedTuple):
     timed_out: bool
 
 
-def _judge(row: SavedOutput) -> Judged:
+def _askers(rows: list[SavedOutput]) -> list[int]:
+    """For each row, the first row with its question's text. A row that names no question stands alone."""
+    asked = ({"question": row.question or f"\0{number}", "answer": row.gold} for number, row in enumerate(rows))
+    return first_of_each(row_hashes(Math(), asked)).tolist()
+
+
+def _questions(rows: list[SavedOutput]) -> list[int]:
+    """For each row, the first row with its question. One text with two gold answers is only part of two questions."""
+    firsts: dict[int, dict[str, int]] = defaultdict(dict)
+    numbers = []
+    for number, (asker, row) in enumerate(zip(_askers(rows), rows, strict=True)):
+        numbers.append(firsts[asker].setdefault(str(number_value(row.gold) or row.gold), number))
+    return numbers
+
+
+def _judge(row: SavedOutput, question: int) -> Judged:
     answers = marked_answer(row.reply), final_answer(row.reply), paper_answer(row.output)
     parsed = {rule: answer is not None for rule, answer in zip(RULES, answers, strict=True)}
-    right, answered = rule_verdicts(row.reply, row.output, row.gold), is_settled(row.reply)
+    right, answered = rule_verdicts(row.reply, row.output, row.gold, row.ordered), is_settled(row.reply)
     # `hf-cot evaluate` stops at the answer, so what runs on after one must not count against it here.
     if cut_off := bool(row.reached_limit) and not answered:
         right |= dict.fromkeys(Math.answer_verdicts, False)
     ended = answered or parsed["strict"] or last_box(row.reply) or _SENTENCE_END.search(row.reply[-40:])
     mid_sentence = row.reached_limit is None and not ended and len(row.reply.split()) > 3
-    timed_out = answers[1] is not None and compare_values(answers[1], row.gold) is None
-    return Judged(right, parsed, cut_off, mid_sentence, timed_out)
+    timed_out = answers[1] is not None and compare_values(answers[1], row.gold, row.ordered) is None
+    return Judged(question, right, parsed, cut_off, mid_sentence, timed_out)
+
+
+def _shares(judged: list[Judged], rule: str) -> list[float]:
+    """Of right outputs for each question, in the order of the questions' numbers."""
+    rows = sorted(judged, key=lambda row: row.question)
+    return by_question((row.question for row in rows), (row.right[rule] for row in rows))
 
 
 def _accuracies(judged: list[Judged]) -> dict[str, Any]:
-    scores: dict[str, Any] = {"n": len(judged)}
+    n = len({row.question for row in judged})
+    scores: dict[str, Any] = {"n": n, "outputs": len(judged)}
     for rule in RULES:
-        right = sum(row.right[rule] for row in judged)
-        scores[rule] = right / len(judged)
-        scores[f"{rule}_low"], scores[f"{rule}_high"] = wilson_interval(right, len(judged))
+        right = math.fsum(_shares(judged, rule))
+        scores[rule] = right / n
+        scores[f"{rule}_low"], scores[f"{rule}_high"] = wilson_interval(right, n)
         scores[f"{rule}_unparsed"] = sum(not row.parsed[rule] and not row.cut_off for row in judged)
     return scores
 
@@ -57,8 +85,6 @@ def _accuracies(judged: list[Judged]) -> dict[str, Any]:
 def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, Any]) -> list[str]:
     unsure = sum(row.mid_sentence and row.right["flexible"] for row in judged)
     not_whole = sum(paper_gold(row.gold) is None for row in rows)
-    questions = [question_key(row.question) for row in rows if row.question]
-    repeats = len(questions) - len(set(questions))
     lenient = sum(row.right["paper"] and not row.right["flexible"] for row in judged)
     echoes = sum(text_before(row.question or "", row.reply) is not None for row in rows)
     counted = {
@@ -73,7 +99,6 @@ def _warnings(rows: list[SavedOutput], judged: list[Judged], scores: dict[str, A
         "outputs are right by `paper` alone, which rounds and reads past the end of the reply.": (
             lenient if lenient >= FORMAT_SHARE * scores["paper"] * len(rows) else 0
         ),
-        "rows repeat a question, so the intervals are too narrow.": repeats,
     }
     warning = format_warning(scores["strict"], scores["flexible"])
     warnings = [*([warning] if warning else []), *gold_warnings([(row.place, row.gold) for row in rows])]
@@ -99,56 +124,67 @@ def _summary(rows: list[SavedOutput], judged: list[Judged], left_out: list[str])
 
 def score_outputs(saved: SavedOutputs) -> dict[str, Any]:
     """docs/reference/scoring.md lists the keys."""
-    return _summary(saved.rows, [_judge(row) for row in saved.rows], saved.left_out)
+    return _summary(saved.rows, list(map(_judge, saved.rows, _questions(saved.rows))), saved.left_out)
 
 
-def _by_question(rows: list[SavedOutput]) -> dict[tuple[str, int], SavedOutput]:
-    """A question's second occurrence pairs with its second in the other file."""
-    seen, keyed = Counter[str](), {}
-    for row in rows:
-        key = question_key(row.question or "")
-        seen[key] += 1
-        keyed[key, seen[key]] = row
-    return keyed
+def _require_same_gold(one: SavedOutput, other: SavedOutput) -> None:
+    if not same_value(one.gold, other.gold):
+        raise HfCotError(
+            f"{one.place} is paired with {other.place}, but their gold answers are {one.gold[:40]} and "
+            f"{other.gold[:40]}. Compare outputs on the same questions, in one order or with a `question` column."
+        )
 
 
-def _pairs(first: list[SavedOutput], second: list[SavedOutput]) -> list[tuple[SavedOutput, SavedOutput]]:
-    fix = "Give both files a `question` column with the bare question."
-    if all(row.question for row in (*first, *second)):
-        others = _by_question(second)
-        pairs = [(row, others[key]) for key, row in _by_question(first).items() if key in others]
-        require(pairs, f"The two files have no question in common. {fix}")
-    else:
+def _shared_questions(first: list[SavedOutput], second: list[SavedOutput]) -> tuple[list[int], list[int]]:
+    """The number of each row's question, which is the same in both files."""
+    fix, rows = "Give both files a `question` column with the bare question.", first + second
+    if not all(row.question for row in rows):
         require(
             len(first) == len(second),
             f"The files have {len(first):,} and {len(second):,} rows, and no questions to pair them by. {fix}",
         )
-        pairs = list(zip(first, second, strict=True))
-    for one, other in pairs:
-        if not same_value(one.gold, other.gold):
-            raise HfCotError(
-                f"{one.place} is paired with {other.place}, but their gold answers are {one.gold[:40]} and "
-                f"{other.gold[:40]}. Compare outputs on the same questions, in one order or with a `question` column."
-            )
-    return pairs
+        for one, other in zip(first, second, strict=True):
+            _require_same_gold(one, other)
+        numbers = _questions(first if any(row.question for row in first) else second)
+        return numbers, numbers
+    numbers, askers = _questions(rows), _askers(rows)
+    for index in range(len(first), len(rows)):
+        if askers[index] < len(first) <= numbers[index]:  # the first file spells the gold answer otherwise
+            _require_same_gold(rows[askers[index]], rows[index])
+            numbers[index] = askers[index]
+    require(min(numbers[len(first) :]) < len(first), f"The two files have no question in common. {fix}")
+    return numbers[: len(first)], numbers[len(first) :]
+
+
+def _p_value(gains: np.ndarray) -> float:
+    """Of the mean gain, were each question's gain as likely to be a loss. With gains of one size it is McNemar's."""
+    gains = gains[gains != 0]
+    if len(set(np.abs(gains).round(9))) > 1:
+        return float(permutation_test((gains,), np.mean, permutation_type="samples", batch=100, rng=0).pvalue)
+    return float(binomtest(int((gains > 0).sum()), len(gains)).pvalue) if len(gains) else 1.0
+
+
+def _difference(first: list[Judged], second: list[Judged], rule: str) -> dict[str, Any]:
+    one, other = np.array(_shares(first, rule)), np.array(_shares(second, rule))
+    gains, both = other - one, np.minimum(one, other)
+    cells = both, one - both, other - both, 1 - np.maximum(one, other)
+    low, high = paired_interval(*map(math.fsum, cells))
+    better = {"only_first": int((gains < 0).sum()), "only_second": int((gains > 0).sum())}
+    measures = {"low": low, "high": high, "p": _p_value(gains), **better}
+    return {rule: float(gains.mean())} | {f"{rule}_{key}": value for key, value in measures.items()}
 
 
 def compare_outputs(first: SavedOutputs, second: SavedOutputs) -> dict[str, Any]:
     """Both files on the questions that they share. Under each rule's name is the second minus the first."""
-    pairs = _pairs(first.rows, second.rows)
-    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
-    judged = [[_judge(row) for row in rows] for rows in sides]
-    difference: dict[str, Any] = {}
-    for rule in RULES:
-        table = Counter((one.right[rule], other.right[rule]) for one, other in zip(*judged, strict=True))
-        lost, gained = table[True, False], table[False, True]
-        low, high = paired_interval(table[True, True], lost, gained, table[False, False])
-        # McNemar's exact test.
-        p = float(binomtest(gained, lost + gained).pvalue) if lost + gained else 1.0
-        measures = {"low": low, "high": high, "p": p, "only_first": lost, "only_second": gained}
-        difference |= {rule: (gained - lost) / len(pairs)} | {f"{rule}_{key}": value for key, value in measures.items()}
+    numbers = _shared_questions(first.rows, second.rows)
+    shared, summaries, judged = set(numbers[0]) & set(numbers[1]), [], []
+    for saved, questions in zip((first, second), numbers, strict=True):
+        rows = [row for row, question in zip(saved.rows, questions, strict=True) if question in shared]
+        judged.append(list(map(_judge, rows, (question for question in questions if question in shared))))
+        summaries.append(_summary(rows, judged[-1], saved.left_out) | {"unpaired": len(saved.rows) - len(rows)})
+    difference = {key: value for rule in RULES for key, value in _difference(judged[0], judged[1], rule).items()}
 
-    unpaired, warnings = [len(first.rows) - len(pairs), len(second.rows) - len(pairs)], []
+    unpaired, warnings = [summary["unpaired"] for summary in summaries], []
     if any(unpaired):
         warnings.append(
             f"{unpaired[0]:,} rows of the first file and {unpaired[1]:,} of the second have no partner: left out."
@@ -160,9 +196,9 @@ def compare_outputs(first: SavedOutputs, second: SavedOutputs) -> dict[str, Any]
                 "`flexible`: the gap between the two is format, not reasoning."
             )
     return {
-        "n": len(pairs),
-        "first": _summary(sides[0], judged[0], first.left_out) | {"unpaired": unpaired[0]},
-        "second": _summary(sides[1], judged[1], second.left_out) | {"unpaired": unpaired[1]},
+        "n": len(shared),
+        "first": summaries[0],
+        "second": summaries[1],
         "difference": difference,
         "warnings": warnings,
     }

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 _SYNONYMS = {"c": "celsius", "f": "fahrenheit", "fewer": "less", "gm": "g", "kgs": "kg", "usd": "dollar", "kmh": "kph"}
+_SYNONYMS |= {"bucks": "dollar", "people": "person", "children": "child"}
 # pint would take `pm` for picometres, and Celsius is no multiple of Fahrenheit. These are compared as words.
 _WORDS = ("am", "pm", "celsius", "fahrenheit")
 # pint lets any unit take any prefix, and would read `cats` as hundredths of a technical atmosphere.
@@ -45,7 +46,7 @@ def _read(unit: str) -> tuple[dict[str, int], set[str]]:
         if name and (power > 0 or (name not in ("day", "week", "month", "year") and set(measure) - {"dollar", "cent"})):
             measure[name] = int(power)
         else:
-            words.add(name or re.sub("(?:ie|e|y)?s?$|^个", "", word.lower()))
+            words.add(name or re.sub("(?:ie|e|y)?s?$|(?<=个).*", "", word.lower()))
     return measure, words - {"unit"} | ({"*"} if measure else set())
 
 

@@ -20,6 +20,7 @@ _PLACES = 1000
 _CHOICE = re.compile(r"(?:\\text[a-z]{0,2}\{ *)?\(([A-J])\) *\}? *([^\s}].*)")
 # A name for the value, as in `x_1 = 5` and `a:b = 4:9`.
 _LABEL = re.compile(r"(?:[^\d=<>!+^,-]|(?<=[_({])\d)+= ?(?=[^=]+$)")
+_UNIT_OR_VARIABLE = re.compile(r"(-?[\d.]+) ?([mshNKM])")
 _WORDS = re.compile(r"(?:\\(?:text|textbf|mbox|mathrm)\{)? *\(?([A-Za-z][A-Za-z ]*)\)?\}?")
 _LIST_PARTS = re.compile(r"[(\[{]|[)\]}]|(?P<comma>(?:[,;] ?|,? (?=and |or ))(?:and |or )?)")
 _SET = re.compile(r"\\(?:\{|pm|cup|infty|[lg]e(?!ft))|[<>]")
@@ -31,20 +32,11 @@ _NO_ARITHMETIC = re.compile(
     r"|(?<![\w^])(?<!frac )(?<!sqrt )\d+ \d+(?![\d/])|^\d+ (?:(?!sqrt|sin|cos|tan|log|ln|pi)[a-z]{2,} )+\d"
 )
 _LAYOUT = re.compile(r"[{}]| (?!\d)|(?<!\d) |^0(?=\d:)")
-_REPEATING = re.compile(r"(-?)(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
-
-
-def _number(text: str) -> Fraction | None:
-    if repeating := _REPEATING.fullmatch(text):
-        sign, whole, once, period = repeating.groups()
-        size = int(f"0{whole}{once}") + Fraction(int(period), 10 ** len(period) - 1)
-        return (-size if sign else size) / 10 ** len(once)
-    return number_value(text)
 
 
 def _items(text: str) -> list[str]:
     """The items of a list that has no brackets around it. Any other text is its own one item."""
-    if _number(split_unit(text)[0]) is not None:
+    if number_value(split_unit(text)[0]) is not None:
         return [text]
     if re.fullmatch(r"-?[\d.]+(?: -?[\d.]+)+", text):
         return text.split()
@@ -82,7 +74,7 @@ def _parsed(text: str) -> Any:
     from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse
     from sympy import Float, Rational, evaluate
 
-    if (value := _number(text)) is not None:
+    if (value := number_value(text)) is not None:
         return Rational(value.numerator, value.denominator)
     # Its own units include `h` and `t`, so `2t` would be 2. Without the box, it reads `2\sqrt{3}` as 2.
     reading = LatexExtractionConfig(normalization_config=LatexNormalizationConfig(malformed_operators=True, nits=True))
@@ -129,7 +121,7 @@ def _same_formula(answer: str, gold: str) -> bool:
 
 
 def _same_amount(answer: str, factor: Fraction, gold: str) -> bool:
-    given, expected = _number(answer), _number(gold)
+    given, expected = number_value(answer), number_value(gold)
     if given is not None and expected is not None:
         return given * factor == expected
     if any(_NO_ARITHMETIC.search(text) for text, value in ((answer, given), (gold, expected)) if value is None):
@@ -157,7 +149,10 @@ def _same(answer: str, gold: str, ordered: bool = False) -> bool:
         return _same_list(answer, gold, ordered)
     if len(singles) == 2 and ("=" in answer) != ("=" in gold):
         answer, gold = (text[label.end() :] if (label := _LABEL.match(text)) else text for text in (answer, gold))
-    (answer, unit), (gold, gold_unit) = split_unit(answer), split_unit(gold)
+    sides = [split_unit(answer), split_unit(gold)]
+    if any(unit for _, unit in sides):  # beside a unit, the letter of `5m` is one too
+        sides = [(hit[1], hit[2]) if (hit := _UNIT_OR_VARIABLE.fullmatch(side[0])) else side for side in sides]
+    (answer, unit), (gold, gold_unit) = sides
     return any(_same_amount(answer, factor, gold) for factor in conversions(unit, gold_unit))
 
 

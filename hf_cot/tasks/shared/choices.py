@@ -9,7 +9,7 @@ HEDGE = r"(?i:(?:(?:or|maybe|perhaps|possibly|alternatively|(?:but )?it (?:could
 _MARKUP = re.compile(r"\\(?:boxed|fbox|text\w*|math\w+|rm|bf|q?quad)\b|\\[()\[\] ,;!]|[$*`\"“”{}~]|\b_|_\b")
 _LETTER = re.compile(
     r"(?i:(?:therefore|thus|clearly|(?:most )?likely),? )?(?i:(?:the )?(?:(?:answer|option|choice|letter):? )+)?"
-    r"(?:[(\[<']([A-Za-z])[)\]>']|([A-Za-z])(?:\)|(?=[.:!。]?$|[.:] ))"
+    r"(?:[(\[']([A-Za-z])[)\]']|([A-Za-z])(?:\)|(?=[.:!。]?$|[.:] ))"
     r"|([A-Z])(?=[,;] | (?:[-\u2013—] |[-(]?\d|\(|because |since |as |is (?:the )?(?:correct|right|best))))"
 )
 _NAMED = r"(?i:option |choice )?[(\[]?"

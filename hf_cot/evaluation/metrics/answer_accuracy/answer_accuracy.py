@@ -1,9 +1,13 @@
 """The share of right final answers, with n and a 95% Wilson interval."""
 
+from collections.abc import Iterable
+
 import datasets
 import evaluate
 
 from hf_cot.core.registry import TASKS
+from hf_cot.data import sameness
+from hf_cot.evaluation.intervals import by_question
 from hf_cot.evaluation.measures import accuracy
 
 
@@ -14,7 +18,7 @@ class AnswerAccuracy(evaluate.Metric):
             citation="",
             inputs_description="predictions, references: final answers; an empty prediction is no answer. "
             "task: whose rule says that two answers are the same; by default, only equal texts are. "
-            "rows: the whole chains, if that rule needs them.",
+            "rows: the whole chains, if that rule needs them. With a task, rows that ask one question count as one.",
             features=datasets.Features(predictions=datasets.Value("string"), references=datasets.Value("string")),
         )
 
@@ -24,4 +28,8 @@ class AnswerAccuracy(evaluate.Metric):
         is_right = TASKS.get(task).is_right if task else lambda answer, row: answer == row["answer"]
         rows = rows or [{"answer": gold} for gold in references]
         right = [bool(answer) and is_right(answer, row) for answer, row in zip(predictions, rows, strict=True)]
-        return {"n": len(right)} | accuracy(right)
+        questions: Iterable[int] = range(len(rows))
+        if task and all("question" in row for row in rows):
+            questions = sameness.first_of_each(sameness.row_hashes(TASKS.get(task), rows))
+        shares = by_question(questions, right)
+        return {"n": len(shares)} | accuracy(shares)
