@@ -43,3 +43,9 @@ def test_a_hops_tidy_row_counts_the_rows_that_have_that_hop():
     counts = {"eval_test_n": 10, "eval_test_2hop_n": 6, "eval_test_3hop_n": 4}
     second, third = score_rows(counts | {"eval_test_hop2_accuracy": 0.5, "eval_test_hop3_accuracy": 0.25})
     assert (second["n"], third["n"], (third["low"], third["high"])) == (10, 4, wilson_interval(1, 4))
+
+
+def test_answer_accuracy_counts_a_repeated_question_once():
+    rows = [{"question": "1 + 1?", "answer": "2"}] * 3 + [{"question": "2 + 2?", "answer": "4"}]
+    scores = stock("answer_accuracy").compute(predictions=["2"] * 4, references=["2"] * 4, task="math", rows=rows)
+    assert (scores["n"], scores["accuracy"]) == (2, 0.5)

@@ -84,7 +84,7 @@ VALUES = [
     ("25 percent", ["25%", "0.25", "25"], ["25 kg"]),
     ("3 red boxes", ["3 boxes", "3 box"], ["3 bottles", "3 blue boxes"]),
     ("3 hours 20 minutes", ["3 hours 20 minutes"], ["20 hours 3 minutes", "3 hours 20 seconds", "20"]),
-    ("3 cm, 5 cm", [], ["3 m, 5 m"]),
+    ("3 cm, 5 cm", ["5 cm, 30 mm"], ["3", "3 m, 5 m"]),
     ("5, -2", ["-2, 5", "x = -2 or x = 5", "x_1 = -2, x_2 = 5"], ["(-2, 5)", "5, 2"]),
     ("x = 2, y = 1", ["2, 1", "y = 1, x = 2"], ["1, 2", "x = 1, y = 2"]),
     ("a:b = 4:9", ["4:9"], ["9:4"]),

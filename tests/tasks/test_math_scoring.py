@@ -211,7 +211,7 @@ def test_a_gold_answer_is_read_as_an_output_is(saved, gold):
 def test_a_gold_answer_that_nothing_can_match_is_refused_or_warned_of(saved):
     for gold in ("N/A", "nan", "None"):
         assert "no gold answer" in refusal("score", saved({"output": "1", "answer": gold}))
-    assert "word for word" in cli("score", saved({"output": "1", "answer": "3 hours 20 minutes"})).err
+    assert "word for word" in cli("score", saved({"output": "1", "answer": "3 and a half"})).err
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,9 @@ def first_value(phrase: str) -> str | None:
         clause = result
     if not (values := _values(clause)):
         return _bare(clause.strip(' "`“”')) or None
-    is_one_of_several = len(values) > 1 and re.fullmatch(r" *\w+(?:[,;]|,? and) *", values[0][2])  # `3 pens, 5 cats`
+    if len(values) > 1 and values[0][2].strip().isalpha() and values[1][1].startswith((",", ";")):  # `3 cm, 5 cm`
+        return _bare(clause)
+    is_one_of_several = len(values) > 1 and re.fullmatch(r" *\w+(?:,|,? and) *", values[0][2])  # `3 pens and 5 cats`
     return None if is_one_of_several else _whole(*values[0], in_prose)
 
 
