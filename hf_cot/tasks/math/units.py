@@ -35,7 +35,7 @@ def _read(unit: str) -> tuple[dict[str, int], set[str]]:
 
     text = re.sub(r"(\w+) (\w+)", lambda pair: _known(f"{pair[1]}_{pair[2]}") or pair[0], unit)  # `light years`
     try:
-        powers = dict(ParserHelper.from_string(f"1 {text}"))
+        powers: dict[str, Any] = dict(ParserHelper.from_string(f"1 {text}"))
     except Exception:  # its parser raises anything on words that are no product
         powers = dict.fromkeys(text.split(), 1)
     measure, words = dict[str, int](), set()
