@@ -16,6 +16,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.grpo import Grpo, GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
+from hf_cot.models.dropout import switch_off_dropout
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model
 from hf_cot.training.config import RunConfig
@@ -47,6 +48,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
                 super().__init__(config, data, settings)
             except ValueError as error:  # TRL's own checks of the settings
                 raise HfCotError(f"GRPO cannot train with these settings: {first_line(error)}") from None
+        switch_off_dropout(self.model)  # or the outputs would be scored by another model than wrote them
         # TRL would load the reference from a path, which a new model lacks. A new adapter is switched off in its place.
         self.beta = self.args.beta = settings.beta
         if self.beta and (config.earlier or not config.model.use_peft):
@@ -61,7 +63,6 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
             num_generations=self.repeats,
             temperature=self.settings.temperature,
             beta=0.0,
-            disable_dropout=True,  # or the outputs would be scored by another model than wrote them
         )
         args._n_gpu = self.config.trainer.n_gpu
         rows = datasets.Dataset.from_dict({"prompt": [""] * len(self.table)})  # only their number is read
