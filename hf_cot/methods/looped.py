@@ -20,7 +20,7 @@ from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_
 from hf_cot.models.looped import unrolled
 from hf_cot.models.plans import IGNORED
 from hf_cot.models.positions import positions_after_padding
-from hf_cot.models.runner import Runner
+from hf_cot.models.runner import Runner, has_cached_tokens
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
 from hf_cot.training.sizes import MAX_BLOCKS
@@ -88,8 +88,8 @@ class LoopedRunner(Runner):
         return torch.stack(losses).sum()
 
     def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
-        loops, cache = self._loops_of(input_ids, inputs.get("attention_mask")), inputs.get("past_key_values")
-        require(cache is None or not cache.get_seq_length(), "A looped model needs whole rows. Pass no cache.")
+        require(not has_cached_tokens(inputs), "A looped model needs whole rows. Pass no cache.")
+        loops = self._loops_of(input_ids, inputs.get("attention_mask"))
         if "targets" in inputs:
             return self._summed_loss(input_ids, inputs["targets"], loops)
         self.loops = loops

@@ -14,6 +14,7 @@ from torch import Tensor
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import START, Reasoning, Task
+from hf_cot.models.runner import has_cached_tokens
 
 # In a model's config: the `task` and the `reasoning` that its positions are of.
 CONFIG_KEY = "hf_cot_positions"
@@ -66,12 +67,8 @@ class _Placer:
     def before_forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_on or kwargs.get("position_ids") is not None:
             return None
-        ids, mask, cache = (
-            args[0] if args else kwargs.get("input_ids"),
-            kwargs.get("attention_mask"),
-            kwargs.get("past_key_values"),
-        )
-        if ids is None or (cache is not None and cache.get_seq_length()):
+        ids, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
+        if ids is None or has_cached_tokens(kwargs):
             raise HfCotError("Coupled positions follow from a row's ids. Pass all of them, or pass `position_ids`.")
         # With no mask, transformers takes a position that does not follow the one before for the start of another row.
         mask = torch.ones_like(ids) if mask is None else mask

@@ -133,11 +133,13 @@ def _load_whole(name: str, options: dict[str, Any]) -> PreTrainedModel:
 @torch.no_grad()
 def grow_embeddings(model: PreTrainedModel, size: int) -> None:
     """A new token gets the mean of the others' rows, which is the same at every load. transformers would add noise."""
-    before = len(model.get_input_embeddings().weight)
-    if size > before:
+    if size > len(model.get_input_embeddings().weight):
+        shapes = {name: weight.shape for name, weight in model.named_parameters(remove_duplicate=False)}
         model.resize_token_embeddings(size, mean_resizing=False)
-        for weight in (*model.get_input_embeddings().parameters(), *model.get_output_embeddings().parameters()):
-            weight[before:] = weight[:before].mean(0)
+        for name, weight in model.named_parameters():  # the head grows too, and so do any per-layer embeddings
+            if weight.shape != shapes[name]:
+                before = shapes[name][0]
+                weight[before:] = weight[:before].mean(0)
 
 
 def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:

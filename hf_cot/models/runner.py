@@ -25,6 +25,12 @@ def causal_model(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def has_cached_tokens(inputs: dict[str, Any]) -> bool:
+    """Whether a call's `input_ids` go on from earlier ones. transformers takes the cache under either name."""
+    caches = (inputs.get(name) for name in ("cache", "past_key_values"))
+    return any(cache is not None and cache.get_seq_length() for cache in caches)
+
+
 class Runner:
     """Takes over a model's `forward`, and may add tokens to each prompt."""
 

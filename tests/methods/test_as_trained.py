@@ -1,17 +1,19 @@
 """A saved model that needs its method is asked, read and patched in the way that it was trained."""
 
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache
 
 import hf_cot
 from hf_cot.hub.model_card import model_card
+from hf_cot.models.runner import causal_model, without_runner
 from tests.methods import plain
-from tests.support import cli, read, refusal, save_text_model, train_words
+from tests.support import cli, read, refusal, save_text_model, text_tokenizer, train, train_words
 
 QUICK = {"eval_strategy": "no", "max_eval_samples": 6, "warmup_steps": 1, "learning_rate": 0.02}
 KINDS = ["hidden", "soft", "pause", "looped"]
@@ -127,3 +129,30 @@ def test_an_adapter_with_latents_loads_in_stock_peft_and_merges(kind, tied, math
     assert cli("merge", run.folder, "--out", tmp_path / "merged").code == 0
     for model in (run.model, hf_cot.load_run(tmp_path / "merged").model):
         torch.testing.assert_close(model(torch.tensor([ids])).logits[0], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+@pytest.mark.parametrize("name", ["cache", "past_key_values"])
+@torch.no_grad()
+def test_a_cache_is_seen_under_either_name(runs, name):
+    run = runs["hidden"]
+    prompt = run.tokenizer("e1 r0 r1 <latent>", return_tensors="pt")["input_ids"]
+    first, later = DynamicCache(), prompt[:, -2:]  # a latent that the model writes itself is a token like any other
+    run.model(prompt, **{name: first})
+    with without_runner(run.model):
+        expected = run.model(later, **{name: deepcopy(first)}).logits
+    torch.testing.assert_close(run.model(later, **{name: first}).logits, expected)
+    with pytest.raises(hf_cot.HfCotError, match="needs whole rows"):
+        runs["looped"].model(prompt[:, :1], **{name: first})
+
+
+def test_a_model_with_per_layer_embeddings_takes_only_pauses(math_folder, tmp_path):
+    shape = {"head_dim": 12, "global_head_dim": 12, "num_key_value_heads": 2, "hidden_size_per_layer_input": 4}
+    size = len(text_tokenizer())
+    model = save_text_model(tmp_path / "model", "gemma4_text", vocab_size_per_layer_input=size, **shape)
+    flags = f"--method latent --model_name_or_path {model} --use_peft --dataset_name {math_folder} --max_steps 2"
+    flags += " --max_new_tokens 2"
+    assert "A gemma4_text model needs each token's id" in refusal(*train_words(tmp_path / "run", flags))
+    train(tmp_path / "run", flags, "--latent_input", "pause")
+    table = causal_model(hf_cot.load_run(tmp_path / "run").model).get_per_layer_input_embeddings().weight
+    torch.testing.assert_close(table[size], table[:size].mean(0))

@@ -12,7 +12,7 @@ from hf_cot.core.registry import register_method
 from hf_cot.core.settings import check_at_least
 from hf_cot.core.task import Chain, Reasoning
 from hf_cot.data.chains import ChainDataset
-from hf_cot.methods.latent.runner import LATENT, LatentRunner
+from hf_cot.methods.latent.runner import LATENT, LatentRunner, reads_only_embeddings
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.encoding import encode_prompts
@@ -69,6 +69,13 @@ class LatentTrainer(CurriculumTrainer):
         require(
             settings.end_token_from < self.planned_steps,
             f"--end_token_from is past the run's {self.planned_steps:,} steps, so it would never stop. Lower it.",
+        )
+        require(
+            settings.latent_input == "pause"
+            or not self.spare_positions
+            or reads_only_embeddings(self.model, self.vocabulary.eos_token_id),
+            f"A {self.model.config.model_type} model needs each token's id as well as its embedding, as for per-layer "
+            f"embeddings, and a {settings.latent_input} latent has no id. Use --latent_input pause, or another model.",
         )
         if count and count.per_word:
             notify("Each question gets latents for its number of steps, which the length of its prompt tells.")

@@ -6,10 +6,26 @@ import torch
 from torch import Tensor
 
 from hf_cot.methods.shared.step_count import StepCount
-from hf_cot.models.runner import Runner
+from hf_cot.models.runner import Runner, has_cached_tokens
 from hf_cot.models.target_loss import logits_at
 
 LATENT = "<latent>"
+# The share of the logits by which two passes in half precision may differ.
+_ROUNDING = 0.01
+
+
+@torch.no_grad()
+def reads_only_embeddings(model: Any, token: int) -> bool:
+    """Some models also look each token up by its id, as Gemma 4 does in every layer, and a latent has none."""
+    ids = torch.tensor([[token]], device=model.device)
+    embedded = model.eval().get_input_embeddings()(ids)
+    by_id = model(input_ids=ids).logits.float()
+    try:
+        model(inputs_embeds=embedded + 1)
+        by_embedding = model(inputs_embeds=embedded).logits.float()
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    return bool((by_embedding - by_id).norm() <= _ROUNDING * by_id.norm())
 
 
 class LatentRunner(Runner):
@@ -57,10 +73,10 @@ class LatentRunner(Runner):
         return embedded
 
     def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
-        latents, cache = input_ids == self.token, inputs.get("past_key_values")
+        latents = input_ids == self.token
         latents[:, 0] = False
         # Once the cache holds the prompt, all that follows is the model's own writing.
-        if not (self.feeds_back and latents.any()) or (cache is not None and cache.get_seq_length()):
+        if not (self.feeds_back and latents.any()) or has_cached_tokens(inputs):
             return self.stock_forward(input_ids=input_ids, **inputs)
         self.is_feeding = True
         try:
