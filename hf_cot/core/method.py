@@ -37,6 +37,10 @@ class Method(Plugin):
     def check(self, flags: Mapping[str, Any], settings: Any) -> None:
         """Raise an HfCotError for flags that it cannot work with. This comes before any work, also in a sweep."""
 
+    def reads_steps(self, settings: Any) -> bool:
+        """Whether a training row's steps have any effect, with `--reasoning cot`."""
+        return True
+
     def writes(self, reasoning: Reasoning) -> Reasoning:
         """How the model is asked and judged, after training with this `--reasoning`."""
         return reasoning

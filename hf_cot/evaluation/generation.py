@@ -1,8 +1,10 @@
 """Batched decoding that spends nothing on rows that have finished."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from random import Random
 from typing import Any, NamedTuple
@@ -16,13 +18,14 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.evaluation.batch import Batch, Reader, joined
 from hf_cot.models.fast_matmul import fast_matmul_if_large
 from hf_cot.models.packed_weights import packable_layers, packed_weights
-from hf_cot.models.positions import position_limit
+from hf_cot.models.positions import position_limit, rescaled_lengths
 from hf_cot.models.top_tokens import top_tokens
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
 _REFILL_AT = 0.75
 # Packing the weights takes as long as it saves on about this many tokens.
 _WORTH_PACKING = 400
+_IS_STOPPED: ContextVar[Callable[[], bool]] = ContextVar("is_stopped", default=lambda: False)
 
 
 class Generation(NamedTuple):
@@ -75,8 +78,18 @@ def decoded(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> str:
 
 
 @contextmanager
+def cut_off_when(is_stopped: Callable[[], bool]) -> Iterator[None]:
+    """Once that holds, no further token is written, and every unfinished output comes back as cut off."""
+    token = _IS_STOPPED.set(is_stopped)
+    try:
+        yield
+    finally:
+        _IS_STOPPED.reset(token)
+
+
+@contextmanager
 def _evaluating(model: torch.nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
+    was_training, modes = model.training, [(module, module.training) for module in model.modules()]
     model.eval()
     try:
         # cuDNN's attention is reported to give wrong greedy output on padded batches (pytorch 193893).
@@ -86,6 +99,7 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
         ):
             yield
     finally:
+        model.train(was_training)  # which also chooses its kernels
         for module, training in modes:
             module.training = training
 
@@ -112,45 +126,62 @@ def _gaps_filled(kept: list[int]) -> list[int]:
 class _Output:
     """What is written after one prompt, until an end token, a line after which it has answered, or its limit."""
 
-    def __init__(self, limit: int, ends: set[int], answers_at: Callable[[list[int]], bool]) -> None:
-        self.limit, self.ends, self.answers_at = limit, ends, answers_at
+    def __init__(
+        self, prompt: list[int], limit: int, ends: set[int], answers_at: Callable[[list[int]], bool], seed: str
+    ) -> None:
+        self.prompt, self.limit, self.ends, self.answers_at, self.seed = prompt, limit, ends, answers_at, seed
         self.ids: list[int] = []
         self.ended: Continuation | None = None
+        self.stream: Random | None = None  # it is large, so only a row that is being written has one
 
-    def goes_on(self, token: int) -> bool:
+    @property
+    def row(self) -> list[int]:
+        return self.prompt + self.ids
+
+    def is_open(self, longest: float) -> bool:
+        """Whether it goes on, from a row of at most so many tokens."""
+        return self.ended is None and len(self.prompt) + len(self.ids) <= longest
+
+    def draw(self) -> float:
+        self.stream = self.stream or Random(self.seed)
+        return self.stream.random()
+
+    def add(self, token: int) -> None:
         if token in self.ends:
             self.ended = Continuation(self.ids, False, token)
-            return False
-        self.ids.append(token)
-        if (answered := self.answers_at(self.ids)) or len(self.ids) >= self.limit:
-            self.ended = Continuation(self.ids, not answered, None)
-        return self.ended is None
+        else:
+            self.ids.append(token)
+            if (answered := self.answers_at(self.ids)) or len(self.ids) >= self.limit:
+                self.ended = Continuation(self.ids, not answered, None)
+        if self.ended:
+            self.stream = None
 
 
 def _write(
-    reader: Reader, prompts: list[list[int]], outputs: list[_Output], size: int, sampling: Sampling | None, bar: tqdm
+    reader: Reader, outputs: list[_Output], longest: float, size: int, sampling: Sampling | None, bar: tqdm
 ) -> None:
+    """Continue each row until it ends, or has more than `longest` tokens."""
     # Longest first: like lengths need little padding, and a lack of memory shows at once.
-    waiting = deque(sorted(range(len(prompts)), key=lambda row: (-len(prompts[row]), prompts[row])))
-    active: list[int] = []
-    streams: dict[int, Random] = {}
+    unfinished = (output for output in outputs if output.is_open(longest))
+    waiting = deque(sorted(unfinished, key=lambda output: (-len(output.row), output.row)))
+    active: list[_Output] = []
     batch: Any = None
-    positions = position_limit(reader.model)
-    while waiting or active:
+    positions, is_stopped = position_limit(reader.model), _IS_STOPPED.get()
+    while (waiting or active) and not is_stopped():
         if waiting and len(active) <= (size * _REFILL_AT if reader.is_movable else 0):
-            rows = [waiting.popleft() for _ in range(min(size - len(active), len(waiting)))]
-            streams |= {row: Random(sampling.seeds[row]) for row in rows} if sampling else {}
+            joining = [waiting.popleft() for _ in range(min(size - len(active), len(waiting)))]
             batch = batch if active else None
-            batch = joined(reader, batch, [prompts[row] for row in rows])
-            active += rows
-        draws = [streams[row].random() for row in active] if sampling else []
+            batch = joined(reader, batch, [output.row for output in joining])
+            active += joining
+        draws = [output.draw() for output in active] if sampling else []
         tokens = _next_tokens(batch.logits, sampling.temperature if sampling else 0, draws)
-        kept = _gaps_filled([slot for slot, row in enumerate(active) if outputs[row].goes_on(tokens[slot])])
-        bar.update(len(active) - len(kept))
+        for output, token in zip(active, tokens, strict=True):
+            output.add(token)
+        bar.update(sum(output.ended is not None for output in active))
+        kept = _gaps_filled([slot for slot, output in enumerate(active) if output.is_open(longest)])
         active = [active[slot] for slot in kept]
-        streams = {row: streams[row] for row in active} if sampling else {}
         if active and batch.ids.shape[1] >= positions:  # in MPT and GPT-Neo, padding takes up positions too
-            batch = Batch(reader, [prompts[row] + outputs[row].ids for row in active])
+            batch = Batch(reader, [output.row for output in active])
         elif active:
             batch.keep(kept)
             batch.append([tokens[slot] for slot in kept])
@@ -172,21 +203,24 @@ def continue_prompts(
     `has_answered` is given the prompt's index and the text so far. Without `sampling`, decoding is greedy.
     """
     ends, positions = end_ids(model, tokenizer, end_id), position_limit(model)
+    seeds = sampling.seeds if sampling else [""] * len(prompts)
     ends_line = cache(lambda token: "\n" in tokenizer.decode([token]))
 
     def answers_at(row: int, ids: list[int]) -> bool:
         return ends_line(ids[-1]) and has_answered(row, decoded(tokenizer, ids))
 
     outputs = [
-        _Output(room_for(ids, positions, limit), ends, partial(answers_at, row))
+        _Output(ids, room_for(ids, positions, limit), ends, partial(answers_at, row), seeds[row])
         for row, (ids, limit) in enumerate(zip(prompts, limits, strict=True))
     ]
     layers = packable_layers(model) if sum(limits) >= _WORTH_PACKING else []
     products = packed_weights(layers) if layers else fast_matmul_if_large(model)
     with _evaluating(model), products, generation_bar(len(prompts), progress) as bar:
         if prompts:
-            _write(Reader(model, prompts, tokenizer.pad_token_id), prompts, outputs, batch_size, sampling, bar)
-    return [output.ended for output in outputs if output.ended]
+            reader = Reader(model, prompts, tokenizer.pad_token_id)
+            for longest in (*rescaled_lengths(model), math.inf):  # a batch has rows from one side of each only
+                _write(reader, outputs, longest, batch_size, sampling, bar)
+    return [output.ended or Continuation(output.ids, True, None) for output in outputs]
 
 
 def generate(

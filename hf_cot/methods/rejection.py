@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from hf_cot.core.errors import require
-from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
 from hf_cot.core.registry import register_method
 from hf_cot.core.settings import check_at_least
 from hf_cot.data.chains import ChainDataset
-from hf_cot.methods.shared.rewards import RewardSettings, RewardTrainer
+from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings, RewardTrainer
 from hf_cot.models.encoding import end_token_id
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import Example
@@ -87,7 +86,7 @@ class RejectionTrainer(RewardTrainer):
         self.sampled = progress["sampled"]
 
 
-class Rejection(Method):
+class Rejection(RewardMethod):
     """Sample outputs, keep the right ones, train on them, and repeat."""
 
     name = "rejection"

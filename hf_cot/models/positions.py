@@ -20,6 +20,13 @@ def position_limit(model: Any) -> int:
     return next((limit for limit in limits if isinstance(limit, int) and limit > 0), _UNLIMITED)
 
 
+def rescaled_lengths(model: Any) -> list[int]:
+    """Past each of these lengths, LongRoPE turns every token by other angles. It goes by a batch's longest row."""
+    rotary = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    kinds = [each for each in (rotary, *rotary.values()) if isinstance(each, dict)]  # or one for each type of layer
+    return sorted({each["original_max_position_embeddings"] for each in kinds if each.get("rope_type") == "longrope"})
+
+
 def positions_after_padding(mask: Tensor) -> Tensor:
     """For rows that are padded on the left, `position_ids` that count from each row's own first token."""
     return (mask.cumsum(1) - 1).clamp(min=0)

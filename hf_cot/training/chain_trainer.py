@@ -118,10 +118,14 @@ class ChainTrainer(ResumableTrainer):
         """Of the model as it stands. Every rank calls it."""
         # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
         found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled, progress=progress)
-        for module in self.model.modules():
-            if isinstance(module, FSDPModule):  # with no backward pass, some are left holding whole weights
-                module.reshard()
+        self.reshard()
         return found
+
+    def reshard(self) -> None:
+        """Under FSDP, a forward pass with no backward pass leaves some modules holding whole weights."""
+        for module in self.model.modules():
+            if isinstance(module, FSDPModule):
+                module.reshard()
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
@@ -134,10 +138,13 @@ class ChainTrainer(ResumableTrainer):
             return {}
         start, trained = time.perf_counter(), self.seconds - self.eval_seconds
         is_one = eval_dataset is not None and not isinstance(eval_dataset, dict)
-        evaluator = self.evaluator
-        if eval_dataset is not None:
-            evaluator = evaluator.for_splits({"rows": eval_dataset} if is_one else eval_dataset)
-        found = self.score(evaluator).metrics
+        if eval_dataset is None:
+            self.is_evaluation_due = True  # if it is cut short, the resumed run makes it
+            with self.generating():
+                found = self.score(self.evaluator).metrics
+            self.is_evaluation_due = False
+        else:
+            found = self.score(self.evaluator.for_splits({"rows": eval_dataset} if is_one else eval_dataset)).metrics
         metrics = {metric_key_prefix + key.removeprefix("eval_rows" if is_one else "eval"): found[key] for key in found}
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:

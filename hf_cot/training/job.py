@@ -33,6 +33,7 @@ from hf_cot.training.plan import planned_run
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
 from hf_cot.training.resumable import writing
+from hf_cot.training.row_checks import check_steps
 
 
 def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
@@ -148,6 +149,7 @@ def train_run(
             chains = replace(chains, trained=found_anew(run, chains))
             if is_main() and not old:
                 chains.check_tests()
+                check_steps(config, chains)
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
             final = _watch(trainer, asked, run, chains)

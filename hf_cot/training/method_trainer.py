@@ -28,6 +28,7 @@ from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import CHECKPOINTING, RunConfig, uses_fsdp
 from hf_cot.training.new_model import scratch_model, scratch_tokenizer
 from hf_cot.training.order import EpochOrder, fact_streams
+from hf_cot.training.stopping import CutShort
 
 
 class Example(NamedTuple):
@@ -208,7 +209,13 @@ class MethodTrainer(ChainTrainer):
         return {"input_ids": torch.from_numpy(input_ids), "targets": torch.from_numpy(targets)}
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
-        examples = self._drawn(self.state.global_step)
+        stage, counts = self.stage, dict(self.counts)
+        try:
+            examples = self._drawn(self.state.global_step)
+        except CutShort:  # the resumed run makes the stage's examples from the start
+            self.counts = counts
+            self.enter(stage)
+            raise
         labels = sum(len(example.completion) for example in examples)
         self.counts["train_tokens"] += labels + sum(len(example.prompt) for example in examples)
         return list(map(self._padded, self.my_slices(examples))), labels

@@ -5,13 +5,13 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import Trainer
+from transformers import Trainer, TrainerCallback
 
 from hf_cot.core.checkpoints import damage, mark_complete, read_checkpoint_record, remove_checkpoint
 from hf_cot.core.errors import HfCotError, first_line, require
@@ -19,10 +19,11 @@ from hf_cot.core.files import write_json_lines
 from hf_cot.core.folders import files_under
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import HISTORY, checkpoint_folders
+from hf_cot.evaluation.generation import cut_off_when
 from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stock_methods import check_stock_methods
-from hf_cot.training.stopping import Interrupted, StopOnSignal
+from hf_cot.training.stopping import CutShort, Interrupted, StopOnSignal
 
 _LOW_DISK_MB = 1000
 
@@ -48,6 +49,14 @@ def writing(what: str, folder: Path, sharded: bool = False) -> Iterator[None]:
             ) from None
 
 
+class _AtTrainBegin(TrainerCallback):
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.function = function
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.function()
+
+
 class ResumableTrainer(Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         check_stock_methods(Trainer)
@@ -60,6 +69,8 @@ class ResumableTrainer(Trainer):
         self.damaged: set[Path] = set()
         self.keeper = CheckpointKeeper()
         self.resumed: dict[str, Any] | None = None
+        self.saved_step, self.is_evaluation_due = 0, False
+        self.add_callback(_AtTrainBegin(self.begin))
         self.started, self.eval_seconds = time.perf_counter(), 0.0
 
     def _newest_complete(self) -> Path | None:
@@ -82,18 +93,32 @@ class ResumableTrainer(Trainer):
                 notify("Note: a GPU may round otherwise at each start, so this may not be an unbroken run bit for bit.")
         self.started = time.perf_counter()
         with self.stop.listening():
-            self.train(resume_from_checkpoint=newest and str(newest))
+            try:
+                self.train(resume_from_checkpoint=newest and str(newest))
+            except CutShort:
+                if self.state.global_step > self.saved_step:
+                    self._require_finite("loss", self._tr_loss)
+                    self._require_finite_weights()
+                    self._save_checkpoint(self.model_wrapped, None)
         if number := largest(self.stop.received):
             raise self._interrupted(number)
         if is_main():  # a kill after the last save leaves one too many
             self._delete_old_checkpoints()
 
     def _interrupted(self, number: int) -> Interrupted:
-        return Interrupted(
-            f"Stopped by {signal.Signals(number).name} after step {self.state.global_step:,}, which is saved in "
-            f"{self.folder}. Run the same command to resume.",
-            number,
-        )
+        step = self.state.global_step
+        when = f"after step {step:,}, which is saved in {self.folder}" if step else "before the first step"
+        return Interrupted(f"Stopped by {signal.Signals(number).name} {when}. Run the same command to resume.", number)
+
+    @contextmanager
+    def generating(self) -> Iterator[None]:
+        """Generating can take hours, so a signal ends it at the next token. Every rank then raises `CutShort`."""
+        # Under FSDP each forward pass is a collective, so the ranks have to leave at the same one.
+        agreed = largest if self.is_fsdp_enabled else int
+        with cut_off_when(lambda: bool(agreed(self.stop.received))):
+            yield
+        if largest(self.stop.received):
+            raise CutShort
 
     @property
     def seconds(self) -> float:
@@ -112,6 +137,7 @@ class ResumableTrainer(Trainer):
             "last_logged_step": self._globalstep_last_logged,
             "seconds": self.seconds,
             "eval_seconds": self.eval_seconds,
+            "is_evaluation_due": self.is_evaluation_due,
         }
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
@@ -127,10 +153,16 @@ class ResumableTrainer(Trainer):
             group["lr"] = base * factor(schedule.last_epoch)
         schedule._last_lr = [group["lr"] for group in self.optimizer.param_groups]
 
+    def begin(self) -> None:
+        """The model is on its devices, and any checkpoint is loaded. It is called even if no step is left."""
+        progress, self.resumed = self.resumed, None
+        if progress:
+            self.saved_step = self.state.global_step
+            self.restore_progress(progress)
+            if progress.get("is_evaluation_due"):
+                self.evaluate()
+
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        if self.resumed:
-            self.restore_progress(self.resumed)
-            self.resumed = None
         if self.state.global_step < self.state.max_steps:  # Trainer would take one more step after the last save
             super()._run_epoch(*args, **kwargs)
 
@@ -147,6 +179,9 @@ class ResumableTrainer(Trainer):
             + (attention if tuned_on_gpu else ""),
         )
 
+    def _require_finite_weights(self) -> None:
+        self._require_finite("weights", torch.nn.utils.get_total_norm([p.detach() for p in self.model.parameters()]))
+
     def _maybe_log_save_evaluate(self, tr_loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
         control = self.control
         control.should_log |= self.state.global_step >= self.state.max_steps
@@ -154,9 +189,7 @@ class ResumableTrainer(Trainer):
         if control.should_log or control.should_evaluate or control.should_save:
             self._require_finite("loss", tr_loss)
         if control.should_evaluate or control.should_save or control.should_training_stop:
-            self._require_finite(
-                "weights", torch.nn.utils.get_total_norm([p.detach() for p in self.model.parameters()])
-            )
+            self._require_finite_weights()
         super()._maybe_log_save_evaluate(tr_loss, *args, **kwargs)
         if self.stop.agreed:
             raise self._interrupted(self.stop.agreed)
@@ -178,6 +211,7 @@ class ResumableTrainer(Trainer):
             if is_main():
                 remove_checkpoint(folder)
             raise
+        self.saved_step = self.state.global_step
         self.damaged.discard(folder)
         with writing(HISTORY, self.folder):
             if is_main():

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C finish the step, save, and end the run as unfinished."""
+"""SIGTERM and Ctrl-C finish the step or give up generating, save, and end the run as unfinished."""
 
 import signal
 import threading
@@ -16,6 +16,10 @@ class Interrupted(HfCotError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_code = 128 + signal_number
+
+
+class CutShort(Exception):
+    """A signal came while the model was generating. The run is as it was after its last step."""
 
 
 class StopOnSignal(TrainerCallback):

@@ -1,10 +1,11 @@
 from random import Random
+from unittest import mock
 
 import pytest
 import torch
 
 from hf_cot import HfCotError
-from hf_cot.evaluation.generation import continue_prompts, generate
+from hf_cot.evaluation.generation import Sampling, continue_prompts, generate
 from hf_cot.models.loading import load_model, load_tokenizer
 from tests.support import save_text_model
 
@@ -78,3 +79,29 @@ def test_rows_that_share_an_opening_repeat_leave_and_join_give_what_each_gives_a
     for ids, limit, output in zip(prompts, limits, outputs, strict=True):
         row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
         assert output.tokens == model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
+
+
+@pytest.mark.parametrize("sampling", [None, Sampling(1.0, "abcdef")])
+def test_longrope_turns_each_row_by_its_own_length(tmp_path, sampling):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 6, "long_factor": [8.0] * 6, "rope_theta": 100.0}
+    settings = {"rope_parameters": rope, "original_max_position_embeddings": 10, "max_position_embeddings": 80}
+    model, tokenizer = loaded(save_text_model(tmp_path, "phi3", initializer_range=0.3, pad_token_id=1, **settings))
+    prompts = [Random(length).choices(range(2, 200), k=length) for length in (2, 5, 9, 10, 11, 20)]
+
+    def written(size):
+        outputs = continue_prompts(model, tokenizer, prompts, [7] * 6, size, lambda *_: False, sampling=sampling)
+        return [output.tokens for output in outputs]
+
+    assert written(6) == written(1)
+    for ids, tokens in zip(prompts, [] if sampling else written(6), strict=False):
+        whole_rows = (model(torch.tensor([ids + tokens[:at]])).logits[0, -1] for at in range(len(tokens)))
+        assert tokens == [logits.argmax() for logits in whole_rows]
+
+
+def test_a_model_in_training_is_put_back_through_train_and_keeps_each_modules_mode(text_model):
+    model, tokenizer = loaded(text_model)
+    model.train().model.norm.eval()
+    with mock.patch.object(model, "train", wraps=model.train) as train:
+        generate(model, tokenizer, [[0, 5]], [1], 1, never)
+    assert train.call_args == mock.call(True)
+    assert [module for module in model.modules() if not module.training] == [model.model.norm]

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import hf_cot
-from tests.support import history, read, refusal, train, train_words, weights
+from hf_cot.evaluation import generation
+from hf_cot.methods.shared import rewards
+from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights
 from tests.training.children import Child, signal_after
 from tests.training.test_distributed import two_ranks
 
@@ -157,3 +159,53 @@ def test_a_run_from_a_latent_one_keeps_its_latents(hops_folder, tmp_path):
     first = hf_cot.train(hops_folder, out=tmp_path / "first", **flags, **own)
     hf_cot.train(out=tmp_path / "second", init_from=first, **flags)
     assert read(tmp_path / "second/hf_cot_runner.json") == read(tmp_path / "first/hf_cot_runner.json")
+
+
+def test_grpo_starts_with_no_divergence_on_a_model_with_dropout(math_folder, tmp_path):
+    model = save_text_model(tmp_path / "model", attention_dropout=0.1, initializer_range=0.3)
+    flags = f"--method grpo --beta 0.1 --model_name_or_path {model} --dataset_name {math_folder} --max_steps 1"
+    train(tmp_path / "run", f"{flags} --max_new_tokens 4")
+    assert history(tmp_path / "run")[0]["kl"] == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "sample", "when"),
+    [("rejection", 1, "before the first step"), ("rejection", 2, "after step 4"), ("grpo", 3, "after step 2")],
+)
+def test_a_signal_stops_sampling_at_the_next_token(half_trained, tmp_path, monkeypatch, method, sample, when):
+    flags = f"{SCHEDULE} {METHODS[method]} --init_from {half_trained.folder} --per_device_train_batch_size 16"
+    flags += " --per_device_eval_batch_size 4"
+    train(tmp_path / "whole", flags)
+    samples, tokens = [], []
+
+    def signalling(*args, next_tokens=generation._next_tokens):
+        if len(samples) >= sample:
+            tokens.append(1)
+            signal.raise_signal(signal.SIGTERM)
+        return next_tokens(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(generation, "_next_tokens", signalling)
+        patch.setattr(rewards, "Sampling", lambda *args: samples.append(1) or generation.Sampling(*args))
+        stopped = cli(*train_words(tmp_path / "run", flags))
+    assert (stopped.code, len(tokens)) == (143, 1)
+    assert when in stopped.err
+    train(tmp_path / "run", flags)
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
+    assert history(tmp_path / "run") == history(tmp_path / "whole")
+
+
+def test_noise_that_rewards_never_read_is_refused_unless_the_earlier_run_had_it(half_trained, tmp_path):
+    flags = f"{SCHEDULE} --max_steps 1 --noise_ratio 0.5 --per_device_train_batch_size 16"
+    clean = f"{flags} --init_from {half_trained.folder}"
+    assert "noise would change nothing" in refusal(*train_words(tmp_path / "run", clean, "--method", "grpo"))
+    train(tmp_path / "noisy", clean)
+    train(tmp_path / "run", flags, "--method", "grpo", "--init_from", tmp_path / "noisy")
+
+
+def test_rows_with_no_steps_train_no_cot_run_but_serve_for_rewards(text_model, tmp_path):
+    (tmp_path / "rows.csv").write_text("question,answer\n" + "".join(f"Twice {n}?,{2 * n}\n" for n in range(20)))
+    hf_cot.build("text", out=tmp_path / "data", train=tmp_path / "rows.csv")
+    flags = f"--model_name_or_path {text_model} --dataset_name {tmp_path / 'data'} --max_steps 1 --max_new_tokens 2"
+    assert "No training row has a step" in refusal(*train_words(tmp_path / "run", flags))
+    train(tmp_path / "run", flags, "--method", "grpo")

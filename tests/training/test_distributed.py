@@ -9,7 +9,17 @@ import torch
 import yaml
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tests.support import REPOSITORY, TINY_MODEL, history, read, text_tokenizer, train, train_words, weights
+from tests.support import (
+    REPOSITORY,
+    TINY_MODEL,
+    history,
+    read,
+    save_text_model,
+    text_tokenizer,
+    train,
+    train_words,
+    weights,
+)
 from tests.training.children import Child, rank_environments, signal_after
 
 SCHEDULE = "--use_cpu --max_steps 8 --logging_steps 2 --eval_steps 4 --save_steps 4 --per_device_eval_batch_size 2"
@@ -123,6 +133,15 @@ def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder,
     resumed = two_ranks(words, tmp_path, ((sharded,), (sharded, (forbid_whole_models,))))
     assert [rank.code for rank in resumed] == [0, 0], resumed[0].err
     assert_close_runs(tmp_path / "two", tmp_path / "one")
+
+
+def test_fsdp_refuses_to_pack_rows_that_would_read_each_other(math_folder, text_model, tmp_path):
+    flags, sharded = f"--use_cpu --dataset_name {math_folder} --max_steps 1 --max_new_tokens 1", [[(use_fsdp,)]] * 2
+    for model, code in ((save_text_model(tmp_path / "bloom", "bloom"), 1), (text_model, 0)):
+        words = train_words(tmp_path / "run", flags, "--padding_free", "--model_name_or_path", model)
+        ranks = two_ranks(words, tmp_path, sharded)
+        assert [rank.code for rank in ranks] == [code, code], ranks[0].err
+        assert ("would read each other" in ranks[0].err) == bool(code)
 
 
 def test_a_model_with_a_vision_tower_trains_on_two_ranks(math_folder, tmp_path):

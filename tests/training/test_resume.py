@@ -102,6 +102,21 @@ def test_a_signal_saves_at_the_end_of_the_step(attempt, unbroken, tmp_path, numb
     assert_same_run(tmp_path / "run", unbroken / "scratch")
 
 
+def test_a_signal_does_not_wait_for_an_evaluation_which_the_resumed_run_makes(attempt, unbroken, tmp_path):
+    assert "after step 14" in attempt("scratch", (signal_after, STEP, 14, signal.SIGTERM)).err
+    assert max(entry["step"] for entry in history(tmp_path / "run")) == 12
+    assert "checkpoint-14." in attempt("scratch").err
+    assert_same_run(tmp_path / "run", unbroken / "scratch")
+
+
+def test_a_run_that_is_killed_after_its_last_epoch_keeps_its_cost(attempt, unbroken, tmp_path):
+    attempt("full", (signal_after, "hf_cot.training.resumable.mark_complete", 6))
+    assert "checkpoint-30." in attempt("full").err
+    results = [read(folder / "train_results.json") for folder in (tmp_path / "run", unbroken / "full")]
+    assert results[0]["epoch"] == 5
+    assert results[0]["train_tokens"] == results[1]["train_tokens"]
+
+
 @pytest.mark.parametrize("name", ["optimizer.pt", "model.safetensors", "rng_state.pth", "hf_cot_checkpoint.json"])
 def test_a_damaged_checkpoint_is_named_and_passed_over(attempt, unbroken, tmp_path, name):
     attempt("scratch", (signal_after, STEP, 17))

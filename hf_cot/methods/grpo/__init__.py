@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
 from hf_cot.core.settings import make_settings
-from hf_cot.methods.shared.rewards import RewardSettings
+from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class GrpoSettings(RewardSettings):
         require(0 <= self.beta < math.inf, f"--beta is {self.beta:g}. Choose 0 or more.")
 
 
-class Grpo(Method):
+class Grpo(RewardMethod):
     """Reinforce the outputs that are better than others for the same question."""
 
     name = "grpo"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 from trl import SFTTrainer
 
 from hf_cot.core.errors import HfCotError, first_line, require
@@ -35,6 +35,12 @@ class FineTuner(ChainTrainer, SFTTrainer):
         lengths = pc.list_value_length(self.train_dataset.with_format("arrow")[:]["input_ids"]).to_numpy()
         grouped = self.args.train_sampling_strategy == "group_by_length"
         self.order = EpochOrder(lengths, self.global_batch, self.data_seed, grouped)
+
+    def begin(self) -> None:
+        if self.is_fsdp_enabled:  # its model runs only once it is split
+            _check_packed_rows_stay_apart(self)
+            self.reshard()
+        super().begin()
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], Tensor]:
         rows = self.train_dataset.__getitems__(self.order.at(self.state.global_step).tolist())
@@ -94,9 +100,11 @@ def tokenized_rows(
 
 
 @torch.no_grad()
-def _check_packed_rows_stay_apart(trainer: FineTuner, model: PreTrainedModel) -> None:
+def _check_packed_rows_stay_apart(trainer: FineTuner) -> None:
     """Some architectures ignore the positions that mark where a packed row starts."""
-    ids = trainer.train_dataset[0]["input_ids"][:8]
+    if not (trainer.args.packing or trainer.args.padding_free):
+        return
+    model, ids = trainer.model, trainer.train_dataset[0]["input_ids"][:8]
 
     def second_row(first: list[int]) -> Tensor:
         batch = trainer.data_collator([{"input_ids": first + ids, "seq_lengths": [len(first), len(ids)]}])
@@ -136,6 +144,6 @@ def fine_tuner(config: RunConfig, data: ChainDataset, style: str) -> FineTuner:
     except ValueError as error:  # TRL's and peft's own checks of the settings
         raise HfCotError(f"{base.name} cannot be tuned with these settings: {first_line(error)}") from None
     base.finish(trainer.model)
-    if (args.packing or args.padding_free) and not trainer.is_fsdp_enabled:
-        _check_packed_rows_stay_apart(trainer, base.model)
+    if not trainer.is_fsdp_enabled:
+        _check_packed_rows_stay_apart(trainer)
     return trainer

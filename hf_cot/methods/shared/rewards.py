@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
 from hf_cot.core.settings import check_at_least
 from hf_cot.evaluation.evaluator import Attempt
@@ -27,9 +28,12 @@ class RewardSettings:
         check_temperature(self.temperature)
 
 
-class RewardTrainer(MethodTrainer):
-    """It reads a row's steps only to judge a whole chain."""
+class RewardMethod(Method):
+    def reads_steps(self, settings: RewardSettings) -> bool:
+        return settings.reward == "chain"
 
+
+class RewardTrainer(MethodTrainer):
     def __init__(self, config: Any, data: Any, settings: RewardSettings) -> None:
         row, style = data.splits["train"].slice(0, 1).to_pylist()[0], data.run_style or data.style
         reasoning = config.chains.reasoning
@@ -40,8 +44,6 @@ class RewardTrainer(MethodTrainer):
         self.counts["sampled_tokens"] = 0
         if not (config.earlier or self.is_pretrained):
             notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
-        if data.noise and data.noise["target"] == "steps" and settings.reward == "answer":
-            notify("Note: rewards for the answer never read the steps, so their noise changes nothing in this run.")
 
     def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
         """For each of some training rows in turn, its samples and whether each is right. Every rank gets all.
@@ -52,7 +54,9 @@ class RewardTrainer(MethodTrainer):
         questions = evaluator.questions(self.table.take(indices).to_pylist(), self.reasoning)
         repeated = [question for question in questions for _ in range(self.settings.num_generations)]
         seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
-        attempts = evaluator.attempt(self.model, repeated, True, sampling=Sampling(self.settings.temperature, seeds))
+        sampling = Sampling(self.settings.temperature, seeds)
+        with self.generating():
+            attempts = evaluator.attempt(self.model, repeated, True, sampling=sampling)
         self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
         if self.settings.reward == "answer":
             return [(each, each.prediction["correct"]) for each in attempts]

@@ -1,0 +1,24 @@
+"""A new run is refused if its rows would make it another run than its record says."""
+
+from hf_cot.core.errors import require
+from hf_cot.data.chains import ChainDataset, row_batches, with_steps
+from hf_cot.training.config import RunConfig
+
+
+def check_steps(config: RunConfig, data: ChainDataset) -> None:
+    """A CoT run has steps to learn from, and a run with noise in its steps has seen that noise."""
+    train, noise = data.splits["train"], data.noise
+    if config.chains.reasoning == "direct":
+        return
+    if config.method.reads_steps(config.method_settings):
+        require(
+            len(with_steps(train)) or all(data.task.is_fact(row) for rows in row_batches(train) for row in rows),
+            "No training row has a step, so this run would learn no chain of thought. Use --reasoning direct, or "
+            "rows with steps.",
+        )
+    elif noise and noise["target"] == "steps":
+        require(
+            config.earlier and config.earlier.record.dataset["noise"] == noise,
+            f"With these settings --method {config.method.name} never reads a row's steps, so their noise would change "
+            "nothing. Put the noise in the answer, or start from a run that was trained with it.",
+        )
