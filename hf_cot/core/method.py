@@ -23,9 +23,6 @@ class Method(Plugin):
     model_settings: tuple[str, ...] = ()
     """Its settings that say what the model is. A run that starts from one of this method takes them as defaults."""
 
-    needs_steps: bool = False
-    """Whether it learns from the dataset's steps. Then a CoT run on rows that have none is refused."""
-
     @abstractmethod
     def trainer(self, config: Any, data: Any, settings: Any) -> Any:
         """A `MethodTrainer`, from the run's flags and its rows."""
@@ -38,7 +35,7 @@ class Method(Plugin):
         """Raise an HfCotError for flags that it cannot work with. This comes before any work, also in a sweep."""
 
     def reads_steps(self, settings: Any) -> bool:
-        """Whether a training row's steps have any effect, with `--reasoning cot`."""
+        """Whether a CoT run learns from the dataset's steps. If it does, rows that have none are refused."""
         return True
 
     def writes(self, reasoning: Reasoning) -> Reasoning:

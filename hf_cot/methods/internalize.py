@@ -71,7 +71,6 @@ class Internalize(Method):
     """Train with the chain, and remove its tokens on a schedule."""
 
     name = "internalize"
-    needs_steps = True
     Settings = InternalizeSettings
     trainer = staticmethod(InternalizeTrainer)
 

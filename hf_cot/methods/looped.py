@@ -133,7 +133,6 @@ class Looped(Method):
     """Run shared blocks once for each hop of the question."""
 
     name = "looped"
-    needs_steps = True
     Settings = LoopedSettings
     model_settings = ("max_loops",)
     trainer = staticmethod(LoopedTrainer)

@@ -11,11 +11,11 @@ from typing import Any
 from hf_cot.core.builds import builders
 from hf_cot.core.errors import require
 from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import RECORD, RunRecord
+from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import settings_of
 from hf_cot.core.sources import plugin_code
 from hf_cot.core.task import COUPLED, Reasoning, check_style
-from hf_cot.data.chains import ChainDataset, with_steps
+from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
 from hf_cot.models.coupled import task_positions
@@ -30,12 +30,6 @@ def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
     name, reasoning = settings["dataset_name"], settings["reasoning"]
     ratio, target = settings["noise_ratio"], settings["noise_target"]
     data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
-    if reasoning == "cot" and METHODS.get(settings["method"]).needs_steps and not (folder / RECORD).exists():
-        require(
-            len(with_steps(data.chains.splits["train"].select(["steps"]))),
-            f"No training row of {name} has steps, so a CoT run would learn only answers. Use --reasoning direct, or a "
-            "--method that samples its own steps.",
-        )
     if noise := data.chains.noise:
         check_noise_is_seen(reasoning, noise["ratio"], noise["target"], f"The dataset {name}")
         require(

@@ -12,9 +12,10 @@ def check_steps(config: RunConfig, data: ChainDataset) -> None:
         return
     if config.method.reads_steps(config.method_settings):
         require(
-            len(with_steps(train)) or all(data.task.is_fact(row) for rows in row_batches(train) for row in rows),
-            "No training row has a step, so this run would learn no chain of thought. Use --reasoning direct, or "
-            "rows with steps.",
+            len(with_steps(train.select(["steps"])))
+            or all(data.task.is_fact(row) for rows in row_batches(train) for row in rows),
+            "No training row has a step, so a CoT run would learn only answers. Use --reasoning direct, or a --method "
+            "that samples its own steps.",
         )
     elif noise and noise["target"] == "steps":
         require(

@@ -33,9 +33,10 @@ PAIRS = [
 def adapter(text_model, tmp_path_factory):
     """A LoRA run that has learnt the form of an answer, and guesses one of two."""
     folder = tmp_path_factory.mktemp("adapter")
-    rows = [f"{n} pens?||{n % 2} #### {n % 2}\n" for n in range(24)]
-    (folder / "rows.txt").write_text("".join(rows))
-    hf_cot.build("text", out=folder / "data", train=folder / "rows.txt", test=folder / "rows.txt")
+    rows = [f"{n} pens?||{n % 2} #### {n % 2}\n" for n in range(28)]
+    (folder / "rows.txt").write_text("".join(rows[:24]))
+    (folder / "test.txt").write_text("".join(rows[24:]))
+    hf_cot.build("text", out=folder / "data", train=folder / "rows.txt", test=folder / "test.txt")
     flags = {"model_name_or_path": text_model, "use_peft": True, "lora_modules_to_save": ["lm_head"]}
     flags |= {"learning_rate": 0.02, "max_steps": 30, "max_eval_samples": 2}
     return hf_cot.train(folder / "data", out=folder / "run", **flags)

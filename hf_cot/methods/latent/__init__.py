@@ -119,7 +119,6 @@ class Latent(Method):
     """Put positions that hold no token in place of the steps."""
 
     name = "latent"
-    needs_steps = True
     Settings = LatentSettings
     model_settings = ("latent_input", "latents_per_step", "latent_steps")
     trainer = staticmethod(LatentTrainer)

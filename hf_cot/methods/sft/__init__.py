@@ -18,7 +18,6 @@ class Supervised(Method):
     """Train on each row as it is written."""
 
     name = "sft"
-    needs_steps = True
     special_flags = (
         *("position_offset", "teacher_forcing", "torch_compile", "torch_compile_backend", "torch_compile_mode"),
         *("packing", "packing_strategy", "padding_free", "pad_to_multiple_of", "dataset_num_proc"),
