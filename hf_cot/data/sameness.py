@@ -81,7 +81,7 @@ def trained_hashes(task: Task, train: pa.Table) -> np.ndarray:
 
 def is_among(task: Task, table: pa.Table, hashes: np.ndarray) -> np.ndarray:
     """For each row, whether its question, or the one that it paraphrases, has one of the hashes."""
-    return np.isin(_with_originals(task, table), hashes).any(axis=1)
+    return np.asarray(np.isin(_with_originals(task, table), hashes).any(axis=1))
 
 
 def is_trained(task: Task, train: pa.Table, test: pa.Table) -> np.ndarray:

@@ -20,12 +20,11 @@ class Splits(datasets.DatasetDict):
     _given: dict[str, Any]
 
     @classmethod
-    def of(cls, chains: ChainDataset, folder: Path | None = None) -> "Splits":
+    def of(cls, chains: ChainDataset, folder: Path | None = None, as_scored: bool = False) -> "Splits":
         """Rows that have no folder get one under `data/` when they are used."""
-        tables = chains.splits.items()
-        splits = cls(
-            {name: datasets.Dataset(rows, fingerprint=f"{chains.fingerprint}-{name}") for name, rows in tables}
-        )
+        tables = chains.splits | ({name: rows for name, (rows, _) in chains.sifted.items()} if as_scored else {})
+        marks = {name: f"{chains.fingerprint}-{name[:30]}-{len(rows)}" for name, rows in tables.items()}
+        splits = cls({name: datasets.Dataset(rows, fingerprint=marks[name]) for name, rows in tables.items()})
         splits.chains, splits._given = chains, dict(splits)
         splits.folder = (folder or Path("data", f"{chains.task.name}-{chains.fingerprint[:8]}")).absolute()
         return splits

@@ -92,15 +92,15 @@ class Run(Result):
 
     @cached_property
     def chains(self) -> ChainDataset:
-        """`dataset`, as Arrow tables."""
+        """Its whole dataset, as Arrow tables. `scored_rows(split)` gives those of `dataset`."""
         recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
         data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
         return for_run(self.record, data)
 
     @cached_property
     def dataset(self) -> Splits:
-        """The rows that it was trained and tested on, noise included."""
-        return Splits.of(self.chains)
+        """The rows that it was trained and tested on, noise included. No test is trained or repeated."""
+        return Splits.of(self.chains, as_scored=True)
 
     @cached_property
     def step(self) -> int:

@@ -48,7 +48,7 @@ def typed_data(data: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 def _was_read_otherwise(folder: Path, has_sources: bool) -> bool:
     """Whether an earlier release built it, with other readers. Its runs must go on with the rows they began with."""
-    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else None
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     return bool(manifest) and (row_version(manifest) == 1 or (has_sources and manifest["format_version"] == 1))
 
 

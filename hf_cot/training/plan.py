@@ -78,7 +78,7 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
         }
         digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
         settings = settings | {"model_config_hash": digest}
-    sources = plugin_code(record["task"], method.name)
+    sources = plugin_code(data.chains.task.name, method.name)
     # A run that goes on from all the weights of another never reads the base model.
     if (base := settings["model_name_or_path"]) and (settings["use_peft"] or not settings["init_from"]):
         sources |= base_identity(base, settings["model_revision"])

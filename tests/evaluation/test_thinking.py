@@ -62,30 +62,39 @@ def evaluated(text_model, math_folder, tokenizer, output_for, **options):
 
 def test_generation_goes_past_the_thinking_and_stops_at_the_reply(family, text_model, math_folder, tmp_path):
     tokenizer, form = family
-    output = form.format(THOUGHT, "She has 7.\nThe answer is: 7\n")
+    output = form.format(THOUGHT, "She has 49.\nThe answer is: 49\n")
     ids = tokenizer(output + "And so on.", add_special_tokens=False)["input_ids"]
     metrics, row = evaluated(text_model, math_folder, tokenizer, lambda _: ids)
-    assert (row["output"], row["predicted_steps"], row["predicted_answer"]) == (output, ["She has 7."], "7")
-    assert (metrics["eval_test_strict_accuracy"], metrics["eval_test_no_end_token"]) == (1, 1)
+    assert (row["output"], row["predicted_steps"], row["predicted_answer"]) == (output, ["She has 49."], "49")
+    assert metrics["eval_test_strict_accuracy"] == 1
+    assert "eval_test_no_end_token" not in metrics  # hf_cot stopped it
     (tmp_path / "saved.jsonl").write_text(json.dumps(row))
     assert json.loads(cli("score", tmp_path / "saved.jsonl", "--json").out)["strict"] == 1
 
 
 def test_an_answer_in_thinking_that_is_cut_off_is_none(family, text_model, math_folder):
     tokenizer, form = family
-    ids = tokenizer(form.partition("{}")[0] + "The answer is: 7\nNo, wait", add_special_tokens=False)["input_ids"]
+    ids = tokenizer(form.partition("{}")[0] + "The answer is: 49\nNo, wait", add_special_tokens=False)["input_ids"]
     metrics, _ = evaluated(text_model, math_folder, tokenizer, lambda _: ids, max_new_tokens=len(ids))
     assert (metrics["eval_test_accuracy"], metrics["eval_test_cut_off"]) == (0, 1)
 
 
 def test_a_model_that_writes_its_training_target_is_right(family, text_model, math_folder):
     tokenizer, form = family
-    [(_, target)] = encode_rows(tokenizer, ["Pens?"], ["She has 7.\nThe answer is: 7"], "chat")
+    [(_, target)] = encode_rows(tokenizer, ["Pens?"], ["She has 49.\nThe answer is: 49"], "chat")
     metrics, row = evaluated(text_model, math_folder, tokenizer, lambda _: target)
-    assert (metrics["eval_test_accuracy"], row["predicted_steps"]) == (1, ["She has 7."])
+    assert (metrics["eval_test_accuracy"], row["predicted_steps"]) == (1, ["She has 49."])
     assert "eval_test_no_end_token" not in metrics
     if form.startswith("{}"):
         assert row["output"].split()[0].startswith(form.split("{}")[1].strip())
+
+
+def test_only_an_output_that_ends_with_another_token_lacks_its_end_of_turn(text_model, math_folder):
+    tokenizer = chat_tokenizer((TEMPLATES / "qwen3.jinja").read_text(), "<|im_end|>")
+    ids = tokenizer("The answer is: 49", add_special_tokens=False)["input_ids"]
+    ended, _ = evaluated(text_model, math_folder, tokenizer, lambda _: [*ids, tokenizer.eos_token_id])
+    cut, _ = evaluated(text_model, math_folder, tokenizer, lambda _: ids, max_new_tokens=2)
+    assert (ended["eval_test_no_end_token"], cut.get("eval_test_no_end_token")) == (1, None)
 
 
 def test_saved_outputs_are_thinking_until_they_close_what_their_prompt_opens(tmp_path):

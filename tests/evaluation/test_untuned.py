@@ -60,7 +60,8 @@ def test_a_hub_model_is_asked_in_its_own_chat_template(real_data, math_folder, t
     [row] = read(tmp_path / "predictions/test.jsonl")
     chat = [{"role": "user", "content": row["question"]}]
     tokenizer = AutoTokenizer.from_pretrained(name)
-    assert row["prompt"] == tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    opened = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    assert row["prompt"] == f"{opened}The answer is:"
 
 
 @pytest.mark.parametrize(("text", "cause"), [("learning_rate: 1", "unknown key"), ("dataset: [a, b]", "one value")])

@@ -31,6 +31,12 @@ def released(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
 
 
+def as_released(files):
+    """Those that scoring a run again and checking a dataset must leave as they are."""
+    rewritten = ("hf_cot_run.json", "hf_cot_dataset.json", "eval_results.json")
+    return {item for item in files.items() if item[0].name not in rewritten and item[0].parent.name != "predictions"}
+
+
 def assert_ends_as(run, expected):
     for ours, theirs in zip(history(run), expected["history"], strict=True):
         assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=1e-4)
@@ -53,11 +59,17 @@ def test_an_unfinished_run_resumes_on_the_rows_that_it_began_with(name):
 @pytest.mark.parametrize("name", EXPECTED["finished"])
 def test_a_finished_run_is_not_trained_again_and_scores_the_same(name):
     run = Path("study", name)
-    before = snapshot(run)
+    before, released = snapshot(run), read(run / "eval_results.json")
+    is_text = bool(read(run / "hf_cot_run.json")["settings"]["model_name_or_path"])
     assert "finished already" in train(run, EXPECTED["finished"][name]).err
+    if is_text:  # it is scored again, once, and keeps its earlier scores
+        assert read(run / "evaluations/final-scoring_1/eval_results.json") == released
+        assert as_released(snapshot(run)) >= as_released(before)
+        before = snapshot(run)
+        assert "saved results" in train(run, EXPECTED["finished"][name]).err
     assert snapshot(run) == before
     scores = hf_cot.evaluate(run, max_samples=4, out="scores")
-    assert scores.items() >= read(run / "eval_results.json").items()
+    assert scores.items() >= released.items()
     for saved in run.glob("predictions/*.jsonl"):
         again = read(Path("scores/predictions", saved.name))
         assert [row["output"] for row in again] == [row["output"] for row in read(saved)]
@@ -102,7 +114,7 @@ def test_an_unfinished_sweep_goes_on_with_the_rows_that_it_began_with(monkeypatc
     before = snapshot(Path("sweep/runs/seed=0")) | snapshot(Path("sweep/data"))
     outcome = cli("sweep", "sweep.yaml", "--out", "sweep", "--json")
     assert outcome.code == 0, outcome.err
-    assert snapshot(Path("sweep")).items() >= before.items()
+    assert as_released(snapshot(Path("sweep"))) >= as_released(before)
     assert "Resuming from" in Path("sweep/logs/seed=1.log").read_text()
     assert_ends_as(Path("sweep/runs/seed=1"), EXPECTED["sweep"])
     summary = json.loads(outcome.out)
