@@ -31,7 +31,8 @@ def has_public_sources(run: RunRecord) -> bool:
     of_method = (settings[flag] for flag in run.dataset.get("method_flags", []))
     reads_files = any(isinstance(value, str) and os.path.exists(value) for value in of_method)
     has_local_rows = source["name"] and not source["revision"]
-    if has_local_rows or reads_files or settings.get("init_from") or settings["hub_private_repo"]:
+    has_local_sources = run.sources.keys() - {"base_commit"}  # such as a plug-in, which may read anything
+    if has_local_rows or has_local_sources or reads_files or settings.get("init_from") or settings["hub_private_repo"]:
         return False
     named = [(source["name"], "dataset"), (settings["model_name_or_path"], "model")]
     return all(_is_public(name, kind) for name, kind in named if name)

@@ -65,7 +65,7 @@ def usage(run: RunRecord, repo_id: str) -> list[str]:
         *imports,
         "",
         f"tokenizer = AutoTokenizer.from_pretrained({where})",
-        f"model = {loader}.from_pretrained({where})",
+        f"model = {loader}.from_pretrained({where}, use_kernels=False)",
         f"prompt = {example['prompt']!r}",
         *encode,
         *(_coupled_lines(example["positions"], limit) if coupled else _generating_lines(limit)),

@@ -57,6 +57,9 @@ class ChainTrainer(ResumableTrainer):
         self.eval_dataset = ()
         super()._validate_args()
 
+    def _send_telemetry(self) -> None:
+        """TRL's trainers would tell the Hub of each run, with its model's architecture and its machine."""
+
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         if self.is_fsdp_enabled or isinstance(self.model, PeftModel):
             super()._load_from_checkpoint(checkpoint, model)

@@ -44,6 +44,7 @@ def test_a_dataset_goes_to_a_public_repo_only_if_asked(hub, client, math_folder,
         ({"init_from": "/runs/patients"}, {}),
         ({"model_name_or_path": "/models/tuned"}, {}),
         ({"model_name_or_path": "ada/closed"}, {}),
+        ({"method": "own"}, {}),
     ],
 )
 def test_a_run_that_may_hold_private_rows_does_not_replace_a_public_one(
@@ -58,6 +59,7 @@ def test_a_run_that_may_hold_private_rows_does_not_replace_a_public_one(
     record = read(path) | {"id": "another"}
     record["settings"] |= {"max_length": 9, "same_rows": True} | settings
     record["dataset"]["source"] |= source
+    record["sources"] |= {"method_code": "0123"} if "method" in settings else {}
     path.write_text(json.dumps(record))
     assert "exists and is public" in client.refusal("push", path.parent, "ada/seen", "--overwrite")
     assert repo.branches == before
@@ -88,6 +90,15 @@ def test_a_tracker_is_told_to_keep_its_space_private(given, private):
     from hf_cot.training.config import build_config
 
     assert build_config(given).trainer.hub_private_repo is private
+
+
+def test_tuning_sends_no_telemetry(text_model, math_folder, tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda **report: sent.append(report))
+    flags = "--max_steps 1 --max_eval_samples 1 --max_new_tokens 1 --eval_strategy no"
+    words = train_words(tmp_path / "run", flags, "--dataset_name", math_folder, "--model_name_or_path", text_model)
+    assert (support.cli(*words).code, sent) == (0, [])
 
 
 @pytest.mark.parametrize(
