@@ -45,8 +45,8 @@ def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
     hub.add("model", "ada/gated", {"config.json": b"{}"}, gated=True)
     hub.add("model", "ada/plain", {"config.json": b"{}"})
     hub.add("dataset", "ada/plain", {"README.md": b"Rows."} | {"train.csv": b"a\n1\n"})
-    hub.add("model", "ada/later", {"hf_cot_run.json": json.dumps({"format_version": 2}).encode()})
-    hub.add("dataset", "ada/later", {"hf_cot_dataset.json": json.dumps({"format_version": 2}).encode()})
+    hub.add("model", "ada/later", {"hf_cot_run.json": json.dumps({"format_version": 99}).encode()})
+    hub.add("dataset", "ada/later", {"hf_cot_dataset.json": json.dumps({"format_version": 99}).encode()})
     for words, message in (
         (("evaluate", "ada/absent"), "no folder or Hub repo ada/absent"),
         (("data", "show", "ada/absent"), "no folder or Hub repo ada/absent"),
@@ -58,9 +58,9 @@ def test_what_cannot_be_pulled_is_named(hub, client, published, graph_folder):
         (("lens", "ada/gated", "a"), "ada/gated is gated"),
         (("blame", "ada/plain"), "is not an hf_cot run"),
         (("data", "show", "ada/plain"), "is not an hf_cot dataset"),
-        (("evaluate", "ada/later"), "format version 2"),
-        (("data", "show", "ada/later"), "format version 2"),
-        (("push", graph_folder, "ada/later", "--overwrite"), "format version 2"),
+        (("evaluate", "ada/later"), "format version 99"),
+        (("data", "show", "ada/later"), "format version 99"),
+        (("push", graph_folder, "ada/later", "--overwrite"), "format version 99"),
         (("push", graph_folder, "ada/plain"), "hf_cot did not push"),
         (("push", graph_folder, "ada/graph:../up"), "cannot name a variant"),
         (("push", published / "checkpoint-2", "ada/run"), "its checkpoints go with it"),
