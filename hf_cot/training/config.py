@@ -144,7 +144,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     }
     model = given.get("model_name_or_path")
     by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
-    values = (PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS) | by_epochs | given
+    values: dict[str, Any] = (PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS) | by_epochs | given
     values |= {} if "torch_compile" in method.special_flags else {"torch_compile": False}
     values = library | COMMON_DEFAULTS | _machine_defaults(values) | values | as_record(own)
     if "eval_steps" in given and "eval_strategy" not in given:
