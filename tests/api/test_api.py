@@ -138,7 +138,7 @@ def test_two_studies_disturb_neither_each_other_nor_the_caller(graph_folder, mon
     torch.testing.assert_close(weights("after"), weights("alone"), atol=0, rtol=0)
 
     hf_cot.train(graph_folder, out="alone", max_steps=1, overwrite=True, **TINY)
-    with pytest.raises(HfCotError, match="was (replaced|extended)"):
+    with pytest.raises(HfCotError, match=r"was (replaced|extended)"):
         alone.ask("e1 r1")
 
 
