@@ -31,7 +31,7 @@ from hf_cot.training.arguments import (
 from hf_cot.training.checks import check_given, check_resolved, method_settings
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FIELDS, GROUPS, override
-from hf_cot.training.honoured_flags import check_honoured
+from hf_cot.training.honoured_flags import check_honoured, honoured_by
 
 # How the command was typed, not what the run is. The token must never reach a file.
 _NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
@@ -145,7 +145,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     model = given.get("model_name_or_path")
     by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
     values: dict[str, Any] = (PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS) | by_epochs | given
-    values |= {} if "torch_compile" in method.special_flags else {"torch_compile": False}
+    values |= {} if "torch_compile" in honoured_by(method) else {"torch_compile": False}
     values = library | COMMON_DEFAULTS | _machine_defaults(values) | values | as_record(own)
     if "eval_steps" in given and "eval_strategy" not in given:
         values["eval_strategy"] = "steps"

@@ -12,6 +12,7 @@ from hf_cot.core.method import Method
 from hf_cot.training.arguments import GPT2_FLAGS, ChainArguments
 from hf_cot.training.flags import FIELDS
 
+_COMPILING = ("torch_compile", "torch_compile_backend", "torch_compile_mode")
 # What `MethodTrainer` honours, and with it every method that does not say otherwise.
 COMMON_FLAGS = frozenset((
     *(flag.name for flag in fields(ChainArguments)),
@@ -21,7 +22,7 @@ COMMON_FLAGS = frozenset((
     "lora_target_parameters", "lora_modules_to_save", "use_rslora", "use_dora",
     # The rows of each step.
     "max_steps", "num_train_epochs", "per_device_train_batch_size", "gradient_accumulation_steps", "max_length",
-    "atomic_share", "train_sampling_strategy", "seed", "data_seed",
+    "atomic_share", "train_sampling_strategy", "seed", "data_seed", "position_offset",
     # The optimiser.
     "optimizer", "optim", "optim_args", "optim_target_modules", "learning_rate", "lr_scheduler_type",
     "lr_scheduler_kwargs", "warmup_steps", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm",
@@ -29,7 +30,7 @@ COMMON_FLAGS = frozenset((
     "use_cpu", "bf16", "fp16", "tf32", "full_determinism", "torch_empty_cache_steps", "debug", "local_rank",
     "activation_checkpointing", "activation_checkpointing_kwargs", "gradient_checkpointing",
     "gradient_checkpointing_kwargs", "ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers",
-    "ddp_static_graph", "ddp_backend", "ddp_timeout",
+    "ddp_static_graph", "ddp_backend", "ddp_timeout", *_COMPILING,
     # What is logged, scored and kept.
     "logging_strategy", "logging_steps", "logging_first_step", "log_on_each_node", "log_level", "log_level_replica",
     "include_num_input_tokens_seen", "disable_tqdm", "report_to", "run_name", "project", "trackio_space_id",
@@ -113,11 +114,16 @@ def _without_effect(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...]
         yield ("trackio_space_id", "trackio_bucket_id", "trackio_static_space_id"), "without --report_to trackio"
 
 
+def honoured_by(method: Method) -> frozenset[str]:
+    """A runner changes the forward pass from call to call, which a compiled model would not follow."""
+    ignored = {*method.ignored_flags, *(_COMPILING if method.can("runner") else ())}
+    return (COMMON_FLAGS | set(method.special_flags)) - ignored
+
+
 def ignored_flags(values: Mapping[str, Any], method: Method) -> dict[str, str]:
     """The flags that would change nothing in a run with these resolved settings, each with a sentence that says so."""
-    honoured = (COMMON_FLAGS | set(method.special_flags)) - set(method.ignored_flags)
     found = {name: f"--{name} has no effect {when}." for names, when in _without_effect(values) for name in names}
-    found |= {name: f"--method {method.name} would ignore --{name}." for name in FIELDS.keys() - honoured}
+    found |= {name: f"--method {method.name} would ignore --{name}." for name in FIELDS.keys() - honoured_by(method)}
     return found | {name: f"--{name} is not supported: {why}." for why, names in _UNSUPPORTED.items() for name in names}
 
 

@@ -121,7 +121,7 @@ def test_a_run_is_not_resumed_from_other_first_weights(half_trained, hops_folder
         ("--method latent --stage_steps 600", "leave none of the run's 1,000"),
         ("--method latent --chain_style coupled", "Coupled positions"),
         ("--method latent --latents_per_step 1000", "past the limit"),
-        ("--method latent --position_offset 3", "would ignore --position_offset"),
+        ("--method latent --torch_compile", "would ignore --torch_compile"),
         ("--method internalize --reasoning direct", "has none"),
         ("--method looped --model_name_or_path {model}", "from scratch"),
         ("--method looped --n_loops 2", "takes its loops from the question"),

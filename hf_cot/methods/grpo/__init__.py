@@ -28,7 +28,10 @@ class Grpo(RewardMethod):
     name = "grpo"
     Settings = GrpoSettings
     special_flags = ("pad_to_multiple_of", "router_aux_loss_coef")
-    ignored_flags = ("dropout", "lora_dropout", "train_sampling_strategy", "include_num_input_tokens_seen")
+    ignored_flags = (
+        *("dropout", "lora_dropout", "train_sampling_strategy", "include_num_input_tokens_seen", "position_offset"),
+        *("torch_compile", "torch_compile_backend", "torch_compile_mode"),
+    )
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """A step whose outputs are all right or all wrong has no gradient, and decay would be all that is left."""

@@ -19,7 +19,7 @@ class Supervised(Method):
 
     name = "sft"
     special_flags = (
-        *("position_offset", "teacher_forcing", "torch_compile", "torch_compile_backend", "torch_compile_mode"),
+        "teacher_forcing",
         *("packing", "packing_strategy", "padding_free", "pad_to_multiple_of", "dataset_num_proc"),
         *("loss_type", "label_smoothing_factor", "router_aux_loss_coef", "neftune_noise_alpha"),
         *("use_liger_kernel", "liger_kernel_config", "activation_offloading"),
