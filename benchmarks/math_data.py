@@ -16,7 +16,7 @@ from random import Random
 
 from hf_cot.core.printing import print_table
 from hf_cot.tasks.math.answers import final_answer, has_answered
-from hf_cot.tasks.math.paper import paper_answer
+from hf_cot.tasks.math.paper_rule import paper_answer
 
 REPEATED = ("1", "1,111", "\\boxed{", "The answer is: ", "#### a\n", "answer is ", "$\\(", "a", " ", "1 = 2. ")
 

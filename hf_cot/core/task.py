@@ -226,18 +226,6 @@ class Task(Plugin):
         """A paragraph for a dataset's card."""
         return None
 
-    def published_datasets(self, **settings: Any) -> dict[str, dict[str, Any]]:
-        """The settings of each dataset that `make publish` builds, by NAME[:VARIANT]."""
-        return {}
-
-    def published_results(self, study: Any) -> Iterable[Any]:
-        """Tables of published figures beside those of a `Study`, which holds the finished runs of this task."""
-        return ()
-
-    def published_layer(self, run: Any, split: str, piece: str) -> int | None:
-        """The layer at which a paper finds the first step of such a run, read at a piece of the question."""
-        return None
-
     def commands(self) -> Iterable[Callable[..., None]]:
         """Further `hf-cot` commands, as typer takes them."""
         return ()

@@ -3,32 +3,18 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from hf_cot.core.builds import builders
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.hub.faults import is_rate_limit
 from hf_cot.core.runs import RECORD, RunRecord
-from hf_cot.data.building import Build
 from hf_cot.hub.push import push_folder
 from hf_cot.hub.repo import Repo, check_repo_id
 from hf_cot.hub.run_push import Notify, open_run_repo
-
-# NAME[:VARIANT] -> what builds it into a folder.
-Builders = dict[str, Callable[[Path], object]]
+from hf_cot.paper.datasets import Builders
 
 _LONGEST_NAME = 96
-
-
-def paper_datasets(**changes: dict[str, Any]) -> Builders:
-    """Those that the tasks list. `changes` has, by task, settings to take the place of the paper's."""
-    return {
-        name: Build.of(command, settings).write
-        for command, task in builders().items()
-        for name, settings in task.published_datasets(**changes.get(command, {})).items()
-    }
 
 
 def _run_name(folder: Path) -> str:

@@ -16,8 +16,9 @@ from hf_cot.core.folders import claimed, files_under, replacing
 from hf_cot.core.runs import REPORT
 from hf_cot.core.study import Study
 from hf_cot.figures.saving import embedded, save_figure
+from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
-from hf_cot.report.sections import analyses, gradients, learning, methods, published, samples, scores, settings, sizes
+from hf_cot.report.sections import analyses, gradients, learning, methods, samples, scores, settings, sizes
 
 PAGE = "report.html"
 # Lists what a report wrote, so that the next one replaces those files and no others.
@@ -40,7 +41,7 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "By size", sizes.by_size(study)
     yield "Further evaluations", scores.further_evaluations(study)
     yield "Questions in parts", scores.scores_in_parts(study)
-    yield "Beside the paper", published.beside_the_paper(study)
+    yield "Beside the paper", beside_the_paper(study)
     yield "Learning", learning.learning(study)
     yield from (analyses.analysis_section(study, name) for name in study.analyses)
     yield "Gradients", gradients.gradients(study)

@@ -230,11 +230,5 @@ class Arithmetic(SymbolTask):
         own = {"test_id": "unseen questions of the trained sizes", "test_ood": "questions with other numbers of digits"}
         return own.get(split) or super().describe_split(split, settings)
 
-    def published_datasets(self, **changes: Any) -> dict[str, dict[str, Any]]:
-        return {
-            "hf-cot-arithmetic": changes,
-            "hf-cot-arithmetic:multiply": {"operation": "multiply", "digits": 4} | changes,
-        }
-
 
 register_task(Arithmetic())

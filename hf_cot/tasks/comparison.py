@@ -173,8 +173,5 @@ class Comparison(SymbolTask):
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         return _SPLITS.get(split) or super().describe_split(split, settings)
 
-    def published_datasets(self, **changes: Any) -> dict[str, dict[str, Any]]:
-        return {"hf-cot-comparison": changes}
-
 
 register_task(Comparison())

@@ -138,8 +138,5 @@ class State(SymbolTask):
         own = {"test_id": "unseen sequences of the trained lengths", "test_ood": "sequences of other lengths"}
         return own.get(split) or super().describe_split(split, settings)
 
-    def published_datasets(self, **changes: Any) -> dict[str, dict[str, Any]]:
-        return {"hf-cot-state": changes, "hf-cot-state:s5": {"group": "s5", "length": 10} | changes}
-
 
 register_task(State())

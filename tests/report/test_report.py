@@ -12,7 +12,7 @@ import pytest
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.study import open_study
 from hf_cot.figures.curves import compared_curves, learning_curves
-from hf_cot.tasks.composition import paper
+from hf_cot.paper import graphs
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, read, refusal, snapshot, train
 
 SWEEP = r"""
@@ -163,7 +163,7 @@ def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path):
     assert [row["depends on, for each seed"] for row in table(folder / "report", "stages")] == ["e1 r1", "r2 e2"]
     at_r2 = next(row for row in table(folder / "report", "bridges") if row["read at"] == "r2")
     assert at_r2["layer, for each seed"] == str(record["splits"]["test_ood"][0]["bridges"][1]["layer"])
-    assert at_r2["the paper's, of 8"] == "5"
+    assert table(folder / "report", "paper-bridges") == [at_r2 | {"the paper's, of 8": "5"}]
     assert table(folder / "report", "bounds")[-1]["observed gap"] == f"{bounds['bounds'][-1]['gap']:.4f}"
     for row, name in zip(table(folder / "report", "learnt-step"), ("cot", "direct"), strict=True):
         steps = [e["step"] for e in read(folder / name / "history.jsonl") if e.get("eval_test_ood_accuracy", 0) >= 0.9]
@@ -188,5 +188,5 @@ def test_the_papers_noise_tables_agree_with_the_authors_logs(real_data, swept):
     assert len(ends) == 13
     for row in ends:
         run.dataset["noise"] = {"target": row["noise_target"], "ratio": float(row["noise_ratio"])}
-        logged = [float(row[split]) for split in paper.SPLITS]
-        assert paper.noise_figures(run) == pytest.approx(logged, abs=0.0011), row
+        logged = [float(row[split]) for split in graphs.SPLITS]
+        assert graphs.noise_figures(run) == pytest.approx(logged, abs=0.0011), row

@@ -9,7 +9,7 @@ from hf_cot import HfCotError
 from hf_cot.tasks.math import values
 from hf_cot.tasks.math.answers import final_answer, has_answered, marked_answer
 from hf_cot.tasks.math.builder import build_math
-from hf_cot.tasks.math.paper import paper_answer
+from hf_cot.tasks.math.paper_rule import paper_answer
 from hf_cot.tasks.math.values import compare_values, same_value
 from tests.support import read
 

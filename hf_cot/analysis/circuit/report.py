@@ -10,14 +10,14 @@ from hf_cot.analysis.shared.results import figure_of
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, spread, stacked
-from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.study import Saved
 
 Traced = list[tuple[Label, list[tuple[RunRecord, Record]]]]
+BRIDGE_COLUMNS = ["setting", "split", "bridge", "read at", "seeds", "layer, for each seed", "of", "highest share"]
 
 
-def _alike(results: list[Saved]) -> Traced:
+def traced_alike(results: list[Saved]) -> Traced:
     """The seeds of a setting are pooled only where they were traced with the same settings on the same dataset."""
     groups: dict[Label, dict[Path, tuple[RunRecord, Record]]] = defaultdict(dict)
     for saved in results:
@@ -53,27 +53,23 @@ def _stages(traced: Traced) -> Rows:
     return rows
 
 
-def _bridges(traced: Traced) -> Rows:
-    about = ["setting", "split", "bridge", "read at", "seeds"]
-    rows = [[*about, "layer, for each seed", "of", "highest share", "the paper's, of 8"]]
-    for label, records in traced:
-        readings: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
-        for run, record in records:
-            for split in _tests(record):
-                for found in (found for stage in record["splits"][split] for found in stage["bridges"]):
-                    readings[split, found["bridge"], found["at"]][str(run.settings["seed"])] = found
-        for (split, bridge, at), seeds in readings.items():
-            layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
-            (run, record), task = records[0], TASKS.all().get(records[0][0].dataset["task"])
-            depth, theirs = record["layers"][-1], task and task.published_layer(run, split, at)
-            best = spread([found["best_share"] for found in seeds.values()])
-            pieces = map(_roles(records, split).cell, (bridge, at))
-            rows.append([label, split, *pieces, " / ".join(seeds), layers, str(depth), best, str(theirs or "")])
-    return rows
+def bridge_rows(label: Label, records: list[tuple[RunRecord, Record]]) -> Iterator[list[str]]:
+    """A row of `BRIDGE_COLUMNS` for each place at which the seeds of one setting were read."""
+    readings: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
+    for run, record in records:
+        for split in _tests(record):
+            for found in (found for stage in record["splits"][split] for found in stage["bridges"]):
+                readings[split, found["bridge"], found["at"]][str(run.settings["seed"])] = found
+    depth = records[0][1]["layers"][-1]
+    for (split, bridge, at), seeds in readings.items():
+        layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
+        best = spread([found["best_share"] for found in seeds.values()])
+        pieces = map(_roles(records, split).cell, (bridge, at))
+        yield [label, split, *pieces, " / ".join(seeds), layers, str(depth), best]
 
 
 def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
-    traced = _alike(results)
+    traced = traced_alike(results)
     yield (
         "A stage writes one step, and is measured on chains that are right so far. Each box is the residual state of "
         "one piece of the input at one layer. It is filled, and a line leads up from it, when putting in the state of "
@@ -82,7 +78,8 @@ def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
     )
     yield Table("stages", "Stages", _stages(traced), labels=5)
     rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
-    yield Table("bridges", f"The first layer where a bridge is {rule}", _bridges(traced), labels=5)
+    bridges = [row for label, records in traced for row in bridge_rows(label, records)]
+    yield Table("bridges", f"The first layer where a bridge is {rule}", [BRIDGE_COLUMNS, *bridges], labels=5)
     for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
         rows = stacked(
             (

@@ -22,7 +22,6 @@ from urllib.parse import quote, unquote
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_task
 from hf_cot.core.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.tasks.composition import paper
 from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
 from hf_cot.tasks.shared.noise import swapping
@@ -103,9 +102,6 @@ class Composition(Task):
     Settings = CompositionSettings
     source_settings = ("triples",)
     demo_settings = DEMO_SETTINGS
-    published_datasets = staticmethod(paper.datasets)
-    published_results = staticmethod(paper.results)
-    published_layer = staticmethod(paper.bridge_layer)
 
     def build(self, settings: CompositionSettings, rng: Random) -> Any:
         from hf_cot.tasks.composition.builder import build_composition

@@ -13,9 +13,9 @@ from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.registry import register_task
 from hf_cot.core.settings import check_at_least
 from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.tasks.math import paper
 from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
+from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
 from hf_cot.tasks.math.values import same_value
 from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
 
@@ -38,11 +38,11 @@ def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, st
 
 def rule_verdicts(reply: str, whole: str, gold: str, ordered: bool = False) -> dict[str, bool]:
     """Whether each rule finds the gold answer. `paper` reads `whole`, which may start with an echoed prompt."""
-    marked, final, rounded = marked_answer(reply), final_answer(reply), paper.paper_answer(whole)
+    marked, final, rounded = marked_answer(reply), final_answer(reply), paper_answer(whole)
     return {
         "strict": same_value(marked, gold, ordered),
         "flexible": same_value(final, gold, ordered),
-        "paper": rounded is not None and rounded == paper.paper_gold(gold),
+        "paper": rounded is not None and rounded == paper_gold(gold),
     }
 
 
@@ -61,8 +61,6 @@ class Math(Task):
     whole_output_verdicts = ("paper",)
     generated = False
     source_settings = ("train", "test")
-    published_datasets = staticmethod(paper.datasets)
-    published_results = staticmethod(paper.results)
 
     @dataclass(frozen=True)
     class Settings:

@@ -17,7 +17,7 @@ from hf_cot.tasks.math import RULES, Math, rule_verdicts
 from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings
 from hf_cot.tasks.math.numbers import number_value
-from hf_cot.tasks.math.paper import paper_answer, paper_gold
+from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
 from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values, same_value
 

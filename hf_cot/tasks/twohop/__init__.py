@@ -2,20 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from hf_cot.core.blocks import Block, Table
 from hf_cot.core.registry import register_task
 from hf_cot.core.settings import check_at_least
-from hf_cot.core.study import Study
 from hf_cot.core.task import Chain, Reading, Reasoning, Task
 
-# E.1, under the names of a dataset's counts.
-_PAPER_COUNTS = {"rows_read": 82_020, "train_subset": 6_442, "test_subset": 2_320}
 _SHORT = 3
 
 
@@ -147,15 +143,6 @@ class TwoHop(Task):
         from hf_cot.tasks.twohop.tokens import TwoHopTokens
 
         return TwoHopTokens(data, tokenizer)
-
-    def published_results(self, study: Study) -> Iterator[Block]:
-        rows = [["whose", "questions asked", *(key.replace("_", " ") for key in _PAPER_COUNTS)]]
-        for data in {run.dataset["fingerprint"]: run.dataset for _, run in study.runs()}.values():
-            counts = (f"{data['counts'][key]:,}" for key in _PAPER_COUNTS)
-            asked = f"{limit:,}" if (limit := data["counts"].get("questions_asked")) else "all"
-            rows.append([f"ours ({data['build']['settings']['model']})", asked, *counts])
-        rows.append(["the paper's (E.1, Llama 2 7B)", "all", *(f"{count:,}" for count in _PAPER_COUNTS.values())])
-        yield Table("paper-two-hop", "Two-hop questions", rows, "The paper gives no accuracy.")
 
 
 register_task(TwoHop())

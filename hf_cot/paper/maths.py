@@ -1,52 +1,18 @@
-"""The maths datasets, scoring rule and figures of Yao et al., and which runs they belong beside."""
+"""The maths figures of Yao et al., and which runs they belong beside."""
 
-import math
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from hf_cot.core.blocks import Block, Record, Table, over_seeds
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.study import Study, untuned_label
-from hf_cot.tasks.math.numbers import number_value, tidy
-from hf_cot.tasks.math.phrases import split_unit
-from hf_cot.tasks.shared.lines import ANSWER_MARKER
 
 # Table 4: GSM8K accuracy in percent.
 _MATH = {
     "Llama-3.1-8B": {"untuned": 33.13, "direct": 22.79, "cot": 74.01},
     "Qwen2.5-3B": {"untuned": 14.56, "direct": 19.21, "cot": 78.81},
 }
-_MATH_NOISE_MODEL = "Qwen2.5-3B"
-_MATH_NOISE = {0.0: 69.37, 0.4: 69.06, 0.8: 68.98, 1.0: 68.83}
-
-
-def paper_answer(output: str) -> int | None:
-    """The `paper` rule (Table 4): the first number after the last marker anywhere, rounded.
-
-    It keeps the authors' faults: at most one comma, point or slash is read, and 6.7 counts as 7.
-    """
-    _, marker, rest = output.rpartition(f"{ANSWER_MARKER} ")
-    number = re.search(r"[-+]?\d*[.,/]?\d+", rest) if marker else None
-    if number is None:
-        return None
-    numerator, _, denominator = number[0].replace(",", "").partition("/")
-    if not numerator.strip("+-"):
-        return None
-    value = float(numerator) / (float(denominator or 1) or 1)
-    return round(value) if math.isfinite(value) else None
-
-
-def paper_gold(gold: str) -> int | None:
-    """The whole number that the `paper` rule looks for. It knows no units, and no LaTeX or percentages."""
-    value = number_value(gold if re.search(r"\\[A-Za-z]|%", gold) else split_unit(tidy(gold))[0])
-    return int(value) if value is not None and value.denominator == 1 else None
-
-
-def datasets(**sources: Any) -> dict[str, dict[str, Any]]:
-    clean = {"train": "meta-math/MetaMathQA", "test": "openai/gsm8k", "limit": 100_000} | sources
-    noisy = {f"hf-cot-math:noise-{ratio:g}": clean | {"noise_ratio": ratio} for ratio in _MATH_NOISE if ratio}
-    return {"hf-cot-math": clean} | noisy
+_NOISE_MODEL = "Qwen2.5-3B"
+NOISE_SCORES = {0.0: 69.37, 0.4: 69.06, 0.8: 68.98, 1.0: 68.83}
 
 
 def math_figures(model: str, arm: str, noise: float = 0.0) -> dict[str, float]:
@@ -54,8 +20,8 @@ def math_figures(model: str, arm: str, noise: float = 0.0) -> dict[str, float]:
     models = [name for name in _MATH if model.lower().endswith(name.lower())] or list(_MATH)
     tuned = "" if arm == "untuned" else ", one epoch"
     found = {} if noise else {f"Table 4, {name}{tuned}": _MATH[name][arm] for name in models}
-    if arm == "cot" and _MATH_NOISE_MODEL in models and noise in _MATH_NOISE:
-        found[f"Table 4, {_MATH_NOISE_MODEL}, 1,000 steps"] = _MATH_NOISE[noise]
+    if arm == "cot" and _NOISE_MODEL in models and noise in NOISE_SCORES:
+        found[f"Table 4, {_NOISE_MODEL}, 1,000 steps"] = NOISE_SCORES[noise]
     return found
 
 

@@ -1,16 +1,16 @@
-"""The datasets and figures of Yao et al. on a random graph, and which runs they belong beside."""
+"""The figures of Yao et al. on a random graph, and which runs they belong beside."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from hf_cot.analysis.circuit.report import BRIDGE_COLUMNS, bridge_rows, traced_alike
 from hf_cot.core.blocks import Block, Rows, Table, over_seeds
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.study import Cell, Study
+from hf_cot.core.study import Cell, Saved, Study
 from hf_cot.tasks.composition.settings import PAPER_RATIO
 
 SPLITS = ("atomic_id", "atomic_ood", "train_sample", "test_id", "test_ood")
 # Whole-chain accuracy in percent, in the order of SPLITS, by noise target and ratio.
-_NOISE = {
+NOISE = {
     ("answer", 0.05): (99.9, 100.0, 99.3, 99.0, 97.8),
     ("answer", 0.2): (100.0, 99.9, 98.9, 95.1, 77.6),
     ("answer", 0.4): (100.0, 99.9, 98.0, 86.6, 49.1),
@@ -29,16 +29,6 @@ _NOISE = {
 _NOISE_TABLES = {"answer": "Table 1", "both": "Table 2", "steps": "Table 3"}
 # Figure 2, by reasoning, split and the token that the bridge is read at.
 _BRIDGE_LAYERS = {("cot", "test_id", "r2"): 3, ("cot", "test_ood", "r2"): 5, ("direct", "test_id", "r1"): 5}
-_RATIOS = (0.001, 0.9, 1.8, 3.6, 12.6)
-
-
-def datasets(**graph: Any) -> dict[str, dict[str, Any]]:
-    variants: dict[str, dict[str, Any]] = {f"ratio-{ratio:g}": {"ratio": ratio} for ratio in _RATIOS}
-    variants["test-3-hops"] = {"test_hops": (2, 3)}
-    variants["train-3-hops"] = {"hops": (2, 3), "ratio": (graph.get("ratio", PAPER_RATIO), 3.6)}
-    for target, ratio in (key for key in _NOISE if key[1]):
-        variants[f"noise-{target}-{ratio:g}"] = {"noise_ratio": ratio, "noise_target": target}
-    return {"hf-cot-composition": graph} | {f"hf-cot-composition:{name}": graph | own for name, own in variants.items()}
 
 
 def _is_controlled(run: RunRecord, hops: list[int]) -> bool:
@@ -50,13 +40,8 @@ def _is_controlled(run: RunRecord, hops: list[int]) -> bool:
 def noise_figures(run: RunRecord) -> list[float] | None:
     """As fractions, in the order of SPLITS."""
     two_hops = _is_controlled(run, [2]) and run.dataset["build"]["settings"]["test_hops"] == [2]
-    fits = two_hops and run.settings["reasoning"] == "cot" and run.noise in _NOISE
-    return [percent / 100 for percent in _NOISE[run.noise]] if fits else None
-
-
-def bridge_layer(run: RunRecord, split: str, piece: str) -> int | None:
-    clean = _is_controlled(run, [2]) and not run.dataset["noise"] and run.is_plain
-    return _BRIDGE_LAYERS.get((run.settings["reasoning"], split, piece)) if clean else None
+    fits = two_hops and run.settings["reasoning"] == "cot" and run.noise in NOISE
+    return [percent / 100 for percent in NOISE[run.noise]] if fits else None
 
 
 def _noise(cells: list[Cell]) -> Iterator[Block]:
@@ -93,6 +78,21 @@ def _three_hops(cells: list[Cell]) -> Iterator[Block]:
         yield Table("paper-three-hops", "Three hops, whole chain", [["setting", "whose", *splits], *rows], labels=2)
 
 
+def _bridges(circuits: list[Saved]) -> Iterator[Block]:
+    rows: Rows = []
+    clean = [saved for saved in circuits if _is_controlled(saved.run, [2]) and not saved.run.dataset["noise"]]
+    for label, records in traced_alike(clean):
+        reasoning = records[0][0].settings["reasoning"]
+        for row in bridge_rows(label, records):
+            _, split, _, piece, *_ = row
+            if theirs := _BRIDGE_LAYERS.get((reasoning, split, piece)):
+                rows.append([*row, str(theirs)])
+    title, header = "The layer where a bridge resolves (Figure 2)", [*BRIDGE_COLUMNS, "the paper's, of 8"]
+    if rows:
+        yield Table("paper-bridges", title, [header, *rows], labels=5)
+
+
 def results(study: Study) -> Iterator[Block]:
     yield from _noise(study.cells)
     yield from _three_hops(study.cells)
+    yield from _bridges(study.analyses.get("circuit", []))

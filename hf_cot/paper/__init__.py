@@ -1,0 +1,1 @@
+"""What is published: the datasets that `make publish` builds, and the figures of Yao et al."""

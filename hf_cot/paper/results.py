@@ -1,0 +1,18 @@
+"""The paper's figures beside a study's own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hf_cot.core.blocks import Block
+from hf_cot.core.study import Study
+from hf_cot.paper import graphs, maths, two_hop
+
+_BY_TASK = {"composition": graphs.results, "math": maths.results, "twohop": two_hop.results}
+
+
+def beside_the_paper(study: Study) -> Iterator[Block]:
+    """Only finished runs of plain supervised training are set beside it."""
+    plain = [cell for cell in study.cells if cell.results and cell.runs[0].is_plain]
+    for task, results in _BY_TASK.items():
+        if cells := [cell for cell in plain if cell.runs[0].dataset["task"] == task]:
+            yield from results(replace(study, cells=cells))
