@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, fields
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Protocol, get_args, get_origin
 
 import typer.main
 
 import hf_cot
 from hf_cot.cli.app import make_app
+from hf_cot.core import task_protocols
 from hf_cot.core.files import write_text
 from hf_cot.core.plugin import Plugin
 from hf_cot.core.registry import METHODS
@@ -166,6 +167,10 @@ def python() -> Iterator[str]:
             yield _prose(inspect.cleandoc(value.__doc__ or ""))
             if inspect.isclass(value):
                 yield _table(["member", "meaning"], _members(value))
+            if value is hf_cot.Task:
+                yield "A task may also have any of these. `Task` has no default for them, so `super()` finds none."
+                own = (kind for kind in vars(task_protocols).values() if Protocol in getattr(kind, "__bases__", ()))
+                yield _table(["optional member", "meaning"], (row for kind in own for row in _members(kind)))
 
 
 def limits() -> Iterator[str]:

@@ -22,6 +22,7 @@ from hf_cot.cli.train import train
 from hf_cot.core.builds import builders
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import ANALYSES, TASKS
+from hf_cot.core.task_protocols import HasCommands
 
 
 class _Command(TyperCommand):
@@ -73,7 +74,9 @@ def make_app() -> typer.Typer:
         _add(data, command)
     _add(app, demo)
     _add(app, train, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-    of_tasks = (command for task in TASKS.all().values() for command in task.commands())
+    of_tasks = (
+        command for task in TASKS.all().values() if isinstance(task, HasCommands) for command in task.commands()
+    )
     analyses = map(analysis_command, ANALYSES.all().values())
     for command in (evaluate, *of_tasks, sweep, report, merge, push, lens, *analyses):
         _add(app, command)

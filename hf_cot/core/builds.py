@@ -10,6 +10,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.settings import Setting, settings_of
 from hf_cot.core.task import NoiseTarget, Task
+from hf_cot.core.task_protocols import BuildsInFolder, Noisy
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Noise:
 def builders() -> dict[str, Task]:
     """The tasks that can build a dataset, by the word after `hf-cot data`."""
     return {
-        task.command or name: task for name, task in TASKS.all().items() if task.can("build") or task.can("build_in")
+        task.command or name: task
+        for name, task in TASKS.all().items()
+        if task.can("build") or isinstance(task, BuildsInFolder)
     }
 
 
@@ -52,7 +55,7 @@ def build_settings(task: Task) -> dict[str, Setting]:
         common.append(Setting("seed", int, (), None, 0, "Another seed draws other rows."))
     if task.generated and len(task.styles) > 1:
         common.append(Setting("style", str, task.styles, None, task.styles[0], "How a chain is written."))
-    noise = settings_of(Noise) if task.can("corrupter") else {}
+    noise = settings_of(Noise) if isinstance(task, Noisy) else {}
     return own | {setting.name: setting for setting in common if setting.name not in own} | noise
 
 

@@ -26,7 +26,8 @@ class Plugin(ABC):
 
     def can(self, method: str) -> bool:
         """Whether it has its own version of one of the optional methods."""
-        return sum(method in vars(owner) for owner in type(self).__mro__) > 1
+        kind = next(owner for owner in type(self).__mro__ if Plugin in owner.__bases__)
+        return getattr(type(self), method, None) is not getattr(kind, method, None)
 
     def recorded(self, settings: Any) -> dict[str, Any]:
         """The settings that decide the result, as JSON."""

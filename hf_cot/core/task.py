@@ -1,9 +1,9 @@
-"""What a task has to say about its chains."""
+"""What every task says about its chains. `task_protocols` has what only some can do."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -45,7 +45,7 @@ class Reading(NamedTuple):
 
 
 class Task(Plugin):
-    """How one kind of chain is built, written, read back, judged and corrupted. Only `write` and `read` are needed."""
+    """How one kind of chain is built, written, read back and judged. Only `write` and `read` are needed."""
 
     name: str
     """The value of the `task` column."""
@@ -65,9 +65,6 @@ class Task(Plugin):
     generated: bool = True
     """Whether `build` draws its rows at random. Then it takes a seed and a style, and a lost dataset is built again."""
 
-    graph_styles: tuple[str, ...] = ()
-    """The styles in which `graph_tokens` gives each entity and relation one token."""
-
     demo_settings: Mapping[str, Any] | None = None
     """Those of the dataset that a run gets if it names none. One built-in task has them."""
 
@@ -75,7 +72,7 @@ class Task(Plugin):
     """The word after `hf-cot data`, if that is not its name."""
 
     size_unit: str = HOP
-    """What `size` counts, in lower-case letters. It names the scores of each size, as in `test_ood_20digit`."""
+    """What a size counts, in lower-case letters. It names the scores of each size, as in `test_ood_20digit`."""
 
     scratch_style: str | None = None
     """The style in which a model learns its datasets from scratch, where their own is for a pretrained model."""
@@ -83,10 +80,6 @@ class Task(Plugin):
     def build(self, settings: Any, rng: Random) -> Any:
         """For each split, its rows: mappings with `question`, `steps`, `answer` and any further columns."""
         raise HfCotError(f"The {self.name} task cannot build a dataset. Give it a `build` method.")
-
-    def build_in(self, folder: Any, settings: Any, rng: Random) -> Any:
-        """`build`, for a task that keeps hidden files in the dataset's folder, so that a long build can resume."""
-        return self.build(settings, rng)
 
     def checked(self, row: Chain) -> Chain:
         """A row that `build` gave, as it is to be stored. Raises an HfCotError for one that the task cannot write."""
@@ -135,37 +128,6 @@ class Task(Plugin):
         """The words that must be one token each. Empty for ordinary text."""
         return []
 
-    def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
-        """For the style `coupled`: from 0 up, the position of each word of a prompt, and then of each of its output.
-
-        The prompt's last word is `<start>`. An output that runs on stays at the last position. Training moves a row's
-        positions by a random amount, except for 0. A run's card quotes the docstring of this method as the rule.
-        """
-        raise HfCotError(f"The {self.name} task has the style {COUPLED}, but no `positions` method. Give it one.")
-
-    def shuffles_positions(self, row: Chain, reasoning: Reasoning) -> bool:
-        """Whether a model needs to know only which tokens share a position, and not which position comes next.
-
-        Training then renames a row's positions at random, so that nothing in them tells how long the row is.
-        It is asked of the last training row.
-        """
-        return False
-
-    def size(self, row: Chain) -> int:
-        """How large a question is, in `size_unit`s."""
-        return len(row["steps"]) + 1
-
-    def shortcuts(self, train: pa.Table) -> Mapping[str, Callable[[Chain], str]]:
-        """By name, cheap rules that guess a row's answer without its chain. The commonest answer is always tried."""
-        return {}
-
-    def answer_after(self, train: pa.Table) -> Callable[[Chain, Sequence[str]], str | None]:
-        """A function from a row and its first steps, right or wrong, to the answer that follows from those steps.
-
-        It gives None where none does, or where the task cannot say.
-        """
-        return lambda row, steps: None
-
     def read_chain(self, output: str, row: Chain, style: str) -> Reading:
         """`read`, for a task that needs the row to tell an output's steps from its answer."""
         return self.read(output, style)
@@ -181,21 +143,9 @@ class Task(Plugin):
         """
         return False
 
-    def inner_questions(self, train: pa.Table) -> Iterable[str]:
-        """The smaller questions that the training chains answer on their way. They count as trained."""
-        return ()
-
     def in_first_release(self) -> Task:
         """The task as it wrote the rows of runs that have row version 1."""
         return self
-
-    def can_corrupt(self, step: str) -> bool:
-        """Whether the noise ratio applies to this step."""
-        return True
-
-    def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
-        """A function from a training row to its steps and answer after noise."""
-        raise HfCotError(f"The {self.name} task has no noise. Leave the noise ratio at 0.")
 
     def row_for(self, question: str) -> Chain:
         """A row from which `write` can make the prompt of a question that is in no dataset."""
@@ -205,30 +155,14 @@ class Task(Plugin):
         """An output in a style or, with None, a question, as a reader should see it."""
         return text.strip()
 
-    def sub_question(self, row: Chain, head: str | None, start: int, hops: int) -> Chain:
-        """So many hops of a question from index `start`, asked of what the model wrote for the hop before."""
-        raise NotImplementedError
-
     def step_values(self, train: pa.Table) -> list[str]:
         """What a step can be, in an order that does not depend on that of the rows."""
         rows = train.select(["steps", "clean_steps"]).to_pylist()
         return sorted({step for row in rows for step in row["clean_steps"] or row["steps"]})
 
-    def graph_tokens(self, data: Any, tokenizer: Any, reasoning: Reasoning, style: str) -> Any:
-        """For chains that walk a graph, its `GraphTokens`. Donors then come from the graph, not from other rows."""
-        return None
-
     def describe_split(self, split: str, settings: Mapping[str, Any]) -> str:
         """For a dataset's card, from the recorded settings."""
         return _SPLITS.get(split, "further tests")
-
-    def card_note(self, settings: Mapping[str, Any]) -> str | None:
-        """A paragraph for a dataset's card."""
-        return None
-
-    def commands(self) -> Iterable[Callable[..., None]]:
-        """Further `hf-cot` commands, as typer takes them."""
-        return ()
 
 
 def check_style(task: Task, style: str) -> str:

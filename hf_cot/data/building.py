@@ -13,6 +13,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.folders import claimed
 from hf_cot.core.settings import settings_of, typed_values
 from hf_cot.core.task import Task
+from hf_cot.core.task_protocols import BuildsInFolder
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import MANIFEST, check_same, write_dataset
 from hf_cot.data.generated import generated_dataset
@@ -52,9 +53,12 @@ class Build:
     def chains(self, folder: Path | None = None) -> ChainDataset:
         """A task that has its own tables, counts and notes gives a whole ChainDataset in place of rows."""
         task, noise, values = self.task, self.noise, vars(self.settings) | self.common
-        require(folder or not task.can("build_in"), f"The {task.name} task builds in a folder. Name one with `out`.")
         rng = Random(values.get("seed", 0))
-        data = task.build_in(folder, self.settings, rng) if folder else task.build(self.settings, rng)
+        if isinstance(task, BuildsInFolder):
+            require(folder, f"The {task.name} task builds in a folder. Name one with `out`.")
+            data = task.build_in(folder, self.settings, rng)
+        else:
+            data = task.build(self.settings, rng)
         if not isinstance(data, ChainDataset):
             data = generated_dataset(task, data, values.get("style", task.styles[0]))
         data = replace(data, build=data.build or self.record)

@@ -8,6 +8,7 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from hf_cot.core.builds import build_command, builders, source_names
 from hf_cot.core.hub.names import variant_folder
 from hf_cot.core.task import CHAT, COUPLED
+from hf_cot.core.task_protocols import HasCardNote
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
 
@@ -57,7 +58,7 @@ def dataset_card(data: ChainDataset) -> str:
             + [f"| `{name}` | {n:,} | {task.describe_split(name, settings)} |" for name, n in data.sizes.items()]
         ),
     ]
-    if note := task.card_note(settings):
+    if isinstance(task, HasCardNote) and (note := task.card_note(settings)):
         parts.append(note)
     if data.noise:
         parts.append(

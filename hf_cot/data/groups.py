@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.task import HOP, Chain, Task
+from hf_cot.core.task_protocols import HasSizes, size_rule
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches
 
 # A column with more values than this is no list of sources.
@@ -24,9 +25,9 @@ class Group(NamedTuple):
 
 def rows_by_size(task: Task, rows: Sequence[Chain]) -> list[Group]:
     """With names such as `20digit`, from the smallest size up. Noise changes no row's size."""
-    by_size = defaultdict(list)
+    by_size, size_of = defaultdict(list), size_rule(task)
     for index, row in enumerate(rows):
-        by_size[task.size(before_noise(dict(row)))].append(index)
+        by_size[size_of(before_noise(dict(row)))].append(index)
     return [Group(f"{size}{task.size_unit}", by_size[size], size) for size in sorted(by_size)]
 
 
@@ -65,7 +66,7 @@ def size_record(data: ChainDataset) -> dict[str, Any] | None:
     task = data.task
 
     def sizes(table: pa.Table) -> set[int]:
-        if not task.can("size"):  # the default needs no row as Python objects, which for millions takes long
+        if not isinstance(task, HasSizes):  # the default needs no row as Python objects, which for millions takes long
             steps = pc.coalesce(*(pc.list_value_length(table[name]) for name in ("clean_steps", "steps")))
             return {count + 1 for count in steps.unique().to_pylist()}
         return {task.size(before_noise(row)) for batch in row_batches(table) for row in batch}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from hf_cot.core.builds import Noise
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.task import NoiseTarget
+from hf_cot.core.task_protocols import noise_rule, noisy
 from hf_cot.data.chains import ChainDataset, row_batches
 
 
@@ -42,7 +43,7 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
     train = data.splits["train"]
     if data.noise or train["clean_answer"].null_count < len(train):
         raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
-    corrupt, can_corrupt, rng = data.task.corrupter(train, ratio, target), data.task.can_corrupt, Random(seed)
+    corrupt, can_corrupt, rng = noisy(data.task).corrupter(train, ratio, target), noise_rule(data.task), Random(seed)
     counts = dict.fromkeys(("steps", "steps_eligible", "steps_changed"), 0)
 
     columns: dict[str, list[pa.Array]] = {name: [] for name in ("steps", "answer", "clean_steps", "clean_answer")}
@@ -51,10 +52,10 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
             clean: tuple[Any, Any] = row["steps"], row["answer"]
             counts["steps"] += len(row["steps"])
             counts["steps_eligible"] += sum(map(can_corrupt, row["steps"]))
-            if row["steps"] and (noisy := corrupt(row, rng)) != clean:
+            if row["steps"] and (corrupted := corrupt(row, rng)) != clean:
                 row["clean_steps"], row["clean_answer"] = clean
-                row["steps"], row["answer"] = noisy
-                counts["steps_changed"] += _steps_changed(clean[0], noisy[0])
+                row["steps"], row["answer"] = corrupted
+                counts["steps_changed"] += _steps_changed(clean[0], corrupted[0])
         for name, chunks in columns.items():
             chunks.append(pa.array([row[name] for row in rows], train.schema.field(name).type))
     for name, chunks in columns.items():

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.task import Chain, Task
+from hf_cot.core.task_protocols import HasInnerQuestions
 
 # The column in which a paraphrase names the question that it was made from, as MetaMathQA's rows do.
 ORIGINAL = "original_question"
@@ -75,8 +76,8 @@ def _with_originals(task: Task, table: pa.Table) -> np.ndarray:
 
 def trained_hashes(task: Task, train: pa.Table) -> np.ndarray:
     """Of every question that these rows teach: their own, those they paraphrase, and those inside their chains."""
-    inner = _hashes(task, ((question, "") for question in task.inner_questions(train)))
-    return np.union1d(_with_originals(task, train), inner)
+    inner = task.inner_questions(train) if isinstance(task, HasInnerQuestions) else ()
+    return np.union1d(_with_originals(task, train), _hashes(task, ((question, "") for question in inner)))
 
 
 def is_among(task: Task, table: pa.Table, hashes: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.task import Chain, Task
+from hf_cot.core.task_protocols import HasShortcuts
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
 from hf_cot.data.groups import row_groups
 
@@ -47,7 +48,10 @@ def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Short
     task, train = data.task, data.splits["train"]
     for name in ("steps", "answer") if data.noise else ():
         train = train.set_column(train.column_names.index(name), name, pc.coalesce(train[f"clean_{name}"], train[name]))
-    rules = {COMMONEST: _commonest_rule(task, train), **task.shortcuts(train)}
+    rules = {
+        COMMONEST: _commonest_rule(task, train),
+        **(task.shortcuts(train) if isinstance(task, HasShortcuts) else {}),
+    }
     splits = {name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()}
     scores: Shortcuts = {}
     for split, groups in row_groups(task, splits).items():

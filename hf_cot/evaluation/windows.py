@@ -1,17 +1,18 @@
 """Long questions asked a few hops at a time (D.4). Each part starts from an entity that the model itself wrote."""
 
-from typing import Any
+from typing import Any, cast
 
 from transformers import PreTrainedModel
 
 from hf_cot.core.errors import require
 from hf_cot.core.task import Reasoning, Task
+from hf_cot.core.task_protocols import AskedInParts
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.evaluator import Evaluator, Row
 
 
 def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:
-    require(task.can("sub_question"), f"The questions of the {task.name} task cannot be asked in parts.")
+    require(isinstance(task, AskedInParts), f"The questions of the {task.name} task cannot be asked in parts.")
     require(
         hops == 1 or reasoning == "cot",
         "A direct model writes no bridge to start the next part from. Ask it one hop at once.",
@@ -42,9 +43,9 @@ class WindowEvaluator(Evaluator):
         rows = [question.row for split in self.splits.values() for question in split]
         windows: list[list[Row]] = [[] for _ in rows]
         heads: dict[int, str | None] = dict.fromkeys(range(len(rows)))
-        start = 0
+        task, start = cast(AskedInParts, self.task), 0
         while heads:
-            parts = [dict(self.task.sub_question(rows[index], head, start, self.hops)) for index, head in heads.items()]
+            parts = [dict(task.sub_question(rows[index], head, start, self.hops)) for index, head in heads.items()]
             for index, answered in zip(heads, self._ask(model, parts, progress), strict=True):
                 windows[index].append(answered)
             start += 1

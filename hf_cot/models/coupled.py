@@ -14,6 +14,7 @@ from torch import Tensor
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import START, Reasoning, Task
+from hf_cot.core.task_protocols import positioned
 from hf_cot.models.runner import has_cached_tokens
 
 # In a model's config: the `task` and the `reasoning` that its positions are of.
@@ -28,7 +29,7 @@ def task_positions(task: Task, prompt: Sequence[str], reasoning: Reasoning) -> l
     """What the task gives, checked."""
     if START not in prompt or prompt.index(START) != len(prompt) - 1:
         raise HfCotError(f"With coupled positions a prompt ends at its only {START}, unlike {' '.join(prompt)!r:.80}.")
-    positions = list(task.positions(prompt, reasoning))
+    positions = list(positioned(task).positions(prompt, reasoning))
     if len(positions) < len(prompt) or not all(isinstance(each, int) and each >= 0 for each in positions):
         raise HfCotError(
             f"The `positions` of {task.name} must give a whole number, 0 or more, for each word of "

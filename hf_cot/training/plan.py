@@ -15,6 +15,7 @@ from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import settings_of
 from hf_cot.core.sources import plugin_code
 from hf_cot.core.task import COUPLED, Reasoning, check_style
+from hf_cot.core.task_protocols import positioned
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
@@ -52,7 +53,7 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     }
     if style != COUPLED:
         return example
-    rule = inspect.cleandoc(task.positions.__doc__ or "")
+    rule = inspect.cleandoc(positioned(task).positions.__doc__ or "")
     return example | {"positions": task_positions(task, prompt.split(), reasoning), "positions_rule": rule}
 
 

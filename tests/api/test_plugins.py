@@ -10,6 +10,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import hf_cot
 from hf_cot import HfCotError
 from hf_cot.core.registry import METHODS
+from hf_cot.data.groups import size_record
+from hf_cot.data.noise import add_noise
+from hf_cot.data.shortcuts import shortcut_scores
+from hf_cot.models.coupled import task_positions
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 PLUGIN = Path(__file__).parent / "plugin" / "running_max.py"
@@ -38,6 +42,52 @@ class Addition(hf_cot.SymbolTask):
         rows = [row(a, b, c) for a in range(settings.limits[0]) for b in range(10) for c in range(10)]
         rng.shuffle(rows)
         return {"train": rows[100:], "test_id": rows[:110]}
+
+
+class Doubling(hf_cot.Task):
+    name, styles, exact_steps = "doubling", ("plain", "coupled"), True
+
+    def build(self, settings, rng):
+        rows = [{"question": str(n), "steps": [str(2 * n)], "answer": str(4 * n)} for n in range(30)]
+        return {"train": rows[:20], "test_id": rows[20:]}
+
+    def write(self, row, reasoning, style):
+        return f"{row['question']} <start>", " ".join(["", *row["steps"] * (reasoning == "cot"), row["answer"]])
+
+    def read(self, output, style):
+        *steps, answer = output.split()
+        return hf_cot.Reading(steps, answer)
+
+
+def test_a_task_needs_no_optional_method():
+    data = hf_cot.build(Doubling())
+    assert size_record(data.chains) == {"unit": "hop", "trained": [2, 2], "splits": {"train_sample": 2, "test_id": 2}}
+    assert not Doubling().can("corrupter")
+    with pytest.raises(HfCotError, match="has no noise"):
+        add_noise(data.chains, 0.5, "steps", 0)
+    with pytest.raises(HfCotError, match="no `positions` method"):
+        task_positions(Doubling(), ["1", "<start>"], "cot")
+
+
+def test_each_optional_method_works_without_the_others():
+    class Able(Doubling):
+        name = "able"
+
+        def corrupter(self, train, ratio, target):
+            return lambda row, rng: (self.step_values(train)[:1], row["answer"])
+
+        def size(self, row):
+            return len(row["question"])
+
+        def shortcuts(self, train):
+            return {"four times": lambda row: str(4 * int(row["question"]))}
+
+    data = hf_cot.build(Able(), noise_ratio=1)
+    assert Able().can("corrupter")
+    assert list(data["train"]["steps"]) == [["0"]] * 20
+    assert data.chains.noise["steps_eligible"] == 20
+    assert size_record(data.chains)["trained"] == [1, 2]
+    assert shortcut_scores(data.chains)["test_id"]["four times"] == 1
 
 
 def test_a_symbol_task_leaves_out_trained_questions_and_has_noise():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.task import COUPLED, Chain
+from hf_cot.core.task_protocols import FollowsSteps
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
 from hf_cot.tasks.shared.completions import cut_completion
 
@@ -56,7 +57,9 @@ class Changes:
     def __init__(self, data: ChainDataset, style: str, has_symbols: bool) -> None:
         """With `has_symbols`, the model knows no words but the task's, and the task spells each step for it."""
         self.task, self.style, self.has_symbols = data.task, style, has_symbols
-        self.answer_after, self.can_follow = data.task.answer_after(data.splits["train"]), data.task.can("answer_after")
+        self.answer_after = (
+            data.task.answer_after(data.splits["train"]) if isinstance(data.task, FollowsSteps) else None
+        )
         # What the steps at each place can be, in chains of each length and in any.
         counts: dict[tuple[int, int | None], Counter[str]] = defaultdict(Counter)
         for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):
@@ -130,9 +133,9 @@ class Changes:
             places.sort(key=lambda at: not _LAST_NUMBER.search(own.steps[at]))
         for at in places:
             for step in self._other_steps(own, at, rng):
-                led = self.answer_after(own.row, [*own.steps[:at], step])
+                led = self.answer_after(own.row, [*own.steps[:at], step]) if self.answer_after else None
                 is_new = led and not (self.task.agree(led, own.answer, own.row) or self.task.is_right(led, own.row))
-                if (is_new or not self.can_follow) and self.edited(own, Edit(at, step, led)).steps:
+                if (is_new or not self.answer_after) and self.edited(own, Edit(at, step, led)).steps:
                     return Edit(at, step, led)
         return None
 

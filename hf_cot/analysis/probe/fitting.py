@@ -22,6 +22,7 @@ from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.analysis.shared.stages import BATCH_TOKENS, Stages, usual_splits
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
+from hf_cot.core.task_protocols import size_rule
 from hf_cot.data.chains import before_noise, evenly_spaced, with_steps
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
@@ -142,14 +143,14 @@ class _Probes:
 
 
 def probe_steps(run: Run, settings: ProbeSettings) -> Record:
-    data, rng = run.chains, Random(settings.seed)
+    data, size_of, rng = run.chains, size_rule(run.chains.task), Random(settings.seed)
     groups = rows_by_length(data, settings.split or usual_splits(data, ("test_id", "test_ood")))
     trained, left_out = defaultdict(list), []
     tests: dict[int, dict[str | None, list[Any]]] = defaultdict(dict)
     for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):
-        trained[data.task.size(row)].append(row)
+        trained[size_of(row)].append(row)
     for split, rows in groups.items():
-        if len(trained.get(size := data.task.size(rows[0]), ())) > 1:
+        if len(trained.get(size := size_of(rows[0]), ())) > 1:
             tests[size][split] = rng.sample(rows, min(len(rows), settings.examples))
         else:
             left_out.append(split)

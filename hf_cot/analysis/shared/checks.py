@@ -4,12 +4,13 @@ from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.task import CHAT
+from hf_cot.core.task_protocols import HasGraphStyles, WalksGraph
 
 
 def check_one_token_each(analysis: str, run: RunRecord) -> None:
     task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
     require(
-        style in task.graph_styles,
+        isinstance(task, HasGraphStyles) and style in task.graph_styles,
         f"`{analysis}` needs a graph in a style with one token for each entity, and this run's task is {task.name} in "
         f"the style {style}. Use such a run.",
     )
@@ -19,7 +20,7 @@ def check_stages(analysis: str, run: RunRecord) -> None:
     style = run.settings["chain_style"]
     task = TASKS.get(run.dataset["task"]).in_style(style)
     require(
-        (task.exact_steps and style != CHAT) or task.can("graph_tokens"),
+        (task.exact_steps and style != CHAT) or isinstance(task, WalksGraph),
         f"`{analysis}` needs steps that have one right value, outside a chat, and the run's task is {task.name} in "
         f"the style {style}. For single prompts of any model, use `hf-cot lens`.",
     )

@@ -1,12 +1,13 @@
 """A run's rows and tokens as analyses take them, and what its model makes of them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from hf_cot.core.errors import require
+from hf_cot.core.task_protocols import WalksGraph
 from hf_cot.data.chains import ChainDataset, before_noise
 from hf_cot.data.groups import rows_by_size
 from hf_cot.evaluation.run import Run
@@ -57,8 +58,8 @@ def is_cot(run: Run) -> bool:
 
 
 def graph_tokens(run: Run) -> GraphTokens:
-    """None unless its task walks a graph."""
-    return run.chains.task.graph_tokens(run.chains, run.tokenizer, run.record.writes, run.settings["chain_style"])
+    task = cast(WalksGraph, run.chains.task)  # each analysis's `check` has seen to that
+    return task.graph_tokens(run.chains, run.tokenizer, run.record.writes, run.settings["chain_style"])
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from typing import Any
 from hf_cot.analysis.shared.added_tokens import WithAddedTokens
 from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each
 from hf_cot.core.task import HOP
+from hf_cot.core.task_protocols import WalksGraph
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import next_tokens
@@ -47,7 +48,8 @@ class Stages:
     """Of one run."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.tracer, self.tokens = run, Tracer(run.model), graph_tokens(run)
+        self.run, self.tracer = run, Tracer(run.model)
+        self.tokens = graph_tokens(run) if isinstance(run.chains.task, WalksGraph) else None
 
     def of(self, rows: list[Any]) -> tuple[list[Any], list[Stage]]:
         """For rows of one size: each as the stages take it, and the stages."""

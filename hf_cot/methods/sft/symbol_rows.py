@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
 from hf_cot.core.task import COUPLED, Reasoning
+from hf_cot.core.task_protocols import shuffles_positions
 from hf_cot.data.chains import ChainDataset, row_batches, write_rows
 from hf_cot.models.coupled import fitted, task_positions
 from hf_cot.models.plans import IGNORED
@@ -71,5 +72,5 @@ def encode_symbol_rows(
         targets=torch.from_numpy(np.where(trained, tokens, IGNORED)[:, 1:].copy()),
         atomic=np.concatenate(facts),
         positions=None if coupled is None else torch.from_numpy(coupled[:, :-1].copy()),
-        shuffles_positions=style == COUPLED and data.task.shuffles_positions(rows[-1], reasoning),
+        shuffles_positions=style == COUPLED and shuffles_positions(data.task, rows[-1], reasoning),
     )

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.core.task_protocols import noise_rule, noisy
 from hf_cot.tasks.shared.symbol_task import OWN_WORDS, SymbolTask, vocabulary
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class PlainText(SymbolTask):
 
     def __init__(self, owner: Task) -> None:
         self.owner, self.name, self.styles, self.generated = owner, owner.name, owner.styles, owner.generated
+        self.can_corrupt = noise_rule(owner)
 
     def in_style(self, style: str) -> Task:
         return self.owner.in_style(style)
@@ -66,8 +68,5 @@ class PlainText(SymbolTask):
     def size(self, row: Chain) -> int:
         return len(row["steps"])
 
-    def can_corrupt(self, step: str) -> bool:
-        return self.owner.can_corrupt(step)
-
     def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
-        return self.owner.corrupter(train, ratio, target)
+        return noisy(self.owner).corrupter(train, ratio, target)

@@ -1,0 +1,134 @@
+"""What only some tasks can do. A task has a protocol by having its member, and need not inherit from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from random import Random
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from hf_cot.core.errors import HfCotError
+from hf_cot.core.task import COUPLED, Chain, Corrupter, NoiseTarget, Reasoning, Task
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@runtime_checkable
+class Noisy(Protocol):
+    def corrupter(self, train: pa.Table, ratio: float, target: NoiseTarget) -> Corrupter:
+        """A function from a training row to its steps and answer after noise."""
+
+
+@runtime_checkable
+class PartlyNoisy(Protocol):
+    def can_corrupt(self, step: str) -> bool:
+        """Whether the noise ratio applies to this step. By default it applies to all."""
+
+
+@runtime_checkable
+class Positioned(Protocol):
+    def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
+        """For the style `coupled`: from 0 up, the position of each word of a prompt, and then of each of its output.
+
+        The prompt's last word is `<start>`. An output that runs on stays at the last position. Training moves a row's
+        positions by a random amount, except for 0. A run's card quotes the docstring of this method as the rule.
+        """
+
+
+@runtime_checkable
+class ShufflesPositions(Protocol):
+    def shuffles_positions(self, row: Chain, reasoning: Reasoning) -> bool:
+        """Whether a model needs to know only which tokens share a position, and not which position comes next.
+
+        Training then renames a row's positions at random, so that nothing in them tells how long the row is.
+        It is asked of the last training row.
+        """
+
+
+@runtime_checkable
+class HasSizes(Protocol):
+    def size(self, row: Chain) -> int:
+        """How large a question is, in `size_unit`s. By default, one more than its number of steps."""
+
+
+@runtime_checkable
+class HasShortcuts(Protocol):
+    def shortcuts(self, train: pa.Table) -> Mapping[str, Callable[[Chain], str]]:
+        """By name, cheap rules that guess a row's answer without its chain. The commonest answer is always tried."""
+
+
+@runtime_checkable
+class FollowsSteps(Protocol):
+    def answer_after(self, train: pa.Table) -> Callable[[Chain, Sequence[str]], str | None]:
+        """A function from a row and its first steps, right or wrong, to the answer that follows from those steps.
+
+        It gives None where none does, or where the task cannot say.
+        """
+
+
+@runtime_checkable
+class HasInnerQuestions(Protocol):
+    def inner_questions(self, train: pa.Table) -> Iterable[str]:
+        """The smaller questions that the training chains answer on their way. They count as trained."""
+
+
+@runtime_checkable
+class AskedInParts(Protocol):
+    def sub_question(self, row: Chain, head: str | None, start: int, hops: int) -> Chain:
+        """So many hops of a question from index `start`, asked of what the model wrote for the hop before."""
+
+
+@runtime_checkable
+class WalksGraph(Protocol):
+    def graph_tokens(self, data: Any, tokenizer: Any, reasoning: Reasoning, style: str) -> Any:
+        """For chains that walk a graph, its `GraphTokens`. Donors then come from the graph, not from other rows."""
+
+
+@runtime_checkable
+class HasGraphStyles(Protocol):
+    graph_styles: tuple[str, ...]
+    """The styles in which `graph_tokens` gives each entity and relation one token."""
+
+
+@runtime_checkable
+class BuildsInFolder(Protocol):
+    def build_in(self, folder: Any, settings: Any, rng: Random) -> Any:
+        """`build`, for a task that keeps hidden files in the dataset's folder, so that a long build can resume."""
+
+
+@runtime_checkable
+class HasCardNote(Protocol):
+    def card_note(self, settings: Mapping[str, Any]) -> str | None:
+        """A paragraph for a dataset's card."""
+
+
+@runtime_checkable
+class HasCommands(Protocol):
+    def commands(self) -> Iterable[Callable[..., None]]:
+        """Further `hf-cot` commands, as typer takes them."""
+
+
+def noisy(task: Task) -> Noisy:
+    if not isinstance(task, Noisy):
+        raise HfCotError(f"The {task.name} task has no noise. Leave the noise ratio at 0.")
+    return task
+
+
+def positioned(task: Task) -> Positioned:
+    if not isinstance(task, Positioned):
+        raise HfCotError(f"The {task.name} task has the style {COUPLED}, but no `positions` method. Give it one.")
+    return task
+
+
+def shuffles_positions(task: Task, row: Chain, reasoning: Reasoning) -> bool:
+    return isinstance(task, ShufflesPositions) and task.shuffles_positions(row, reasoning)
+
+
+def noise_rule(task: Task) -> Callable[[str], bool]:
+    """From a step to whether noise applies to it."""
+    return task.can_corrupt if isinstance(task, PartlyNoisy) else lambda step: True
+
+
+def size_rule(task: Task) -> Callable[[Chain], int]:
+    """From a row to its size."""
+    return task.size if isinstance(task, HasSizes) else lambda row: len(row["steps"]) + 1
