@@ -28,8 +28,6 @@ FOLDER = Path(__file__).parent / "reference"
 # By module, the names that later releases keep.
 STABLE = {
     "hf_cot": " ".join(sorted(hf_cot.__all__, key=lambda name: (name[0].isupper(), name))),
-    "hf_cot.analysis.patching": "back_patch",
-    "hf_cot.report.lens": "heat_map",
     "hf_cot.training": "parse_config load_training_data train",
     "hf_cot.cli": "print_run clean_exit",
     "hf_cot.evaluation.bounds": "kl_divergence chain_and_answer_kl mixture_kl gap_bound divergence_bound cot_bound "

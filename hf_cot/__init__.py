@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from hf_cot.core.method import Method
     from hf_cot.core.registry import register_analysis, register_method, register_task
     from hf_cot.core.task import Reading, Task
+    from hf_cot.figures.heat_maps import heat_map
     from hf_cot.interp.edges.attribution import attribute_edges
     from hf_cot.interp.gradients import GradientNormCallback
     from hf_cot.interp.heads import ablate_heads, patch_heads
     from hf_cot.interp.lens import logit_lens
-    from hf_cot.interp.patching import patch_grid
+    from hf_cot.interp.patching import back_patch, patch_grid
     from hf_cot.interp.patterns import attention_patterns
     from hf_cot.models.runner import Runner
     from hf_cot.tasks.shared.symbol_task import SymbolTask
@@ -41,11 +42,12 @@ _EXPORTS = {
     "core.method": "Method",
     "core.registry": "register_analysis register_method register_task",
     "core.task": "Reading Task",
+    "figures.heat_maps": "heat_map",
     "interp.edges.attribution": "attribute_edges",
     "interp.gradients": "GradientNormCallback",
     "interp.heads": "ablate_heads patch_heads",
     "interp.lens": "logit_lens",
-    "interp.patching": "patch_grid",
+    "interp.patching": "back_patch patch_grid",
     "interp.patterns": "attention_patterns",
     "models.runner": "Runner",
     "tasks.shared.symbol_task": "SymbolTask",
@@ -53,7 +55,7 @@ _EXPORTS = {
 }
 __all__ = [
     "Analysis", "GradientNormCallback", "HfCotError", "Method", "MethodTrainer", "Reading", "Runner", "SymbolTask",
-    "Task", "ablate_heads", "analyze", "attention_patterns", "attribute_edges", "build", "evaluate", "format_cot",
-    "format_direct", "load_results", "load_run", "logit_lens", "patch_grid", "patch_heads", "register_analysis",
-    "register_method", "register_task", "train",
+    "Task", "ablate_heads", "analyze", "attention_patterns", "attribute_edges", "back_patch", "build", "evaluate",
+    "format_cot", "format_direct", "heat_map", "load_results", "load_run", "logit_lens", "patch_grid", "patch_heads",
+    "register_analysis", "register_method", "register_task", "train",
 ]  # fmt: skip

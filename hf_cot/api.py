@@ -13,7 +13,6 @@ from hf_cot.core.builds import build_settings, builder
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.registry import ANALYSES, TASKS
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import check_names, make_settings, settings_of, suggests_keywords
 from hf_cot.core.task import Task
 from hf_cot.evaluation.settings import EvaluationSettings
@@ -23,10 +22,8 @@ if TYPE_CHECKING:
 
     from hf_cot.analysis.shared.results import AnalysisResult
     from hf_cot.data.chains import ChainDataset
-    from hf_cot.data.provenance import SourcedDataset
     from hf_cot.data.splits import Splits
     from hf_cot.evaluation.run import Run, Scores
-    from hf_cot.training.config import RunConfig
 
 # A folder or, as text, also a name on the Hub.
 Place = str | os.PathLike[str]
@@ -83,17 +80,6 @@ def build(task: str | Task, /, *, out: Place | None = None, overwrite: bool = Fa
     return Splits.of(build_chains(name, _folder(out), overwrite, settings), _folder(out))
 
 
-def train_configured(config: RunConfig, data: SourcedDataset) -> RunRecord:
-    from hf_cot.hub.uploads import Uploads
-    from hf_cot.training.job import train_run
-    from hf_cot.training.keeper import CheckpointKeeper
-
-    def keeper(run: RunRecord) -> CheckpointKeeper:
-        return Uploads(run, config.trainer.hub_token) if run.settings["push_to_hub"] else CheckpointKeeper()
-
-    return train_run(config, data, keeper)
-
-
 def train(
     data: Splits | Place | None = None, *, out: Place | None = None, config: Place | None = None, **flags: Any
 ) -> Run:
@@ -105,6 +91,7 @@ def train(
     from hf_cot.models.isolation import isolated
     from hf_cot.training.config import build_config
     from hf_cot.training.flags import keyword_settings, over_file
+    from hf_cot.training.job import train_run
     from hf_cot.training.plan import dataset_for
 
     given = keyword_settings(flags)
@@ -113,7 +100,7 @@ def train(
         given |= {} if value is None else {flag: str(value)}
     with isolated():
         built = build_config(over_file(config, given))
-        record = train_configured(built, dataset_for(built.settings, built.folder))
+        record = train_run(built, dataset_for(built.settings, built.folder))
     return Run(record.folder, built.trainer.trust_remote_code)
 
 

@@ -7,6 +7,7 @@ file written is a record, which lists every other file with its hash.
 import hashlib
 import os
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -66,3 +67,22 @@ def remove_checkpoint(folder: Path) -> None:
     remove_files(folder, names)
     if folder.is_dir():
         (folder / REMOVED).touch() if any(folder.iterdir()) else folder.rmdir()
+
+
+class CheckpointKeeper(AbstractContextManager["CheckpointKeeper"]):
+    """What becomes of a run's checkpoints. This one only deletes old ones, and a subclass may send them away first."""
+
+    def __exit__(self, *details: Any) -> None:
+        pass
+
+    def start(self) -> None:
+        """Training is about to begin, or to resume."""
+
+    def add(self, *folders: Path) -> None:
+        """These checkpoints are complete."""
+
+    def discard(self, folder: Path) -> None:
+        remove_checkpoint(folder)
+
+    def finish(self) -> None:
+        """The run has finished, and is saved."""

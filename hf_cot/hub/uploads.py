@@ -8,13 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.checkpoints import remove_checkpoint
+from hf_cot.core.checkpoints import CheckpointKeeper, remove_checkpoint
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import RunRecord
 from hf_cot.hub.repo import visibility_note
 from hf_cot.hub.run_push import complete_checkpoints, open_run_repo, push_checkpoint, push_run
-from hf_cot.training.keeper import CheckpointKeeper
 
 
 class Uploads(CheckpointKeeper):

@@ -42,6 +42,6 @@ def load_training_data(config: RunConfig) -> SourcedDataset:
 
 def train(config: RunConfig, data: SourcedDataset) -> RunRecord:
     """Train, or resume, then save the model and score it. A run that has finished already is returned as it is."""
-    from hf_cot.api import train_configured
+    from hf_cot.training.job import train_run
 
-    return train_configured(config, data)
+    return train_run(config, data)

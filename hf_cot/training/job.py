@@ -1,14 +1,13 @@
 """One run from start to end: data, trainer, checkpoints, the saved model and its scores."""
 
 import gc
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from hf_cot.core.checkpoints import flush_to_disk
+from hf_cot.core.checkpoints import CheckpointKeeper, flush_to_disk
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
@@ -21,6 +20,7 @@ from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
 from hf_cot.training import folder
@@ -28,7 +28,6 @@ from hf_cot.training.arguments import ChainArguments
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.earlier_run import EarlierRun
-from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.plan import planned_run
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
@@ -118,10 +117,7 @@ def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
     _save_scores(run, evaluation)
 
 
-def train_run(
-    config: RunConfig, data: SourcedDataset, make_keeper: Callable[[RunRecord], CheckpointKeeper]
-) -> RunRecord:
-    """Only the first rank makes a keeper."""
+def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
     asked, args = config.chains, config.trainer
     run = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack, without_progress_bars():
@@ -131,7 +127,8 @@ def train_run(
                 stack.enter_context(claimed(run.folder, folder.KIND, RECORD))
                 old = folder.earlier_start(run, asked.overwrite)
                 done, run = folder.is_done(old, run), folder.continued(run, old)
-                keeper = stack.enter_context(make_keeper(run))
+                if run.settings["push_to_hub"]:
+                    keeper = stack.enter_context(Uploads(run, args.hub_token))
         done, run.dataset["row_version"] = gather((done, row_version(run.dataset)))[0]
         args.max_length = gather(run.settings["max_length"])[0]
         if done:

@@ -13,14 +13,13 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from hf_cot.core.checkpoints import damage, mark_complete, read_checkpoint_record, remove_checkpoint
+from hf_cot.core.checkpoints import CheckpointKeeper, damage, mark_complete, read_checkpoint_record, remove_checkpoint
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import write_json_lines
 from hf_cot.core.folders import files_under
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import HISTORY, checkpoint_folders
 from hf_cot.evaluation.generation import cut_off_when
-from hf_cot.training.keeper import CheckpointKeeper
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stock_methods import check_stock_methods
 from hf_cot.training.stopping import CutShort, Interrupted, StopOnSignal

@@ -6,7 +6,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 import hf_cot
-from hf_cot.analysis.patching import back_patch
+from hf_cot import back_patch
 from tests.interp.conftest import FAMILIES
 
 PROMPTS, DONORS = ["e1 r1 r2 e4", "e7 r3", "e2 r2 r1 e9"], ["e1 r5 r2 e4", "e8 r3", "e3 r0 r4 e5"]

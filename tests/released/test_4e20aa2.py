@@ -20,6 +20,9 @@ from tests.support import cli, history, jobs_in_this_process, read, snapshot, tr
 RELEASED = Path(__file__).parent / "4e20aa2"
 EXPECTED, SURFACE = read(RELEASED / "expected.json"), read(RELEASED / "surface.json")
 
+# The changelog gives these steps.
+MOVED = {"hf_cot.analysis.patching:back_patch": "hf_cot:back_patch", "hf_cot.report.lens:heat_map": "hf_cot:heat_map"}
+
 
 @pytest.fixture(autouse=True)
 def released(tmp_path, monkeypatch):
@@ -89,7 +92,7 @@ def test_every_command_and_flag_is_there_with_its_default():
 
 def test_every_python_name_is_there_with_its_parameters():
     for name, parameters in SURFACE["python"].items():
-        found = pkgutil.resolve_name(name)
+        found = pkgutil.resolve_name(MOVED.get(name, name))
         assert not parameters or list(inspect.signature(found).parameters)[: len(parameters)] == parameters, name
 
 
