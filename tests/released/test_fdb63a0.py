@@ -13,6 +13,8 @@ from tests.support import cli, history, jobs_in_this_process, read, snapshot, tr
 
 RELEASED = Path(__file__).parent / "fdb63a0"
 EXPECTED = read(RELEASED / "expected.json")
+FINISHED = {f"study/{name}": flags for name, flags in EXPECTED["finished"].items()}
+FINISHED |= {f"methods/{name}": flags for name, flags in EXPECTED["methods"].items()}
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -49,26 +51,26 @@ def test_an_unfinished_run_resumes_on_the_rows_that_it_began_with(name):
     run, expected = Path("unfinished", name), EXPECTED["unfinished"][name]
     assert "Resuming from" in train(run, expected["flags"]).err
     assert_ends_as(run, expected)
-    if "--dataset_name graph" in expected["flags"]:
+    if "--model_name_or_path" not in expected["flags"]:
         assert read(run / "eval_results.json").items() >= expected["scores"].items()
     else:  # one row was too long for that release's default limit
         assert expected["train_rows"] == read("text/hf_cot_dataset.json")["splits"]["train"] - 1
     assert "finished already" in train(run, expected["flags"]).err
 
 
-@pytest.mark.parametrize("name", EXPECTED["finished"])
-def test_a_finished_run_is_not_trained_again_and_scores_the_same(name):
-    run = Path("study", name)
+@pytest.mark.parametrize(("name", "flags"), FINISHED.items())
+def test_a_finished_run_is_not_trained_again_and_scores_the_same(name, flags):
+    run = Path(name)
     before, released = snapshot(run), read(run / "eval_results.json")
     is_text = bool(read(run / "hf_cot_run.json")["settings"]["model_name_or_path"])
-    assert "finished already" in train(run, EXPECTED["finished"][name]).err
+    assert "finished already" in train(run, flags).err
     if is_text:  # it is scored again, once, and keeps its earlier scores
         assert read(run / "evaluations/final-scoring_1/eval_results.json") == released
         assert as_released(snapshot(run)) >= as_released(before)
         before = snapshot(run)
-        assert "saved results" in train(run, EXPECTED["finished"][name]).err
+        assert "saved results" in train(run, flags).err
     assert snapshot(run) == before
-    scores = hf_cot.evaluate(run, max_samples=4, out="scores")
+    scores = hf_cot.evaluate(run, max_samples=hf_cot.load_run(run).settings["max_eval_samples"], out="scores")
     assert scores.items() >= released.items()
     for saved in run.glob("predictions/*.jsonl"):
         again = read(Path("scores/predictions", saved.name))
@@ -83,6 +85,18 @@ def test_every_saved_number_is_loaded(name, keywords):
     frame = hf_cot.load_results("study", **keywords)[list(released[0])]
     loaded = list(csv.DictReader(frame.to_csv(index=False).splitlines()))
     assert [row for row in released if row not in loaded] == []
+
+
+def test_an_evaluation_with_samples_is_loaded_and_samples_the_same():
+    released = list(csv.DictReader(EXPECTED["sampled"]["tidy"]))
+    frame = hf_cot.load_results("methods", evaluations=True)[list(released[0])]
+    loaded = list(csv.DictReader(frame.to_csv(index=False).splitlines()))
+    assert [row for row in released if row not in loaded] == []
+    assert cli("report", "methods").code == 0
+    assert "pass@" in Path("methods/report/report.html").read_text(encoding="utf-8")
+    scores = hf_cot.evaluate("methods/plain", **EXPECTED["sampled"]["settings"], out="scores")
+    # That release gave a tied vote to the first sample, and not by lot.
+    assert scores.items() >= {item for item in EXPECTED["sampled"]["scores"].items() if "majority" not in item[0]}
 
 
 def test_a_report_has_every_run_evaluation_and_analysis():

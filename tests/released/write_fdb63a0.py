@@ -30,6 +30,21 @@ UNFINISHED = {
     "cot": f"{LORA} --dataset_name text",
     "direct": f"{LORA} --dataset_name text --reasoning direct",
 }
+# Trained for long enough that their outputs differ by question, and some are right.
+LEARNING = f"{SCHEDULE} --n_embd 16 --n_head 2 --n_layer 1 --per_device_train_batch_size 32 --learning_rate 0.02"
+LEARNING = LEARNING.replace("--max_steps 4", "--max_steps 40") + " --max_eval_samples 8 --save_strategy no"
+METHODS = {
+    "plain": f"{LEARNING} --dataset_name graph",
+    "coupled": f"{LEARNING} --dataset_name sums",
+    "latent": f"{LEARNING} --dataset_name graph --method latent",
+}
+SAMPLING = {"max_samples": 8, "samples": 4, "temperature": 0.7}
+UNFINISHED_METHODS = {
+    "coupled": SCRATCH.replace("graph", "sums"),
+    "latent": f"{SCRATCH} --method latent".replace("--max_steps 4", "--max_steps 8"),
+    "rejection": f"{SCHEDULE} --init_from methods/plain --max_eval_samples 4 --per_device_train_batch_size 8 "
+    "--method rejection --rounds 2 --num_generations 4".replace("--max_steps 4", "--max_steps 6"),
+}
 SWEEP = """\
 data: {command: chains, train: doses.json, style: chat}
 train: {use_cpu: true, max_steps: 4, logging_steps: 1, warmup_steps: 0, eval_strategy: "no", max_new_tokens: 4,
@@ -95,6 +110,20 @@ def write_unfinished(name, flags):
     return expected
 
 
+def write_methods():
+    sums = ["--digits", 2, "--test-digits", 3, "--style", "coupled", "--train-rows", 60, "--test-rows", 4]
+    assert cli("data", "arithmetic", "--out", "sums", *sums).code == 0
+    for name, flags in METHODS.items():
+        train(f"methods/{name}", flags)
+    sampled = hf_cot.evaluate("methods/plain", **SAMPLING)
+    frame = hf_cot.load_results("methods", evaluations=True)[["run", "split", "measure", "value"]]
+    return {
+        "methods": METHODS,
+        "sampled": {"settings": SAMPLING, "scores": sampled, "tidy": frame.to_csv(index=False).splitlines()},
+        "unfinished": {name: write_unfinished(name, flags) for name, flags in UNFINISHED_METHODS.items()},
+    }
+
+
 def write_sweep():
     Path("sweep.yaml").write_text(SWEEP)
     assert Child(["sweep", "sweep.yaml", "--out", "whole"], Path("log"), (sweep_in_this_process,)).wait().code == 0
@@ -110,7 +139,8 @@ def main(model):
     shutil.copytree(model, "model")
     write_datasets()
     expected = {"finished": FINISHED, "tidy": write_study()}
-    expected["unfinished"] = {name: write_unfinished(name, flags) for name, flags in UNFINISHED.items()}
+    expected |= write_methods()
+    expected["unfinished"] |= {name: write_unfinished(name, flags) for name, flags in UNFINISHED.items()}
     expected["sweep"] = write_sweep()
     Path("expected.json").write_text(json.dumps(expected, indent=1))
 
