@@ -16,12 +16,13 @@ from trl import SFTConfig, SFTTrainer
 from benchmarks.tables import report
 from benchmarks.turns import TakeTurns, race
 from hf_cot.core.task import Reasoning
-from hf_cot.data.chains import ChainDataset
-from hf_cot.methods.sft import sft_trainer
-from hf_cot.methods.sft.finetune import tokenized_rows
+from hf_cot.data.chains import ChainDataset, write_rows
+from hf_cot.methods.sft.finetune import labelled_rows
+from hf_cot.models.encoding import encode_rows
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.tasks.math.builder import build_math
 from hf_cot.training.config import build_config
+from hf_cot.training.examples import Example, Examples
 
 CUDA = torch.cuda.is_available()
 DTYPE = "bfloat16" if CUDA else "float32"
@@ -38,7 +39,7 @@ def hf_cot(data: ChainDataset, model: str, reasoning: Reasoning, turns: TakeTurn
     with tempfile.TemporaryDirectory() as folder:
         given = {"model_name_or_path": model, "use_peft": True, "dataset_name": "gsm8k", "reasoning": reasoning}
         config = build_config(given | {"output_dir": folder, "disable_tqdm": True, "save_strategy": "no"})
-        _train(sft_trainer(config, data, data.style), turns)
+        _train(config.method.trainer(config, data, None), turns)
 
 
 def stock(data: ChainDataset, model: str, reasoning: Reasoning, turns: TakeTurns) -> None:
@@ -54,7 +55,8 @@ def stock(data: ChainDataset, model: str, reasoning: Reasoning, turns: TakeTurns
             save_strategy="no",
             dataset_kwargs={"skip_prepare_dataset": True},
         )
-        rows = tokenized_rows(data, tokenizer, reasoning, data.style, 512)
+        texts = write_rows(data.task, data.splits["train"].to_pylist(), reasoning, data.style)
+        rows = labelled_rows(Examples.of([Example(*pair) for pair in encode_rows(tokenizer, *texts)]), reasoning)
         lora = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=16, target_modules="all-linear")
         base = load_model(model, dtype=DTYPE)
         _train(SFTTrainer(base, args, train_dataset=rows, processing_class=tokenizer, peft_config=lora), turns)

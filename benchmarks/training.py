@@ -11,24 +11,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import datasets
-import numpy as np
-import pyarrow as pa
 import torch
 from transformers import PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.tables import report
 from benchmarks.turns import TakeTurns, race
-from hf_cot.methods.sft import sft_trainer
-from hf_cot.methods.sft.symbol_rows import SymbolRows, encode_symbol_rows
-from hf_cot.models.fast_matmul import affine
-from hf_cot.models.plans import IGNORED, sparse_plan
-from hf_cot.models.symbols import gpt2_config, named_config, symbol_tokenizer, untrained_model
+from hf_cot.data.chains import write_rows
+from hf_cot.methods.sft.finetune import labelled_rows
+from hf_cot.models.fast.matmul import affine
+from hf_cot.models.fast.plans import sparse_plan
+from hf_cot.models.symbols import encode_words, gpt2_config, named_config, symbol_tokenizer, untrained_model
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.tasks.composition.builder import build_composition
 from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.training.config import build_config
+from hf_cot.training.examples import Example, Examples
 
 CUDA = torch.cuda.is_available()
 
@@ -71,10 +69,11 @@ def _shared_settings(size: Size, folder: str) -> dict[str, Any]:
     }
 
 
-def _rows(size: Size) -> tuple[SymbolRows, Any]:
+def _rows(size: Size) -> tuple[Examples, Any]:
     data = build_composition(size.graph)
     tokenizer = symbol_tokenizer(data.task.symbols(data.splits["train"], data.style))
-    return encode_symbol_rows(data, tokenizer, "cot", data.style), tokenizer
+    texts = write_rows(data.task, data.splits["train"].to_pylist(), "cot", data.style)
+    return Examples.of([Example(*pair) for pair in encode_words(tokenizer, *texts)]), tokenizer
 
 
 def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
@@ -83,7 +82,7 @@ def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
         model = {"model_config": size.architecture} if size.architecture else model
         config = build_config(_shared_settings(size, folder) | model | {"optimizer": "adamw", "atomic_share": 0.0})
         data = build_composition(size.graph)
-        trainer = sft_trainer(config, data, data.style)
+        trainer = config.method.trainer(config, data, None)
         trainer.add_callback(turns)
         trainer.train_or_resume()
 
@@ -91,13 +90,6 @@ def hf_cot(size: Size, dropout: float, turns: TakeTurns) -> None:
 def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Its rows are tokenised beforehand, and nothing is padded beyond the longest row."""
     rows, tokenizer = _rows(size)
-    ids, targets = rows.input_ids.numpy(), rows.targets.numpy()
-    labels = np.column_stack([np.full(len(ids), IGNORED, np.int32), targets])
-    tokens = np.where(labels == IGNORED, np.pad(ids, ((0, 0), (0, 1))), labels)
-    real = tokens != tokenizer.pad_token_id
-    offsets = pa.array(np.append(0, real.sum(1).cumsum()), pa.int32())
-    columns = {"input_ids": tokens[real], "labels": labels[real]}
-    table = pa.table({name: pa.ListArray.from_arrays(offsets, values) for name, values in columns.items()})
     with tempfile.TemporaryDirectory() as folder:
         args = SFTConfig(
             **_shared_settings(size, folder),
@@ -109,7 +101,7 @@ def stock(size: Size, dropout: float, turns: TakeTurns) -> None:
         )
         gpt2 = partial(gpt2_config, size.layers, size.width, size.heads, dropout)
         model = untrained_model(named_config(size.architecture) if size.architecture else gpt2(), tokenizer)
-        dataset = datasets.Dataset(table, fingerprint="rows")
+        dataset = labelled_rows(rows, "rows")
         trainer = SFTTrainer(model, args, train_dataset=dataset, processing_class=tokenizer, callbacks=[turns])
         trainer.remove_callback(PrinterCallback)
         trainer.train()
@@ -119,7 +111,8 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
     """Each weight matrix's product and its two gradients, on as many rows as a real batch leaves."""
     rows, tokenizer = _rows(size)
     batch = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[: size.batch]
-    plan = sparse_plan(rows.input_ids[batch], rows.targets[batch], share=not dropout)
+    padded = rows.padded(batch.numpy(), rows.width, tokenizer.pad_token_id)
+    plan = sparse_plan(torch.from_numpy(padded["input_ids"]), torch.from_numpy(padded["targets"]), share=not dropout)
     assert plan.node_cells is not None
     nodes, scored, d = len(plan.node_cells), len(plan.scored), size.width
     shapes = [(scored, d, len(tokenizer))]

@@ -14,9 +14,10 @@ from typing import Any
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_json, read_record, write_json
 from hf_cot.core.folders import files_under, remove_files
+from hf_cot.core.migrations import migrated_checkpoint
 from hf_cot.core.runs import CHECKPOINT_FILES, CHECKPOINT_RECORD, REMOVED, matching
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _hash(path: Path) -> str:
@@ -39,7 +40,7 @@ def mark_complete(folder: Path, progress: dict[str, Any], others: Collection[str
 
 
 def read_checkpoint_record(folder: Path) -> dict[str, Any]:
-    return read_record(folder / CHECKPOINT_RECORD, FORMAT_VERSION)
+    return migrated_checkpoint(read_record(folder / CHECKPOINT_RECORD, FORMAT_VERSION))
 
 
 def damage(folder: Path) -> str | None:

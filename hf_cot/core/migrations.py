@@ -19,3 +19,13 @@ def migrated_run(record: dict[str, Any]) -> dict[str, Any]:
     while step := _RUN_STEPS.get(record["format_version"]):
         record = step(record)
     return record
+
+
+def migrated_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, `sft` has no stages, and counts its tokens only if it tunes a pretrained model."""
+    if record["format_version"] > 1 or "progress" not in record:
+        return record
+    progress = record["progress"]
+    counts = {"train_tokens": progress["tokens"]} if "tokens" in progress else {}
+    defaults = {"stage": 0, "stage_steps": None, "counts": counts, "is_evaluation_due": False}
+    return record | {"format_version": 2, "progress": defaults | progress}

@@ -27,6 +27,7 @@ SERVER_OUTPUTS = ".server_outputs.jsonl"
 # Beside the weights of a model that its method runs in a way of its own.
 RUNNER = "hf_cot_runner.json"
 RUNNER_FORMAT_VERSION = 1
+METHOD_WEIGHTS = "hf_cot_method.safetensors"
 # Hashes of the questions that a run, and every run that it descends from, was trained on.
 TRAINED_QUESTIONS = "trained_questions.npy"
 GRADIENT_NORMS = "gradient_norms.json"
@@ -58,8 +59,9 @@ MODEL_FILES = (
     "config.json",
     "generation_config.json",
     RUNNER,
+    METHOD_WEIGHTS,
 )
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json", RUNNER)
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json", RUNNER, METHOD_WEIGHTS)
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 TRAINER_FILES = (
     *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_[0-9]*.pth", "trainer_state.json"),

@@ -10,7 +10,6 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from hf_cot.evaluation.cache import GrowingLayer, is_plain, states_of
-from hf_cot.models.coupled import is_coupled
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model, runner_of
 
@@ -31,7 +30,7 @@ class Reader:
         first, last = min(prompts), max(prompts)  # what these two share, all do
         self.shared = next((at for at in range(self.shared) if first[at] != last[at]), self.shared)
         rotary = str(getattr(model.config.get_text_config(), "rope_parameters", None))
-        has_own_way = runner_of(model) or is_coupled(model) or any(kind in rotary for kind in _RESCALED_POSITIONS)
+        has_own_way = runner_of(model) or any(kind in rotary for kind in _RESCALED_POSITIONS)
         self.opening = None
         if "position_ids" in self.accepted and not has_own_way:
             ids = torch.tensor([prompts[0][: max(1, self.shared)]], device=model.device)

@@ -21,7 +21,6 @@ from hf_cot.evaluation.served import ServedModel
 from hf_cot.evaluation.verdicts import is_right, try_judge, verdicts_of
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import is_thinking_model, thinking_of
-from hf_cot.models.coupled import check_placed
 from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
@@ -163,7 +162,6 @@ class Evaluator:
         for questions in splits.values():
             tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
             try_judge(self.task, [question.row for question in tried], questions[0].reasoning, self.style)
-        check_placed(model, [question.ids for questions in splits.values() for question in questions])
         for split, questions in splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
                 raise HfCotError(

@@ -16,10 +16,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.evaluation.batch import Batch, Reader, joined
-from hf_cot.models.fast_matmul import fast_matmul_if_large
-from hf_cot.models.packed_weights import packable_layers, packed_weights
+from hf_cot.models.fast.matmul import fast_matmul_if_large
+from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
+from hf_cot.models.fast.top_tokens import top_tokens
 from hf_cot.models.positions import position_limit, rescaled_lengths
-from hf_cot.models.top_tokens import top_tokens
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
 _REFILL_AT = 0.75

@@ -23,7 +23,7 @@ _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tok
 _MODEL = (
     *_WEIGHTS,
     *_CONFIGS,
-    runs.RUNNER,
+    *(runs.RUNNER, runs.METHOD_WEIGHTS),
     *("model.safetensors.index.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "*.tiktoken"),
     *("chat_template.jinja", "additional_chat_templates/*.jinja"),

@@ -18,10 +18,9 @@ from torch import Tensor, nn
 from hf_cot.core.errors import first_line, require
 from hf_cot.interp.hooks import Edit, editing_input, editing_output, evaluating, skipping, wrapping_forward
 from hf_cot.interp.structure import Component, agree, check_component, find_structure, forward, unsupported
-from hf_cot.models.coupled import uncoupled
-from hf_cot.models.fast_matmul import fast_matmul
+from hf_cot.models.fast.matmul import fast_matmul
+from hf_cot.models.fast.top_tokens import top_tokens
 from hf_cot.models.runner import runner_of, without_runner
-from hf_cot.models.top_tokens import top_tokens
 
 LOGITS_AT_ONCE = 2**24
 CPU_LOGITS_AT_ONCE = 2**18
@@ -93,7 +92,7 @@ class Tracer:
         self._runner = runner_of(model)
         self.feeds_back = bool(self._runner and self._runner.feeds_back)
         """Whether a state reaches later positions through the top of the model too, as it does through a latent."""
-        with uncoupled(model), without_runner(model):
+        with without_runner(model):
             self._check(model)
 
     def _check(self, model: Any) -> None:
@@ -196,7 +195,6 @@ class Tracer:
         tokens = states.reshape(-1, 1, states.shape[-1]).to(self._head_dtype, copy=True)
         with (
             evaluating(self.model),
-            uncoupled(self.model),
             without_runner(self.model),
             self._skipping(self.layers),
             self._editing("residual", self.layers, lambda state: tokens.to(state.device)),

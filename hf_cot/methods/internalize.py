@@ -15,7 +15,7 @@ from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
 from hf_cot.training.config import RunConfig
-from hf_cot.training.method_trainer import Example
+from hf_cot.training.examples import Example
 
 # Each stage is scored, so by default a long chain loses several tokens at a time.
 _MOST_STAGES = 16

@@ -17,8 +17,8 @@ from hf_cot.core.registry import register_method
 from hf_cot.core.settings import check_at_least
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
+from hf_cot.models.fast.plans import IGNORED
 from hf_cot.models.looped import unrolled
-from hf_cot.models.plans import IGNORED
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import Runner, has_cached_tokens
 from hf_cot.training.config import RunConfig
@@ -74,24 +74,27 @@ class LoopedRunner(Runner):
         positions = positions_after_padding(mask)
         return {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions, "use_cache": False}
 
-    def _summed_loss(self, input_ids: Tensor, targets: Tensor, loops: Tensor) -> Tensor:
+    def _token_losses(self, batch: dict[str, Tensor], loops: Tensor) -> Tensor:
         """Training runs each row through its own blocks alone."""
-        body, losses = self.model.transformer, []
+        body, losses = self.model.transformer, torch.zeros_like(batch["targets"], dtype=torch.float32)
         blocks = body.h
         try:
             for count in loops.unique().tolist():
                 rows, body.h = loops == count, blocks[: count * self.state["blocks"]]
-                width = int((targets[rows] != IGNORED).nonzero()[:, 1].max()) + 1
-                losses.append(self.stock_forward(input_ids=input_ids[rows, :width], targets=targets[rows, :width]))
+                width = int((batch["targets"][rows] != IGNORED).nonzero()[:, 1].max()) + 1
+                own = {name: values[rows, :width] for name, values in batch.items()}
+                losses[rows, :width] = self.stock_forward(**own, per_token=True)
         finally:
             body.h = blocks
-        return torch.stack(losses).sum()
+        return losses
 
     def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
         require(not has_cached_tokens(inputs), "A looped model needs whole rows. Pass no cache.")
         loops = self._loops_of(input_ids, inputs.get("attention_mask"))
         if "targets" in inputs:
-            return self._summed_loss(input_ids, inputs["targets"], loops)
+            batch = {name: inputs[name] for name in ("targets", "position_ids") if name in inputs}
+            losses = self._token_losses(batch | {"input_ids": input_ids}, loops)
+            return losses if inputs.get("per_token") else losses.sum()
         self.loops = loops
         try:
             return self.stock_forward(input_ids=input_ids, **inputs)

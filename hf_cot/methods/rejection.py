@@ -14,7 +14,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings, RewardTrainer
 from hf_cot.models.encoding import end_token_id
 from hf_cot.training.config import RunConfig
-from hf_cot.training.method_trainer import Example
+from hf_cot.training.examples import Example
 
 # So many questions are sampled at a time, so that memory does not grow with the dataset.
 _AT_ONCE = 1024

@@ -4,25 +4,23 @@ The weights are a stock GPT-2's. Its config names the task, and a model that hf_
 by itself in `forward` and `generate`, so that evaluation and every analysis run it as it was trained.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.errors import HfCotError
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import START, Reasoning, Task
 from hf_cot.core.task_protocols import positioned
-from hf_cot.models.runner import has_cached_tokens
-
-# In a model's config: the `task` and the `reasoning` that its positions are of.
-CONFIG_KEY = "hf_cot_positions"
+from hf_cot.models.runner import POSITIONS_KEY, Runner, has_cached_tokens
+from hf_cot.models.target_loss import placed
 
 
 def is_coupled(model: Any) -> bool:
-    return hasattr(getattr(model, "config", None), CONFIG_KEY)
+    return hasattr(getattr(model, "config", None), POSITIONS_KEY)
 
 
 def task_positions(task: Task, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
@@ -42,11 +40,17 @@ def fitted(positions: list[int], length: int) -> list[int]:
     return positions[:length] + positions[-1:] * (length - len(positions))
 
 
-class _Placer:
+class CoupledRunner(Runner):
+    """Gives each token of a model whose config has coupled positions its place, unless the caller does."""
+
+    needs_ids = False
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        coupling = getattr(model.config, CONFIG_KEY)
+        coupling = getattr(model.config, POSITIONS_KEY)
         self.task, self.reasoning = TASKS.get(coupling["task"]), coupling["reasoning"]
-        self.model, self.count, self.is_on = model, model.config.n_positions, True
+        self.model, self.count = model, model.config.n_positions
+        self.take_over(model.base_model)
+        model.hf_cot_runner, model.prepare_inputs_for_generation = self, self.prepare_inputs_for_generation
         self.words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         self.start = self.words.index(START)
 
@@ -65,15 +69,19 @@ class _Placer:
         rows = [[0] * pad + self.of_row(row[pad:]) for row, pad in zip(ids.tolist(), padding, strict=True)]
         return torch.tensor(rows, device=ids.device)
 
-    def before_forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self.is_on or kwargs.get("position_ids") is not None:
-            return None
-        ids, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
-        if ids is None or has_cached_tokens(kwargs):
-            raise HfCotError("Coupled positions follow from a row's ids. Pass all of them, or pass `position_ids`.")
-        # With no mask, transformers takes a position that does not follow the one before for the start of another row.
-        mask = torch.ones_like(ids) if mask is None else mask
-        return args, kwargs | {"position_ids": self.of_batch(ids, mask), "attention_mask": mask}
+    def asked(self, prompt: list[int]) -> list[int]:
+        self.of_row(prompt)  # refuses one that has no positions within the model's
+        return prompt
+
+    def save(self, folder: Path) -> None:
+        """The model's config has it all."""
+
+    def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
+        if "position_ids" not in inputs:
+            if input_ids is None or has_cached_tokens(inputs):
+                raise HfCotError("Coupled positions follow from a row's ids. Pass all of them, or pass `position_ids`.")
+            inputs = placed(self.of_batch(input_ids, inputs.get("attention_mask"))) | inputs
+        return self.stock_forward(input_ids=input_ids, **inputs)
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> Any:
         positions = self.of_batch(input_ids, kwargs.get("attention_mask"))
@@ -82,39 +90,3 @@ class _Placer:
         if inputs.get("attention_mask") is None:
             inputs["attention_mask"] = torch.ones_like(input_ids)
         return inputs
-
-
-def couple(model: Any, tokenizer: Any) -> None:
-    """Make a model whose config has coupled positions place its tokens."""
-    model.hf_cot_placer = placer = _Placer(model, tokenizer)
-    model.prepare_inputs_for_generation = placer.prepare_inputs_for_generation
-    model.base_model.register_forward_pre_hook(placer.before_forward, with_kwargs=True)
-
-
-def _placer_of(model: Any) -> _Placer:
-    require(
-        hasattr(model, "hf_cot_placer"),
-        "This model was trained with coupled positions, which it does not have as transformers loads it. "
-        "Use the `model` of hf_cot.load_run.",
-    )
-    return model.hf_cot_placer
-
-
-def check_placed(model: Any, prompts: list[list[int]]) -> None:
-    """Refuse a prompt that has no coupled positions within the model's."""
-    for ids in prompts if is_coupled(model) else ():
-        _placer_of(model).of_row(ids)
-
-
-@contextmanager
-def uncoupled(model: Any) -> Iterator[None]:
-    """Positions count up from 0, for token ids that are no prompt of the task."""
-    if not is_coupled(model):
-        yield
-        return
-    placer = _placer_of(model)
-    before, placer.is_on = placer.is_on, False
-    try:
-        yield
-    finally:
-        placer.is_on = before

@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
+import safetensors.torch
 import torch
 from accelerate import init_empty_weights
 from transformers import (
@@ -24,9 +25,10 @@ from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file
 from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import RUNNER, RUNNER_FORMAT_VERSION
-from hf_cot.models.coupled import couple, is_coupled
+from hf_cot.core.runs import METHOD_WEIGHTS, RUNNER, RUNNER_FORMAT_VERSION
+from hf_cot.models.coupled import CoupledRunner, is_coupled
 from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
+from hf_cot.models.runner import runner_of
 
 ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
@@ -162,7 +164,7 @@ def load_weights(name: str, trust_remote_code: bool = False, **options: Any) -> 
     load = _load_adapter if is_adapter(name, options.get("revision")) else _load_whole
     model = load(name, options | {"trust_remote_code": trust_remote_code})
     if is_coupled(model):
-        couple(model, load_tokenizer(name, options.get("revision"), trust_remote_code))
+        CoupledRunner(model, load_tokenizer(name, options.get("revision"), trust_remote_code))
     return model
 
 
@@ -171,6 +173,8 @@ def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> Pr
     model, revision = load_weights(name, trust_remote_code, **options), options.get("revision")
     if saved := saved_runner(name, revision):
         METHODS.get(saved["method"]).runner(model, load_tokenizer(name, revision, trust_remote_code), saved["state"])
+        if (runner := runner_of(model)) and runner.own_weights:
+            safetensors.torch.load_model(runner.own_weights, str(_file(name, revision, METHOD_WEIGHTS)))
     return model
 
 

@@ -11,7 +11,7 @@ from peft.tuners.lora import LoraLayer
 
 from hf_cot.core.errors import require
 from hf_cot.core.folders import claimed, replacing
-from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord, matching
+from hf_cot.core.runs import METHOD_WEIGHTS, TRAINED_QUESTIONS, RunRecord, matching
 from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
 from hf_cot.models.identity import check_base
@@ -77,6 +77,8 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
         tokenizer.save_pretrained(staged)
         if runner := runner_of(merged):
             runner.save(staged)
+        for name in matching(adapter, [METHOD_WEIGHTS]):
+            shutil.copyfile(adapter / name, staged / name)
         if run:
             replace(_merged_record(run, adapter, out, dtype), folder=staged).save()
             for name in matching(run.folder, [TRAINED_QUESTIONS]):

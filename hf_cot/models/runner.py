@@ -1,4 +1,4 @@
-"""Models that their method runs in a way of its own, such as with latent positions or in loops.
+"""The one way to change a model's forward pass: for latent positions, loops, coupled positions, or a training loss.
 
 The weights are a stock model's. A file beside them names the method, and a model that hf_cot loads gets that method's
 runner, so that evaluation and every analysis run it as it was trained.
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json
@@ -18,6 +18,8 @@ from hf_cot.core.runs import RUNNER, RUNNER_FORMAT_VERSION
 
 # In a model's config: the name of the method whose runner it needs.
 _CONFIG_KEY = "hf_cot_method"
+# Likewise: the `task` and the `reasoning` that its coupled positions are of.
+POSITIONS_KEY = "hf_cot_positions"
 
 
 def causal_model(model: Any) -> Any:
@@ -40,14 +42,22 @@ class Runner:
     is_feeding: bool = False
     """True during the passes that only make such inputs. Outside training, they have the shape of the last pass."""
 
+    own_weights: nn.Module | None = None
+    """Weights beside the model's that it needs. They are trained, saved and loaded with those."""
+
+    needs_ids = True
+
     def __init__(self, method: str, model: Any, state: dict[str, Any]) -> None:
         """`state` is JSON. It is saved with the weights as it then stands, and given to the method's `runner`."""
-        self.method, self.state, self.is_on = method, state, True
-        self.model = causal_model(model)
-        self.stock_forward = self.model.forward
-        # Under mixed precision, accelerate would take a bound method for the model's own and bind it to the model.
-        self.model.forward, self.model.hf_cot_runner = partial(self._forward), self
+        self.method, self.state, self.model = method, state, causal_model(model)
+        self.take_over(self.model)
+        self.model.hf_cot_runner = self
         setattr(self.model.config, _CONFIG_KEY, method)
+
+    def take_over(self, module: nn.Module) -> None:
+        self.stock_forward, self.is_on = module.forward, True
+        # Under mixed precision, accelerate would take a bound method for the model's own and bind it to the model.
+        module.forward = partial(self._forward)
 
     def asked(self, prompt: list[int]) -> list[int]:
         """What the model is given for a prompt's tokens."""
@@ -64,7 +74,10 @@ class Runner:
         inputs = {name: value for name, value in (named | inputs).items() if value is not None}
         if not self.is_on:
             return self.stock_forward(input_ids=input_ids, **inputs)
-        require(input_ids is not None, f"A model of the {self.method} method needs `input_ids`. Pass them.")
+        if self.needs_ids:
+            require(input_ids is not None, f"A model of the {self.method} method needs `input_ids`. Pass them.")
+        if self.own_weights:
+            self.own_weights.to(self.model.device)
         return self.forward(input_ids, **inputs)
 
     def save(self, folder: Path) -> None:
@@ -75,10 +88,12 @@ class Runner:
 
 def runner_of(model: Any) -> Runner | None:
     runner = getattr(model, "hf_cot_runner", None)
-    method = getattr(getattr(model, "config", None), _CONFIG_KEY, None)
+    config = getattr(model, "config", None)
+    way = "coupled positions" if hasattr(config, POSITIONS_KEY) else None
+    way = f"the {getattr(config, _CONFIG_KEY)} method" if hasattr(config, _CONFIG_KEY) else way
     require(
-        runner or not method,
-        f"This model was trained with the {method} method, and does not run that way as transformers loads it. "
+        runner or not way,
+        f"This model was trained with {way}, and does not run that way as transformers loads it. "
         "Use the `model` of hf_cot.load_run.",
     )
     return runner

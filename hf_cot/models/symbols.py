@@ -30,6 +30,17 @@ def symbol_tokenizer(symbols: list[str]) -> PreTrainedTokenizerFast:
     )
 
 
+def encode_words(tokenizer: Any, prompts: list[str], completions: list[str]) -> list[tuple[list[int], list[int]]]:
+    """As `encode_rows` gives them for such a tokenizer, in a tenth of the time."""
+    known, end = tokenizer.get_vocab(), tokenizer.eos_token_id
+
+    def ids(text: str) -> list[int]:
+        found = list(map(known.get, text.split()))
+        return tokenizer.encode(text) if None in found else found
+
+    return [(ids(prompt), [*ids(text), end]) for prompt, text in zip(prompts, completions, strict=True)]
+
+
 def reads_whole_words(tokenizer: Any) -> bool:
     """Whether it is such a tokenizer. Its unknown token does not tell: Llama 2 and Mistral have that too."""
     return isinstance(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), models.WordLevel)

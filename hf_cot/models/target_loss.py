@@ -1,8 +1,6 @@
 """A model's loss on a right-padded batch, computed inside its `forward`, which DDP, autocast and compile all wrap."""
 
 from collections.abc import Callable
-from functools import wraps
-from types import MethodType
 from typing import Any
 
 import torch
@@ -10,15 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_cot.models.plans import IGNORED, sparse_plan, static_plan
+from hf_cot.models.fast import gpt2, packed
+from hf_cot.models.fast.plans import IGNORED, sparse_plan, static_plan
+from hf_cot.models.runner import Runner
 
-# From a model, a batch's ids, its plan, its positions and any embedded inputs, the summed loss.
-PlannedLoss = Callable[..., Tensor]
 
-
-def placed(input_ids: Tensor, positions: Tensor | None) -> dict[str, Tensor]:
+def placed(positions: Tensor | None) -> dict[str, Tensor]:
     """With no mask, transformers takes a position that does not follow the one before for the start of another row."""
-    return {} if positions is None else {"position_ids": positions, "attention_mask": torch.ones_like(input_ids)}
+    return {} if positions is None else {"position_ids": positions, "attention_mask": torch.ones_like(positions)}
 
 
 def logits_at(model: PreTrainedModel, where: Tensor, forward: Callable[[], Any]) -> Tensor:
@@ -33,49 +30,52 @@ def _is_random(model: PreTrainedModel) -> bool:
     was_training, ids = model.training, torch.zeros((1, 2), dtype=torch.long)
     with torch.random.fork_rng(devices=[]):
         before = torch.get_rng_state()
-        type(model).forward(model.train(), ids, use_cache=False, **placed(ids, ids))
+        model.train()(ids, use_cache=False, **placed(ids))
         model.train(was_training)
         return not torch.equal(before, torch.get_rng_state())
 
 
-def accept_targets(
-    model: PreTrainedModel, fast_loss: PlannedLoss | None, longest_completion: int | None = None
-) -> None:
-    """Make `model(input_ids, targets=...)` return the summed loss.
+class LossRunner(Runner):
+    """Makes `model(input_ids, targets=...)` give the summed loss or, with `per_token=True`, that of each position."""
 
-    With a `longest_completion`, every batch has the same shapes and none is read from the host, as CUDA graphs need.
-    """
-    stock = type(model).forward
-    share = bool(fast_loss) and not longest_completion and not _is_random(model)
+    needs_ids = False
 
-    @wraps(stock)
-    def forward(
-        self: PreTrainedModel,
-        input_ids: Any = None,
-        *args: Any,
-        targets: Any = None,
-        positions: Any = None,
-        **kwargs: Any,
-    ) -> Any:
-        if targets is None:
-            return stock(self, input_ids, *args, **kwargs)
-        embedded = kwargs.get("inputs_embeds")
-        if fast_loss:
-            if longest_completion:
-                plan = static_plan(targets, longest_completion)
-            else:
-                plan = sparse_plan(input_ids, targets, share, positions)
-            return fast_loss(self, input_ids, plan, positions, *([] if embedded is None else [embedded]))
+    def __init__(self, model: PreTrainedModel, is_static: bool, sample: dict[str, Tensor] | None = None) -> None:
+        """With a `sample` batch to try them on, a fast kernel may take the place of the model's own modules.
+
+        With `is_static`, no shape depends on a batch's values and none is read from the host, as CUDA graphs need.
+        """
+        self.model, self.is_static = model, is_static
+        self.is_gpt2 = bool(sample) and gpt2.supports(model)
+        self.is_packed = sample is not None and not (self.is_gpt2 or is_static) and packed.supports(model, sample)
+        self.shares_prefixes = (self.is_gpt2 or self.is_packed) and not is_static and not _is_random(model)
+        self.take_over(model)
+
+    def _scored(self, input_ids: Tensor, targets: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """Some cells of the batch, with their logits and their targets. They include all that have a target."""
+        positions, embedded = inputs.get("position_ids"), inputs.get("inputs_embeds")
         # Padding is on the right, where causal attention never looks.
-        inputs = {"input_ids": input_ids} if embedded is None else {"inputs_embeds": embedded}
-        inputs |= {"use_cache": False, **placed(input_ids, positions)}
-        if longest_completion:
-            logits, wanted = stock(self, **inputs).logits.float().flatten(0, 1), targets.flatten()
+        stock = {"input_ids": input_ids} if embedded is None else {"inputs_embeds": embedded}
+        stock |= {"use_cache": False, **placed(positions)}
+        if self.is_static:
+            plan = static_plan(targets)
+        elif self.is_gpt2 or (self.is_packed and embedded is None):
+            plan = sparse_plan(input_ids, targets, self.shares_prefixes, positions)
         else:
-            logits, wanted = (
-                logits_at(self, targets != IGNORED, lambda: stock(self, **inputs)),
-                targets[targets != IGNORED],
-            )
-        return F.cross_entropy(logits, wanted, ignore_index=IGNORED, reduction="sum")
+            labelled = targets != IGNORED
+            logits = logits_at(self.model, labelled, lambda: self.stock_forward(**stock))
+            return labelled.flatten().nonzero()[:, 0], logits, targets[labelled]
+        if self.is_gpt2:
+            logits = gpt2.scored_logits(self.model, input_ids, plan, positions, embedded)
+        elif self.is_packed:
+            logits = packed.scored_logits(self.model, input_ids, plan, positions)
+        else:
+            logits = self.stock_forward(**stock).logits.float().flatten(0, 1)
+        return plan.scored, logits, plan.targets
 
-    model.forward = MethodType(forward, model)
+    def forward(self, input_ids: Tensor, targets: Any = None, per_token: bool = False, **inputs: Any) -> Any:
+        if targets is None:
+            return self.stock_forward(input_ids=input_ids, **inputs)
+        cells, logits, wanted = self._scored(input_ids, targets, inputs)
+        losses = F.cross_entropy(logits, wanted, ignore_index=IGNORED, reduction="none" if per_token else "sum")
+        return losses.new_zeros(targets.numel()).index_add(0, cells, losses).view_as(targets) if per_token else losses

@@ -1,21 +1,20 @@
-"""The pretrained model that a run starts with, and the training rows that fit it."""
+"""The pretrained model that a run starts with, and its adapter."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, get_args
+from functools import partial
+from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
+from transformers import PreTrainedModel
 from trl import get_peft_config
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import CHAT, COUPLED, Reasoning
-from hf_cot.data.chains import ChainDataset, before_noise, row_batches, write_rows
+from hf_cot.core.task import CHAT, COUPLED
+from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import changed_steps_note
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
 from hf_cot.models.coupled import is_coupled
-from hf_cot.models.encoding import encode_rows
 from hf_cot.models.end_token import looks_untrained, trains_head
 from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
@@ -23,17 +22,7 @@ from hf_cot.models.positions import position_limit
 from hf_cot.models.symbols import check_symbols
 from hf_cot.training.config import RunConfig, loads_once
 from hf_cot.training.ranks import is_main
-
-# A row's index in the training split, the ids that the model is given, and those that it is trained to write.
-EncodedRow = tuple[int, list[int], list[int]]
-
-
-class RowLimit(NamedTuple):
-    """The most tokens that a training row may have."""
-
-    tokens: float
-    is_max_length: bool = False
-    """Whether `--max_length` sets it, and not the model's positions."""
+from hf_cot.training.rows import RowLimit
 
 
 class BaseModel:
@@ -42,6 +31,7 @@ class BaseModel:
     def __init__(self, config: RunConfig, data: ChainDataset, style: str) -> None:
         self.config, base, trust = config, config.model, config.trainer.trust_remote_code
         name, revision = base.model_name_or_path, base.model_revision
+        self.same_rows = config.chains.same_rows and data.row_version > 1
         if config.earlier and not base.use_peft:
             name, revision = str(config.earlier.weights), None
         else:
@@ -76,7 +66,8 @@ class BaseModel:
     def row_limit(self, spare_positions: int = 0) -> RowLimit:
         """`spare_positions` are kept free for the tokens that a method adds to a row."""
         room, asked = position_limit(self.model) - spare_positions, self.config.trainer.max_length
-        return RowLimit(asked, is_max_length=True) if asked and asked < room else RowLimit(room)
+        is_lower = bool(asked) and asked < room
+        return RowLimit(asked if is_lower else room, is_lower, self.same_rows)
 
     def lora(self) -> LoraConfig | None:
         lora = get_peft_config(self.config.model)
@@ -85,6 +76,16 @@ class BaseModel:
             commit = model_identity(base.model_name_or_path, base.model_revision).get("commit")
             lora.revision = commit or base.model_revision
         return lora
+
+    def adapted(self, model: PreTrainedModel, new_tokens: tuple[str, ...]) -> Any:
+        """With LoRA, if the run has it. That then trains the embeddings of the new tokens too."""
+        if not (lora := self.lora()):
+            return model
+        lora.trainable_token_indices = self.tokenizer.convert_tokens_to_ids(list(new_tokens)) or None
+        adapted = get_peft_model(model, lora)
+        if new_tokens:  # peft would save the whole table, of which only their rows change
+            adapted.save_pretrained = partial(adapted.save_pretrained, save_embedding_layers=False)
+        return adapted
 
     def finish(self, tuned: PreTrainedModel) -> None:
         """Once it has its adapter: load the earlier run's into that, and warn if it cannot learn to stop."""
@@ -100,44 +101,3 @@ class BaseModel:
                 f"{self.tokenizer.decode([self.end])}, and LoRA leaves the head as it is, so the model may never "
                 "stop. Use its instruction model or the `alpaca` style, or add --lora_modules_to_save lm_head."
             )
-
-
-def fitting_rows(
-    data: ChainDataset,
-    tokenizer: PreTrainedTokenizerBase,
-    reasoning: Reasoning,
-    style: str,
-    limit: float,
-    same_rows: bool = False,
-) -> Iterator[list[EncodedRow]]:
-    """In batches, the training rows of at most `limit` tokens. Cutting a longer one would lose its answer.
-
-    With `same_rows`, a row is also left out if any other arm would leave it out: with CoT, without it, or before noise.
-    """
-
-    def encoded(rows: list[dict[str, Any]], arm: Reasoning) -> list[tuple[list[int], list[int]]]:
-        return encode_rows(tokenizer, *write_rows(data.task, rows, arm, style), style, data.row_version)
-
-    start = 0
-    for rows in row_batches(data.splits["train"]):
-        arms = [encoded(rows, reasoning)]
-        if same_rows:
-            clean = [before_noise(row) for row in rows]
-            arms += [encoded(clean, arm) for arm in get_args(Reasoning) if arm != reasoning or clean != rows]
-        fits = [all(sum(map(len, pair)) <= limit for pair in pairs) for pairs in zip(*arms, strict=True)]
-        yield [(start + at, given, written) for at, (given, written) in enumerate(arms[0]) if fits[at]]
-        start += len(rows)
-
-
-def count_left_out(data: ChainDataset, kept: int, limit: RowLimit, same_rows: bool) -> int:
-    """Say how many rows did not fit, and refuse to train on none."""
-    total = data.sizes["train"]
-    cause = "--max_length" if limit.is_max_length else "the model's positions"
-    arms = " with CoT or without" if same_rows else ""
-    fault = f"training rows are longer than {limit.tokens:,} tokens ({cause}){arms}"
-    fix = "Raise --max_length." if limit.is_max_length else "Name a model with more positions."
-    only_own = " With --same_rows false, a run keeps all that fit it." if same_rows else ""
-    require(kept, f"All {total:,} {fault}. {fix}{only_own}")
-    if kept < total:
-        notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
-    return total - kept

@@ -1,4 +1,4 @@
-"""What all trainers share: batches chosen by step, the optimiser, and evaluation by generating."""
+"""Trainer's loop, fitted to batches that are chosen by step: the optimiser, saving, and evaluation by generating."""
 
 import math
 import time
@@ -7,42 +7,50 @@ from typing import Any
 
 import torch
 from peft import PeftModel
+from safetensors.torch import load_model, save_model
 from torch.distributed.fsdp import FSDPModule
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, ProgressCallback
+from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, SchedulerType
 
-from hf_cot.core.errors import HfCotError, first_line
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.runs import METHOD_WEIGHTS
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.models.looped import shares_blocks, unshared_weights
 from hf_cot.models.runner import runner_of
 from hf_cot.training.muon import muon_optimizer
+from hf_cot.training.own_weights import OwnWeightsCallback
 from hf_cot.training.progress import Progress
 from hf_cot.training.ranks import is_main
 from hf_cot.training.resumable import ResumableTrainer
 
 
 class ChainTrainer(ResumableTrainer):
-    """A subclass supplies `get_batch_samples`, for the step that `state.global_step` names, and counts its `tokens`."""
+    """`MethodTrainer` adds the batches and the loss."""
 
     repeats = 1
     """How many of a batch's rows are made from each training row."""
 
-    def __init__(
-        self, *args: Any, evaluator: Evaluator | None = None, label: str = "Training", muon: bool = False, **kwargs: Any
-    ) -> None:
-        self.evaluator, self.muon = evaluator, muon
-        super().__init__(*args, **kwargs)
-        settings = self.args
+    own_weights: torch.nn.Module | None = None
+    """Weights of the method's own, or of its runner's. They are trained and saved with the model, and not clipped."""
+
+    counts: dict[str, int]
+    """So far and on all ranks: the `train_tokens` in the rows that were trained on, and any `sampled_tokens`."""
+
+    def __init__(self, args: TrainingArguments, muon: bool, **arguments: Any) -> None:
+        self.evaluator: Any = None
+        # Trainer insists on an `eval_dataset` for its own evaluation loop, which is not used.
+        self.muon, evaluates, args.eval_strategy = muon, args.eval_strategy, IntervalStrategy.NO
+        super().__init__(args=args, **arguments)
+        settings, self.args.eval_strategy = self.args, evaluates
         self.slices = settings.world_size * settings.gradient_accumulation_steps
         self.global_batch = settings.per_device_train_batch_size * self.slices
-        self.row_count = len(self.train_dataset)
         self.steps_per_epoch = math.ceil(len(self.train_dataset) * self.repeats / self.global_batch)
         self.data_seed = settings.seed if settings.data_seed is None else settings.data_seed
         # Tells Trainer that a loss is already divided by the labels of the whole step.
         self.model_accepts_loss_kwargs = True
         self.parameter_count = self.model.num_parameters(exclude_embeddings=True)
-        self.bar = Progress(label, shown=is_main() and not settings.disable_tqdm)
+        self.bar = Progress("Training", shown=is_main() and not settings.disable_tqdm)
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
         self.add_callback(self.bar)
@@ -52,15 +60,9 @@ class ChainTrainer(ResumableTrainer):
                 setattr(settings, f"{name}_strategy", kind.STEPS)
                 setattr(settings, f"{name}_steps", self.steps_per_epoch)
 
-    def _validate_args(self) -> None:
-        """Trainer insists on an `eval_dataset` for its own evaluation loop, which is not used."""
-        self.eval_dataset = ()
-        super()._validate_args()
-
-    def _send_telemetry(self) -> None:
-        """TRL's trainers would tell the Hub of each run, with its model's architecture and its machine."""
-
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        if self.own_weights:
+            load_model(self.own_weights, Path(checkpoint, METHOD_WEIGHTS))
         if self.is_fsdp_enabled or isinstance(self.model, PeftModel):
             super()._load_from_checkpoint(checkpoint, model)
             return
@@ -69,14 +71,18 @@ class ChainTrainer(ResumableTrainer):
         saved = type(self.model).from_pretrained(checkpoint, dtype=self.model.dtype, use_kernels=False)
         self.model.load_state_dict(saved.state_dict())
 
-    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
-        super()._save(output_dir, unshared_weights(self.model) if shares_blocks(self.model) else state_dict)
-        if self.args.should_save and (runner := runner_of(self.model)):
-            runner.save(Path(output_dir or self.folder))
-
-    def tokens(self) -> dict[str, int]:
-        """So far and on all ranks: the `train_tokens` in the rows that were trained on, and any `sampled_tokens`."""
-        raise NotImplementedError
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        folder = Path(output_dir or self.folder)
+        if not shares_blocks(self.model):
+            super().save_model(str(folder), _internal_call)
+        elif self.args.should_save:
+            self._save(str(folder), unshared_weights(self.model))
+        if self.args.should_save:
+            (folder / "training_args.bin").unlink(missing_ok=True)  # a pickle, and it would hold --hub_token
+            if runner := runner_of(self.model):
+                runner.save(folder)
+            if self.own_weights:
+                save_model(self.own_weights, str(folder / METHOD_WEIGHTS))
 
     def my_slices(self, rows: Any) -> list[Any]:
         """This rank's micro-batches. They are strided, so each has its share of every kind of row."""
@@ -95,12 +101,15 @@ class ChainTrainer(ResumableTrainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         self.optimizer: Any
-        if self.optimizer is None and self.muon:
+        if (is_new := self.optimizer is None) and self.muon:
             self.optimizer = muon_optimizer(self.model, self.args, set(self.get_decay_parameter_names(self.model)))
         try:
-            return super().create_optimizer(*args, **kwargs)
+            super().create_optimizer(*args, **kwargs)
         except (ImportError, TypeError, ValueError) as error:
             raise HfCotError(f"--optim and --optim_args give no optimiser ({first_line(error)}). Fix them.") from None
+        if is_new and self.own_weights:
+            self.optimizer.add_param_group({"params": list(self.own_weights.parameters()), "weight_decay": 0.0})
+        return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.args.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY:
@@ -151,11 +160,19 @@ class ChainTrainer(ResumableTrainer):
         metrics = {metric_key_prefix + key.removeprefix("eval_rows" if is_one else "eval"): found[key] for key in found}
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:
-            self.log(found | self.tokens() | {"train_seconds": trained})
+            self.log(found | self.counts | {"train_seconds": trained})
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def train_or_resume(self) -> None:
+    def train_or_resume(self, earlier: Path | None = None) -> None:
+        """`earlier` holds the weights that a run of the same method ended with."""
+        runner = runner_of(self.model)
+        self.own_weights = self.own_weights or (runner.own_weights if runner else None)
+        if self.own_weights:
+            require(not self.is_fsdp_enabled, "FSDP cannot train a method's own weights. Launch with DDP.")
+            self.add_callback(OwnWeightsCallback(self.own_weights.to(self.args.device)))
+            if earlier and (earlier / METHOD_WEIGHTS).is_file():
+                load_model(self.own_weights, earlier / METHOD_WEIGHTS)
         try:
             super().train_or_resume()
         finally:
@@ -175,5 +192,5 @@ class ChainTrainer(ResumableTrainer):
             "train_eval_runtime": self.eval_seconds,
             "train_steps_per_second": steps / seconds,
             "train_samples_per_second": steps * self.global_batch * self.row_count / len(self.train_dataset) / seconds,
-            **self.tokens(),
+            **self.counts,
         }

@@ -25,9 +25,9 @@ from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
 from hf_cot.training import folder
 from hf_cot.training.arguments import ChainArguments
-from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import RunConfig
 from hf_cot.training.earlier_run import EarlierRun
+from hf_cot.training.method_trainer import MethodTrainer
 from hf_cot.training.plan import planned_run
 from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
@@ -35,7 +35,7 @@ from hf_cot.training.resumable import writing
 from hf_cot.training.row_checks import check_steps
 
 
-def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
+def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
     """Give it what measures a run while it trains. Returns what asks the final questions."""
     trainer.bar.label, style = f"Training ({run.kind})", run.settings["chain_style"]
     if asked.gradient_norm_steps:
@@ -52,7 +52,7 @@ def _watch(trainer: ChainTrainer, asked: ChainArguments, run: RunRecord, data: C
     return final
 
 
-def _announce(trainer: ChainTrainer) -> None:
+def _announce(trainer: MethodTrainer) -> None:
     args = trainer.args
     trained = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
     device = f"CPU (threads: {torch.get_num_threads()})" if args.device.type == "cpu" else args.device.type
@@ -64,7 +64,7 @@ def _announce(trainer: ChainTrainer) -> None:
 
 
 def _fit(
-    trainer: ChainTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None, trained: np.ndarray
+    trainer: MethodTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None, trained: np.ndarray
 ) -> None:
     run.dataset["rows_trained"] = trainer.row_count
     with writing("the run's record", run.folder):
@@ -76,7 +76,7 @@ def _fit(
     if row_version(run.dataset) == 1:
         notify("Note: an earlier release began this run, so it goes on with that release's rows and prompts.")
     trainer.keeper.start()
-    trainer.train_or_resume()
+    trainer.train_or_resume(earlier.weights if earlier and earlier.record.method == run.method else None)
     results = trainer.train_results() | (earlier.cost() if earlier else {})
     with writing("the model", run.folder):
         trainer.save_model()

@@ -1,41 +1,35 @@
-"""The trainer that a method builds on. It is the same for a model from scratch and for a pretrained one."""
+"""The one trainer: it makes the batches of a step, and takes their loss. A method overrides either."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from peft import get_peft_model
 from torch import Tensor
 from transformers import set_seed
 
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.task import COUPLED, Chain
+from hf_cot.core.task import COUPLED, Chain, Reasoning
+from hf_cot.core.task_protocols import shuffles_positions
 from hf_cot.data.chains import ChainDataset, row_batches
-from hf_cot.models import gpt2_loss
 from hf_cot.models.encoding import encode_rows
-from hf_cot.models.fast_matmul import fast_matmul_if_large
+from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
-from hf_cot.models.plans import IGNORED
-from hf_cot.models.runner import causal_model
-from hf_cot.models.target_loss import accept_targets
-from hf_cot.training.base_model import BaseModel, RowLimit, count_left_out, fitting_rows
+from hf_cot.models.runner import causal_model, runner_of
+from hf_cot.models.symbols import encode_words
+from hf_cot.models.target_loss import LossRunner
+from hf_cot.training.base_model import BaseModel
+from hf_cot.training.batches import Placed, Placement, on_device, width_of
 from hf_cot.training.chain_trainer import ChainTrainer
 from hf_cot.training.config import CHECKPOINTING, RunConfig, uses_fsdp
+from hf_cot.training.examples import Example, Examples
 from hf_cot.training.new_model import scratch_model, scratch_tokenizer
-from hf_cot.training.order import EpochOrder, fact_streams
+from hf_cot.training.order import EpochOrder, FactOrder, has_own_share
+from hf_cot.training.rows import RowLimit, fitting_rows
 from hf_cot.training.stopping import CutShort
-
-
-class Example(NamedTuple):
-    prompt: list[int]
-    completion: list[int]
-    """The tokens that the loss is on, the end token last."""
-    is_fact: bool = False
 
 
 class MethodTrainer(ChainTrainer):
@@ -58,31 +52,50 @@ class MethodTrainer(ChainTrainer):
     restarts_optimizer = False
     """Whether each stage starts without the optimiser's moments."""
 
+    runs_under_fsdp: bool = True
+    """FSDP needs every rank to call the model equally often."""
+
+    positions: Tensor | None = None
+    """During `summed_loss`, the batch's `position_ids`, if the run moves them. Its `model` is given them unasked."""
+
     def __init__(self, config: RunConfig, data: ChainDataset, settings: Any = None) -> None:
-        require(not uses_fsdp(), f"--method {config.method.name} does not run under FSDP. Launch with DDP.")
         self.config, self.data, self.settings = config, data, settings
         self.task, self.style, self.reasoning = data.task, data.run_style or data.style, config.chains.reasoning
-        require(
-            self.style != COUPLED,
-            f"Coupled positions have to be moved at random in training, which --method {config.method.name} does not "
-            "do. Choose another --chain_style.",
-        )
-        self.is_pretrained = bool(config.model.model_name_or_path)
-        model = self._tuned_model() if self.is_pretrained else self._scratch_model()
-        self.stage = 0
+        self._check_fits_method()
+        self.base = BaseModel(config, data, self.style) if config.model.model_name_or_path else None
+        self.vocabulary = self.base.tokenizer if self.base else scratch_tokenizer(config, data, self.style)
+        self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
+        limit = self.base.row_limit(self.spare_positions) if self.base else RowLimit()
+        self.table, encoded = fitting_rows(data.splits["train"], self._as_written, self.reasoning, limit)
+        self.encoded = self._with_positions(encoded)
+        self.is_static = config.trainer.torch_compile or not (self.base or config.trainer.device.type == "cpu")
+        self.stage, self.counts = 0, {"train_tokens": 0}
         self.order: Any = None
-        self.counts = {"train_tokens": 0}
-        super().__init__(model=model, muon=config.scratch.optimizer == "muon", **self.trainer_arguments())
+        model = self._model()
+        try:
+            arguments = {"args": config.trainer, "processing_class": self.vocabulary} | self.trainer_arguments(model)
+            super().__init__(muon=config.scratch.optimizer == "muon", **arguments)
+        except HfCotError:
+            raise
+        except ValueError as error:  # TRL's and peft's own checks of the settings
+            raise HfCotError(f"The model cannot be trained with these settings: {first_line(error)}") from None
+        if self.base:
+            self.base.finish(self.model)
+        self.row_count, self.placement = len(self.table), self._placement()
 
     # What a method overrides.
 
     def examples(self, stage: int) -> list[Example]:
         """Those to draw the batches of a stage from. Every rank must give the same."""
-        return [example for rows in self.rows() for example in self.encode(rows)]
+        return list(self.encoded)
 
     def vary(self, example: Example, rng: Random) -> Example:
         """`rng` depends on the seed and the step alone."""
         return example
+
+    def batch_columns(self, indices: np.ndarray) -> dict[str, Any]:
+        """Further arrays for a batch, from its examples' indices in the stage. `summed_loss` gets them as keywords."""
+        return {}
 
     def summed_loss(self, model: Any, input_ids: Tensor, targets: Tensor) -> Tensor:
         """Both are (rows, positions), padded on the right. A target is the next token, or -100 outside the loss."""
@@ -105,62 +118,75 @@ class MethodTrainer(ChainTrainer):
     def encode(self, rows: Sequence[Chain], write: Callable[[Chain], tuple[str, str]] | None = None) -> list[Example]:
         """`write` gives a row's prompt and completion. By default the task does, with the run's reasoning."""
         texts = [write(row) if write else self.task.write(row, self.reasoning, self.style) for row in rows]
-        prompts, completions = map(list, zip(*texts, strict=True))
-        pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.row_version)
-        return [Example(*pair, self.task.is_fact(row)) for pair, row in zip(pairs, rows, strict=True)]
+        prompts, completions = [prompt for prompt, _ in texts], [completion for _, completion in texts]
+        if self.base:
+            pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.row_version)
+        else:
+            pairs = encode_words(self.vocabulary, prompts, completions)
+        is_fact = self.task.is_fact if self.data.row_version > 1 else lambda row: not row["steps"]
+        return [Example(*pair, is_fact(row)) for pair, row in zip(pairs, rows, strict=True)]
+
+    def token_losses(self, model: Any, input_ids: Tensor, targets: Tensor) -> Tensor:
+        """(rows, positions), with 0 outside the loss. It is as fast as the plain loss, unlike taking all the logits."""
+        return model(input_ids=input_ids, targets=targets, per_token=True)
 
     # The start of a run.
 
-    def _keep_fitting_rows(self, limit: RowLimit, same_rows: bool) -> int:
-        """Gives the positions that the longest takes."""
-        added, kept, longest = set(self.vocabulary.convert_tokens_to_ids(list(self.new_tokens))), [], 0
-        for rows in fitting_rows(self.data, self.vocabulary, self.reasoning, self.style, limit.tokens, same_rows):
-            for index, prompt, completion in rows:
-                if not added.isdisjoint(prompt + completion):
-                    tokens = " or ".join(self.new_tokens)
-                    raise HfCotError(f"Training row {index + 1:,} holds {tokens}, which the method writes. Remove it.")
-                kept.append(index)
-                longest = max(longest, len(prompt) + len(completion) - 1)
-        self.rows_too_long = count_left_out(self.data, len(kept), limit, same_rows)
-        self.table = self.data.splits["train"].take(kept)
-        return longest
+    def _check_fits_method(self) -> None:
+        method, has_runner = self.config.method, self.config.method.can("runner")
+        require(
+            not uses_fsdp() or (self.runs_under_fsdp and not has_runner),
+            f"--method {method.name} does not run under FSDP, since ranks call the model unequally. Launch with DDP.",
+        )
+        require(
+            self.style != COUPLED or not (has_runner or self.new_tokens or "writes" in self.config.settings),
+            f"The task gives coupled positions to the tokens that it writes, and --method {method.name} changes those "
+            "or how they are run. Choose another --chain_style.",
+        )
 
-    def _grown(self, model: Any) -> Any:
-        grow_embeddings(model, len(self.vocabulary))
+    def _as_written(self, rows: list[Chain], reasoning: Reasoning) -> list[Example]:
+        def write(row: Chain) -> tuple[str, str]:
+            texts = self.task.write(row, reasoning, self.style)
+            for token in self.new_tokens:
+                require(
+                    token not in "".join(texts), f"A training row holds {token}, which the method writes. Remove it."
+                )
+            return texts
+
+        return self.encode(rows, write)
+
+    def _with_positions(self, examples: Examples) -> Examples:
+        return examples.coupled(self.task, self.reasoning, self.vocabulary) if self.style == COUPLED else examples
+
+    def _model(self) -> Any:
+        if self.base:
+            model = self.base.model
+        else:
+            model = scratch_model(
+                self.config, self.data, self.style, self.vocabulary, self.encoded, self.spare_positions
+            )
+        if self.new_tokens:
+            grow_embeddings(model, len(self.vocabulary))
         set_seed(self.config.trainer.seed)
         return self.reshape(model)
 
-    def _scratch_model(self) -> Any:
-        self.vocabulary = scratch_tokenizer(self.config, self.data, self.style)
-        self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
-        longest = self._keep_fitting_rows(RowLimit(math.inf), same_rows=False)
-        model = scratch_model(self.config, self.data, self.style, self.vocabulary, longest, self.spare_positions)
-        model = self._grown(model)
-        is_fast = gpt2_loss.supports(model) and self.config.trainer.device.type == "cpu"
-        accept_targets(model, gpt2_loss.summed_loss if is_fast else None)
-        return model
+    def trainer_arguments(self, model: Any) -> dict[str, Any]:
+        sample = None
+        # FSDP gathers a block's weights only when the block itself is called, and a runner has to be called too.
+        if not (self.base or uses_fsdp() or (runner_of(model) and self.style != COUPLED)):
+            longest = np.argsort(-self.encoded.lengths, kind="stable")[:8]
+            sample = on_device(self.encoded.padded(longest, self.encoded.width, 0), torch.device("cpu"))
+        LossRunner(model, self.is_static, sample)
+        model = self.base.adapted(model, self.new_tokens) if self.base else model
+        return {"model": model, "train_dataset": range(len(self.table))}
 
-    def _tuned_model(self) -> Any:
-        base = BaseModel(self.config, self.data, self.style)
-        self.vocabulary = base.tokenizer
-        self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
-        self._keep_fitting_rows(base.row_limit(self.spare_positions), self.config.chains.same_rows)
-        model, lora = self._grown(base.model), base.lora()
-        accept_targets(model, fast_loss=None)
-        if lora:
-            lora.trainable_token_indices = self.vocabulary.convert_tokens_to_ids(list(self.new_tokens)) or None
-            try:
-                model = get_peft_model(model, lora)
-            except ValueError as error:
-                raise HfCotError(f"{base.name} cannot be tuned with these settings: {first_line(error)}") from None
-            if self.new_tokens:  # peft would save the whole table, of which only their rows change
-                model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
-        base.finish(model)
-        return model
-
-    def trainer_arguments(self) -> dict[str, Any]:
-        rows = range(len(self.table))
-        return {"args": self.config.trainer, "train_dataset": rows, "processing_class": self.vocabulary}
+    def _placement(self) -> Placement:
+        options = self.config.scratch
+        seed = [self.data_seed, 1 + has_own_share(self.encoded.facts, options.atomic_share)]  # past those of the rows
+        if self.style != COUPLED:
+            return Placement(self.global_batch, seed, options.position_offset)
+        shuffles = shuffles_positions(self.task, self.table.slice(len(self.table) - 1).to_pylist()[0], self.reasoning)
+        return Placement(self.global_batch, seed, 0, self.model.config.n_positions, shuffles)
 
     # Stages and batches.
 
@@ -174,79 +200,84 @@ class MethodTrainer(ChainTrainer):
         self.stage_steps = self.stage_steps or max(1, self.planned_steps // (2 * max(1, self.last_stage)))
         return min(step // self.stage_steps, self.last_stage)
 
-    def order_of(self, lengths: list[int], facts: list[bool], batch: int) -> Callable[[int], list[int]]:
+    def order_of(self, lengths: Sequence[int], facts: Sequence[bool], batch: int) -> Callable[[int], np.ndarray]:
         """From a step to the indices of its rows."""
-        if self.is_pretrained:
+        if not len(lengths):
+            return lambda step: np.arange(0)
+        if self.base:
             grouped = self.config.trainer.train_sampling_strategy == "group_by_length"
-            epochs = EpochOrder(np.array(lengths), batch, self.data_seed, grouped)
-            return lambda step: epochs.at(step).tolist()
-        share = self.config.scratch.atomic_share
-        streams = fact_streams(np.array(facts), share, batch, [self.data_seed], torch.device("cpu"))
-        return lambda step: torch.cat([stream.at(step) for stream in streams]).tolist()
+            return EpochOrder(np.asarray(lengths), batch, self.data_seed, grouped).at
+        return FactOrder(np.asarray(facts), self.config.scratch.atomic_share, batch, self.data_seed).at
 
-    def _drawn(self, step: int) -> list[Example]:
-        if (stage := self.stage_at(step)) != self.stage:
-            self.order = None
-            if self.restarts_optimizer:
-                self.optimizer.state.clear()
-        if self.order is None:
-            self.enter(stage)
-            self.pool = self.examples(stage)
-            lengths = [len(example.prompt) + len(example.completion) for example in self.pool]
-            facts = [example.is_fact for example in self.pool]
-            self.order = self.order_of(lengths, facts, self.global_batch) if self.pool else lambda step: []
-        rng = Random(f"{self.data_seed} {step}")
-        return [self.vary(self.pool[index], rng) for index in self.order(step)]
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(MethodTrainer, name)
 
-    def _padded(self, examples: list[Example]) -> dict[str, Tensor]:
-        """The end token is a target only: nothing reads it."""
-        width = max((len(each.prompt) + len(each.completion) - 1 for each in examples), default=0)
-        input_ids = np.full((len(examples), width), self.vocabulary.pad_token_id)
-        targets = np.full_like(input_ids, IGNORED)
-        for row, (prompt, completion, _) in enumerate(examples):
-            end = len(prompt) + len(completion) - 1
-            input_ids[row, :end], targets[row, len(prompt) - 1 : end] = prompt + completion[:-1], completion
-        return {"input_ids": torch.from_numpy(input_ids), "targets": torch.from_numpy(targets)}
-
-    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
-        stage, counts = self.stage, dict(self.counts)
+    def _begin_stage(self, stage: int) -> None:
+        """The default examples never become Python objects, which for millions of rows would take gigabytes."""
+        before, counts = self.stage, dict(self.counts)
+        self.enter(stage)
         try:
-            examples = self._drawn(self.state.global_step)
+            self.pool: Any = self.examples(stage) if self._overrides("examples") else self.encoded
         except CutShort:  # the resumed run makes the stage's examples from the start
             self.counts = counts
-            self.enter(stage)
+            self.enter(before)
             raise
-        labels = sum(len(example.completion) for example in examples)
-        self.counts["train_tokens"] += labels + sum(len(example.prompt) for example in examples)
-        return list(map(self._padded, self.my_slices(examples))), labels
+        if stage != before and self.restarts_optimizer:
+            self.optimizer.state.clear()
+        self.flat: Any = self.pool if self.pool is self.encoded else self._with_positions(Examples.of(self.pool))
+        self.order = self.order_of(self.flat.lengths, self.flat.facts, self.global_batch)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
+        """This rank's micro-batches for the step that comes next, and the targets that all ranks have in it."""
+        step = self.state.global_step
+        if (stage := self.stage_at(step)) != self.stage or self.order is None:
+            self._begin_stage(stage)
+        examples, rows = self.flat, (drawn := np.asarray(self.order(step), int))
+        if self._overrides("vary"):
+            rng = Random(f"{self.data_seed} {step}")
+            examples = self._with_positions(Examples.of([self.vary(self.pool[index], rng) for index in drawn]))
+            rows = np.arange(len(drawn))
+        batches = []
+        for places in self.my_slices(np.arange(len(rows))):
+            width = width_of(examples, rows[places], self.flat.width if self.args.torch_compile else 0)
+            batch = examples.padded(rows[places], width, self.vocabulary.pad_token_id)
+            self.placement.move(batch, step, places)
+            batches.append(on_device(batch | self.batch_columns(drawn[places]), self.args.device))
+        self.counts["train_tokens"] += (tokens := int(examples.lengths[rows].sum()))
+        return batches, tokens - int(examples.prompt_lengths[rows].sum())
+
+    # The loss.
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         """A stage with no examples leaves the weights without gradients, and so as they are."""
-        if num_items_in_batch == 0:
+        if isinstance(num_items_in_batch, int) and not num_items_in_batch:
             return torch.zeros((), device=self.args.device)
         return super().training_step(model, inputs, num_items_in_batch)
 
-    def compute_loss(self, model: Any, inputs: dict[str, Tensor], num_items_in_batch: Any) -> Tensor:
+    def _fast_products(self) -> AbstractContextManager[Any]:
         # Checkpointing repeats the forward pass outside this block, and needs it to be the same.
-        with nullcontext() if getattr(self.args, CHECKPOINTING) else fast_matmul_if_large(causal_model(self.model)):
-            loss = self.summed_loss(model, inputs["input_ids"], inputs["targets"])
+        is_plain = getattr(self.args, CHECKPOINTING) or self.is_fsdp_enabled or self.args.torch_compile
+        return nullcontext() if is_plain else fast_matmul_if_large(causal_model(self.model))
+
+    def compute_loss(self, model: Any, inputs: dict[str, Tensor], num_items_in_batch: Any) -> Tensor:
+        columns = {name: values for name, values in inputs.items() if name not in ("input_ids", "targets")}
+        self.positions = columns.pop("position_ids", None)
+        if self.args.torch_compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        with self._fast_products():
+            model = model if self.positions is None else Placed(model, self.positions)
+            loss = self.summed_loss(model, inputs["input_ids"], inputs["targets"], **columns)
         return loss / num_items_in_batch * self.args.world_size  # DDP averages the ranks' gradients
 
     # Scores, costs and checkpoints.
 
-    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+    def after_step(self) -> None:
         step = self.state.global_step
-        if self.last_stage and step != self._globalstep_last_logged:
-            ends_stage = self.stage_at(step) != self.stage or step >= self.state.max_steps
-            self.control.should_evaluate |= ends_stage
-            self.control.should_log |= ends_stage
-        super()._maybe_log_save_evaluate(*args, **kwargs)
+        if self.last_stage and (self.stage_at(step) != self.stage or step >= self.state.max_steps):
+            self.control.should_evaluate = self.control.should_log = True
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         super().log(logs | ({"stage": self.stage} if self.last_stage else {}), *args, **kwargs)
-
-    def tokens(self) -> dict[str, int]:
-        return dict(self.counts)
 
     def progress(self) -> dict[str, Any]:
         return super().progress() | {"stage": self.stage, "stage_steps": self.stage_steps, "counts": self.counts}
@@ -255,7 +286,11 @@ class MethodTrainer(ChainTrainer):
         super().restore_progress(progress)
         self.stage_steps, self.counts = progress["stage_steps"], progress["counts"]
         self.enter(progress["stage"])
+        if not self.counts:  # the checkpoint has none, so the steps so far are drawn again
+            order = self.order_of(self.encoded.lengths, self.encoded.facts, self.global_batch)
+            steps = range(self.state.global_step)
+            self.counts = {"train_tokens": sum(int(self.encoded.lengths[order(step)].sum()) for step in steps)}
 
     def train_results(self) -> dict[str, float]:
-        too_long = {"train_rows_too_long": self.rows_too_long} if self.is_pretrained else {}
+        too_long = {"train_rows_too_long": self.data.sizes["train"] - self.row_count} if self.base else {}
         return super().train_results() | too_long

@@ -11,10 +11,11 @@ from hf_cot.core.notices import notify
 from hf_cot.core.task import COUPLED, Reasoning
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.generated import unknown_word_notes, unknown_words
-from hf_cot.models.coupled import CONFIG_KEY, couple, is_coupled, task_positions
+from hf_cot.models.coupled import CoupledRunner, is_coupled, task_positions
 from hf_cot.models.loading import load_tokenizer, load_weights
 from hf_cot.models.looped import share_blocks
 from hf_cot.models.positions import position_limit
+from hf_cot.models.runner import POSITIONS_KEY
 from hf_cot.models.symbols import (
     MIN_POSITIONS,
     check_symbols,
@@ -26,6 +27,7 @@ from hf_cot.models.symbols import (
 from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.config import RunConfig, uses_fsdp
 from hf_cot.training.earlier_run import EarlierRun
+from hf_cot.training.examples import Examples
 from hf_cot.training.sizes import check_model_size
 
 # The lens checks a model on five tokens.
@@ -44,7 +46,7 @@ def _built(options: ScratchArguments, args: TrainingArguments, architecture: Any
     if options.n_loops > 1:
         share_blocks(model, options.n_layer)
     if is_coupled(model):
-        couple(model, tokenizer)
+        CoupledRunner(model, tokenizer)
     return model
 
 
@@ -83,7 +85,7 @@ def _coupled_model(
     count = options.n_positions or needed + 1
     require(count >= needed, f"The rows need {needed} coupled positions. Raise --n_positions from {count}.")
     architecture = _gpt2(options, count)
-    setattr(architecture, CONFIG_KEY, {"task": task, "reasoning": reasoning})
+    setattr(architecture, POSITIONS_KEY, {"task": task, "reasoning": reasoning})
     return _built(options, args, architecture, tokenizer)
 
 
@@ -118,7 +120,7 @@ def scratch_tokenizer(config: RunConfig, data: ChainDataset, style: str) -> PreT
 
 def _earlier_model(config: RunConfig, earlier: EarlierRun, style: str) -> PreTrainedModel:
     model, reasoning = load_weights(str(earlier.weights), dtype="float32"), config.chains.reasoning
-    placed_for = getattr(model.config, CONFIG_KEY, {}).get("reasoning")
+    placed_for = getattr(model.config, POSITIONS_KEY, {}).get("reasoning")
     require(
         placed_for == (reasoning if style == COUPLED else None),
         f"With coupled positions, a run keeps the --chain_style and the --reasoning of {earlier.name}. Leave them out.",
@@ -129,9 +131,14 @@ def _earlier_model(config: RunConfig, earlier: EarlierRun, style: str) -> PreTra
 
 
 def scratch_model(
-    config: RunConfig, data: ChainDataset, style: str, tokenizer: Any, trained: int, spare: int = 0
+    config: RunConfig, data: ChainDataset, style: str, tokenizer: Any, examples: Examples, spare: int
 ) -> PreTrainedModel:
-    """`trained` is the number of positions that the training rows take. A method may add `spare` ones to any row."""
+    """With the positions that the training `examples` and the tests take. A method may add `spare` ones to any row."""
+    require(
+        tokenizer.unk_token_id not in examples.tokens,
+        f"The {data.task.name} task wrote a word that is not one of its symbols. Add it.",
+    )
+    trained = examples.positions_needed
     options, args, reasoning = config.scratch, config.trainer, config.chains.reasoning
     require(
         style != COUPLED or not options.position_offset,

@@ -7,8 +7,6 @@ processes with the same global batch train on the same rows.
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hf_cot.core.errors import require
 
@@ -19,38 +17,42 @@ _GROUPED_BATCHES = 50
 class RowStream:
     """Some rows in a new random order each time round, `per_step` at a time."""
 
-    def __init__(self, rows: np.ndarray, per_step: int, seed: list[int], device: torch.device) -> None:
-        self.rows, self.per_step, self.seed, self.device = rows, per_step, seed, device
-        self.shuffled: tuple[int, Tensor] | None = None
+    def __init__(self, rows: np.ndarray, per_step: int, seed: list[int]) -> None:
+        self.rows, self.per_step, self.seed = rows, per_step, seed
+        self.shuffled: tuple[int, np.ndarray] | None = None
 
-    def _round(self, number: int) -> Tensor:
+    def _round(self, number: int) -> np.ndarray:
         if self.shuffled is None or self.shuffled[0] != number:
-            order = torch.from_numpy(np.random.default_rng([*self.seed, number]).permutation(self.rows))
-            if self.device.type == "cuda":  # from pinned memory, the copy does not wait for the GPU
-                order = order.pin_memory().to(self.device, non_blocking=True)
-            self.shuffled = number, order.to(self.device)
+            self.shuffled = number, np.random.default_rng([*self.seed, number]).permutation(self.rows)
         return self.shuffled[1]
 
-    def at(self, step: int) -> Tensor:
+    def at(self, step: int) -> np.ndarray:
         start, end, size = step * self.per_step, (step + 1) * self.per_step, len(self.rows)
         rounds = range(start // size, (end - 1) // size + 1)
-        return torch.cat(
-            [self._round(number)[max(0, start - number * size) : end - number * size] for number in rounds]
-        )
+        return np.concatenate([self._round(nth)[max(0, start - nth * size) : end - nth * size] for nth in rounds])
 
 
-def fact_streams(facts: np.ndarray, share: float, batch: int, seed: list[int], device: torch.device) -> list[RowStream]:
-    """Together they give a batch. The rows where `facts` holds make up `share` of it, unless that is 0."""
-    pools = [(np.arange(len(facts)), batch)]
-    if share and facts.any() and not facts.all():
-        count = round(share * batch)
-        require(
-            0 < count < batch,
-            f"--atomic_share {share:g} of a batch of {batch} is {count} rows, so facts or chains would never be "
-            "trained. Enlarge the batch, or set --atomic_share 0.",
-        )
-        pools = [(np.flatnonzero(facts), count), (np.flatnonzero(~facts), batch - count)]
-    return [RowStream(rows, per_step, [*seed, index], device) for index, (rows, per_step) in enumerate(pools)]
+def has_own_share(facts: np.ndarray, share: float) -> bool:
+    return bool(share and facts.any() and not facts.all())
+
+
+class FactOrder:
+    """The rows where `facts` holds make up `share` of each batch, unless that is 0."""
+
+    def __init__(self, facts: np.ndarray, share: float, batch: int, seed: int) -> None:
+        pools = [(np.arange(len(facts)), batch)]
+        if has_own_share(facts, share):
+            count = round(share * batch)
+            require(
+                0 < count < batch,
+                f"--atomic_share {share:g} of a batch of {batch} is {count} rows, so facts or chains would never be "
+                "trained. Enlarge the batch, or set --atomic_share 0.",
+            )
+            pools = [(np.flatnonzero(facts), count), (np.flatnonzero(~facts), batch - count)]
+        self.streams = [RowStream(rows, per_step, [seed, index]) for index, (rows, per_step) in enumerate(pools)]
+
+    def at(self, step: int) -> np.ndarray:
+        return np.concatenate([stream.at(step) for stream in self.streams])
 
 
 class EpochOrder:
@@ -76,7 +78,7 @@ class EpochOrder:
         return self.batches[1][index]
 
 
-def renamed_positions(rows: int, count: int, shuffled: bool, seed: list[int]) -> Tensor:
+def renamed_positions(rows: int, count: int, shuffled: bool, seed: list[int]) -> np.ndarray:
     """(rows, count): for each row of a step, the position that it trains in place of each coupled one. 0 stays 0.
 
     The others are shuffled, or else turned round a ring, so that short rows train each position as often as any other.
@@ -85,4 +87,4 @@ def renamed_positions(rows: int, count: int, shuffled: bool, seed: list[int]) ->
     moved = (
         rng.permuted(others, axis=1) if shuffled else (others + rng.integers(count - 1, size=(rows, 1))) % (count - 1)
     )
-    return torch.from_numpy(np.pad(moved + 1, ((0, 0), (1, 0))))
+    return np.pad(moved + 1, ((0, 0), (1, 0)))

@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -48,12 +48,15 @@ def writing(what: str, folder: Path, sharded: bool = False) -> Iterator[None]:
             ) from None
 
 
-class _AtTrainBegin(TrainerCallback):
-    def __init__(self, function: Callable[[], None]) -> None:
-        self.function = function
+class _Events(TrainerCallback):
+    def __init__(self, trainer: "ResumableTrainer") -> None:
+        self.trainer = trainer
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.function()
+        self.trainer.begin()
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.trainer.after_step()
 
 
 class ResumableTrainer(Trainer):
@@ -69,7 +72,7 @@ class ResumableTrainer(Trainer):
         self.keeper = CheckpointKeeper()
         self.resumed: dict[str, Any] | None = None
         self.saved_step, self.is_evaluation_due = 0, False
-        self.add_callback(_AtTrainBegin(self.begin))
+        self.add_callback(_Events(self))
         self.started, self.eval_seconds = time.perf_counter(), 0.0
 
     def _newest_complete(self) -> Path | None:
@@ -158,15 +161,15 @@ class ResumableTrainer(Trainer):
         if progress:
             self.saved_step = self.state.global_step
             self.restore_progress(progress)
-            if progress.get("is_evaluation_due"):
+            if progress["is_evaluation_due"]:
                 self.evaluate()
+
+    def after_step(self) -> None:
+        """It may ask `control` for a log, an evaluation or a save of this step."""
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
         if self.state.global_step < self.state.max_steps:  # Trainer would take one more step after the last save
             super()._run_epoch(*args, **kwargs)
-
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """A complete checkpoint lacks nothing; Trainer would warn of every tied weight."""
 
     def _require_finite(self, what: str, value: torch.Tensor) -> None:
         attention = " On a GPU the attention kernel may be at fault too: try --attn_implementation eager."
@@ -224,8 +227,3 @@ class ResumableTrainer(Trainer):
             kept = [path for path in so_far if path not in self.damaged][-self.kept_checkpoints :]
             for path in set(so_far) - set(kept):
                 self.keeper.discard(path)
-
-    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
-        super()._save(output_dir, state_dict)
-        if self.args.should_save:  # a pickle, and it would hold --hub_token; the run's record has the settings
-            (Path(output_dir or self.folder) / "training_args.bin").unlink(missing_ok=True)

@@ -13,8 +13,6 @@ from hf_cot.models.symbols import untrained_model
 MAX_BLOCKS = 1000
 # In float32: the weight, its gradient, and AdamW's two moments.
 _BYTES_PER_PARAMETER = 16
-# A token, its target and its position as 32-bit integers, and a copy of each while they are made.
-_BYTES_PER_CELL = 24
 
 
 def check_model_size(config: Any, tokenizer: PreTrainedTokenizerFast, device: torch.device, shares: int) -> None:
@@ -30,14 +28,4 @@ def check_model_size(config: Any, tokenizer: PreTrainedTokenizerFast, device: to
         needed <= memory,
         f"The model has {parameters:,} parameters, which take {needed / 1e9:,.0f} GB to train, past the limit of this "
         f"device's {memory / 1e9:,.0f} GB. Lower --n_embd, --n_layer or --n_positions.",
-    )
-
-
-def check_row_memory(rows: int, width: int) -> None:
-    """Training from scratch holds every row, padded to the longest."""
-    needed, memory = rows * width * _BYTES_PER_CELL, psutil.virtual_memory().total
-    require(
-        needed <= memory,
-        f"The {rows:,} training rows, padded to the {width:,} tokens of the longest, take {needed / 1e9:,.0f} GB, past "
-        f"the limit of this machine's {memory / 1e9:,.0f} GB. Remove the longest rows.",
     )

@@ -7,15 +7,13 @@ from types import CodeType
 
 from hf_cot.core.errors import require
 
-# What each override replaces, with the leading parameters that it relies on.
+# What is overridden or called, with the leading parameters that hf_cot relies on.
 _OVERRIDDEN = {
-    "_issue_warnings_after_load": (),
     "_load_from_checkpoint": ("resume_from_checkpoint", "model"),
     "_maybe_log_save_evaluate": ("tr_loss",),
     "_run_epoch": (),
     "_save": ("output_dir", "state_dict"),
     "_save_checkpoint": ("model", "trial"),
-    "_validate_args": (),
     "get_batch_samples": (),
 }
 # The state that a resumed run restores.

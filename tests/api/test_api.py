@@ -18,7 +18,6 @@ from matplotlib.figure import Figure
 import hf_cot
 from hf_cot import HfCotError
 from hf_cot.evaluation.evaluator import Evaluator
-from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
 from tests.support import REPOSITORY, TINY_MODEL, cli, read, train, train_words, weights
 
@@ -185,7 +184,7 @@ def test_results_of_other_settings_weights_or_data_replace_none_and_are_all_repo
 def test_a_trainer_evaluates_the_rows_that_it_is_given(graph_folder):
     config = parse_config(train_words("run", TINY_MODEL, "--dataset_name", graph_folder)[1:])
     data = load_training_data(config).chains
-    trainer = sft_trainer(config, data, "symbols")
+    trainer = config.method.trainer(config, data, None)
     trainer.evaluator = Evaluator(data, trainer.processing_class, "cot", "symbols", 64, max_samples=2)
     rows = datasets.Dataset(data.splits["test_id"][:7])
     assert trainer.evaluate(rows)["eval_n"] == 7

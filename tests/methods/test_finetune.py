@@ -21,8 +21,8 @@ def flags(math_folder, text_model):
 def test_full_batches_train_like_stock_sft_trainer_on_the_datasets_own_text(
     flags, math_folder, text_model, tmp_path, layout, monkeypatch
 ):
-    monkeypatch.setattr("hf_cot.models.fast_matmul._FEWEST_WEIGHTS", 0)  # the path that a real model takes
-    monkeypatch.setattr("hf_cot.models.fast_matmul._ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr("hf_cot.models.fast.matmul._FEWEST_WEIGHTS", 0)  # the path that a real model takes
+    monkeypatch.setattr("hf_cot.models.fast.matmul._ONEDNN_IS_FASTER", True)
     rows = 6 if "accumulation" in layout else 1 if "packing" in layout else 24
     shared = "--max_steps 3 --warmup_steps 0 --learning_rate 1e-3 --logging_steps 1 --max_length 2048"
     train(tmp_path / "ours", f"{flags} {shared} --per_device_train_batch_size {rows} {layout}")

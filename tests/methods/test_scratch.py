@@ -5,7 +5,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
-from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
 from hf_cot.training.muon import MOMENTUM, MuonAdamW, orthogonalise
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, refusal, train, train_words, weights
@@ -16,7 +15,7 @@ def trainer_for(graph_folder, tmp_path):
     def build(flags):
         flags = f"{TINY_MODEL} --dataset_name {graph_folder} --eval_strategy no --save_strategy no {flags}"
         config = parse_config(train_words(tmp_path, flags)[1:])
-        return sft_trainer(config, load_training_data(config).chains, "symbols")
+        return config.method.trainer(config, load_training_data(config).chains, None)
 
     return build
 
@@ -38,14 +37,14 @@ def test_training_follows_the_stock_trainer_on_the_same_batches(trainer_for, tmp
         (tmp_path / "llama.json").write_text(json.dumps({"model_type": "llama", **shape}))
         config = parse_config([*flags.split(), "--model_config", str(tmp_path / "llama.json"), "--warmup_steps", "2"])
         config.trainer.output_dir, config.trainer.per_device_train_batch_size = str(tmp_path), 16
-        ours = sft_trainer(config, load_training_data(config).chains, "symbols")
+        ours = config.method.trainer(config, load_training_data(config).chains, None)
     else:
         ours = trainer_for(flags)
     rows = []
     for step in range(12):
         batch = batch_at(ours, step)
-        ids, labels = (torch.nn.functional.pad(batch["input_ids"], (0, 1)), batch["targets"])
-        labels = torch.nn.functional.pad(labels, (1, 0), value=-100)
+        ids = torch.nn.functional.pad(batch["input_ids"], (0, 1))
+        labels = torch.nn.functional.pad(batch["targets"], (1, 0), value=-100)
         rows += [{"input_ids": row, "labels": wanted} for row, wanted in zip(ids, labels, strict=True)]
     ours.model.save_pretrained(tmp_path / "start")
     ours.train_or_resume()
@@ -134,7 +133,7 @@ def test_without_teacher_forcing_each_bridge_is_the_models_own(tmp_path):
     cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, "--hops", 2, "--hops", 3)
     flags = f"{TINY_MODEL} --use_cpu --dataset_name {tmp_path / 'data'} --teacher_forcing false --max_steps 3"
     config = parse_config(train_words(tmp_path / "run", flags)[1:])
-    trainer = sft_trainer(config, load_training_data(config).chains, "symbols")
+    trainer = config.method.trainer(config, load_training_data(config).chains, None)
     for weight in trainer.model.parameters():
         torch.nn.init.normal_(weight, std=0.5)
     batch = batch_at(trainer, 0)
@@ -153,9 +152,9 @@ def test_without_teacher_forcing_each_bridge_is_the_models_own(tmp_path):
 
 def test_offsets_cover_their_range_and_depend_on_the_step_alone(trainer_for):
     trainer, resumed = trainer_for("--position_offset 70"), trainer_for("--position_offset 70")
-    offsets = [batch_at(trainer, step)["positions"][:, 0] for step in range(60)]
+    offsets = [batch_at(trainer, step)["position_ids"][:, 0] for step in range(60)]
     assert set(torch.cat(offsets).tolist()) == set(range(71))
-    assert torch.equal(batch_at(resumed, 59)["positions"][:, 0], offsets[59])
+    assert torch.equal(batch_at(resumed, 59)["position_ids"][:, 0], offsets[59])
     assert trainer.model.config.n_positions == 70 + 5
 
 

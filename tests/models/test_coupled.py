@@ -12,7 +12,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import hf_cot
 from hf_cot import HfCotError
 from hf_cot.hub.model_card import model_card
-from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
 from tests.support import weights
 
@@ -97,11 +96,11 @@ def test_a_resumed_run_ends_with_the_same_weights(run, data, tmp_path):
 def test_training_moves_positions_but_keeps_which_are_shared_and_has_the_stock_loss(data, reasoning, tmp_path):
     flags = f"--dataset_name {data.folder} --output_dir {tmp_path} --n_embd 16 --reasoning {reasoning} --use_cpu"
     config = parse_config([*flags.split(), "--eval_strategy", "no"])
-    trainer = sft_trainer(config, load_training_data(config).chains, "coupled")
+    trainer = config.method.trainer(config, load_training_data(config).chains, None)
     [batch], count = trainer.get_batch_samples()
     words, ring = trainer.processing_class.convert_ids_to_tokens, trainer.model.config.n_positions - 1
     steps = set()
-    for ids, positions in zip(batch["input_ids"].tolist(), batch["positions"].tolist(), strict=True):
+    for ids, positions in zip(batch["input_ids"].tolist(), batch["position_ids"].tolist(), strict=True):
         start = words(ids).index("<start>")
         assert positions[0] == 0
         assert len(set(positions[: start + 1])) == start + 1
@@ -109,10 +108,10 @@ def test_training_moves_positions_but_keeps_which_are_shared_and_has_the_stock_l
         assert positions[start + 1 :][: len(written)] == written
         steps.add((positions[2] - positions[1]) % ring)
     assert steps == (set(range(1, ring)) if reasoning == "cot" else {1})
-    assert set(batch["positions"][:, 1].tolist()) == set(range(1, ring + 1))
+    assert set(batch["position_ids"][:, 1].tolist()) == set(range(1, ring + 1))
     trainer.model.save_pretrained(tmp_path / "start")
     logits = AutoModelForCausalLM.from_pretrained(tmp_path / "start")(
-        batch["input_ids"], attention_mask=torch.ones_like(batch["input_ids"]), position_ids=batch["positions"]
+        batch["input_ids"], attention_mask=torch.ones_like(batch["input_ids"]), position_ids=batch["position_ids"]
     ).logits
     wanted = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["targets"].flatten())
     torch.testing.assert_close(trainer.compute_loss(trainer.model, batch, count), wanted)

@@ -1,11 +1,12 @@
+import numpy as np
 import pytest
 from tokenizers import processors
 
 from hf_cot.data.chains import write_rows
-from hf_cot.methods.sft.symbol_rows import encode_symbol_rows
 from hf_cot.models.encoding import encode_prompts, encode_rows
-from hf_cot.models.symbols import symbol_tokenizer
+from hf_cot.models.symbols import encode_words, symbol_tokenizer
 from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
+from hf_cot.training.examples import Example, Examples
 from tests.support import text_tokenizer
 
 
@@ -24,11 +25,10 @@ def test_training_and_evaluation_see_the_same_prompt_with_one_bos(template, prom
 def test_the_training_tensors_hold_what_the_tokenizer_gives(reasoning):
     data = build_composition(CompositionSettings(20, 5, 4, 0.3, ratio=(1.0,), hops=(2, 3)))
     tokenizer = symbol_tokenizer(data.task.symbols(data.splits["train"], "symbols"))
-    rows = encode_symbol_rows(data, tokenizer, reasoning, "symbols")
     texts = write_rows(data.task, data.splits["train"].to_pylist(), reasoning, "symbols")
-    for ids, targets, (given, written) in zip(
-        rows.input_ids, rows.targets, encode_rows(tokenizer, *texts), strict=True
-    ):
+    examples = Examples.of([Example(*pair) for pair in encode_words(tokenizer, *texts)])
+    batch = examples.padded(np.arange(len(examples)), examples.width, tokenizer.pad_token_id)
+    for ids, targets, (given, written) in zip(*batch.values(), encode_rows(tokenizer, *texts), strict=True):
         padding = len(ids) + 1 - len(given + written)
         assert ids.tolist() == given + written[:-1] + [tokenizer.pad_token_id] * padding
         assert targets.tolist() == [-100] * (len(given) - 1) + written + [-100] * padding

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cot.models.gpt2_loss import summed_loss
-from hf_cot.models.plans import IGNORED, sparse_plan, static_plan
+from hf_cot.models.fast.gpt2 import scored_logits
+from hf_cot.models.fast.plans import IGNORED, sparse_plan, static_plan
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 
 # Three tokens only, so that rows often share prefixes, repeat, or are prefixes of each other.
@@ -26,6 +26,10 @@ def padded(rows, fill):
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=fill)
 
 
+def summed_loss(model, ids, plan, positions=None):
+    return torch.nn.functional.cross_entropy(scored_logits(model, ids, plan, positions), plan.targets, reduction="sum")
+
+
 def batch_of(rows):
     ids = padded([prompt + completion for prompt, completion in rows], 0)
     return ids, padded([[IGNORED] * len(prompt) + completion for prompt, completion in rows], IGNORED)
@@ -40,9 +44,8 @@ def test_the_loss_and_every_gradient_are_the_stock_models(kind, rows, layers, od
     placed = positions[:, :-1].contiguous() if moved else None
     stock = model(ids, attention_mask=ids != 0, labels=labels, position_ids=positions).loss
     inputs, targets = ids[:, :-1].contiguous(), labels[:, 1:].contiguous()
-    longest = max(len(completion) for _, completion in rows)
     sparse = sparse_plan(inputs, targets, kind == "shared", placed)
-    plan = static_plan(targets, longest) if kind == "static" else sparse
+    plan = static_plan(targets) if kind == "static" else sparse
     tuned = summed_loss(model, inputs, plan, placed) / (labels != IGNORED).sum()
     torch.testing.assert_close(tuned, stock)
     weights = list(model.parameters())

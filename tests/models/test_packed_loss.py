@@ -2,10 +2,10 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from hf_cot.models import packed_loss
-from hf_cot.models.plans import IGNORED
+from hf_cot.models.fast import packed
+from hf_cot.models.fast.plans import IGNORED
 from hf_cot.models.symbols import symbol_tokenizer, untrained_model
-from hf_cot.models.target_loss import accept_targets
+from hf_cot.models.target_loss import LossRunner
 
 SHAPE = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 PACKED = {"llama": {"num_key_value_heads": 2}, "gpt_neox": {}, "qwen3": {"num_key_value_heads": 1, "head_dim": 8}}
@@ -39,24 +39,23 @@ def test_the_loss_and_every_gradient_are_the_stock_models(family, width):
     (ids, labels), weights = batch(width), list(model.parameters())
     stock = model(ids, labels=labels).loss
     inputs, targets = ids[:, :-1].contiguous(), labels[:, 1:].contiguous()
-    assert packed_loss.supports(model, inputs, targets)
-    accept_targets(model, packed_loss.summed_loss)
-    packed = model(inputs, targets=targets) / (targets != IGNORED).sum()
-    torch.testing.assert_close(packed, stock)
-    torch.testing.assert_close(torch.autograd.grad(packed, weights), torch.autograd.grad(stock, weights))
+    assert LossRunner(model, False, {"input_ids": inputs, "targets": targets}).is_packed
+    ours = model(inputs, targets=targets) / (targets != IGNORED).sum()
+    torch.testing.assert_close(ours, stock)
+    torch.testing.assert_close(torch.autograd.grad(ours, weights), torch.autograd.grad(stock, weights))
     assert model.config._attn_implementation == "sdpa"
 
 
 @pytest.mark.parametrize("family", OTHERS)
 def test_a_model_whose_tokens_meet_in_another_way_is_not_packed(family):
     ids, labels = batch(5)
-    assert not packed_loss.supports(model_of(family, **OTHERS[family]), ids[:, :-1], labels[:, 1:])
+    assert not packed.supports(model_of(family, **OTHERS[family]), {"input_ids": ids[:, :-1], "targets": labels[:, 1:]})
 
 
 @pytest.mark.parametrize(("dropout", "nodes"), [(0.0, 16), (0.1, 208)])
 def test_with_dropout_no_row_shares_its_states(dropout, nodes):
     model, ids, read = model_of("llama", attention_dropout=dropout), torch.full((50, 4), 3), []
-    accept_targets(model, packed_loss.summed_loss)
+    LossRunner(model, False, {"input_ids": ids, "targets": ids})
     with model.get_input_embeddings().register_forward_hook(lambda _, given, __: read.append(given[0].numel())):
         model(ids, targets=ids)
     assert read == [nodes]  # rounded up to 16

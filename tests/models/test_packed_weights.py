@@ -3,8 +3,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from hf_cot.evaluation.generation import continue_prompts
+from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
 from hf_cot.models.loading import load_model, load_tokenizer
-from hf_cot.models.packed_weights import packable_layers, packed_weights
 from tests.support import save_text_model
 
 pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="Only x86 packs its weights.")
@@ -12,8 +12,8 @@ pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), re
 
 @pytest.fixture(autouse=True)
 def every_layer_is_packed(monkeypatch):
-    monkeypatch.setattr("hf_cot.models.packed_weights.IS_AMD", True)
-    monkeypatch.setattr("hf_cot.models.packed_weights._SMALLEST_MATRIX", 0)
+    monkeypatch.setattr("hf_cot.models.fast.packed_weights.IS_AMD", True)
+    monkeypatch.setattr("hf_cot.models.fast.packed_weights._SMALLEST_MATRIX", 0)
     monkeypatch.setattr("hf_cot.evaluation.generation._WORTH_PACKING", 0)
 
 
@@ -49,6 +49,6 @@ def test_a_layer_reads_strided_input_follows_autocast_and_trains_again_after_an_
 
 
 def test_a_model_too_large_for_a_second_copy_is_not_packed(monkeypatch):
-    monkeypatch.setattr("hf_cot.models.packed_weights._MOST_WEIGHTS", 99)
+    monkeypatch.setattr("hf_cot.models.fast.packed_weights._MOST_WEIGHTS", 99)
     assert packable_layers(torch.nn.Linear(9, 11))
     assert not packable_layers(torch.nn.Linear(10, 10))

@@ -12,10 +12,9 @@ from hf_cot.core.runs import RunRecord
 from hf_cot.data.folder import read_dataset
 from hf_cot.evaluation.measures import Measures
 from hf_cot.hub.model_card import model_card
-from hf_cot.methods.sft.symbol_rows import encode_symbol_rows
-from hf_cot.models.symbols import symbol_tokenizer
 from hf_cot.tasks.composition import Composition
 from hf_cot.tasks.math import Math
+from hf_cot.training import parse_config
 from tests.models.test_chat import TURNS, chat_tokenizer
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, train
 
@@ -64,11 +63,13 @@ def test_positions_are_sized_from_every_split_and_a_row_without_room_is_named(tm
 
 
 def test_the_task_says_what_a_fact_is(graph_folder, monkeypatch):
-    data = read_dataset(graph_folder)
-    tokenizer = symbol_tokenizer(data.task.symbols(data.splits["train"], "symbols"))
-    assert encode_symbol_rows(data, tokenizer, "cot", "symbols").atomic.sum() == 30 * 5
+    def facts():
+        config = parse_config(["--dataset_name", str(graph_folder)])
+        return config.method.trainer(config, read_dataset(graph_folder), None).encoded.facts.sum()
+
+    assert facts() == 30 * 5
     monkeypatch.delattr(Composition, "is_fact")  # as in a task of one's own, whose rows may lack steps
-    assert not encode_symbol_rows(data, tokenizer, "cot", "symbols").atomic.any()
+    assert facts() == 0
 
 
 def test_a_type_never_takes_the_key_of_a_measure_or_of_another_type():

@@ -7,7 +7,6 @@ import pytest
 import torch
 from transformers import TrainerCallback
 
-from hf_cot.methods.sft import sft_trainer
 from hf_cot.training import load_training_data, parse_config
 from tests.support import REPOSITORY, TINY_MODEL, history, read, train, train_words
 
@@ -44,7 +43,7 @@ def test_the_host_never_waits_for_the_gpu_between_logs(tmp_path):
             torch.cuda.set_sync_debug_mode("error" if 10 <= state.global_step < 90 else "default")
 
     config = parse_config(train_words(tmp_path, "--max_steps 100 --logging_steps 100 --eval_strategy no")[1:])
-    trainer = sft_trainer(config, load_training_data(config).chains, "symbols")
+    trainer = config.method.trainer(config, load_training_data(config).chains, None)
     trainer.add_callback(Strict())
     try:
         trainer.train_or_resume()

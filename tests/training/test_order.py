@@ -1,5 +1,4 @@
 import numpy as np
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,13 +8,13 @@ from hf_cot.training.order import EpochOrder, RowStream
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(0, 9))
 def test_a_stream_uses_every_row_before_it_repeats_one_and_can_start_at_any_step(size, per_step, seed):
     def stream():
-        return RowStream(np.arange(size) + 100, per_step, [seed], torch.device("cpu"))
+        return RowStream(np.arange(size) + 100, per_step, [seed])
 
     unbroken = stream()
     batches = [unbroken.at(step) for step in range(size)]
-    for one_round in torch.cat(batches).view(per_step, size):
+    for one_round in np.concatenate(batches).reshape(per_step, size):
         assert sorted(one_round.tolist()) == list(range(100, 100 + size))
-    assert torch.equal(stream().at(size - 1), batches[-1])
+    assert np.array_equal(stream().at(size - 1), batches[-1])
 
 
 @given(st.integers(1, 300), st.integers(1, 8), st.booleans())

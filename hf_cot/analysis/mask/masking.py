@@ -15,8 +15,8 @@ from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models import gpt2_loss
-from hf_cot.models.coupled import couple, is_coupled
+from hf_cot.models.coupled import CoupledRunner, is_coupled
+from hf_cot.models.fast import gpt2
 from hf_cot.models.looped import unrolled
 from hf_cot.models.runner import runner_of
 from hf_cot.tasks.shared.facts import Path, paths_of
@@ -41,10 +41,10 @@ def mask_test(run: Run) -> dict[str, Any]:
     require(is_cot(run), "The mask stands where a bridge would, and a direct model writes none. Use a CoT run.")
     tracer = Tracer(run.model)
     readings = {"mask": (tracer, mask)}
-    if loops == 1 and gpt2_loss.supports(run.model) and not runner_of(run.model):
+    if loops == 1 and gpt2.supports(run.model) and (is_coupled(run.model) or not runner_of(run.model)):
         twice = unrolled(run.model, run.model.config.n_layer, 2)
         if is_coupled(twice):
-            couple(twice, run.tokenizer)
+            CoupledRunner(twice, run.tokenizer)
         readings["mask, blocks run twice"] = Tracer(twice), mask
     readings["true bridge (control)"] = tracer, None
     found = {}

@@ -15,7 +15,6 @@ from transformers.pytorch_utils import Conv1D
 from hf_cot.interp.hooks import evaluating, state_in
 from hf_cot.interp.structure import forward, is_norm, named_sublayers, projections, split_qkv, unsupported
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.coupled import uncoupled
 from hf_cot.models.runner import without_runner
 
 _SEPARATE = {"q_proj": "q", "k_proj": "k", "v_proj": "v"}
@@ -71,7 +70,7 @@ class Graph:
             self.refuse("its last layer feeds back into its input")
         self._inputs: dict[nn.Module, Any] = {}
         self._outputs: dict[nn.Module, Any] = {}
-        with evaluating(self.model), uncoupled(self.model), without_runner(self.model):
+        with evaluating(self.model), without_runner(self.model):
             self._watch()
             self.blocks = [self._block(layer) for layer in range(tracer.layers)]
         self._receive(["logits"], len(self.senders))

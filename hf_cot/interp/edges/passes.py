@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hf_cot.interp.edges.graph import Block, Graph, Projection
 from hf_cot.interp.hooks import editing_input, editing_output, evaluating, wrapping_forward
 from hf_cot.interp.structure import forward
-from hf_cot.models.fast_matmul import fast_matmul_if_large
+from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.runner import causal_model
 from hf_cot.models.target_loss import logits_at
 

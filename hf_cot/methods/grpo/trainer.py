@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections import defaultdict
 from copy import deepcopy
 from dataclasses import fields
 from typing import Any
@@ -12,10 +11,12 @@ from torch import Tensor
 from transformers import TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 
-from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.errors import require
+from hf_cot.core.task import COUPLED
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.grpo import Grpo, GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
+from hf_cot.methods.shared.trl_adapter import TrlAdapter
 from hf_cot.models.dropout import switch_off_dropout
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model
@@ -31,8 +32,10 @@ def _with_positions(module: Any, args: tuple[Any, ...], inputs: dict[str, Any]) 
     return args, inputs | {"position_ids": positions_after_padding(inputs["attention_mask"])}
 
 
-class GrpoTrainer(RewardTrainer, GRPOTrainer):
+class GrpoTrainer(RewardTrainer, TrlAdapter, GRPOTrainer):
     """A step samples a group of outputs for each of its questions, and makes one update with TRL's default loss."""
+
+    runs_under_fsdp = False
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: GrpoSettings) -> None:
         args, self.repeats = config.trainer, settings.num_generations
@@ -44,19 +47,15 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*'rollout_func'")
-            try:
-                super().__init__(config, data, settings)
-            except ValueError as error:  # TRL's own checks of the settings
-                raise HfCotError(f"GRPO cannot train with these settings: {first_line(error)}") from None
+            super().__init__(config, data, settings)
         switch_off_dropout(self.model)  # or the outputs would be scored by another model than wrote them
         # TRL would load the reference from a path, which a new model lacks. A new adapter is switched off in its place.
         self.beta = self.args.beta = settings.beta
         if self.beta and (config.earlier or not config.model.use_peft):
             self.ref_model = deepcopy(self.model).requires_grad_(False).eval()
-        facts = [self.task.is_fact(row) for rows in self.rows() for row in rows]
-        self.order = self.order_of([0] * len(facts), facts, batch // self.repeats)
+        self.order = self.order_of([0] * self.row_count, self.encoded.facts.tolist(), batch // self.repeats)
 
-    def trainer_arguments(self) -> dict[str, Any]:
+    def trainer_arguments(self, model: Any) -> dict[str, Any]:
         shared = [*(field.name for field in fields(TrainingArguments) if field.init), *Grpo.special_flags]
         args = GRPOConfig(
             **{name: getattr(self.config.trainer, name) for name in shared} | {"train_sampling_strategy": "random"},
@@ -67,7 +66,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
         args._n_gpu = self.config.trainer.n_gpu
         rows = datasets.Dataset.from_dict({"prompt": [""] * len(self.table)})  # only their number is read
         own = {"args": args, "train_dataset": rows, "reward_funcs": judge, "rollout_func": self._rollouts}
-        return super().trainer_arguments() | own
+        return own | {"model": self.base.adapted(model, ()) if self.base else model}
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], None]:
         """TRL takes this rank's part of the whole step in each micro-batch, and samples at the first."""
@@ -76,7 +75,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
 
     def _rollouts(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         step, start = self.state.global_step, self.args.process_index * len(prompts)
-        sampled = self.sample(self.order(step), str(step))
+        sampled = self.sample(self.order(step).tolist(), str(step))
         self.counts["train_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each, _ in sampled)
         mine = sampled[start : start + len(prompts)]
         return {
@@ -89,7 +88,7 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
     def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """TRL pads prompts on the left and passes no positions, so a GPT-2 would not have those that it sampled at."""
         body = causal_model(self.accelerator.unwrap_model(model)).base_model
-        if "position_ids" not in inspect.signature(body.forward).parameters:
+        if self.style == COUPLED or "position_ids" not in inspect.signature(body.forward).parameters:
             return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)
         with body.register_forward_pre_hook(_with_positions, with_kwargs=True):
             return super()._get_per_token_logps_and_entropies(model, *args, **kwargs)
@@ -103,13 +102,3 @@ class GrpoTrainer(RewardTrainer, GRPOTrainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         self._metrics["train"].pop("step_time", None)  # a history is the same whenever the run is made
         super().log(logs, *args, **kwargs)
-
-    def progress(self) -> dict[str, Any]:
-        return super().progress() | {"unlogged": dict(self._metrics["train"])}
-
-    def restore_progress(self, progress: dict[str, Any]) -> None:
-        super().restore_progress(progress)
-        self._metrics["train"] = defaultdict(list, progress["unlogged"])
-
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        """GRPOTrainer would overwrite the folder's README at every save."""

@@ -18,7 +18,7 @@ from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.tasks.shared.completions import cut_completion
 from hf_cot.training.config import RunConfig
-from hf_cot.training.method_trainer import Example
+from hf_cot.training.examples import Example
 
 # Coconut's on GSM8K. Each latent costs a pass over the prompt.
 _USUAL_STEPS = 3

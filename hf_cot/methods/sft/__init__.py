@@ -4,14 +4,10 @@ from hf_cot.core.method import Method
 from hf_cot.core.plugin import NoSettings
 from hf_cot.core.registry import register_method
 from hf_cot.data.chains import ChainDataset
-from hf_cot.methods.sft.finetune import fine_tuner
-from hf_cot.methods.sft.scratch import scratch_trainer
-from hf_cot.training.chain_trainer import ChainTrainer
+from hf_cot.methods.sft.finetune import FineTuner
+from hf_cot.methods.sft.own_steps import OwnStepsTrainer
 from hf_cot.training.config import RunConfig
-
-
-def sft_trainer(config: RunConfig, data: ChainDataset, style: str) -> ChainTrainer:
-    return (fine_tuner if config.model.model_name_or_path else scratch_trainer)(config, data, style)
+from hf_cot.training.method_trainer import MethodTrainer
 
 
 class Supervised(Method):
@@ -25,8 +21,10 @@ class Supervised(Method):
         *("use_liger_kernel", "liger_kernel_config", "activation_offloading"),
     )
 
-    def trainer(self, config: RunConfig, data: ChainDataset, settings: NoSettings) -> ChainTrainer:
-        return sft_trainer(config, data, data.run_style or data.style)
+    def trainer(self, config: RunConfig, data: ChainDataset, settings: NoSettings) -> MethodTrainer:
+        if config.model.model_name_or_path:
+            return FineTuner(config, data)
+        return MethodTrainer(config, data) if config.scratch.teacher_forcing else OwnStepsTrainer(config, data)
 
 
 register_method(Supervised())

@@ -42,7 +42,7 @@ class RewardTrainer(MethodTrainer):
             raise HfCotError(f"A step of the {data.task.name} task has no one right value. Use --reward answer.")
         super().__init__(config, data, settings)
         self.counts["sampled_tokens"] = 0
-        if not (config.earlier or self.is_pretrained):
+        if not (config.earlier or self.base):
             notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
 
     def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
@@ -56,7 +56,8 @@ class RewardTrainer(MethodTrainer):
         seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
         sampling = Sampling(self.settings.temperature, seeds)
         with self.generating():
-            attempts = evaluator.attempt(self.model, repeated, True, sampling=sampling)
+            attempts = evaluator.attempt(self.model, repeated, not self.is_fsdp_enabled, sampling=sampling)
+            self.reshard()
         self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
         if self.settings.reward == "answer":
             return [(each, each.prediction["correct"]) for each in attempts]

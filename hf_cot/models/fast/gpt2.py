@@ -1,4 +1,4 @@
-"""GPT-2's training loss, computed with only the work that the loss depends on.
+"""GPT-2's logits in training, computed with only the work that the loss depends on.
 
 The model's own weights and modules are used, so a checkpoint is a stock GPT-2.
 """
@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import GPT2LMHeadModel, PreTrainedModel
 
-from hf_cot.models.fast_matmul import affine
-from hf_cot.models.plans import IGNORED, Plan, take
-from hf_cot.models.tree_attention import TreeAttention
+from hf_cot.models.fast.matmul import affine
+from hf_cot.models.fast.plans import Plan, take
+from hf_cot.models.fast.tree_attention import TreeAttention
 
 # GPT-2's GELU is x · sigmoid(_LINEAR · x + _CUBIC · x³).
 _LINEAR = math.sqrt(8 / math.pi)
@@ -47,10 +47,10 @@ def _gelu(x: Tensor) -> Tensor:
     return F.gelu(x, approximate="tanh")
 
 
-def summed_loss(
+def scored_logits(
     model: GPT2LMHeadModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None, inputs: Tensor | None = None
 ) -> Tensor:
-    """The cross-entropy of a right-padded batch, summed over the plan's targets. By default, positions count from 0.
+    """(scored cells, vocabulary), for a right-padded batch. By default, positions count from 0.
 
     `inputs` (rows, positions, width) take the place of the tokens' embeddings. Each must follow from the ids up to it.
     """
@@ -74,5 +74,4 @@ def summed_loss(
         state = state + attention.resid_dropout(affine(mixed, attention.c_proj.weight, attention.c_proj.bias))
         hidden = _gelu(affine(block.ln_2(state), mlp.c_fc.weight, mlp.c_fc.bias))
         state = state + mlp.dropout(affine(hidden, mlp.c_proj.weight, mlp.c_proj.bias))
-    logits = affine(body.ln_f(state), model.lm_head.weight.T, None)
-    return F.cross_entropy(logits.float(), plan.targets, ignore_index=IGNORED, reduction="sum")
+    return affine(body.ln_f(state), model.lm_head.weight.T, None).float()

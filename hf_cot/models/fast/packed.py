@@ -1,4 +1,4 @@
-"""Any architecture's training loss on a plan's nodes alone, for a CPU.
+"""Any architecture's logits in training, on a plan's nodes alone, for a CPU.
 
 The model's own `forward` reads the nodes as one long row, each with its position. Only attention is replaced, through
 transformers' attention interface, so that a node reads its own prefix and nothing else.
@@ -10,12 +10,11 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 
-from hf_cot.models.plans import IGNORED, Plan, sparse_plan, take
-from hf_cot.models.tree_attention import TreeAttention
+from hf_cot.models.fast.plans import IGNORED, Plan, sparse_plan, take
+from hf_cot.models.fast.tree_attention import TreeAttention
 
 _NAME = "hf_cot_tree"
 # They change the scores, and may do so too little to be seen in an untrained model.
@@ -56,7 +55,7 @@ def _last_mlp_at(model: PreTrainedModel, wanted: Tensor, nodes: int) -> Iterator
         yield
 
 
-def _logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None) -> Tensor:
+def scored_logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None) -> Tensor:
     """(scored cells, vocabulary)."""
     if positions is None:
         positions = torch.arange(input_ids.shape[1]).expand_as(input_ids)
@@ -74,23 +73,20 @@ def _logits(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Te
         model.config._attn_implementation = usual
 
 
-def summed_loss(model: PreTrainedModel, input_ids: Tensor, plan: Plan, positions: Tensor | None = None) -> Tensor:
-    return F.cross_entropy(_logits(model, input_ids, plan, positions), plan.targets, reduction="sum")
-
-
 @torch.no_grad()
-def supports(model: PreTrainedModel, input_ids: Tensor, targets: Tensor) -> bool:
+def supports(model: PreTrainedModel, batch: dict[str, Tensor]) -> bool:
     """Whether packing this batch leaves its logits as they are, in a copy with weights large enough to tell.
 
     It does not where tokens also meet in another way, as in Mamba, or where the model has its own attention, as BLOOM.
     """
+    input_ids, targets = batch["input_ids"], batch["targets"]
     copy, labelled, random = deepcopy(model).eval(), targets != IGNORED, torch.Generator().manual_seed(0)
     for weight in copy.parameters():
         if weight.ndim > 1:
             weight.normal_(std=weight[0].numel() ** -0.5, generator=random)
     expected = copy(input_ids, use_cache=False).logits[labelled]
     try:
-        found = _logits(copy, input_ids, sparse_plan(input_ids, targets, share=True), None)[: len(expected)]
+        found = scored_logits(copy, input_ids, sparse_plan(input_ids, targets, share=True), None)[: len(expected)]
     except Exception:  # each architecture fails in its own way
         return False
     return bool((found - expected).abs().max() <= 1e-4 * expected.abs().max())

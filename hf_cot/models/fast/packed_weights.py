@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from hf_cot.models.fast_matmul import IS_AMD
+from hf_cot.models.fast.matmul import IS_AMD
 
 # A smaller matrix stays in the processor's cache, where MKL is as fast.
 _SMALLEST_MATRIX = 100_000

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hf_cot.models.plans import Plan, take
+from hf_cot.models.fast.plans import Plan, take
 
 # Up to this row length, following each edge is faster than a dense kernel, which also works on padding and repeats.
 _SHORT_ROWS = 16

@@ -61,13 +61,9 @@ def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, positions: Tens
     )
 
 
-def static_plan(targets: Tensor, longest_completion: int) -> Plan:
-    """The same shapes for every batch and no look at the values from the host, as CUDA graphs need."""
-    rows, width = targets.shape
-    start = (targets != IGNORED).int().argmax(dim=1, keepdim=True).clamp(max=width - longest_completion)
-    start = start + torch.arange(rows, device=targets.device)[:, None] * width
-    scored = (start + torch.arange(longest_completion, device=targets.device)).flatten()
-    return Plan(scored, targets.flatten()[scored])
+def static_plan(targets: Tensor) -> Plan:
+    """Every cell, with no look at the values from the host, as CUDA graphs need."""
+    return Plan(torch.arange(targets.numel(), device=targets.device), targets.flatten())
 
 
 def take(values: Tensor, index: Tensor | None) -> Tensor:

@@ -1,0 +1,30 @@
+"""Training without teacher forcing (Definition 3)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hf_cot.models.fast.plans import IGNORED
+from hf_cot.models.target_loss import placed
+from hf_cot.training.method_trainer import MethodTrainer
+
+
+class OwnStepsTrainer(MethodTrainer):
+    """Each bridge in the input is the one that the model itself decodes. The targets stay true."""
+
+    @torch.no_grad()
+    def _with_own_steps(self, input_ids: Tensor, targets: Tensor) -> Tensor:
+        labelled = targets != IGNORED
+        first, count = labelled.int().argmax(1, keepdim=True), labelled.sum(1, keepdim=True)
+        position = torch.arange(input_ids.shape[1], device=input_ids.device)
+        longest = (self.encoded.lengths - self.encoded.prompt_lengths).max()
+        self.model.eval()
+        for hop in range(longest - 2):  # all of a completion but the answer and the EOS
+            own = self.model(input_ids, use_cache=False, **placed(self.positions)).logits.argmax(-1).roll(1, dims=1)
+            input_ids = torch.where((position == first + hop + 1) & (hop < count - 2), own, input_ids)
+        self.model.train()
+        return input_ids
+
+    def summed_loss(self, model: Any, input_ids: Tensor, targets: Tensor) -> Tensor:
+        return super().summed_loss(model, self._with_own_steps(input_ids, targets), targets)

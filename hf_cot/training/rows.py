@@ -1,0 +1,55 @@
+"""The training rows that a run keeps: those that fit its model, and hold no token that its method adds."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
+from hf_cot.core.task import Chain, Reasoning
+from hf_cot.data.chains import before_noise, row_batches
+from hf_cot.training.examples import Example, Examples
+
+
+class RowLimit(NamedTuple):
+    """The most tokens that a training row may have."""
+
+    tokens: float = math.inf
+    is_max_length: bool = False
+    """Whether `--max_length` sets it, and not the model's positions."""
+
+    same_rows: bool = False
+    """Whether a row is also left out if any other arm would leave it out: with CoT, without it, or before noise."""
+
+
+def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
+    cause = "--max_length" if limit.is_max_length else "the model's positions"
+    arms = " with CoT or without" if limit.same_rows else ""
+    fault = f"training rows are longer than {limit.tokens:,} tokens ({cause}){arms}"
+    fix = "Raise --max_length." if limit.is_max_length else "Name a model with more positions."
+    only_own = " With --same_rows false, a run keeps all that fit it." if limit.same_rows else ""
+    require(kept, f"All {total:,} {fault}. {fix}{only_own}")
+    notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
+
+
+def fitting_rows(
+    train: pa.Table, encode: Callable[[list[Chain], Reasoning], list[Example]], reasoning: Reasoning, limit: RowLimit
+) -> tuple[pa.Table, Examples]:
+    """As rows and as examples. A longer row is left out, since cutting it would lose its answer."""
+    parts, fits = [], []
+    for rows in row_batches(train):
+        arms = [encode(list(rows), reasoning)]
+        if limit.same_rows:
+            clean: list[Chain] = [before_noise(row) for row in rows]
+            arms += [encode(clean, arm) for arm in get_args(Reasoning) if arm != reasoning or clean != rows]
+        lengths = [[len(prompt) + len(completion) for prompt, completion, _ in arm] for arm in arms]
+        fits.append(np.max(lengths, axis=0) <= limit.tokens)
+        parts.append(Examples.of([arms[0][index] for index in np.flatnonzero(fits[-1]).tolist()]))
+    examples = Examples.joined(parts)
+    if len(examples) == len(train):
+        return train, examples
+    _count_left_out(len(train), len(examples), limit)
+    return train.filter(np.concatenate(fits)), examples
