@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from hf_cot.core.scores import Score, ScoreSheet
+
 REPOSITORY = Path(__file__).parent.parent
 SMALL_GRAPH = shlex.split("--entities 30 --relations 6 --out-degree 5 --ood-fraction 0.2 --ratio 2")
 TINY_MODEL = "--n_embd 16 --n_head 2 --per_device_train_batch_size 16 --warmup_steps 2 --max_eval_samples 20"
@@ -71,8 +73,19 @@ def weights(folder):
 
 
 def history(folder):
-    """Without its timings."""
-    return [{k: v for k, v in entry.items() if k != "train_seconds"} for entry in read(folder / "history.jsonl")]
+    """Its logs, without their timings and without the rows that their keys repeat."""
+    entries = read(folder / "history.jsonl")
+    return [{k: v for k, v in entry.items() if k not in ("train_seconds", "scores")} for entry in entries]
+
+
+def level_curve(*splits):
+    """Two evaluations at which every split is right. A split with a number of hops is a group of that size."""
+    rows = []
+    for split, hops in (each if isinstance(each, tuple) else (each, None) for each in splits):
+        rows += [
+            Score(name, 1, 1, split=split, group=f"{hops}hop" if hops else "", size=hops) for name in ("n", "accuracy")
+        ]
+    return [{"step": step, "scores": ScoreSheet(rows)} for step in (0, 1)]
 
 
 def snapshot(folder):

@@ -36,9 +36,9 @@ def panel(run: Run, figures: Path) -> dict[str, Any]:
     return {
         "title": _TITLES[run.settings["reasoning"]],
         "curves": [run.record.evaluations()],
-        "metrics": run.scores,
-        "table": score_table(run.scores, run.record.shortcuts),
-        "notes": score_notes(run.scores),
+        "ood_accuracy": run.scores.sheet.value("test_ood"),
+        "table": score_table(run.scores.sheet, run.record.shortcuts),
+        "notes": score_notes(run.scores.sheet),
         "examples": examples,
         "circuits": {split: embedded(circuit.plot(split=split)) for split in ("train_sample", "test_ood")},
         "rules": circuit["settings"],

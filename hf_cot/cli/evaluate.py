@@ -47,7 +47,7 @@ def evaluate(
     if as_json:
         print_json(scores)
     else:
-        print_scores(model, scores)
+        print_scores(model, scores.sheet)
         print(f"\nScores and predictions: {scores.folder}")
 
 

@@ -5,14 +5,15 @@ from typing import Any
 from hf_cot.core.notices import is_first_rank
 from hf_cot.core.printing import print_json, print_table
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.evaluation.scores import sampling_table, score_notes, score_table
 
 
-def print_scores(title: str, metrics: dict[str, Any], shortcuts: dict[str, Any] | None = None) -> None:
-    print_table(title, score_table(metrics, shortcuts))
-    if (sampled := sampling_table(metrics))[1:]:
+def print_scores(title: str, scores: ScoreSheet, shortcuts: dict[str, Any] | None = None) -> None:
+    print_table(title, score_table(scores, shortcuts))
+    if (sampled := sampling_table(scores))[1:]:
         print_table("Sampled outputs (95% intervals)", sampled, labels=2)
-    for note in score_notes(metrics):
+    for note in score_notes(scores):
         print(note)
 
 
@@ -21,7 +22,7 @@ def print_run(run: RunRecord, as_json: bool = False) -> None:
     if not is_first_rank():
         return
     if as_json:
-        print_json(run.eval_results())
+        print_json(run.scores().keyed())
     else:
         steps = run.train_results()["train_steps"]
-        print_scores(f"{run.folder}: {run.kind}, {steps:,} steps", run.eval_results(), run.shortcuts)
+        print_scores(f"{run.folder}: {run.kind}, {steps:,} steps", run.scores(), run.shortcuts)

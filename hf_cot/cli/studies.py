@@ -9,6 +9,7 @@ from hf_cot.cli.options import Json
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.printing import print_json, print_table
+from hf_cot.core.runs import saved_scores
 
 
 def _write(folder: Path, out: Path | None = None) -> Any:
@@ -45,9 +46,11 @@ def sweep(
     if as_json:
         print_json(summary)
     else:
-        print_table("Accuracy: mean ± standard deviation over seeds", sweep_table(summary), len(summary["grid"]))
+        print_table(
+            "Accuracy: mean ± standard deviation over seeds", sweep_table(summary, folder), len(summary["grid"])
+        )
         for before in summary["untuned"]:
-            for note in score_notes(before["results"]):
+            for note in score_notes(saved_scores(folder / before["folder"])):
                 print(f"{before['model']}, untuned, {note}")
     if any(cell["runs"] for cell in summary["cells"]):
         typer.echo(f"\nThe report: {_write(folder).page}", err=as_json)

@@ -1,6 +1,6 @@
 """The parts that a report's sections, and the output of commands, are made of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, Self
@@ -29,6 +29,17 @@ class Worded(str):
     def __new__(cls, text: str, words: str) -> Self:
         cell = super().__new__(cls, text)
         cell.words = words
+        return cell
+
+
+class Numbers(str):
+    """A cell such as `0.468 ± 0.088`. In a CSV file each of its `numbers` has a column, which its key names."""
+
+    numbers: Record
+
+    def __new__(cls, text: str, numbers: Record) -> Self:
+        cell = super().__new__(cls, text)
+        cell.numbers = numbers
         return cell
 
 
@@ -64,11 +75,14 @@ def spread(values: Sequence[float], digits: int = 3) -> str:
     """The mean and, over several seeds, the sample standard deviation."""
     if not values:
         return ""
-    return f"{fmean(values):.{digits}f}" + (f" ± {stdev(values):.{digits}f}" if len(values) > 1 else "")
+    numbers = {"": fmean(values)} | ({"std": stdev(values)} if len(values) > 1 else {})
+    return Numbers(" ± ".join(f"{number:.{digits}f}" for number in numbers.values()), numbers)
 
 
-def over_seeds(results: Sequence[Record], keys: Iterable[str]) -> list[str]:
-    return [spread([found[key] for found in results if key in found]) for key in keys]
+def each_seed(values: Mapping[Any, str]) -> str:
+    """A cell with one value for each seed."""
+    text = " / ".join(values.values())
+    return Numbers(text, {f"seed {seed}": value for seed, value in values.items()}) if len(values) > 1 else text
 
 
 def stacked(tables: Iterable[tuple[str, Rows]]) -> Rows:
@@ -93,4 +107,7 @@ def text_rows(records: Sequence[Record], rounded: bool = True) -> Rows:
 
 
 def share_text(measured: Record) -> str:
-    return f"{measured['share']:.3f} ({measured['low']:.3f} to {measured['high']:.3f})" if measured["n"] else ""
+    if not measured["n"]:
+        return ""
+    share, low, high = measured["share"], measured["low"], measured["high"]
+    return Numbers(f"{share:.3f} ({low:.3f} to {high:.3f})", {"": share, "low": low, "high": high})

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from hf_cot.core.runs import RunRecord, all_split_names, row_version
+from hf_cot.core.runs import RunRecord, row_version
 from hf_cot.core.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
@@ -45,9 +45,7 @@ def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
 
 
 def _questions_scored(run: RunRecord) -> str:
-    scores = run.eval_results()
-    tests = (split for split in all_split_names(scores) if split in run.dataset["splits"] and split != "train_sample")
-    return " + ".join(f"{scores[f'eval_{split}_n']:,}" for split in tests)
+    return " + ".join(f"{row.n:,}" for row in run.scores().counts if not row.group and row.split != "train_sample")
 
 
 def unfairness(runs: Labelled) -> Iterator[str]:

@@ -11,15 +11,19 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.migrations import migrated_run
-from hf_cot.core.task import HOP, Reasoning
+from hf_cot.core.migrations import earlier_scores, earlier_settings, migrated_log, migrated_run
+from hf_cot.core.scores import ScoreSheet
+from hf_cot.core.task import Reasoning
 
 FORMAT_VERSION = 2
 # The rules by which outputs become scores: the judge, the default limits, and which questions are left out.
 SCORING = 2
 RECORD = "hf_cot_run.json"
 HISTORY = "history.jsonl"
+# An evaluation's scores as rows, and as flat keys. The second is written last, and hf_cot reads nothing from it.
+EVAL_SCORES = "eval_scores.json"
 EVAL_RESULTS = "eval_results.json"
+EVAL_FORMAT_VERSION = 2
 TRAIN_RESULTS = "train_results.json"
 EVAL_SETTINGS = "eval_settings.json"
 # Kept until an evaluation through a server has finished. It is hidden, so its folder still counts as empty.
@@ -41,10 +45,6 @@ EXTENDED = (
     "this run began as a shorter one. Unless its learning rate is constant, it differs from a run that had this length "
     "from the start."
 )
-# Counts of outputs that are among the scores only where they are not 0.
-RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned")
-# Counts of a split's rows that were left out, likewise.
-NOT_SCORED = ("trained", "repeated")
 PULLED_RESULTS = Path("outputs", "hub")
 
 SWEEP_FORMAT_VERSION = 2
@@ -74,9 +74,6 @@ CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FIL
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
 _NAMED_WORD = r"(?:attention|temperature|seed|server|scoring)_[\w.]+"
 _RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|{_NAMED_WORD}))*"
-_MEASURE = re.compile(
-    r"n|accuracy|low|high|cut|off|unparsed|loss|chain|strict|flexible|paper|answer|bridge|hop\d+|\d+hop"
-)
 _RECORDED = ("id", "finished", "extended_from", "scoring", "sources", "settings", "dataset", "versions")
 
 
@@ -101,49 +98,25 @@ def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
     return sorted(path for path in parent.glob("*") if re.fullmatch(name + _RESULT_WORDS, path.name) and path.is_dir())
 
 
-def all_split_names(metrics: Mapping[str, Any]) -> list[str]:
-    """The splits in a flat `eval_<split>_<measure>` mapping, in its order."""
-    return [key[len("eval_") : -len("_n")] for key in metrics if key.startswith("eval_") and key.endswith("_n")]
+def saved_scores(folder: Path, splits: Iterable[str] = ()) -> ScoreSheet:
+    """Those of the evaluation in a folder. `splits` are any that it is known to have."""
+    if not (folder / EVAL_SCORES).is_file():
+        return earlier_scores(folder, splits)
+    return ScoreSheet.from_records(read_record(folder / EVAL_SCORES, EVAL_FORMAT_VERSION)["scores"])
 
 
-def split_names(metrics: Mapping[str, Any]) -> list[str]:
-    """Those that have scores. One whose every question was trained has only counts."""
-    return [split for split in all_split_names(metrics) if metrics[f"eval_{split}_n"]]
-
-
-class SizeGroup(NamedTuple):
-    """The rows of a split that have one size."""
-
-    split: str
-    size: int
-    unit: str
-
-
-def size_groups(metrics: Mapping[str, Any]) -> dict[str, SizeGroup]:
-    """Those among the splits of some scores, by name: `test_ood_20digit`. A user's split may have such a name too."""
-    found = (re.fullmatch(r"(.+)_(\d+)([a-z]+)", name) for name in split_names(metrics))
-    return {
-        each[0]: SizeGroup(each[1], int(each[2]), each[3])
-        for each in found
-        if each and (each[3] == HOP or f"eval_{each[0]}_size" in metrics)
-    }
-
-
-def main_splits(metrics: Mapping[str, Any]) -> list[str]:
-    """Those that get a column in a table. Hop counts are few, but sizes in other units are too many for that."""
-    groups = size_groups(metrics)
-    return [name for name in split_names(metrics) if name not in groups or groups[name].unit == HOP]
+class SavedEvaluation(NamedTuple):
+    folder: Path
+    settings: dict[str, Any]
+    scores: ScoreSheet
+    is_final: bool
+    """Whether it is of the run's final model, and not of a checkpoint or an earlier end."""
 
 
 def check_split_name(split: str) -> None:
-    """Results are flat: with a split named `test_strict`, eval_test_strict_accuracy would stand for two numbers."""
     require(
         re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)*", split) and len(split) <= 45,
         f"{split!r:.60} cannot name a split. Use up to 45 lower-case letters, digits and underscores.",
-    )
-    require(
-        not any(map(_MEASURE.fullmatch, split.split("_"))),
-        f"The name {split!r} would read as a measure in eval_{split}_accuracy. Choose another.",
     )
 
 
@@ -315,15 +288,40 @@ class RunRecord:
             step = re.match(r"(?:checkpoint|end)-(\d+)", folder.name)
             yield folder, int(step[1]) if step else None
 
+    def later_evaluations(self) -> Iterator[SavedEvaluation]:
+        for folder, _ in self.later_results(EVALUATIONS):
+            if (folder / EVAL_SCORES).is_file() and (folder / EVAL_RESULTS).is_file():
+                settings = read_json(folder / EVAL_SETTINGS)
+            elif (folder / EVAL_RESULTS).is_file():
+                settings = earlier_settings(folder.name, self.dataset["fingerprint"], self.final_step)
+            else:
+                continue
+            is_final = not settings["of_checkpoint"] and settings["step"] == self.final_step
+            yield SavedEvaluation(folder, settings, saved_scores(folder, self.dataset["splits"]), is_final)
+
     def history(self) -> list[dict[str, Any]]:
-        return read_json_lines(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else []
+        """Each log, with a `ScoreSheet` as its `scores`. That is empty unless the log is of an evaluation."""
+        lines = read_json_lines(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else []
+        logs = (migrated_log(line, self.dataset["splits"]) for line in lines)
+        return [log | {"scores": ScoreSheet.from_records(log["scores"])} for log in logs]
 
     def evaluations(self) -> list[dict[str, Any]]:
-        """Those made during training so far."""
-        return [entry for entry in self.history() if split_names(entry)]
+        """The logs of those made during training so far."""
+        return [entry for entry in self.history() if entry["scores"].rows]
 
-    def eval_results(self) -> dict[str, Any]:
-        return read_json(self.folder / EVAL_RESULTS)
+    @property
+    def has_scores(self) -> bool:
+        """A merged adapter has none of its own."""
+        return self.finished and (self.folder / EVAL_RESULTS).is_file()
+
+    def scores(self) -> ScoreSheet:
+        """Those that training saved at its end."""
+        return saved_scores(self.folder, self.dataset["splits"])
+
+    @property
+    def final_step(self) -> int | None:
+        """None until it has been trained to its end."""
+        return self.train_results()["train_steps"] if (self.folder / TRAIN_RESULTS).is_file() else None
 
     def cost(self, with_earlier: bool = True) -> dict[str, float | None]:
         """The `tokens` that a finished run trained on and sampled, and its `seconds` without evaluation.

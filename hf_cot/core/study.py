@@ -13,8 +13,18 @@ from hf_cot.core.errors import require
 from hf_cot.core.fairness import like_runs, unfairness
 from hf_cot.core.files import read_record
 from hf_cot.core.hub.local_paths import public_config, public_settings
-from hf_cot.core.runs import ANALYSES, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, RunRecord
+from hf_cot.core.runs import (
+    ANALYSES,
+    EXTENDED,
+    RECORD,
+    SWEEP_FORMAT_VERSION,
+    SWEEP_RECORD,
+    SWEEP_RUNS,
+    RunRecord,
+    saved_scores,
+)
 from hf_cot.core.saved_analyses import saved_in, saved_settings
+from hf_cot.core.scores import ScoreSheet
 
 # The columns of tidy results that are no settings.
 RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")
@@ -44,8 +54,8 @@ class Cell:
         return Label(cell_label(self.settings) or self.runs[0].kind, self.columns)
 
     @cached_property
-    def results(self) -> list[Record]:
-        return [run.eval_results() for run in self.runs if run.finished]
+    def results(self) -> list[ScoreSheet]:
+        return [run.scores() for run in self.runs if run.finished]
 
     @cached_property
     def curves(self) -> list[list[Record]]:
@@ -83,7 +93,7 @@ class Study:
 
     cells: list[Cell]
     untuned: list[Record] = field(default_factory=list)
-    """`model` and its `results`."""
+    """`model`, and its `results` as a `ScoreSheet`."""
 
     warnings: list[str] = field(default_factory=list)
 
@@ -164,7 +174,8 @@ def _sweep(folder: Path) -> Study:
     require(cells, f"No run of the sweep in {folder} has finished. Run `hf-cot sweep` again to resume it.")
     # An error may hold local paths, and a report is for sharing.
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
-    return Study(summary["title"] or folder.resolve().name, folder, cells, summary["untuned"], warnings)
+    untuned = [entry | {"results": saved_scores(folder / entry["folder"])} for entry in summary["untuned"]]
+    return Study(summary["title"] or folder.resolve().name, folder, cells, untuned, warnings)
 
 
 def _is_merged(run: RunRecord) -> bool:

@@ -57,6 +57,11 @@ def _hashes(task: Task, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
     return np.frombuffer(hashes, "<u8").reshape(-1, 3)
 
 
+def question_id(task: Task, question: str) -> str:
+    """The same in every run and dataset, whatever the spacing and typography. A split scores each id once."""
+    return _hashed(" ".join(question.split()) if task.generated else _spelling(question)).hex()
+
+
 def row_hashes(task: Task, rows: Iterable[Chain]) -> np.ndarray:
     """A few hashes for each row. Two rows ask the same question if they share one."""
     return _hashes(task, ((row["question"], row.get("clean_answer") or row["answer"]) for row in rows))

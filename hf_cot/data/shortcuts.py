@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from hf_cot.core.task import Chain, Task
 from hf_cot.core.task_protocols import HasShortcuts
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
-from hf_cot.data.groups import row_groups
+from hf_cot.data.groups import free_name, row_groups
 
 COMMONEST = "commonest answer"
 OWN_COMMONEST = "the split's commonest answer"
@@ -59,7 +59,8 @@ def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Short
         right = {
             name: [task.is_right(str(rule(before_noise(row))), row) for row in rows] for name, rule in rules.items()
         }
-        parts = {split: range(len(rows)), **{f"{split}_{name}": members for name, members, _ in groups}}
+        named = {free_name(f"{split}_{name}", data.splits.__contains__): members for name, members, _ in groups}
+        parts = {split: range(len(rows)), **named}
         for part, members in parts.items():
             scores[part] = {name: fmean(verdicts[index] for index in members) for name, verdicts in right.items()}
             scores[part][OWN_COMMONEST] = _best_constant(task, [rows[index] for index in members])

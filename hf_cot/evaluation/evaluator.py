@@ -10,9 +10,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.settings import nearest
 from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
+from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
 from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
 from hf_cot.evaluation.limits import TokenLimits
@@ -33,9 +35,7 @@ _ROWS_TRIED = 8
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: dict[str, float]
-    """`eval_<split>_<measure>`."""
-
+    scores: ScoreSheet
     predictions: dict[str, list[Row]]
     """By split, in the dataset's order."""
 
@@ -162,6 +162,9 @@ class Evaluator:
         for questions in splits.values():
             tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
             try_judge(self.task, [question.row for question in tried], questions[0].reasoning, self.style)
+        self.measures.check_keys(
+            {name: [each.row for each in asked] for name, asked in self.splits.items()}, self.style
+        )
         for split, questions in splits.items():
             if unread := [question for question in questions if len(question.ids) > positions]:
                 raise HfCotError(
@@ -280,6 +283,7 @@ class Evaluator:
         return {
             "task": self.task.name,
             **{name: row[name] for name in ("type", "matcher") if row.get(name)},
+            "question_id": question_id(self.task, row["question"]),
             "question": row["question"],
             "prompt": question.prompt,
             "output": output,

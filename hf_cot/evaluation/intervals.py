@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-# The normal quantile at 0.975.
-_Z = 1.959963984540054
+from hf_cot.core.scores import Z, wilson_interval
 
 
 def by_question(questions: Iterable[Hashable], right: Iterable[float]) -> list[float]:
@@ -16,13 +15,6 @@ def by_question(questions: Iterable[Hashable], right: Iterable[float]) -> list[f
     for question, value in zip(questions, right, strict=True):
         rows[question].append(value)
     return [fmean(values) for values in rows.values()]
-
-
-def wilson_interval(right: float, n: int) -> tuple[float, float]:
-    """For a share of n independent rows. Unlike the normal interval, it has a width at 0 and at 1."""
-    p, scale = right / n, 2 * (n + _Z**2)
-    middle, margin = (2 * n * p + _Z**2) / scale, _Z / scale * math.sqrt(4 * n * p * (1 - p) + _Z**2)
-    return 0.0 if right == 0 else middle - margin, 1.0 if right == n else middle + margin
 
 
 def paired_interval(both: float, only_first: float, only_second: float, neither: float) -> tuple[float, float]:
@@ -57,5 +49,5 @@ def ratio_of_means(parts: Sequence[float], wholes: Sequence[float]) -> dict[str,
         return share(0, 0)
     ratio = math.fsum(parts) / whole
     spread = math.fsum((part - ratio * each) ** 2 for part, each in zip(parts, wholes, strict=True)) * n / (n - 1)
-    margin = _Z * math.sqrt(spread) / abs(whole)
+    margin = Z * math.sqrt(spread) / abs(whole)
     return {"n": n, "share": ratio, "low": ratio - margin, "high": ratio + margin}

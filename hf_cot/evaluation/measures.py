@@ -1,30 +1,36 @@
-"""From judged predictions to the flat `eval_<split>_<measure>` scores."""
+"""From judged predictions to scores."""
 
+import math
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from hf_cot.core.runs import NOT_SCORED, RARE_COUNTS
+from hf_cot.core.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
 from hf_cot.core.task import HOP, Reasoning, Task
 from hf_cot.data.groups import free_name, row_groups
-from hf_cot.evaluation.intervals import wilson_interval
-from hf_cot.evaluation.verdicts import check_same_names
+from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
 
 Row = dict[str, Any]
 
 
-def accuracy(right: list[bool] | list[float], key: str = "accuracy") -> dict[str, float]:
-    low, high = wilson_interval(sum(right), len(right))
-    return {key: sum(right) / len(right), f"{key}_low": low, f"{key}_high": high}
+def accuracy(right: Sequence[float], measure: str = "accuracy") -> Score:
+    """Of a value from 0 to 1 for each question. It varies no more than a coin, so Wilson's interval will do."""
+    total, n = math.fsum(right), len(right)
+    return Score(measure, total / n, n, *wilson_interval(total, n))
 
 
-def chain_accuracies(predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
+def chain_accuracies(predictions: list[list[str]], references: list[list[str]]) -> list[Score]:
     """Each is a row's steps and then its answer. Hop k is scored on the rows that have k hops or more."""
     pairs = list(zip(predictions, references, strict=True))
-    scores = {"chain_accuracy": sum(chain == gold for chain, gold in pairs) / len(pairs)}
+    scores = [accuracy([chain == gold for chain, gold in pairs], "chain_accuracy")]
     for hop in range(max(map(len, references))):
         right = [chain[hop : hop + 1] == [gold[hop]] for chain, gold in pairs if hop < len(gold)]
-        scores[f"hop{hop + 1}_accuracy"] = sum(right) / len(right)
+        scores.append(accuracy(right, f"hop{hop + 1}_accuracy"))
     return scores
+
+
+def _counts(counts: dict[str, int], n: int) -> list[Score]:
+    return [Score(name, count, n) for name, count in counts.items()]
 
 
 class Measures:
@@ -33,27 +39,47 @@ class Measures:
 
     def of_splits(
         self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]], not_scored: dict[str, dict[str, int]]
-    ) -> dict[str, float]:
-        """Each split and, if it has several sizes or types, each of those: `test_id_2hop`, `test_gsm8k`."""
-        whole = {split: self._score(predictions[split]) | not_scored[split] for split in chains}
-        # Readers take `chain_accuracy` for whole chains, whether or not this task has it.
-        measures = {"chain_accuracy", *RARE_COUNTS, *NOT_SCORED, *(name for each in whole.values() for name in each)}
-        taken = {f"{split}_{measure}" for split in chains for measure in measures}
+    ) -> ScoreSheet:
+        """Each split and, if it has several sizes or types, each group of its rows: `2hop`, `gsm8k`."""
+        whole = {
+            split: self._score(predictions[split]) + _counts(not_scored[split], len(chains[split])) for split in chains
+        }
+        # A reader of keys takes `chain_accuracy` for whole chains, whether or not this task has it.
+        measures = {"chain_accuracy", *RARE_COUNTS, *NOT_SCORED}
+        measures |= {score.measure for scores in whole.values() for score in scores}
+        taken = {score_key(split, measure) for split in not_scored for measure in measures}
 
-        def is_taken(group: str) -> bool:
-            return any(f"{group}_{measure}" in taken for measure in measures)
+        def free_group(split: str, name: str) -> str:
+            def keys(group: str) -> set[str]:
+                return {score_key(split, f"{group}_{measure}") for measure in measures}
 
-        metrics: dict[str, float] = {}
-        for split, parts in row_groups(self.task, chains).items():
-            groups = {split: whole[split]}
-            for name, members, size in parts:
-                group = free_name(f"{split}_{name}", is_taken)
-                taken.update(f"{group}_{measure}" for measure in measures)
-                groups[group] = self._score([predictions[split][index] for index in members])
-                groups[group] |= {} if size is None or self.task.size_unit == HOP else {"size": size}
-            metrics |= {f"eval_{group}_{key}": value for group in groups for key, value in groups[group].items()}
-        emptied = {split: {"n": 0} | counts for split, counts in not_scored.items() if split not in chains}
-        return metrics | {f"eval_{split}_{key}": count for split in emptied for key, count in emptied[split].items()}
+            group = free_name(name, lambda group: not taken.isdisjoint(keys(group)))
+            taken.update(keys(group))
+            return group
+
+        rows = []
+        for split, groups in row_groups(self.task, chains).items():
+            rows += [score._replace(split=split) for score in whole[split]]
+            for name, members, size in groups:
+                group, scores = free_group(split, name), self._score([predictions[split][at] for at in members])
+                scores += [] if size is None or self.task.size_unit == HOP else [Score("size", size, len(members))]
+                rows += [score._replace(split=split, group=group, size=size) for score in scores]
+        for split in (split for split in not_scored if split not in chains):
+            rows += [score._replace(split=split) for score in _counts({"n": 0} | not_scored[split], 0)]
+        return ScoreSheet(rows)
+
+    def check_keys(self, chains: dict[str, list[Row]], style: str) -> None:
+        """Refuse splits such as `test` and `test_strict`, if two of their scores would have one key."""
+        rows = []
+        for split, found in chains.items():
+            row = max(found, key=lambda row: len(row["steps"]))  # it has every hop's measure
+            verdicts = verdicts_of(
+                self.task, self.task.write(row, self.reasoning, style)[1], row, self.reasoning, style
+            )
+            judged = {"predicted_steps": [], "predicted_answer": None, "correct": False, "cut_off": False}
+            chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts}
+            rows += [score._replace(split=split) for score in self._score([chain | judged])]
+        ScoreSheet(rows).keyed()
 
     def has_whole_chain(self, prediction: Row) -> bool | None:
         """None if the task cannot say."""
@@ -63,22 +89,23 @@ class Measures:
         true = [*(prediction["steps"] if self.reasoning == "cot" else ()), prediction["answer"]]
         return written == true if self.task.exact_steps else None
 
-    def _score(self, rows: list[Row]) -> dict[str, float]:
-        scores = {"n": len(rows)} | accuracy([row["correct"] for row in rows])
+    def _score(self, rows: list[Row]) -> list[Score]:
+        n = len(rows)
+        scores = [Score("n", n, n), accuracy([row["correct"] for row in rows])]
         check_same_names(self.task, [row["verdicts"] for row in rows])
         for name in (name for name in rows[0]["verdicts"] if name != "chain"):
             values = [row["verdicts"][name] for row in rows]
             is_share = all(isinstance(value, bool) for value in values)
-            scores |= accuracy(values, f"{name}_accuracy") if is_share else {f"{name}_mean": fmean(values)}
-        if self.task.exact_steps:
-            cot = self.reasoning == "cot"
-            hops = chain_accuracies(
+            scores.append(accuracy(values, f"{name}_accuracy") if is_share else Score(f"{name}_mean", fmean(values), n))
+        if self.has_whole_chain(rows[0]) is not None:
+            scores.append(accuracy([bool(self.has_whole_chain(row)) for row in rows], "chain_accuracy"))
+        if self.task.exact_steps and self.reasoning == "cot" and self.task.size_unit == HOP:
+            _, *hops = chain_accuracies(
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
-                references=[[*(row["steps"] if cot else ()), row["answer"]] for row in rows],
+                references=[[*row["steps"], row["answer"]] for row in rows],
             )
-            scores |= hops if cot and self.task.size_unit == HOP else {"chain_accuracy": hops["chain_accuracy"]}
-        if "chain" in rows[0]["verdicts"]:
-            scores["chain_accuracy"] = sum(bool(self.has_whole_chain(row)) for row in rows) / len(rows)
-        scores["cut_off"] = sum(row["cut_off"] for row in rows)
-        scores["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
-        return scores | {name: count for name in RARE_COUNTS if (count := sum(name in row for row in rows))}
+            scores += hops
+        counts = {"cut_off": sum(row["cut_off"] for row in rows)}
+        counts["unparsed"] = sum(row["predicted_answer"] is None and not row["cut_off"] for row in rows)
+        counts |= {name: count for name in RARE_COUNTS if (count := sum(name in row for row in rows))}
+        return scores + _counts(counts, n)

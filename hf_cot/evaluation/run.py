@@ -15,7 +15,8 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json_lines
 from hf_cot.core.hub.pull import pull_files
-from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version, split_names
+from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.settings import check_at_least, nearest, suggests_keywords
 from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
@@ -23,7 +24,7 @@ from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.data.splits import Splits
 from hf_cot.evaluation.evaluator import Evaluator, Reply
 from hf_cot.evaluation.lineage import for_run
-from hf_cot.evaluation.scores import history_rows, score_notes, score_rows
+from hf_cot.evaluation.scores import history_rows, score_notes
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
 from hf_cot.models.isolation import isolated
@@ -36,20 +37,22 @@ _ASK_TOKENS = 512
 class Scores(dict[str, float], Result):
     """`eval_<split>_<measure>`, as in eval_results.json."""
 
-    def __init__(self, metrics: Record, folder: Path | None = None) -> None:
-        super().__init__(metrics)
+    def __init__(self, sheet: ScoreSheet, folder: Path | None = None) -> None:
+        super().__init__(sheet.keyed())
+        self.sheet = sheet
+        """The same scores as rows."""
         self.folder = folder
         """Where they are saved, with the predictions."""
 
     def rows(self) -> list[Record]:
-        return score_rows(self)
+        return self.sheet.tidy()
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Answer accuracy by split, with 95% intervals."""
         return bar_chart([row for row in self.rows() if row["measure"] == "accuracy"], ax)
 
     def _repr_html_(self) -> str:
-        return super()._repr_html_() + "".join(f"<p>{html.escape(note)}</p>" for note in score_notes(self))
+        return super()._repr_html_() + "".join(f"<p>{html.escape(note)}</p>" for note in score_notes(self.sheet))
 
 
 class Run(Result):
@@ -126,20 +129,20 @@ class Run(Result):
         """Those that training saved at its end."""
         require(self._has_scores, f"{self.folder} is no finished run, so it has no saved scores. Use hf_cot.evaluate.")
         require(not self.tests, f"The saved scores are not of {self.tests}. Use hf_cot.evaluate.")
-        return Scores(self.record.eval_results(), self.folder)
+        return Scores(self.record.scores(), self.folder)
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each step that was logged, with its loss and scores."""
         self.files(results_only=True)
-        frame = pd.DataFrame(self.record.history())
+        frame = pd.DataFrame(self.record.history()).drop(columns="scores", errors="ignore")
         return frame.groupby("step", as_index=False).last() if len(frame) else frame
 
     def predictions(self, split: str) -> pd.DataFrame:
         """What the final model wrote for each question, and whether it is right."""
-        splits = [name for name in split_names(self.scores) if name in self.record.dataset["splits"]]
+        splits = self.scores.sheet.scored_splits
         require(split in splits, f"The run was not scored on a split {split!r}. {nearest(split, splits)}")
-        return pd.DataFrame(read_json_lines(Path(self.scores.folder or "", PREDICTIONS, f"{split}.jsonl")))
+        return pd.DataFrame(read_json_lines(self.folder / PREDICTIONS / f"{split}.jsonl"))
 
     @suggests_keywords
     def ask(self, question: str | Chain, *, max_new_tokens: int | None = None) -> Reply:

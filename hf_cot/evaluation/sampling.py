@@ -9,14 +9,14 @@ from statistics import fmean
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
-from hf_cot.core.errors import require
+from hf_cot.core.scores import Score, ScoreSheet
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.shortcuts import chains_and_facts
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
 from hf_cot.evaluation.generation import Sampling
-from hf_cot.evaluation.intervals import wilson_interval
 from hf_cot.evaluation.measures import accuracy
+from hf_cot.evaluation.scores import reported_ks
 
 # Outputs are generated about so many at a time, or a batch if that is more.
 _AT_ONCE = 4096
@@ -26,10 +26,6 @@ _AT_ONCE = 4096
 def pass_at(k: int, right: int, samples: int) -> float:
     """The unbiased estimate of the chance that one or more of k samples is right."""
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
-
-
-def reported_ks(samples: int) -> list[int]:
-    return sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
 
 def majority(task: Task, row: Row, samples: list[Row]) -> Row | None:
@@ -56,26 +52,34 @@ def _guessing_rates(data: ChainDataset, rows: list[Row]) -> list[float]:
     return [(row["answer"] in pool) / len(pool) for row, pool in zip(rows, of_rows, strict=True)]
 
 
-def _pass_rates(name: str, right: list[int], samples: int) -> dict[str, float]:
-    """A question's estimate lies from 0 to 1 and varies no more than a coin, so Wilson's interval is wide enough."""
-    scores: dict[str, float] = {}
-    for k in reported_ks(samples):
-        total = math.fsum(pass_at(k, count, samples) for count in right)
-        low, high = wilson_interval(total, len(right))
-        scores |= {f"{name}_{k}": total / len(right), f"{name}_{k}_low": low, f"{name}_{k}_high": high}
-    return scores
+def _pass_rates(name: str, right: list[int], samples: int) -> list[Score]:
+    return [accuracy([pass_at(k, count, samples) for count in right], f"{name}_{k}") for k in reported_ks(samples)]
 
 
-def _scores(evaluator: Evaluator, rows: list[Row], drawn: list[list[Row]]) -> dict[str, float]:
-    count = len(drawn[0])
+def _scores(evaluator: Evaluator, split: str, drawn: list[list[Row]]) -> list[Score]:
+    """Of the samples of a split's first questions, or of all."""
+    count, n = len(drawn[0]), len(drawn)
+    rows = [question.row for question in evaluator.splits[split][:n]]
     scores = _pass_rates("pass_at", [sum(sample["correct"] for sample in each) for each in drawn], count)
     if "chain" in drawn[0][0]:
-        scores |= _pass_rates("chain_pass_at", [sum(sample["chain"] for sample in each) for each in drawn], count)
+        scores += _pass_rates("chain_pass_at", [sum(sample["chain"] for sample in each) for each in drawn], count)
     rates = _guessing_rates(evaluator.data, rows)
-    scores |= {f"chance_pass_at_{k}": fmean(1 - (1 - rate) ** k for rate in rates) for k in reported_ks(count)}
+    scores += [
+        Score(f"chance_pass_at_{k}", fmean(1 - (1 - rate) ** k for rate in rates), n) for k in reported_ks(count)
+    ]
     winners = (majority(evaluator.task, row, each) for row, each in zip(rows, drawn, strict=True))
-    scores |= accuracy([bool(winner and winner["correct"]) for winner in winners], "majority_accuracy")
-    return scores | {"samples": count, "samples_cut_off": sum(sample["cut_off"] for each in drawn for sample in each)}
+    scores.append(accuracy([bool(winner and winner["correct"]) for winner in winners], "majority_accuracy"))
+    cut_off = sum(sample["cut_off"] for each in drawn for sample in each)
+    scores += [Score("samples", count, n), Score("samples_cut_off", cut_off, n)]
+    return [score._replace(split=split) for score in scores]
+
+
+def _check_keys(greedy: Evaluation, evaluator: Evaluator) -> None:
+    """Before any sampling, refuse splits such as `test` and `test_majority`, whose scores would share a key."""
+    rows = list(greedy.scores.rows)
+    for split, questions in evaluator.splits.items():
+        rows += _scores(evaluator, split, [[_sample(evaluator, questions[0].row, greedy.predictions[split][0])]])
+    ScoreSheet(rows).keyed()
 
 
 def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
@@ -96,7 +100,8 @@ def with_samples(
     progress: bool,
 ) -> Evaluation:
     """Adds to the scores and to each prediction. A sample depends on the seed, its question and its number alone."""
-    metrics, predictions, size = dict(greedy.metrics), {}, max(1, max(_AT_ONCE, evaluator.batch_size) // count)
+    _check_keys(greedy, evaluator)
+    scores, predictions, size = list(greedy.scores.rows), {}, max(1, max(_AT_ONCE, evaluator.batch_size) // count)
     total = sum(map(len, evaluator.splits.values()))
     with tqdm(total=total, desc="Sampling", unit="question", disable=not progress, delay=2, mininterval=2) as bar:
         for split, questions in evaluator.splits.items():
@@ -111,11 +116,8 @@ def with_samples(
                 ]
                 drawn += [samples[first : first + count] for first in range(0, len(samples), count)]
                 bar.update(len(asked) // count)
-            for name, value in _scores(evaluator, [question.row for question in questions], drawn).items():
-                key = f"eval_{split}_{name}"
-                require(key not in metrics, f"With these splits' names, {key} would stand for two scores. Rename one.")
-                metrics[key] = value
+            scores += _scores(evaluator, split, drawn)
             predictions[split] = [
                 row | {"samples": each} for row, each in zip(greedy.predictions[split], drawn, strict=True)
             ]
-    return Evaluation(metrics, predictions)
+    return Evaluation(ScoreSheet(scores), predictions)

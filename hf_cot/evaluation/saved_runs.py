@@ -13,7 +13,17 @@ from hf_cot.core.folders import claimed_if_named, replacing
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank
-from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EVALUATIONS, PREDICTIONS, SCORING, SERVER_OUTPUTS, RunRecord
+from hf_cot.core.runs import (
+    EVAL_FORMAT_VERSION,
+    EVAL_RESULTS,
+    EVAL_SCORES,
+    EVAL_SETTINGS,
+    EVALUATIONS,
+    PREDICTIONS,
+    SCORING,
+    SERVER_OUTPUTS,
+    RunRecord,
+)
 from hf_cot.core.sources import changed_code, code_in_use
 from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
@@ -24,7 +34,7 @@ from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run, Scores
 from hf_cot.evaluation.sampling import with_samples
 from hf_cot.evaluation.served import ServedModel
-from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.evaluation.settings import EvaluationSettings, setting_words
 from hf_cot.evaluation.windows import WindowEvaluator, check_windows
 from hf_cot.models.loading import default_device, load_for_inference, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, holds_model, load_run_model, open_weights
@@ -58,29 +68,33 @@ def _server_record(model: ServedModel) -> dict[str, str]:
     return {"server": model.client.url, "server_model": model.client.model}
 
 
-def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, Any] | None = None) -> None:
+def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, Any]) -> None:
     predictions = {f"{PREDICTIONS}/{split}.jsonl": rows for split, rows in evaluation.predictions.items()}
-    with replacing(folder, [*predictions, EVAL_SETTINGS, EVAL_RESULTS], EVAL_RESULTS) as staged:
+    with replacing(folder, [*predictions, EVAL_SETTINGS, EVAL_SCORES, EVAL_RESULTS], EVAL_RESULTS) as staged:
         (staged / PREDICTIONS).mkdir()
         for name, rows in predictions.items():
             write_json_lines(staged / name, rows)
-        if settings:
-            write_json(staged / EVAL_SETTINGS, settings)
-        write_json(staged / EVAL_RESULTS, evaluation.metrics)
+        write_json(staged / EVAL_SETTINGS, settings)
+        write_json(staged / EVAL_SCORES, {"format_version": EVAL_FORMAT_VERSION, "scores": evaluation.scores.records()})
+        write_json(staged / EVAL_RESULTS, evaluation.scores.keyed())
     (folder / SERVER_OUTPUTS).unlink(missing_ok=True)
 
 
 def evaluation_folder(run: RunRecord, weights: str, fingerprint: str, asked: EvaluationSettings) -> Path:
     """By the name of the weights, the dataset, any code that the run did not have, and the settings."""
-    words = [weights, fingerprint[:8], *changed_code(run).values(), *asked.folder_words]
+    words = [weights, fingerprint[:8], *changed_code(run).values(), *setting_words(asked.record())]
     return run.results_folder / EVALUATIONS / "-".join(words)
 
 
 def _settings_record(asked: EvaluationSettings, data: ChainDataset, sources: dict[str, str]) -> dict[str, Any]:
-    given = ("attn_implementation", "hops_at_once", "samples", "temperature", "seed")
-    record = {"dataset_fingerprint": data.fingerprint, "sources": sources, "scoring": SCORING}
-    record |= {"max_samples": asked.max_samples, "max_new_tokens": asked.max_new_tokens}
-    return record | {name: value for name in given if (value := getattr(asked, name))}
+    return {"dataset_fingerprint": data.fingerprint, "sources": sources, "scoring": SCORING} | asked.record()
+
+
+def run_settings_record(run: Run, data: ChainDataset, asked: EvaluationSettings) -> dict[str, Any]:
+    """What an evaluation of a run, or of one of its checkpoints, stores as its settings."""
+    record = run.record
+    weights = {"run_id": record.id, "step": run.step, "of_checkpoint": record.step_of(run.folder) is not None}
+    return weights | _settings_record(asked, data, record.sources | code_in_use(record))
 
 
 def _evaluate_run(
@@ -91,12 +105,12 @@ def _evaluate_run(
     for flag, trained in (("reasoning", record.writes), ("style", record.settings["chain_style"])):
         require(getattr(asked, flag) in (None, trained), f"{weights} was trained with {trained}. Leave out --{flag}.")
     run = Run(weights, tests=dataset)
-    step, data = run.step, run.chains
+    data = run.chains
     data.check_tests()
     asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
     if asked.hops_at_once:
         check_windows(data.task, record.writes, asked.hops_at_once)
-    settings = {"run_id": record.id, "step": step} | _settings_record(asked, data, record.sources | code_in_use(record))
+    settings = run_settings_record(run, data, asked)
     (out or record.results_folder / EVALUATIONS).mkdir(parents=True, exist_ok=True)
     if asked.server:
         tokenizer = load_tokenizer(str(weights), trust_remote_code=asked.trust_remote_code)
@@ -110,7 +124,7 @@ def _evaluate_run(
     out = out or evaluation_folder(record, run.results_name(), data.fingerprint, asked)
     if is_first_rank():
         save_evaluation(evaluation, out, settings)
-    return Scores(evaluation.metrics, out)
+    return Scores(evaluation.scores, out)
 
 
 def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
@@ -128,7 +142,7 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     sources = sources_of_model(name, data)
     identity = result_identity(name, data, sources)
     out = out or Path(
-        "outputs", EVALUATIONS, "-".join([Path(name).name, reasoning, style, identity, *asked.folder_words])
+        "outputs", EVALUATIONS, "-".join([Path(name).name, reasoning, style, identity, *setting_words(asked.record())])
     )
     out.mkdir(parents=True, exist_ok=True)
     if asked.server:
@@ -141,7 +155,7 @@ def _evaluate_model(typed: str, name: str, dataset: str, asked: EvaluationSettin
     settings = {"model": name, **source, "reasoning": reasoning, "style": style}
     if is_first_rank():
         save_evaluation(evaluation, out, settings | {"dataset": dataset} | _settings_record(asked, data, sources))
-    return Scores(evaluation.metrics, out)
+    return Scores(evaluation.scores, out)
 
 
 def evaluate_saved(model: str, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:

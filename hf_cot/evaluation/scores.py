@@ -1,12 +1,11 @@
-"""Scores as tidy rows, and as rows of text that are the same in a terminal and on a page."""
+"""Scores as rows of text, which are the same in a terminal and on a page."""
 
 import re
-from typing import Any
 
 from hf_cot.core.analysis import measured
-from hf_cot.core.blocks import Record, Rows, distinct
-from hf_cot.core.runs import EVAL_RESULTS, RunRecord, all_split_names, main_splits, split_names
-from hf_cot.evaluation.intervals import share
+from hf_cot.core.blocks import Numbers, Record, Rows, distinct, spread
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import Score, ScoreSheet
 
 # Format explains much of a score when a rule misses this share of the right answers.
 FORMAT_SHARE = 0.1
@@ -27,41 +26,15 @@ _NOT_SCORED = {
 }
 
 
-def split_and_measure(key: str, splits: list[str]) -> tuple[str, str]:
-    """Of `eval_<split>_<measure>`. One split's name may start with another's."""
-    split = max((split for split in splits if key.startswith(f"eval_{split}_")), key=len)
-    return split, key.removeprefix(f"eval_{split}_")
-
-
-def _rows_scored(metrics: Record, split: str, measure: str) -> int:
-    """Hop k is scored on the rows that have k hops or more."""
-    hop = re.fullmatch(r"hop(\d+)_accuracy", measure)
-    shorter = (metrics.get(f"eval_{split}_{hops}hop_n", 0) for hops in range(1, int(hop[1]) if hop else 0))
-    return metrics[f"eval_{split}_n"] - sum(shorter)
-
-
-def score_rows(metrics: Record) -> list[Record]:
-    """Tidy: each measure of each split, with its interval and n."""
-    rows, splits = [], all_split_names(metrics)
-    for key in metrics:
-        if key.startswith("eval_") and not key.endswith(("_n", "_low", "_high")):
-            split, measure = split_and_measure(key, splits)
-            n, value = _rows_scored(metrics, split, measure), metrics[key]
-            with_interval = share(round(value * n), n) if measure.endswith("accuracy") else {"n": n}
-            saved = {end: metrics[f"{key}_{end}"] for end in ("low", "high") if f"{key}_{end}" in metrics}
-            rows.append(measured(split, measure, with_interval | saved | {"share": value}))
-    return rows
-
-
 def history_rows(run: RunRecord) -> list[Record]:
     """The loss and the scores by step. Final scores, which are on more rows, take the place of the curve's last."""
-    rows, has_scores = [], run.finished and (run.folder / EVAL_RESULTS).is_file()
-    end = run.train_results()["train_steps"] if has_scores else None
+    rows, final = [], run.scores() if run.has_scores else ScoreSheet()
+    end = run.final_step if final.rows else None
     for entry in run.history():
         loss = [measured("train", "loss", entry["loss"])] if "loss" in entry else []
-        scores = score_rows(entry) if entry["step"] != end else []
+        scores = entry["scores"].tidy() if entry["step"] != end else []
         rows += [{"step": entry["step"], "final": False, **row} for row in (*loss, *scores)]
-    return rows + [{"step": end, "final": True, **row} for row in score_rows(run.eval_results() if has_scores else {})]
+    return rows + [{"step": end, "final": True, **row} for row in final.tidy()]
 
 
 def best_shortcut(shortcuts: Record, split: str) -> float | None:
@@ -76,49 +49,55 @@ def shortcut_table(shortcuts: Record) -> Rows:
     ]
 
 
-def score_table(metrics: dict[str, Any], shortcuts: Record | None = None) -> Rows:
-    splits = split_names(metrics)
-    shown = distinct(row["measure"] for row in score_rows(metrics) if row["measure"].endswith(("_accuracy", "_mean")))
+def _cell(score: Score | None) -> str:
+    return spread([score.value]) if score else ""
+
+
+def _interval(score: Score) -> str:
+    return Numbers(f"{score.low:.3f} to {score.high:.3f}", {"low": score.low, "high": score.high})
+
+
+def score_table(scores: ScoreSheet, shortcuts: Record | None = None) -> Rows:
+    shown = distinct(row.measure for row in scores.rows if row.measure.endswith(("_accuracy", "_mean")))
     # On maths, the answer's accuracy is the flexible one.
     main = "flexible" if "flexible_accuracy" in shown else "answer"
-    shown = [key for key in shown if key not in ("flexible_accuracy", "majority_accuracy")]
-    titles = (re.sub(r"(?<=hop)(?=\d)", " ", key.removesuffix("_accuracy")) for key in shown)
+    shown = [measure for measure in shown if measure not in ("flexible_accuracy", "majority_accuracy")]
+    titles = (re.sub(r"(?<=hop)(?=\d)", " ", measure.removesuffix("_accuracy")) for measure in shown)
     rows = [["split", "n", main, "95% interval", *("whole chain" if name == "chain" else name for name in titles)]]
-    for split in splits:
-        n, accuracy, low, high, *others = (
-            metrics.get(f"eval_{split}_{key}", "") for key in ("n", "accuracy", "accuracy_low", "accuracy_high", *shown)
-        )
-        rest = ("" if value == "" else f"{value:.3f}" for value in others)
-        rows.append([split, f"{n:,}", f"{accuracy:.3f}", f"{low:.3f} to {high:.3f}", *rest])
+    for part in scores.scored_parts:
+        answer, others = scores.parts[part]["accuracy"], (_cell(scores.get(part, measure)) for measure in shown)
+        rows.append([part, f"{answer.n:,}", _cell(answer), _interval(answer), *others])
     if shortcuts:
         rows[0].append("best shortcut")
-        for row, split in zip(rows[1:], splits, strict=True):
-            best = best_shortcut(shortcuts, split)
-            row.append("" if best is None else f"{best:.3f}")
+        for row in rows[1:]:
+            best = best_shortcut(shortcuts, row[0])
+            row.append("" if best is None else spread([best]))
     return rows
 
 
-def sampled_ks(metrics: Record, split: str) -> list[int]:
-    prefix = f"eval_{split}_pass_at_"
-    return [int(k) for key in metrics if key.startswith(prefix) and (k := key.removeprefix(prefix)).isdecimal()]
+def reported_ks(samples: int) -> list[int]:
+    return sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
 
-def sampling_table(metrics: Record) -> Rows:
+def sampled_ks(scores: ScoreSheet, part: str) -> list[int]:
+    samples = scores.get(part, "samples")
+    return reported_ks(int(samples.value)) if samples else []
+
+
+def sampling_table(scores: ScoreSheet) -> Rows:
     """Only its header, if nothing was sampled."""
 
-    def text(key: str) -> str:
-        if key not in metrics:
-            return ""
-        ends = f" ({metrics[f'{key}_low']:.3f} to {metrics[f'{key}_high']:.3f})" if f"{key}_low" in metrics else ""
-        return f"{metrics[key]:.3f}{ends}"
+    def text(split: str, measure: str) -> str:
+        score = scores.get(split, measure)
+        return f"{_cell(score)} ({_interval(score)})" if score and score.low is not None else _cell(score)
 
     rows = [["split", "measure", "answer", "whole chain", "guessing"]]
-    for split in main_splits(metrics):
-        for k in (ks := sampled_ks(metrics, split)):
+    for split in scores.scored_splits:
+        for k in (ks := sampled_ks(scores, split)):
             rows.append(
-                [split, f"pass@{k}", *(text(f"eval_{split}_{kind}pass_at_{k}") for kind in ("", "chain_", "chance_"))]
+                [split, f"pass@{k}", *(text(split, f"{kind}pass_at_{k}") for kind in ("", "chain_", "chance_"))]
             )
-        rows += [[split, f"majority of {ks[-1]}", text(f"eval_{split}_majority_accuracy"), "", ""]] if ks else []
+        rows += [[split, f"majority of {ks[-1]}", text(split, "majority_accuracy"), "", ""]] if ks else []
     return rows
 
 
@@ -131,31 +110,28 @@ def format_warning(strict: float, flexible: float) -> str | None:
     )
 
 
-def score_notes(metrics: dict[str, Any]) -> list[str]:
+def score_notes(scores: ScoreSheet) -> list[str]:
     """What a reader must know before quoting the table."""
     notes = [
-        f"{split}: {count:,} {reason}" + ("" if metrics[f"eval_{split}_n"] else " None is left to score.")
-        for split in all_split_names(metrics)
-        for key, reason in _NOT_SCORED.items()
-        if (count := metrics.get(f"eval_{split}_{key}"))
+        f"{row.part}: {row.value:,} {_NOT_SCORED[row.measure]}" + ("" if row.n else " None is left to score.")
+        for row in scores.rows
+        if row.measure in _NOT_SCORED
     ]
     notes += [
-        f"{split}: {count:,} of {metrics[f'eval_{split}_n']:,} {reason}"
-        for split in split_names(metrics)
-        for key, reason in _COUNTED.items()
-        if (count := metrics.get(f"eval_{split}_{key}"))
+        f"{row.part}: {row.value:,} of {row.n:,} {_COUNTED[row.measure]}"
+        for row in scores.rows
+        if row.measure in _COUNTED and row.value
     ]
-    for split in split_names(metrics):
-        if cut := metrics.get(f"eval_{split}_samples_cut_off"):
-            total = metrics[f"eval_{split}_n"] * metrics[f"eval_{split}_samples"]
-            notes.append(f"{split}: {cut:,} of {total:,} sampled {_COUNTED['cut_off']}")
-        accuracies = (metrics.get(f"eval_{split}_{rule}_accuracy", 0) for rule in ("strict", "flexible"))
-        if warning := format_warning(*accuracies):
-            notes.append(f"{split}: {warning}")
-        named = metrics.get(f"eval_{split}_answer_named_accuracy")
-        if named and (missed := 1 - metrics[f"eval_{split}_accuracy"] / named) >= FORMAT_SHARE:
+    for part in scores.scored_parts:
+        values = {measure: row.value for measure, row in scores.parts[part].items()}
+        if cut := values.get("samples_cut_off"):
+            notes.append(f"{part}: {cut:,} of {values['n'] * values['samples']:,} sampled {_COUNTED['cut_off']}")
+        if warning := format_warning(values.get("strict_accuracy", 0), values.get("flexible_accuracy", 0)):
+            notes.append(f"{part}: {warning}")
+        named = values.get("answer_named_accuracy")
+        if named and (missed := 1 - values["accuracy"] / named) >= FORMAT_SHARE:
             notes.append(
-                f"{split}: {missed:.0%} of the outputs that name the answer count as wrong, since they do not end with "
+                f"{part}: {missed:.0%} of the outputs that name the answer count as wrong, since they do not end with "
                 "it alone. Compare with an untuned model on `answer_named`."
             )
     return notes

@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from hf_cot.core.errors import require
@@ -16,6 +16,16 @@ from hf_cot.core.task import Reasoning
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
 SERVER_KEY = "HF_COT_SERVER_KEY"
 _MOST_SAMPLES = 10_000
+_WORDS = {
+    "max_samples": "{}rows",
+    "max_new_tokens": "{}tokens",
+    "samples": "{}samples",
+    "temperature": "temperature_{}",
+    "seed": "seed_{}",
+    "attn_implementation": "attention_{}",
+    "server_id": "server_{}",
+    "hops_at_once": "{}" + AT_ONCE,
+}
 
 
 def server_address(typed: str) -> str:
@@ -75,18 +85,16 @@ class EvaluationSettings:
             )
             require(not self.attn_implementation, "A server chooses its own kernels. Leave out --attn-implementation.")
 
-    @property
-    def folder_words(self) -> list[str]:
-        """Those that change the scores, for the name of their folder."""
+    def record(self) -> dict[str, Any]:
+        """Those that change the scores. `server_id` tells one server and model name from another."""
         served = self.server and f"{server_address(self.server)} {self.server_model or ''}"
-        words = {
-            "{}rows": self.max_samples,
-            "{}tokens": self.max_new_tokens,
-            "{}samples": self.samples,
-            "temperature_{}": self.samples and f"{Decimal(str(self.temperature or 1)).normalize():f}",
-            "seed_{}": self.seed,
-            "attention_{}": self.attn_implementation,
-            "server_{}": served and hashlib.sha256(served.encode()).hexdigest()[:8],
-            "{}" + AT_ONCE: self.hops_at_once,
-        }
-        return [form.format(value) for form, value in words.items() if value]
+        found = vars(self) | {"server_id": served and hashlib.sha256(served.encode()).hexdigest()[:8]}
+        found |= {"temperature": self.temperature or 1, "seed": self.seed or 0} if self.samples else {}
+        return {name: found[name] for name in _WORDS}
+
+
+def setting_words(record: dict[str, Any]) -> list[str]:
+    """Those of an evaluation's settings that were given, for the name of its folder and of its row in a report."""
+    temperature = record.get("temperature")
+    record = record | {"temperature": temperature and f"{Decimal(str(temperature)).normalize():f}"}
+    return [form.format(record[name]) for name, form in _WORDS.items() if record.get(name)]

@@ -8,6 +8,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.task import Reasoning, Task
 from hf_cot.core.task_protocols import AskedInParts
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.evaluator import Evaluator, Row
 
 
@@ -61,6 +62,7 @@ class WindowEvaluator(Evaluator):
             for part in windows
         )
         return last | {
+            "question_id": question_id(self.task, row["question"]),
             **{key: row[key] for key in ("question", "steps", "answer")},
             **{key: " |".join(part[key] for part in windows) for key in ("prompt", "output")},
             "predicted_steps": [*(_written(part)[0] for part in windows[:-1]), *last["predicted_steps"]],

@@ -1,7 +1,6 @@
 """Measures over the course of training: a line for the mean over seeds, and a band that spans them."""
 
 import math
-import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,12 +11,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hf_cot.core.runs import main_splits
 from hf_cot.figures.results import axes_for
 from hf_cot.figures.style import WIDTH, line_looks, plain_axes, readable, split_looks
 from hf_cot.figures.text import as_typed
 
-# For each seed, its evaluations in the order of training.
+# For each seed, its evaluations in the order of training, each with its `step` and its `scores`.
 Curves = Sequence[Sequence[Mapping[str, Any]]]
 
 # With more evaluations than this, the early ones would be lost on a linear axis.
@@ -72,7 +70,7 @@ Lines = Mapping[str, tuple[Curves, str, dict[str, Any]]]
 def _draw_accuracies(axes: Axes, lines: Lines) -> dict[str, Any]:
     drawn = {}
     for label, (curves, split, look) in lines.items():
-        seeds = [{point["step"]: point[f"eval_{split}_accuracy"] for point in points} for points in curves]
+        seeds = [{point["step"]: point["scores"].value(split) for point in points} for points in curves]
         drawn[label] = draw_seeds(axes, seeds, **look)
     steps = sorted({point["step"] for curves, _, _ in lines.values() for point in curves[0]} - {0})
     axes.set(xlabel="training step", ylabel="answer accuracy", ylim=(-0.02, 1.02))
@@ -88,8 +86,9 @@ def _accuracies(lines: Lines, title: str | None, ax: Axes | None = None) -> Figu
 
 def _by_split(curves: Curves) -> Lines:
     """Where hop counts are mixed, the ID and OOD tests have a line for each count, and the other tests have none."""
-    splits = main_splits(curves[0][0])
-    by_hops = {split: found[1] for split in splits if (found := re.fullmatch(r"(.+)_\d+hop", split))}
+    scores = curves[0][0]["scores"]
+    splits = scores.main_parts
+    by_hops = {row.part: row.split for row in scores.counts if row.size is not None and row.part in splits}
     hidden = {split for split, whole in by_hops.items() if whole not in ("test_id", "test_ood")}
     hidden |= {whole for whole in by_hops.values() if whole in ("test_id", "test_ood", "test_mixed")}
     looks = split_looks(split for split in splits if split not in hidden)

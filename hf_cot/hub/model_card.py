@@ -1,7 +1,6 @@
 """A run's card: what it is, how it scored, and how to use it."""
 
 import io
-from typing import Any
 
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
@@ -10,13 +9,15 @@ from hf_cot.core.builds import build_command
 from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
 from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.runs import EVAL_RESULTS, RECORD, RunRecord, split_names
+from hf_cot.core.runs import RECORD, RunRecord
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.hub.usage import usage
 
 CURVES = "learning_curves.png"
+_HUB_MEASURES = {"accuracy": "Answer accuracy", "chain_accuracy": "Whole-chain accuracy"}
 _SHOWN = (
     "reasoning chain_style model_config n_layer n_embd n_head n_loops dropout optimizer atomic_share teacher_forcing "
     "learning_rate lr_scheduler_type warmup_steps weight_decay per_device_train_batch_size "
@@ -36,7 +37,7 @@ def curves_image(run: RunRecord) -> bytes | None:
     return image.getvalue()
 
 
-def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
+def _hub_results(run: RunRecord, scores: ScoreSheet) -> list[EvalResult]:
     source, task = run.dataset["source"], run.dataset["task"]
     return [
         EvalResult(
@@ -45,23 +46,22 @@ def _hub_results(run: RunRecord, metrics: dict[str, Any]) -> list[EvalResult]:
             dataset_name=source["name"] if source["revision"] else f"hf_cot {task} {run.dataset['fingerprint']}",
             dataset_config=source.get("variant"),
             dataset_revision=source["revision"],
-            dataset_split=split,
-            metric_type=measure,
-            metric_name=name,
-            metric_value=metrics[f"eval_{split}_{measure}"],
-            metric_args={"n": metrics[f"eval_{split}_n"]},
+            dataset_split=row.part,
+            metric_type=row.measure,
+            metric_name=_HUB_MEASURES[row.measure],
+            metric_value=row.value,
+            metric_args={"n": row.n},
         )
-        for split in split_names(metrics)
-        for measure, name in (("accuracy", "Answer accuracy"), ("chain_accuracy", "Whole-chain accuracy"))
-        if f"eval_{split}_{measure}" in metrics
+        for row in scores.rows
+        if row.measure in _HUB_MEASURES
     ]
 
 
-def _results(run: RunRecord, metrics: dict[str, Any], has_curves: bool) -> list[str]:
-    header, *rows = score_table(metrics, run.shortcuts)
+def _results(run: RunRecord, scores: ScoreSheet, has_curves: bool) -> list[str]:
+    header, *rows = score_table(scores, run.shortcuts)
     table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
     parts = ["## Results", "Greedy decoding; the model writes its own output."]
-    parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(metrics)]
+    parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(scores)]
     return [*parts, f"![Accuracy by training step, on a sample of each split]({CURVES})"] if has_curves else parts
 
 
@@ -106,8 +106,7 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     """`run` has no local paths left in its record."""
     settings, source = run.settings, run.dataset["source"]
     base = settings["model_name_or_path"]
-    # A merged adapter has no scores of its own.
-    metrics = run.eval_results() if run.finished and (run.folder / EVAL_RESULTS).is_file() else {}
+    scores = run.scores() if run.has_scores else ScoreSheet()
     metadata = ModelCardData(
         model_name=repo_id.rpartition("/")[2],
         library_name="peft" if settings["use_peft"] else "transformers",
@@ -115,7 +114,7 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
         tags=["hf_cot", "chain-of-thought"],
         base_model=base if base and not is_local(base) else None,
         datasets=[source["name"]] if source["revision"] else None,
-        eval_results=_hub_results(run, metrics) or None,
+        eval_results=_hub_results(run, scores) or None,
     )
     kind = "A LoRA adapter for" if settings["use_peft"] else "A fine-tuned"
     revision = "" if settings["model_revision"] in (None, "main") else f"@{settings['model_revision']}"
@@ -123,8 +122,8 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
     how = f"on {target}" if run.method == DEFAULT_METHOD else f"by the method {literal(run.method)}"
     parts = [f"# {literal(repo_id)}", f"{subject} {how} with hf_cot, which implements {PAPER}.", _state(run)]
-    if metrics:
-        parts += _results(run, metrics, has_curves)
+    if scores.rows:
+        parts += _results(run, scores, has_curves)
     if (run.finished or run.checkpoint) and "example" in run.dataset:
         parts += ["## Use", *usage(run, repo_id)]
     body = "\n\n".join([*parts, *_data(run), *_settings(run)])

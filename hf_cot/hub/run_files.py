@@ -32,6 +32,8 @@ _MODEL = (
 _RESULTS = (
     runs.TRAINED_QUESTIONS,
     runs.HISTORY,
+    runs.EVAL_SETTINGS,
+    runs.EVAL_SCORES,
     runs.EVAL_RESULTS,
     runs.TRAIN_RESULTS,
     f"{runs.PREDICTIONS}/*.jsonl",

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from hf_cot.analysis.circuit.report import BRIDGE_COLUMNS, bridge_rows, traced_alike
-from hf_cot.core.blocks import Block, Rows, Table, over_seeds
+from hf_cot.core.blocks import Block, Rows, Table
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import over_seeds
 from hf_cot.core.study import Cell, Saved, Study
 from hf_cot.tasks.composition.settings import PAPER_RATIO
 
@@ -51,7 +52,7 @@ def _noise(cells: list[Cell]) -> Iterator[Block]:
         # Where λ is what is studied, the paper's figures belong to its own λ alone.
         comparable = ratio == [PAPER_RATIO] or all(other == ratio for other in ratios)
         if comparable and (published := noise_figures(cell.runs[0])):
-            ours = over_seeds(cell.results, [f"eval_{split}_chain_accuracy" for split in SPLITS])
+            ours = [over_seeds(cell.results, split, "chain_accuracy") for split in SPLITS]
             whose = f"the paper's ({_NOISE_TABLES[cell.runs[0].noise[0]]})"
             rows += [[cell.label, "ours", *ours], [cell.label, whose, *(f"{value:.3f}" for value in published)]]
     note = (
@@ -65,15 +66,12 @@ def _noise(cells: list[Cell]) -> Iterator[Block]:
 def _three_hops(cells: list[Cell]) -> Iterator[Block]:
     rows, splits = [], ["test_id_3hop", "test_ood_3hop"]
     for cell in cells:
-        run, keys = cell.runs[0], [f"eval_{split}_chain_accuracy" for split in splits]
+        run, ours = cell.runs[0], [over_seeds(cell.results, split, "chain_accuracy") for split in splits]
         trained = _is_controlled(run, [2, 3])
-        kind = run.settings["reasoning"] == "cot" and not run.dataset["noise"] and keys[0] in cell.results[0]
+        kind = run.settings["reasoning"] == "cot" and not run.dataset["noise"] and ours[0]
         if kind and (trained or _is_controlled(run, [2])):
             theirs = "over 0.9" if trained else "fails; no figure"
-            rows += [
-                [cell.label, "ours", *over_seeds(cell.results, keys)],
-                [cell.label, "the paper's (D.4)", theirs, theirs],
-            ]
+            rows += [[cell.label, "ours", *ours], [cell.label, "the paper's (D.4)", theirs, theirs]]
     if rows:
         yield Table("paper-three-hops", "Three hops, whole chain", [["setting", "whose", *splits], *rows], labels=2)
 

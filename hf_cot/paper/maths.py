@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from hf_cot.core.blocks import Block, Record, Table, over_seeds
+from hf_cot.core.blocks import Block, Table
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import ScoreSheet, over_seeds
 from hf_cot.core.study import Study, untuned_label
 
 # Table 4: GSM8K accuracy in percent.
@@ -25,8 +26,8 @@ def math_figures(model: str, arm: str, noise: float = 0.0) -> dict[str, float]:
     return found
 
 
-def _gsm8k_split(run: RunRecord, results: Record) -> str | None:
-    if "eval_test_gsm8k_n" in results:
+def _gsm8k_split(run: RunRecord, results: ScoreSheet) -> str | None:
+    if "test_gsm8k" in results.parts:
         return "test_gsm8k"
     built = run.dataset["build"]
     return "test" if built["command"] == "math" and "gsm8k" in built["settings"]["test"].lower() else None
@@ -47,9 +48,7 @@ def results(study: Study) -> Iterator[Block]:
     ]
     rows = [["setting", "whose", "the paper's rule", "flexible"]]
     for label, split, scores, published in before + arms:
-        rows.append(
-            [label, "ours", *over_seeds(scores, [f"eval_{split}_{rule}_accuracy" for rule in ("paper", "flexible")])]
-        )
+        rows.append([label, "ours", *(over_seeds(scores, split, f"{rule}_accuracy") for rule in ("paper", "flexible"))])
         rows += [
             [label, f"the paper's ({source})", f"{percent / 100:.4f}", ""] for source, percent in published.items()
         ]

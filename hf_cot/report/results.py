@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from hf_cot.core.blocks import Record, Rows
+from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
-from hf_cot.core.files import read_json
 from hf_cot.core.hub.local_paths import source_labels
-from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, TRAIN_RESULTS, RunRecord, all_split_names
+from hf_cot.core.runs import RunRecord
 from hf_cot.core.saved_analyses import saved_rows
 from hf_cot.core.settings import nearest
 from hf_cot.core.study import Study, run_label, untuned_label
-from hf_cot.evaluation.scores import history_rows, score_rows, split_and_measure
+from hf_cot.evaluation.scores import history_rows
 
 
 def _about_runs(study: Study) -> Iterator[tuple[RunRecord, Record]]:
@@ -24,7 +23,7 @@ def score_results(study: Study) -> list[Record]:
     rows = [about | row for run, about in _about_runs(study) for row in history_rows(run)]
     for entry in study.untuned:
         about = {"run": untuned_label(entry), "step": 0, "final": False}
-        rows += [about | row for row in score_rows(entry["results"])]
+        rows += [about | row for row in entry["results"].tidy()]
     return rows
 
 
@@ -32,11 +31,9 @@ def evaluation_results(study: Study) -> list[Record]:
     """`evaluation` is the name of the folder, which gives the weights, the dataset's fingerprint and the limits."""
     rows = []
     for run, about in _about_runs(study):
-        for folder, step in run.later_results(EVALUATIONS):
-            scores = read_json(folder / EVAL_RESULTS) if (folder / EVAL_RESULTS).is_file() else {}
-            end = run.train_results()["train_steps"] if step is None and (run.folder / TRAIN_RESULTS).exists() else step
-            place = {"evaluation": folder.name, "step": end, "final": step is None}
-            rows += [about | place | row for row in score_rows(scores)]
+        for saved in run.later_evaluations():
+            place = {"evaluation": saved.folder.name, "step": saved.settings["step"], "final": saved.is_final}
+            rows += [about | place | row for row in saved.scores.tidy()]
     return rows
 
 
@@ -48,14 +45,4 @@ def analysis_results(study: Study, name: str) -> list[Record]:
         about["final"] = "step" not in saved.about
         for row in saved_rows(name, saved.record):
             rows.append(about | {f"{name}.{key}" if key in about else key: value for key, value in row.items()})
-    return rows
-
-
-def keyed_rows(label: str, step: int | None, scores: Record) -> Rows:
-    """Run, step, the score's whole key, value, split and the interval's ends, as text."""
-    rows, splits = [], all_split_names(scores)
-    for key, value in scores.items():
-        split = split_and_measure(key, splits)[0] if key.startswith("eval_") else "train"
-        ends = (str(scores.get(f"{key}_{end}", "")) for end in ("low", "high"))
-        rows.append([label, "" if step is None else str(step), key, repr(value), split, *ends])
     return rows

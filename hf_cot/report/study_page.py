@@ -10,7 +10,7 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.blocks import Block, Picture, Rows, Table, distinct
+from hf_cot.core.blocks import Block, Numbers, Picture, Rows, Table, distinct
 from hf_cot.core.files import read_json, write_json, write_text
 from hf_cot.core.folders import claimed, files_under, replacing
 from hf_cot.core.runs import REPORT
@@ -49,9 +49,24 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Settings", settings.settings(study)
 
 
-def _with_settings(rows: Rows) -> Rows:
-    """A column for the seed and for each setting that the first column's names stand for."""
-    settings = [getattr(row[0], "columns", {}) for row in rows[1:]]
+def _as_numbers(table: Table) -> Rows:
+    """One number in each cell. The further ones of a cell, such as a standard deviation, get columns at the end."""
+    if not any(table.rows[1:]):
+        return table.rows
+    first, further = [], []
+    for index, (name, *cells) in enumerate(zip(*table.rows, strict=True)):
+        found = [cell.numbers if isinstance(cell, Numbers) else {"": cell} if cell else {} for cell in cells]
+        for key in distinct(key for numbers in found for key in numbers) or [""]:
+            texts = [str(numbers.get(key, "")) for numbers in found]
+            if key or index >= table.labels:
+                texts = [text.replace(",", "") if _NUMBER.fullmatch(text) else text for text in texts]
+            (further if key else first).append([f"{name} {key}" if key else name, *texts])
+    return [list(row) for row in zip(*first, *further, strict=True)]
+
+
+def _csv_rows(table: Table) -> Rows:
+    """With a column for the seed and for each setting that the first column's names stand for."""
+    rows, settings = _as_numbers(table), [getattr(row[0], "columns", {}) for row in table.rows[1:]]
     added = [name for name in distinct(name for own in settings for name in own) if name not in rows[0]]
     texts = (["" if own.get(name) is None else str(own[name]) for name in added] for own in settings)
     return [[*row, *more] for row, more in zip(rows, [added, *texts], strict=True)]
@@ -84,8 +99,8 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
         return shown | {"title": block.title, "file": f"figures/{path.name}"}
     if isinstance(block, Table):
         path = _free_path(folder / "tables", block.name, ".csv")
-        with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read ± and λ
-            csv.writer(file).writerows(map(_inert, row) for row in _with_settings(block.rows))
+        with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8
+            csv.writer(file).writerows(map(_inert, row) for row in _csv_rows(block))
         return {"kind": "tables", "table": block, "file": f"tables/{path.name}"}
     return {"kind": "text", "text": block}
 

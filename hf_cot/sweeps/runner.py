@@ -9,7 +9,15 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_record, write_json
 from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, EXTENDED, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
+from hf_cot.core.runs import (
+    EVAL_RESULTS,
+    EVAL_SETTINGS,
+    EXTENDED,
+    SWEEP_FORMAT_VERSION,
+    SWEEP_RECORD,
+    SWEEP_RUNS,
+    saved_scores,
+)
 from hf_cot.sweeps.calls import run_calls, untuned_calls
 from hf_cot.sweeps.cluster import Cluster
 from hf_cot.sweeps.datasets import Datasets
@@ -66,7 +74,7 @@ class _Progress:
             {
                 "model": read_json(folder / EVAL_SETTINGS)["model"],
                 "folder": folder.relative_to(self.out).as_posix(),
-                "results": read_json(folder / EVAL_RESULTS),
+                "results": saved_scores(folder).keyed(),
             }
             for name, folder in self.untuned.items()
             if name in self.trained

@@ -6,19 +6,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.blocks import Rows
+from hf_cot.core.blocks import Rows, distinct
 from hf_cot.core.fairness import like_runs
-from hf_cot.core.runs import NOT_SCORED, RARE_COUNTS, SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, main_splits
+from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, saved_scores
+from hf_cot.core.scores import NOT_SCORED, RARE_COUNTS, over_seeds, score_key
 from hf_cot.core.study import APART
 from hf_cot.sweeps.grid import Sweep
 
 
 def _cell(settings: dict[str, str], apart: str, runs: list[RunRecord]) -> dict[str, Any]:
-    results = [run.eval_results() for run in runs]
-    # The mean of the runs' intervals is no interval.
-    keys = [key for result in results for key in result if not key.endswith(("_low", "_high"))]
-    counts = (*RARE_COUNTS, *NOT_SCORED)  # which are left out where they are 0
-    values = {key: [each.get(key, 0) for each in results if key in each or key.endswith(counts)] for key in keys}
+    sheets, values = [run.scores() for run in runs], {}
+    for part, measure in dict.fromkeys((row.part, row.measure) for sheet in sheets for row in sheet.rows):
+        found = [sheet.get(part, measure) for sheet in sheets]
+        is_count = measure in (*RARE_COUNTS, *NOT_SCORED)  # which is left out where it is 0
+        values[score_key(part, measure)] = [score.value if score else 0 for score in found if score or is_count]
     return {
         "settings": settings,
         APART: apart,
@@ -47,21 +48,16 @@ def summarise(
     }
 
 
-def sweep_table(summary: dict[str, Any]) -> Rows:
-    cells = summary["cells"]
-    splits = list(dict.fromkeys(split for cell in cells for split in main_splits(cell["mean"])))
-    rows = [[*summary["grid"], "runs", *splits]]
+def sweep_table(summary: dict[str, Any], out: Path) -> Rows:
+    cells, axes = summary["cells"], summary["grid"]
+    seeds = [[RunRecord.open(out / SWEEP_RUNS / name).scores() for name in cell["runs"]] for cell in cells]
+    parts = distinct(part for sheets in seeds for sheet in sheets for part in sheet.main_parts)
+    rows = [[*axes, "runs", *parts]]
     for before in summary["untuned"]:
-        accuracies = (before["results"].get(f"eval_{split}_accuracy") for split in splits)
-        labels = [f"{before['model']}, untuned", *[""] * len(summary["grid"])]
-        rows.append([*labels, *("" if value is None else f"{value:.3f}" for value in accuracies)])
-    for cell in cells:
-        row = [
-            *(cell["settings"].get(key, "") for key in summary["grid"]),
-            f"{len(cell['runs'])}/{len(summary['seeds'])}" + (f", {cell[APART]}" if cell.get(APART) else ""),
-        ]
-        for split in splits:
-            mean, spread = (cell[part].get(f"eval_{split}_accuracy") for part in ("mean", "std"))
-            row.append("" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))
-        rows.append(row)
+        sheets = [saved_scores(out / before["folder"])]
+        rows.append([f"{before['model']}, untuned", *[""] * len(axes), *(over_seeds(sheets, part) for part in parts)])
+    for cell, sheets in zip(cells, seeds, strict=True):
+        runs = f"{len(sheets)}/{len(summary['seeds'])}" + (f", {cell[APART]}" if cell[APART] else "")
+        place = (cell["settings"].get(axis, "") for axis in axes)
+        rows.append([*place, runs, *(over_seeds(sheets, part) for part in parts)])
     return rows

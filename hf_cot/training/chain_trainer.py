@@ -153,14 +153,15 @@ class ChainTrainer(ResumableTrainer):
         if eval_dataset is None:
             self.is_evaluation_due = True  # if it is cut short, the resumed run makes it
             with self.generating():
-                found = self.score(self.evaluator).metrics
+                found = self.score(self.evaluator).scores
             self.is_evaluation_due = False
         else:
-            found = self.score(self.evaluator.for_splits({"rows": eval_dataset} if is_one else eval_dataset)).metrics
-        metrics = {metric_key_prefix + key.removeprefix("eval_rows" if is_one else "eval"): found[key] for key in found}
+            found = self.score(self.evaluator.for_splits({"": eval_dataset} if is_one else eval_dataset)).scores
+        metrics = found.keyed(metric_key_prefix)
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:
-            self.log(found | self.counts | {"train_seconds": trained})
+            self.log(found.keyed() | self.counts | {"train_seconds": trained})
+            self.state.log_history[-1]["scores"] = found.records()  # the history keeps rows, which no logger takes
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 

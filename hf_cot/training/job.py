@@ -18,7 +18,8 @@ from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.lineage import for_run, found_anew
-from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation
+from hf_cot.evaluation.run import Run
+from hf_cot.evaluation.saved_runs import evaluate_weights, run_settings_record, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
@@ -87,21 +88,26 @@ def _fit(
     trainer.accelerator.free_memory()
 
 
-def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig) -> Evaluation:
-    asked, args = config.chains, config.trainer
-    limits = EvaluationSettings(
-        max_samples=asked.max_eval_samples,
-        max_new_tokens=asked.max_new_tokens,
-        trust_remote_code=args.trust_remote_code,
+def _final_settings(config: RunConfig) -> EvaluationSettings:
+    return EvaluationSettings(
+        max_samples=config.chains.max_eval_samples,
+        max_new_tokens=config.chains.max_new_tokens,
+        trust_remote_code=config.trainer.trust_remote_code,
     )
-    return evaluate_weights(run, run.folder, data, args.device, limits, is_main() and not args.disable_tqdm)
 
 
-def _save_scores(run: RunRecord, evaluation: Evaluation) -> None:
+def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig) -> Evaluation:
+    args = config.trainer
+    return evaluate_weights(
+        run, run.folder, data, args.device, _final_settings(config), is_main() and not args.disable_tqdm
+    )
+
+
+def _save_scores(run: RunRecord, evaluation: Evaluation, data: ChainDataset, config: RunConfig) -> None:
     run.finished, run.scoring = True, SCORING
     with writing("the results", run.folder):
         if is_main():
-            save_evaluation(evaluation, run.folder)
+            save_evaluation(evaluation, run.folder, run_settings_record(Run(run.folder), data, _final_settings(config)))
             run.save()
 
 
@@ -114,7 +120,7 @@ def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
         if is_main():
             keep_earlier_scores(run)
             run.save_trained_questions(data.trained_questions)
-    _save_scores(run, evaluation)
+    _save_scores(run, evaluation, data, config)
 
 
 def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
@@ -158,6 +164,6 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
             del trainer, final
             gc.collect()  # the trained model makes room for the saved one
             evaluation = _score_saved(run, chains, config)
-        _save_scores(run, evaluation)
+        _save_scores(run, evaluation, chains, config)
         keeper.finish()
     return run

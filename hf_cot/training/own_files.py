@@ -6,18 +6,24 @@ from pathlib import Path
 
 from hf_cot.core import runs
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.files import read_json
 from hf_cot.core.registry import ANALYSES
-from hf_cot.core.runs import RunRecord, result_folders, split_names
+from hf_cot.core.runs import RunRecord, result_folders, saved_scores
 from hf_cot.core.saved_analyses import analysis_files, figure_files, saved_in
 
 
 def evaluation_files(folder: Path, splits: list[str]) -> list[str]:
     """`splits` are for an evaluation that was stopped before it wrote its scores, which name them."""
     with suppress(HfCotError, OSError):
-        splits = [*splits, *split_names(read_json(folder / runs.EVAL_RESULTS))]
+        splits = [*splits, *saved_scores(folder, splits).scored_splits]
     predictions = [f"{runs.PREDICTIONS}/{split}.jsonl" for split in dict.fromkeys(splits)]
-    return [*predictions, runs.SERVER_OUTPUTS, runs.EVAL_SETTINGS, runs.TRAIN_RESULTS, runs.EVAL_RESULTS]
+    return [
+        *predictions,
+        runs.SERVER_OUTPUTS,
+        runs.EVAL_SETTINGS,
+        runs.EVAL_SCORES,
+        runs.TRAIN_RESULTS,
+        runs.EVAL_RESULTS,
+    ]
 
 
 def later_results(run: RunRecord, weights: str | None = None) -> dict[Path, list[str]]:

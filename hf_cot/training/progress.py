@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
 
-from hf_cot.core.runs import split_names
+from hf_cot.core.scores import score_key
 
 
 class Progress(TrainerCallback):
@@ -34,8 +34,9 @@ class Progress(TrainerCallback):
     def on_log(self, args: Any, state: TrainerState, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         if "loss" in logs:
             self.latest["loss"] = f"{logs['loss']:.3f}"
-        for split in set(split_names(logs)) & {"test", "test_id", "test_ood"}:
-            self.latest[split] = f"{logs[f'eval_{split}_accuracy']:.2f}"
+        for split in ("test", "test_id", "test_ood"):
+            if (key := score_key(split, "accuracy")) in logs:
+                self.latest[split] = f"{logs[key]:.2f}"
         self.bar.set_postfix(dict(sorted(self.latest.items())), refresh=False)
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import shutil
 
-from hf_cot.core.runs import EVALUATIONS, SCORING, RunRecord
+from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, SCORING, RunRecord
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.lineage import for_run
 from hf_cot.training.own_files import evaluation_files
@@ -18,7 +18,9 @@ def needs_rescoring(run: RunRecord, data: ChainDataset) -> bool:
 
 def keep_earlier_scores(run: RunRecord) -> None:
     kept = run.folder / EVALUATIONS / f"final-scoring_{run.scoring}"
+    if (kept / EVAL_RESULTS).exists():  # it is copied last, and the run's folder may hold the new scores by now
+        return
     for name in evaluation_files(run.folder, list(run.dataset["splits"])):
-        if (run.folder / name).is_file() and not (kept / name).exists():
+        if (run.folder / name).is_file():
             (kept / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(run.folder / name, kept / name)

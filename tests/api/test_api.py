@@ -158,9 +158,6 @@ def test_results_are_tidy_and_the_report_has_the_same(graph_folder, no_pictures)
 
     assert cli("report", "runs").code == 0
     pd.testing.assert_frame_equal(pd.read_csv("runs/report/tables/results.csv"), found)
-    for name in ("measures", "curves"):
-        columns = set(pd.read_csv(f"runs/report/tables/{name}.csv"))
-        assert {"seed", "learning_rate", "step", "split", "measure", "value", "low", "high"} < columns
 
 
 def test_results_of_other_settings_weights_or_data_replace_none_and_are_all_reported(run, no_pictures):

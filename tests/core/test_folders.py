@@ -109,7 +109,7 @@ def test_a_record_cannot_name_a_file_outside_its_folder(tmp_path):
     assert not lost()
 
 
-@pytest.mark.parametrize("name", ["history.jsonl", "predictions/test_id.jsonl", "eval_results.json"])
+@pytest.mark.parametrize("name", ["history.jsonl", "predictions/test_id.jsonl", "eval_scores.json"])
 def test_a_result_that_is_cut_mid_line_is_named(flags, tmp_path, name):
     train(tmp_path, flags, "--max_steps", 1)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])

@@ -14,7 +14,8 @@ from hf_cot.data.folder import read_dataset
 from hf_cot.data.shortcuts import COMMONEST, OWN_COMMONEST, shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.generation import Continuation
-from hf_cot.evaluation.scores import score_notes, score_rows, score_table
+from hf_cot.evaluation.run import Scores
+from hf_cot.evaluation.scores import score_notes, score_table
 from tests.models.test_chat import TEMPLATES, chat_tokenizer
 from tests.support import TINY_MODEL, cli, read, refusal, text_tokenizer, train_words
 
@@ -26,7 +27,7 @@ class Scripted(Evaluator):
 
     def scores(self, script):
         self.script = script
-        return self.run(MODEL).metrics
+        return Scores(self.run(MODEL).scores)
 
     def _continue(self, model, questions, progress, sampling=None):
         written = [self.tokenizer.encode(self.script(each), add_special_tokens=False) for each in questions]
@@ -97,7 +98,7 @@ def test_the_marker_stands_outside_a_models_thinking(math_folder, template):
 def test_a_direct_arm_that_reasons_is_reported_as_such(math_folder, output, reasoned):
     scores = Scripted(read_dataset(math_folder), text_tokenizer(), "direct", "alpaca", 8).scores(lambda _: output)
     assert scores.get("eval_test_reasoned", 0) == reasoned
-    assert any("not a direct arm" in note for note in score_notes(scores)) == bool(reasoned)
+    assert any("not a direct arm" in note for note in score_notes(scores.sheet)) == bool(reasoned)
 
 
 def test_no_constant_answer_beats_the_best_shortcut():
@@ -137,5 +138,6 @@ def test_a_verdict_that_is_a_number_is_a_mean_without_an_interval(tmp_path, regi
     assert cli(*judged_by(tmp_path, verdicts=lambda self, output, *_: {"words": len(output.split())})).code == 0
     scores, outputs = read(tmp_path / "run/eval_results.json"), read(tmp_path / "run/predictions/test.jsonl")
     assert scores["eval_test_words_mean"] == pytest.approx(sum(len(row["output"].split()) for row in outputs) / 3)
-    assert not any(row.get("low") for row in score_rows(scores) if row["measure"].startswith("words"))
-    assert "words_mean" in score_table(scores)[0]
+    sheet = hf_cot.load_run(tmp_path / "run").scores.sheet
+    assert (sheet.get("test", "words_mean").n, sheet.get("test", "words_mean").low) == (3, None)
+    assert "words_mean" in score_table(sheet)[0]

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from hf_cot.core.scores import wilson_interval
 from hf_cot.evaluation import metrics
-from hf_cot.evaluation.intervals import wilson_interval
-from hf_cot.evaluation.scores import score_rows
 
 
 def stock(name):
@@ -37,12 +36,6 @@ def test_chain_accuracy_needs_every_hop_and_nothing_more():
 @given(st.integers(1, 10**6), st.floats(0, 1))
 def test_intervals_are_scipys(n, part):
     assert wilson_interval(round(part * n), n) == tuple(binomtest(round(part * n), n).proportion_ci(method="wilson"))
-
-
-def test_a_hops_tidy_row_counts_the_rows_that_have_that_hop():
-    counts = {"eval_test_n": 10, "eval_test_2hop_n": 6, "eval_test_3hop_n": 4}
-    second, third = score_rows(counts | {"eval_test_hop2_accuracy": 0.5, "eval_test_hop3_accuracy": 0.25})
-    assert (second["n"], third["n"], (third["low"], third["high"])) == (10, 4, wilson_interval(1, 4))
 
 
 def test_answer_accuracy_counts_a_repeated_question_once():

@@ -28,8 +28,8 @@ def test_the_interval_of_pass_at_k_covers_the_true_rate():
     true = sum(1 - (1 - rate) ** 4 for rate in rates) / 3
     for _ in range(300):
         right = [sum(rng.random() < rate for _ in range(8)) for rate in rng.choices(rates, k=40)]
-        scores = _pass_rates("pass_at", right, 8)
-        covered += scores["pass_at_4_low"] <= true <= scores["pass_at_4_high"]
+        score = next(score for score in _pass_rates("pass_at", right, 8) if score.measure == "pass_at_4")
+        covered += score.low <= true <= score.high
     assert covered >= 0.95 * 300
 
 

@@ -57,7 +57,7 @@ def evaluated(text_model, math_folder, tokenizer, output_for, **options):
         lambda head, inputs, logits: logits.index_fill(-1, torch.tensor(next(script)), 1e4)
     )
     evaluation = evaluator.run(model)
-    return evaluation.metrics, evaluation.predictions["test"][0]
+    return evaluation.scores.keyed(), evaluation.predictions["test"][0]
 
 
 def test_generation_goes_past_the_thinking_and_stops_at_the_reply(family, text_model, math_folder, tmp_path):

@@ -10,11 +10,11 @@ from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.heat_maps import heat_map
 from hf_cot.figures.style import readable
 from tests.figures.test_heat_maps import record
+from tests.support import level_curve
 
 
 def curves(*splits):
-    scores = {f"eval_{split}_{key}": 1 for split in splits for key in ("n", "accuracy")}
-    return learning_curves([[scores | {"step": step} for step in (0, 1)]])
+    return learning_curves([level_curve(*splits)])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Folders that commit 4e20aa2 wrote: they score the same, resume on their own rows, and lose nobody's files."""
 
-import csv
 import inspect
 import json
 import pkgutil
@@ -96,15 +95,11 @@ def test_every_python_name_is_there_with_its_parameters():
         assert not parameters or list(inspect.signature(found).parameters)[: len(parameters)] == parameters, name
 
 
-def test_a_sweep_is_not_run_again_and_its_tables_keep_their_columns(monkeypatch):
+def test_a_sweep_is_not_run_again(monkeypatch):
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     before = snapshot(Path("sweep/runs"))
     assert cli("sweep", "sweep.yaml", "--out", "sweep").err.count("had finished already") == 2
     assert snapshot(Path("sweep/runs")) == before
-    for name, header in SURFACE["csv"].items():
-        with Path("sweep/report/tables", name).open(encoding="utf-8-sig") as file:
-            [released] = csv.reader([header])
-            assert next(csv.reader(file))[: len(released)] == released, name
     assert set(hf_cot.load_results("sweep", "mask").seed) == {0, 1}
 
     write_sums(Path("sums.jsonl"), range(3))

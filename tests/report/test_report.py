@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import Score, ScoreSheet
 from hf_cot.core.study import open_study
 from hf_cot.figures.curves import compared_curves, learning_curves
 from hf_cot.paper import graphs
-from tests.support import TINY_MODEL, cli, jobs_in_this_process, read, refusal, snapshot, train
+from tests.support import TINY_MODEL, cli, jobs_in_this_process, level_curve, read, refusal, snapshot, train
 
 SWEEP = r"""
 title: <i>$\nope$</i>
@@ -65,14 +66,24 @@ def results(swept, cell):
 def test_the_tables_are_the_runs_means_and_the_papers_numbers_are_marked(swept):
     for index, row in enumerate(table(swept / "report", "accuracy")):
         values = [found["eval_atomic_id_accuracy"] for found in results(swept, index)]
-        assert row["atomic_id"] == f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
+        mean, std = np.mean(values), np.std(values, ddof=1)
+        assert (float(row["atomic_id"]), float(row["atomic_id std"])) == pytest.approx((mean, std))
+        assert f"{mean:.3f} ± {std:.3f}" in Page(swept / "report/report.html").texts
     ours, theirs = table(swept / "report", "paper-noise")
     chains = [found["eval_test_id_chain_accuracy"] for found in results(swept, 0)]
-    assert (ours["whose"], ours["test_id"][:5]) == ("ours", f"{np.mean(chains):.3f}")
+    assert (ours["whose"], float(ours["test_id"])) == ("ours", pytest.approx(np.mean(chains)))
     assert (theirs["whose"], theirs["test_id"], theirs["test_ood"]) == ("the paper's (Table 1)", "0.951", "0.776")
-    unrounded = [row for row in table(swept / "report", "measures") if row["measure"] == "eval_test_id_accuracy"]
-    assert float(unrounded[1]["value"]) == results(swept, 0)[1]["eval_test_id_accuracy"]
     assert len({row["run"] for row in table(swept / "report", "blame")}) == 2
+
+
+def test_a_csv_file_has_one_number_in_a_cell(swept):
+    for path in swept.glob("report/tables/*.csv"):
+        cells = [cell for row in table(swept / "report", path.stem) for cell in row.values()]
+        assert not [cell for cell in cells if re.search(r"±|\d to \d|^\d+,\d{3}$", cell)], path.name
+    row, scores = table(swept / "report", "runs")[0], results(swept, 0)[0]
+    found = [float(row[name]) for name in ("answer", "95% interval low", "95% interval high")]
+    assert found == [scores[f"eval_{row['split']}_accuracy{end}"] for end in ("", "_low", "_high")]
+    assert table(swept / "report", "learnt-step")[0]["test_ood seed 1"] == "never"
 
 
 def test_the_page_stands_alone_and_users_text_stays_text(swept):
@@ -91,7 +102,7 @@ def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
     seeds = [[0, 0.5, 0.75], [0.25, 0.125, 1]]
     for points, values in zip(cell.curves, seeds, strict=True):
         for point, value in zip(points, values, strict=True):
-            point["eval_atomic_id_accuracy"] = value
+            point["scores"] = ScoreSheet([Score("accuracy", value, 8, split="atomic_id")])
     figure = compared_curves([(cell.label, cell.curves)], "atomic_id", "")
     [line], [band] = figure.axes[0].lines, figure.axes[0].collections
     assert list(line.get_xdata()) == [0, 10, 20]
@@ -101,9 +112,8 @@ def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
 
 
 def test_mixed_hop_counts_get_a_line_each():
-    splits = ("atomic_id", "test_id", "test_id_2hop", "test_id_3hop", "test_mixed", "test_mixed_2hop")
-    scores = {f"eval_{split}_{key}": 1 for split in splits for key in ("n", "accuracy")}
-    legend = learning_curves([[scores | {"step": step} for step in (0, 1)]]).legends[0]
+    splits = ("atomic_id", "test_id", ("test_id", 2), ("test_id", 3), "test_mixed", ("test_mixed", 2))
+    legend = learning_curves([level_curve(*splits)]).legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["ID test, 2 hops", "ID test, 3 hops", "ID facts"]
 
 

@@ -230,7 +230,6 @@ def test_text_is_trained_on_and_scored_with_its_matcher(tmp_path, text_model):
         ("--holdout level=0 --holdout level=1 --holdout level=2", "every training row"),
         ("--holdout level=0 --test ood=rows.jsonl", "--holdout makes test_ood"),
         ("--test far-away=rows.jsonl", "cannot name a split"),
-        ("--test strict=rows.jsonl", "eval_test_strict_accuracy"),
         ("--test rows.jsonl --test rows.jsonl", "Two sources"),
         ("--test rows.jsonl --test-fraction 0.2", "Leave one out"),
         ("--test gone.jsonl", "no file or folder gone.jsonl"),

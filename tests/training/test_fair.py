@@ -77,8 +77,14 @@ def test_a_type_never_takes_the_key_of_a_measure_or_of_another_type():
     chains = [{"steps": [], "answer": "1", "type": name} for name in types]
     verdicts = [{"strict": False, "paper": name != "Paper"} for name in types]
     rows = [{"predicted_answer": "2", "correct": False, "cut_off": False, "verdicts": each} for each in verdicts]
-    metrics = Measures(Math(), "cot").of_splits(
-        {"test": chains, "test_hard": chains[:1]}, {"test": rows, "test_hard": rows[:1]}
+    metrics = (
+        Measures(Math(), "cot")
+        .of_splits(
+            {"test": chains, "test_hard": chains[:1]},
+            {"test": rows, "test_hard": rows[:1]},
+            {"test": {}, "test_hard": {}},
+        )
+        .keyed()
     )
     assert metrics["eval_test_paper_accuracy"] == 6 / 7
     assert sum(key.endswith("_n") for key in metrics) == 2 + len(types)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_cot.analysis.shared.checks import check_one_token_each
 from hf_cot.core.analysis import Analysis, measured
-from hf_cot.core.blocks import Record, Rows, Table
+from hf_cot.core.blocks import Numbers, Record, Rows, Table
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
@@ -26,7 +26,8 @@ def _divergences(record: Record) -> Rows:
 def _bounds(record: Record) -> Rows:
     def shown(form: Record) -> str:
         marks = {"below_gap": " (under the gap)", "above_one": " (above 1)"}
-        return f"{form['value']:.4f}" + "".join(mark for key, mark in marks.items() if form[key])
+        text = f"{form['value']:.4f}" + "".join(mark for key, mark in marks.items() if form[key])
+        return Numbers(text, {"": form["value"]})
 
     rows = [["theorem", "OOD share", "observed gap", "bound as printed, with 1/N", "bound for one sample"]]
     for row in record["bounds"]:

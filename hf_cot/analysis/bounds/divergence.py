@@ -74,9 +74,9 @@ def _estimates(run: Run, tokens: GraphTokens, examples: int) -> dict[str, dict[s
     require("train_sample" in run.chains.splits, "The gap needs training chains, and this dataset has none.")
     settings = run.settings
     evaluator = Evaluator(run.chains, run.tokenizer, run.record.writes, settings["chain_style"], 1024, examples)
-    metrics = evaluator.run(run.model).metrics
+    scores = evaluator.run(run.model).scores
     found = {
-        split: {"n": metrics[f"eval_{split}_n"], "error": 1 - metrics[f"eval_{split}_accuracy"]}
+        split: {"n": scores.value(split, "n"), "error": 1 - scores.value(split)}
         for split in ("train_sample", "test_id", "test_ood")
     }
     for split in ("test_id", "test_ood"):

@@ -9,7 +9,7 @@ from hf_cot.analysis.circuit.tables import input_table, stage_table
 from hf_cot.analysis.shared.results import figure_of
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis
-from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, spread, stacked
+from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, each_seed, spread, stacked
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.study import Saved
 
@@ -62,7 +62,7 @@ def bridge_rows(label: Label, records: list[tuple[RunRecord, Record]]) -> Iterat
                 readings[split, found["bridge"], found["at"]][str(run.settings["seed"])] = found
     depth = records[0][1]["layers"][-1]
     for (split, bridge, at), seeds in readings.items():
-        layers = " / ".join("none" if found["layer"] is None else str(found["layer"]) for found in seeds.values())
+        layers = each_seed({seed: "none" if one["layer"] is None else str(one["layer"]) for seed, one in seeds.items()})
         best = spread([found["best_share"] for found in seeds.values()])
         pieces = map(_roles(records, split).cell, (bridge, at))
         yield [label, split, *pieces, " / ".join(seeds), layers, str(depth), best]

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from hf_cot.core.blocks import Block, Record, Table, distinct, over_seeds
-from hf_cot.core.runs import RunRecord, main_splits
+from hf_cot.core.blocks import Block, Record, Table, distinct
+from hf_cot.core.runs import RunRecord
+from hf_cot.core.scores import ScoreSheet, over_seeds
 from hf_cot.core.study import Study
 
 
-def _tests(results: list[Record]) -> list[str]:
-    return distinct(split for scores in results for split in main_splits(scores) if split.startswith("test"))
+def _tests(results: list[ScoreSheet]) -> list[str]:
+    return distinct(split for scores in results for split in scores.main_parts if split.startswith("test"))
 
 
 def _mean(values: list[float | None]) -> str:
@@ -26,7 +27,7 @@ def _costs(study: Study) -> Table:
     for cell in cells:
         runs = [run for run in cell.runs if run.finished]
         costs = (_mean([run.cost(total)[name] for run in runs]) for total in totals for name in ("tokens", "seconds"))
-        accuracies = over_seeds(cell.results, [f"eval_{split}_accuracy" for split in splits])
+        accuracies = (over_seeds(cell.results, split) for split in splits)
         steps = _mean([run.train_results()["train_steps"] for run in runs])
         rows.append([cell.label, runs[0].kind, *accuracies, steps, *costs])
     note = (
@@ -43,12 +44,12 @@ def stage_ends(run: RunRecord) -> dict[int, Record]:
 
 def _stages(study: Study) -> Iterator[Table]:
     ends = [(cell, [stage_ends(run) for run in cell.runs]) for cell in study.cells]
-    splits = _tests([entry for _, seeds in ends for entry in seeds[0].values()])
+    splits = _tests([entry["scores"] for _, seeds in ends for entry in seeds[0].values()])
     rows = [["setting", "stage", "step", *splits]]
     for cell, seeds in ends:
         for stage, entry in seeds[0].items():
-            reached = [own[stage] for own in seeds if stage in own]
-            accuracies = over_seeds(reached, [f"eval_{split}_accuracy" for split in splits])
+            reached = [own[stage]["scores"] for own in seeds if stage in own]
+            accuracies = (over_seeds(reached, split) for split in splits)
             rows.append([cell.label, str(stage), f"{entry['step']:,}", *accuracies])
     if rows[1:]:
         note = "On the sample of each split that is scored during training."

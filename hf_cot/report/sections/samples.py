@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hf_cot.core.blocks import Block, Table
 from hf_cot.core.files import read_json_lines
 from hf_cot.core.registry import TASKS
-from hf_cot.core.runs import PREDICTIONS, RunRecord, split_names
+from hf_cot.core.runs import PREDICTIONS, RunRecord
 from hf_cot.core.study import Record, Study, run_label
 
 _OF_EACH_KIND = 2
@@ -24,7 +24,7 @@ def samples(study: Study) -> Iterator[Block]:
         run = cell.runs[0]
         task = TASKS.all().get(run.dataset["task"])
         task = task and task.in_style(run.settings["chain_style"])
-        for split in split_names(cell.results[0]):
+        for split in cell.results[0].scored_splits:
             if split.startswith("test") and (run.folder / PREDICTIONS / f"{split}.jsonl").is_file():
                 for row in _some(run, split):
                     verdict = "right" if row["correct"] else "cut off" if row["cut_off"] else "wrong"

@@ -1,21 +1,25 @@
 """Final scores: over seeds, for each run, and with questions asked in parts."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
-from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, over_seeds, stacked, text_rows
-from hf_cot.core.files import read_json
-from hf_cot.core.runs import AT_ONCE, EVAL_RESULTS, EVALUATIONS, main_splits
-from hf_cot.core.study import Record, Study, run_label, untuned_label
+from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, spread, stacked, text_rows
+from hf_cot.core.runs import SCORING, RunRecord, SavedEvaluation
+from hf_cot.core.scores import ScoreSheet, over_seeds
+from hf_cot.core.study import Study, run_label, untuned_label
 from hf_cot.evaluation.scores import sampled_ks, score_notes, score_table
-from hf_cot.report.results import keyed_rows, score_results
+from hf_cot.evaluation.settings import setting_words
+from hf_cot.report.results import score_results
+
+# Each row's label, with the scores of its seeds.
+Groups = list[tuple[str, list[ScoreSheet]]]
 
 
-def _over_seeds(groups: list[tuple[str, list[Record]]], measure: str, splits: list[str]) -> Rows:
+def _over_seeds(groups: Groups, measure: str, splits: list[str]) -> Rows:
     rows = [["setting", "seeds", *splits]]
     for label, results in groups:
-        rows.append([label, str(len(results)), *over_seeds(results, [f"eval_{split}_{measure}" for split in splits])])
+        rows.append([label, str(len(results)), *(over_seeds(results, split, measure) for split in splits)])
     return rows
 
 
@@ -26,8 +30,10 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
         seeds = [run.shortcuts for run in cell.runs if run.finished]
         tried = [distinct(rule for scores in own.values() for rule in scores) for own in seeds]
         for rule in (rule for rule in tried[0] if all(rule in rules for rules in tried)):
-            found = [{split: scores[rule] for split, scores in own.items()} for own in seeds]
-            alike[rule, *(text.removesuffix(" ± 0.000") for text in over_seeds(found, splits))].append(cell.label)
+            found = ([own[split][rule] for own in seeds if split in own] for split in splits)
+            alike[rule, *(spread(values if len(set(values)) > 1 else values[:1]) for values in found)].append(
+                cell.label
+            )
     rows = [
         [rule, "all" if len(labels) == len(study.cells) else "; ".join(labels), *texts]
         for (rule, *texts), labels in alike.items()
@@ -39,16 +45,16 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
 
 def final_scores(study: Study) -> Iterator[Block]:
     before = [(untuned_label(entry), entry["results"]) for entry in study.untuned]
-    each = before + [(run_label(cell, run), run.eval_results()) for cell, run in study.runs() if run.finished]
+    each = before + [(run_label(cell, run), run.scores()) for cell, run in study.runs() if run.finished]
     if not each:
         return
-    groups = [(label, [results]) for label, results in before]
+    groups: Groups = [(label, [results]) for label, results in before]
     groups += [(cell.label, cell.results) for cell in study.cells if cell.results]
-    splits = distinct(split for _, results in each for split in main_splits(results))
+    splits = distinct(split for _, results in each for split in results.main_parts)
     note = "The model writes its own chain, greedily. ± is the sample standard deviation over training seeds."
     yield Table("accuracy", "Answer accuracy", _over_seeds(groups, "accuracy", splits), note)
     yield from _shortcuts(study, splits)
-    if any(key.endswith("_answer_named_accuracy") for _, results in each for key in results):
+    if any(row.measure == "answer_named_accuracy" for _, results in each for row in results.rows):
         note = "An untuned model does not know the format, so compare before and after tuning here."
         yield Table("answer-named", "The answer is named", _over_seeds(groups, "answer_named_accuracy", splits), note)
     shortcuts = [*[None] * len(before), *(run.shortcuts for _, run in study.runs() if run.finished)]
@@ -56,42 +62,40 @@ def final_scores(study: Study) -> Iterator[Block]:
     yield Table("runs", "Each run", stacked(tables), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:
         yield Table("notes", "Before you quote these", [["run", "note"], *notes], labels=2)
-    steps = [None] * len(before) + [run.train_results()["train_steps"] for _, run in study.runs() if run.finished]
-    keyed = [keyed_rows(label, step, results) for (label, results), step in zip(each, steps, strict=True)]
-    yield Table("measures", "Every measure, unrounded", _by_key(keyed), shown=False)
     yield Table("results", "Every score at every step, a row each", text_rows(score_results(study), False), shown=False)
 
 
-def _by_key(parts: list[Rows]) -> Rows:
-    rows = [["run", "step", "measure", "value", "split", "low", "high"], *(row for rows in parts for row in rows)]
-    return [[run, measure, value, step, *rest] for run, step, measure, value, *rest in rows]
+def _sets_apart(run: RunRecord, saved: SavedEvaluation) -> list[str]:
+    """What a reader must know of an evaluation, beside its run."""
+    settings, dataset = saved.settings, saved.settings["dataset_fingerprint"][:8]
+    words = [f"{settings['hops_at_once']} at once"] if settings.get("hops_at_once") else []
+    words += [] if saved.is_final else [f"step {settings['step']}"]
+    words += [] if run.dataset["fingerprint"].startswith(dataset) else [f"dataset {dataset}"]
+    words += [f"{name} {code[:8]}" for name, code in settings["sources"].items() if code != run.sources.get(name)]
+    words += [] if settings["scoring"] == SCORING else [f"scoring {settings['scoring']}"]
+    return words + setting_words(settings | {"hops_at_once": None})
 
 
-def _further_evaluations(study: Study, in_parts: bool) -> tuple[list[tuple[str, list[Record]]], list[str]]:
+def _further_evaluations(study: Study, in_parts: bool) -> tuple[Groups, list[str]]:
     """The seeds of a setting are pooled where their weights, dataset and limits are alike. And the test splits."""
-    groups: dict[Label, list[Record]] = defaultdict(list)
+    by_run: dict[Label, dict[Path, ScoreSheet]] = defaultdict(dict)  # an end and its checkpoint are one seed
     for cell, run in study.runs():
-        for folder, step in run.later_results(EVALUATIONS):
-            words = re.sub(r"^(final|\w+-\d+)-?", "", folder.name)
-            words = words.partition("-")[2] if run.pulled_from else words
-            rows, *limits = words.removesuffix(AT_ONCE).split("-")
-            if words.endswith(AT_ONCE) == in_parts and (folder / EVAL_RESULTS).is_file():
-                about = [f"{limits.pop()} at once"] if in_parts else []
-                about += [] if step is None else [f"step {step}"]
-                about += [] if run.dataset["fingerprint"].startswith(rows) else [f"dataset {rows}"]
-                label = Label(", ".join([cell.label, *about, *limits]), cell.columns)
-                groups[label].append(read_json(folder / EVAL_RESULTS))
-    splits = distinct(name for found in groups.values() for name in main_splits(found[0]) if name.startswith("test"))
-    return list(groups.items()), splits
+        for saved in run.later_evaluations():
+            if bool(saved.settings.get("hops_at_once")) == in_parts:
+                label = Label(", ".join([cell.label, *_sets_apart(run, saved)]), cell.columns)
+                by_run[label][run.folder] = saved.scores
+    groups: Groups = [(label, list(runs.values())) for label, runs in by_run.items()]
+    return groups, distinct(part for _, found in groups for part in found[0].main_parts if part.startswith("test"))
 
 
-def _pass_rates(groups: list[tuple[str, list[Record]]], split: str) -> Iterator[Table]:
+def _pass_rates(groups: Groups, split: str) -> Iterator[Table]:
     ks = sorted({k for _, results in groups for k in sampled_ks(results[0], split)})
     rows = [["setting", "what is right", *(f"pass@{k}" for k in ks), "majority"]]
     for label, results in groups:
         for name, kind in (("the answer", ""), ("the whole chain", "chain_"), ("a guess", "chance_")):
-            keys = [*(f"eval_{split}_{kind}pass_at_{k}" for k in ks), f"eval_{split}_{kind}majority_accuracy"]
-            rows += [[label, name, *over_seeds(results, keys)]] if keys[0] in results[0] else []
+            measures = [*(f"{kind}pass_at_{k}" for k in ks), f"{kind}majority_accuracy"]
+            means = [over_seeds(results, split, measure) for measure in measures]
+            rows += [[label, name, *means]] if means[0] else []
     if groups:
         note = "A guess is one of the answers that occur in training, each as likely as the others."
         yield Table(f"pass-at-k-{split}", f"Sampled outputs on {split}", rows, note, labels=2)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hf_cot.core.blocks import Block, Picture, Table, over_seeds
-from hf_cot.core.runs import size_groups, split_names
+from hf_cot.core.blocks import Block, Picture, Table
+from hf_cot.core.scores import over_seeds
 from hf_cot.core.study import Cell, Study
 from hf_cot.evaluation.scores import best_shortcut
 from hf_cot.figures.sizes import size_figure
@@ -29,10 +29,10 @@ def _series(cell: Cell) -> Iterator[_Series]:
     tests: dict[str, dict[int, str]] = defaultdict(dict)
     for split, size in about["splits"].items():
         tests[split][size] = split
-    for name, group in size_groups(scores).items():
-        if group.unit == about["unit"]:
-            tests[group.split][group.size] = name
-    tests = {split: tests[split] for split in split_names(scores) if split in tests and split.startswith("test")}
+    for row in scores.counts:
+        if row.size is not None:
+            tests[row.split][row.size] = row.part
+    tests = {split: tests[split] for split in scores.scored_splits if split in tests and split.startswith("test")}
     joined = {size: name for points in tests.values() for size, name in points.items()}
     if len(joined) == sum(map(len, tests.values())):
         tests = {" and ".join(tests): joined}
@@ -49,17 +49,16 @@ def by_size(study: Study) -> Iterator[Block]:
     for (title, unit, trained, points), cells in figures.items():
         best = [{size: best_shortcut(cell.runs[0].shortcuts, name) or 0 for size, name in points} for cell in cells]
         shortcut = {size: max(each[size] for each in best) for size, _ in points}
-        keys = {size: f"eval_{name}_accuracy" for size, name in points}
         lines = {
-            str(cell.label): [{size: scores[key] for size, key in keys.items()} for scores in cell.results]
+            str(cell.label): [{size: scores.value(name) for size, name in points} for scores in cell.results]
             for cell in cells
         }
         yield Picture(f"by-size-{title}", title, size_figure(lines, shortcut, trained, unit, title))
-        columns = [over_seeds(cell.results, keys.values()) for cell in cells]
-        counts = (f"{min(cell.results[0][f'eval_{name}_n'] for cell in cells):,}" for _, name in points)
+        columns = [[over_seeds(cell.results, name) for _, name in points] for cell in cells]
+        counts = (f"{min(cell.results[0].value(name, 'n') for cell in cells):,}" for _, name in points)
         rows = [
             [str(size), "yes" if trained[0] <= size <= trained[1] else "no", *texts, f"{shortcut[size]:.3f}"]
-            for size, *texts in zip(keys, counts, *columns, strict=True)
+            for size, *texts in zip(shortcut, counts, *columns, strict=True)
         ]
         header = [f"{unit}s", "in the trained range", "n", *(cell.label for cell in cells), "best shortcut"]
         yield Table(f"by-size-{title}", f"Answer accuracy on {title}", [header, *rows], labels=2)

@@ -6,6 +6,7 @@ import datasets
 import evaluate
 
 from hf_cot.core.registry import TASKS
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.data import sameness
 from hf_cot.evaluation.intervals import by_question
 from hf_cot.evaluation.measures import accuracy
@@ -32,4 +33,4 @@ class AnswerAccuracy(evaluate.Metric):
         if task and all("question" in row for row in rows):
             questions = sameness.first_of_each(sameness.row_hashes(TASKS.get(task), rows))
         shares = by_question(questions, right)
-        return {"n": len(shares)} | accuracy(shares)
+        return {"n": len(shares)} | ScoreSheet([accuracy(shares)]).keyed(prefix="")

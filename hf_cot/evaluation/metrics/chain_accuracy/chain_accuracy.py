@@ -3,6 +3,7 @@
 import datasets
 import evaluate
 
+from hf_cot.core.scores import ScoreSheet
 from hf_cot.evaluation.measures import chain_accuracies
 
 
@@ -18,4 +19,4 @@ class ChainAccuracy(evaluate.Metric):
         )
 
     def _compute(self, predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
-        return chain_accuracies(predictions, references)
+        return ScoreSheet(chain_accuracies(predictions, references)).keyed(prefix="")
