@@ -15,14 +15,13 @@ import typer.main
 
 import hf_cot
 from hf_cot.cli.app import make_app
-from hf_cot.core import task_protocols
+from hf_cot.core import arguments, task_protocols
 from hf_cot.core.files import write_text
 from hf_cot.core.plugin import Plugin
 from hf_cot.core.registry import METHODS
 from hf_cot.core.settings import Setting, field_docstrings, settings_of
 from hf_cot.sweeps.grid import SECTIONS
 from hf_cot.sweeps.slurm import SlurmSettings
-from hf_cot.training import arguments
 
 FOLDER = Path(__file__).parent / "reference"
 # By module, the names that later releases keep.
@@ -49,7 +48,7 @@ _LIMITS = {
     "characters in a row of a file": "data.tables.MAX_ROW_CHARACTERS",
     "levels of nesting in such a row": "data.json_rows.MAX_NESTING",
     "characters in a maths answer": "tasks.math.numbers.MAX_ANSWER_LENGTH",
-    "blocks in a model from scratch": "training.sizes.MAX_BLOCKS",
+    "blocks in a model from scratch": "core.arguments.MAX_BLOCKS",
     "runs in a sweep": "sweeps.grid.MAX_RUNS",
     "bytes in a YAML file": "core.yaml_files.MAX_BYTES",
 }
@@ -120,7 +119,7 @@ def training_flags() -> Iterator[str]:
         yield from (f"## {title}", _settings(settings_of(group), "--"))
     yield "## Defaults that differ from the libraries'"
     yield "From scratch they suit the demo's graph, and in fine-tuning they are those of the paper's appendix D.8."
-    modes = [arguments.COMMON_DEFAULTS | each for each in (arguments.SCRATCH_DEFAULTS, arguments.PRETRAINED_DEFAULTS)]
+    modes = [dict(arguments.SCRATCH_DEFAULTS), arguments.PRETRAINED_DEFAULTS]
     modes[0] |= {field.name: field.default for field in fields(arguments.ScratchArguments) if field.name in modes[1]}
     rows = ([f"`--{name}`", *(_value(mode.get(name)) for mode in modes)] for name in modes[0] | modes[1])
     yield _table(["flag", "from scratch", "with `--model_name_or_path`"], rows)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hf_cot.core.formats import format_cot, format_direct
     from hf_cot.core.method import Method
     from hf_cot.core.registry import register_analysis, register_method, register_task
+    from hf_cot.core.settings import setting
     from hf_cot.core.task import Reading, Task
     from hf_cot.figures.heat_maps import heat_map
     from hf_cot.interp.edges.attribution import attribute_edges
@@ -41,6 +42,7 @@ _EXPORTS = {
     "core.formats": "format_cot format_direct",
     "core.method": "Method",
     "core.registry": "register_analysis register_method register_task",
+    "core.settings": "setting",
     "core.task": "Reading Task",
     "figures.heat_maps": "heat_map",
     "interp.edges.attribution": "attribute_edges",
@@ -57,5 +59,5 @@ __all__ = [
     "Analysis", "GradientNormCallback", "HfCotError", "Method", "MethodTrainer", "Reading", "Runner", "SymbolTask",
     "Task", "ablate_heads", "analyze", "attention_patterns", "attribute_edges", "back_patch", "build", "evaluate",
     "format_cot", "format_direct", "heat_map", "load_results", "load_run", "logit_lens", "patch_grid", "patch_heads",
-    "register_analysis", "register_method", "register_task", "train",
+    "register_analysis", "register_method", "register_task", "setting", "train",
 ]  # fmt: skip

@@ -56,7 +56,7 @@ def text_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def study(tmp_path_factory, worker_id):
     """The folder in which the README's study was run, with a checkpoint halfway. One worker runs it for all."""
-    from hf_cot.training.arguments import SCRATCH_DEFAULTS
+    from hf_cot.core.arguments import SCRATCH_DEFAULTS
 
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "study"

@@ -4,29 +4,22 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
-from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
-from hf_cot.core.settings import Setting, settings_of
+from hf_cot.core.settings import SEED_RULES, Setting, setting, settings_of
 from hf_cot.core.task import NoiseTarget, Task
 from hf_cot.core.task_protocols import BuildsInFolder, Noisy
 
 
 @dataclass(frozen=True)
 class Noise:
-    noise_ratio: float = 0.0
+    noise_ratio: float = setting(0.0, at_least=0, at_most=1)
     """The chance that a training chain is corrupted or, in maths and text, a step."""
     noise_target: NoiseTarget = "steps"
     """What noise corrupts."""
-    noise_seed: int = 0
+    noise_seed: int = setting(0, at_least=0)
     """The seed of the noise alone."""
-
-    def __post_init__(self) -> None:
-        ratio, target, seed = self.noise_ratio, self.noise_target, self.noise_seed
-        require(0 <= ratio <= 1, f"The noise ratio is {ratio:g}, but it is a probability. Choose from 0 to 1.")
-        require(target in get_args(NoiseTarget), f"The noise target is {target!r}. Choose steps, answer or both.")
-        require(seed >= 0, f"The noise seed is {seed}. Choose 0 or more.")
 
 
 def builders() -> dict[str, Task]:
@@ -52,11 +45,11 @@ def build_settings(task: Task) -> dict[str, Setting]:
     """The task's own, a seed and a style unless it declares those itself, and noise."""
     own, common = settings_of(task.Settings), []
     if task.generated:
-        common.append(Setting("seed", int, (), None, 0, "Another seed draws other rows."))
+        common.append(Setting("seed", int, (), None, 0, "Another seed draws other rows.", SEED_RULES))
     if task.generated and len(task.styles) > 1:
         common.append(Setting("style", str, task.styles, None, task.styles[0], "How a chain is written."))
     noise = settings_of(Noise) if isinstance(task, Noisy) else {}
-    return own | {setting.name: setting for setting in common if setting.name not in own} | noise
+    return own | {each.name: each for each in common if each.name not in own} | noise
 
 
 def source_names(build: Mapping[str, Any]) -> list[str]:

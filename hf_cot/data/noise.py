@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.builds import Noise
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.task import NoiseTarget
 from hf_cot.core.task_protocols import noise_rule, noisy
@@ -37,7 +36,6 @@ def changed_steps_note(noise: dict[str, Any]) -> str:
 
 def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) -> ChainDataset:
     """Corrupt training rows that have steps. Changed rows keep the truth in `clean_steps` and `clean_answer`."""
-    Noise(ratio, target, seed)
     if ratio == 0:
         return data
     train = data.splits["train"]

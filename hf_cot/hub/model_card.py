@@ -5,6 +5,7 @@ import io
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from hf_cot.core.arguments import shown_settings
 from hf_cot.core.builds import build_command
 from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
@@ -18,11 +19,6 @@ from hf_cot.hub.usage import usage
 
 CURVES = "learning_curves.png"
 _HUB_MEASURES = {"accuracy": "Answer accuracy", "chain_accuracy": "Whole-chain accuracy"}
-_SHOWN = (
-    "reasoning chain_style model_config n_layer n_embd n_head n_loops dropout optimizer atomic_share teacher_forcing "
-    "learning_rate lr_scheduler_type warmup_steps weight_decay per_device_train_batch_size "
-    "gradient_accumulation_steps world_size max_eval_samples max_new_tokens bf16 seed"
-)
 
 
 def curves_image(run: RunRecord) -> bytes | None:
@@ -80,12 +76,8 @@ def _data(run: RunRecord) -> list[str]:
 
 
 def _settings(run: RunRecord) -> list[str]:
-    settings = run.settings
-    names = [*_SHOWN.split(), "max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
-    names += [name for name in ("position_offset", "n_positions") if settings.get(name)]
-    names += ["max_length", "same_rows"] if settings["model_name_or_path"] else []
-    names += ["lora_r", "lora_alpha", "lora_dropout", "lora_target_modules"] if settings["use_peft"] else []
-    shown = run.method_settings | {name: settings.get(name) for name in names}
+    shown = run.method_settings | shown_settings(run.settings)
+    shown |= {name: run.settings[name] for name in ("world_size", "seed")}
     shown = {name: value for name, value in shown.items() if value is not None}
     listing = fenced(yaml.safe_dump(shown, sort_keys=False).strip(), "yaml")
     return ["## Settings", listing, f"`{RECORD}` has every setting, and the versions of the libraries."]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hf_cot.core.arguments import MAX_BLOCKS
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
@@ -23,7 +24,6 @@ from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import Runner, has_cached_tokens
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
-from hf_cot.training.sizes import MAX_BLOCKS
 
 _FIXED_LOOPS = "For one number of loops on every row, use --method sft with --n_loops."
 

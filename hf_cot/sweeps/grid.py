@@ -18,7 +18,7 @@ from hf_cot.core.yaml_files import read_yaml
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.sweeps.slurm import SlurmSettings, read_slurm
-from hf_cot.training.flags import FIELDS, RENAMED, flag_names, override, typed_settings
+from hf_cot.training.flags import FLAGS, RENAMED, flag_names, override, typed_settings
 
 MAX_RUNS = 10_000
 SECTIONS = {
@@ -87,7 +87,7 @@ class Sweep:
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, else the data's, and else a method's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
-    if not section and name not in (*FIELDS, *RENAMED):
+    if not section and name not in (*FLAGS, *RENAMED):
         of_data = ["command", *(setting for task in builders().values() for setting in build_settings(task))]
         check_names([name], [*flag_names(), *of_data], "training or data")
         section = "data" if name in of_data else "train"

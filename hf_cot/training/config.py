@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from enum import Enum
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,29 +13,27 @@ from accelerate.utils import parse_flag_from_env
 from transformers.integrations import get_available_reporting_integrations
 from trl import ModelConfig, SFTConfig
 
+from hf_cot.core.arguments import (
+    PRETRAINED_DEFAULTS,
+    RULES,
+    SCRATCH_DEFAULTS,
+    VARYING_DEFAULTS,
+    ChainArguments,
+    ScratchArguments,
+    flags_of,
+)
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.method import DEFAULT_METHOD, Method
 from hf_cot.core.registry import METHODS
 from hf_cot.core.settings import as_record, settings_of
 from hf_cot.models.loading import default_device
-from hf_cot.training.arguments import (
-    COMMON_DEFAULTS,
-    PRETRAINED_DEFAULTS,
-    SCRATCH_DEFAULTS,
-    SCRATCH_ONLY,
-    VARYING_DEFAULTS,
-    ChainArguments,
-    ScratchArguments,
-)
 from hf_cot.training.checks import check_given, check_resolved, method_settings
 from hf_cot.training.earlier_run import EarlierRun
-from hf_cot.training.flags import FIELDS, GROUPS, override
+from hf_cot.training.flags import FLAGS, override
 from hf_cot.training.honoured_flags import check_honoured, honoured_by
 
-# How the command was typed, not what the run is. The token must never reach a file.
-_NOT_RECORDED = ("hub_token", "output_dir", "overwrite", "json", "local_rank")
-CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FIELDS else "gradient_checkpointing"
+CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FLAGS else "gradient_checkpointing"
 _OTHER_PARALLELISM = {
     "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
     "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
@@ -138,15 +136,12 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     typed = {name: value for name, value in given.items() if (name, value) not in inherited.items()}
     given = inherited | override(method.defaults(inherited | given), given)
     own = method_settings(method, given)
-    library = {
-        name: field.default_factory() if field.default_factory is not MISSING else field.default
-        for name, field in FIELDS.items()
-    }
+    library = {name: setting.default for name, setting in FLAGS.items()}
     model = given.get("model_name_or_path")
     by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
     values: dict[str, Any] = (PRETRAINED_DEFAULTS if model else SCRATCH_DEFAULTS) | by_epochs | given
     values |= {} if "torch_compile" in honoured_by(method) else {"torch_compile": False}
-    values = library | COMMON_DEFAULTS | _machine_defaults(values) | values | as_record(own)
+    values = library | _machine_defaults(values) | values | as_record(own)
     if "eval_steps" in given and "eval_strategy" not in given:
         values["eval_strategy"] = "steps"
     if values["eval_strategy"] == "no" and "eval_on_start" not in given:
@@ -165,8 +160,8 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:
-    unused = SCRATCH_ONLY if values["model_name_or_path"] else ()
-    left_out = {*_NOT_RECORDED, *unused}
+    unused = flags_of("scratch", "gpt2") if values["model_name_or_path"] else []
+    left_out = {*unused, *(name for name, rules in RULES.items() if not rules.recorded)}
     return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
 
 
@@ -191,7 +186,8 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     values = resolve(given)
     try:
         groups: list[Any] = [
-            group(**{field.name: values[field.name] for field in fields(group) if field.init}) for group in GROUPS
+            group(**{field.name: values[field.name] for field in fields(group) if field.init})
+            for group in (ChainArguments, ScratchArguments, ModelConfig, SFTConfig)
         ]
     except ValueError as error:
         raise HfCotError(f"The training settings do not fit together: {first_line(error)}") from None

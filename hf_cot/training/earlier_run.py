@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.arguments import flags_of
 from hf_cot.core.errors import require
 from hf_cot.core.hub.pull import locate_run
 from hf_cot.core.method import Method
@@ -11,9 +12,6 @@ from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
 from hf_cot.models.identity import check_base, files_digest
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import open_weights
-from hf_cot.training.arguments import GPT2_FLAGS
-
-_ADAPTER = ("lora_", "use_dora", "use_rslora")
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,9 @@ class EarlierRun:
         if settings.get("use_peft") and (commit := self.record.sources.get("base_commit")):
             settings = settings | {"model_revision": commit}
         if not settings["model_name_or_path"]:
-            names = ["model_config"] if settings.get("model_config") else list(GPT2_FLAGS)
+            names = ["model_config"] if settings.get("model_config") else flags_of("gpt2")
         else:
-            names = ["model_revision", "use_peft"]
-            names += [name for name in settings if name.startswith(_ADAPTER) and settings["use_peft"]]
+            names = ["model_revision", "use_peft", *(flags_of("lora") if settings["use_peft"] else ())]
         return {name: settings[name] for name in ("model_name_or_path", *names) if name in settings}
 
     def _data_flags(self) -> dict[str, Any]:

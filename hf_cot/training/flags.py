@@ -1,25 +1,24 @@
-"""Reading the recipe's flags and YAML into the values that the user gave, checked for name and type."""
+"""Reading flags, YAML and keywords into the values that the user gave, checked for name, type and range."""
 
 import argparse
 import difflib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import MISSING, fields
-from enum import Enum
-from functools import cache
+from enum import Enum, EnumType
 from pathlib import Path
-from typing import Any, NoReturn
+from types import NoneType, UnionType
+from typing import Any, NoReturn, Union, get_args, get_origin, get_type_hints
 
-from trl import ModelConfig, SFTConfig, TrlParser
+from trl import ModelConfig, SFTConfig
 
+from hf_cot.core.arguments import PRETRAINED_DEFAULTS, RULES, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.library_flags import Flag
 from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import UnknownSetting, settings_of
+from hf_cot.core.settings import Setting, UnknownSetting, default_of, settings_of
 from hf_cot.core.yaml_files import read_yaml
-from hf_cot.training.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
-
-GROUPS = (ChainArguments, ScratchArguments, ModelConfig, SFTConfig)
-FIELDS = {field.name: field for group in GROUPS for field in fields(group) if field.init}
 
 RENAMED = {
     "warmup_ratio": "warmup_steps (a value below 1 is a share of the steps)",
@@ -33,12 +32,32 @@ RENAMED = {
 }
 
 
+def _library_settings(group: type) -> Iterator[Setting]:
+    """Each field has the one type that transformers' own parser reads it as."""
+    hints = get_type_hints(group)
+    for field in (field for field in fields(group) if field.init):
+        hint, rules = hints[field.name], RULES.get(field.name, Flag())
+        if get_origin(hint) in (Union, UnionType):
+            others = [option for option in get_args(hint) if option not in (str, NoneType)]
+            hint = str if {str, NoneType} <= set(get_args(hint)) else others[0]
+        container = list if get_origin(hint) is list else None
+        item = get_args(hint)[0] if container else get_origin(hint) or hint
+        choices = [each.value for each in item] if isinstance(item, EnumType) else field.metadata.get("choices", ())
+        kind = item if item in (int, float, bool, dict) else str
+        help = rules.help or field.metadata.get("help", "").replace("%%", "%")
+        yield Setting(field.name, kind, tuple(filter(None, choices)), container, default_of(field), help, rules)
+
+
+_OWN = settings_of(ChainArguments) | settings_of(ScratchArguments)
+FLAGS = _OWN | {setting.name: setting for group in (ModelConfig, SFTConfig) for setting in _library_settings(group)}
+
+
 def method_flags() -> dict[str, str]:
     """The help of every method's settings. Methods may share a name, so each is read as text until one is chosen."""
     flags: dict[str, str] = {}
     for method in METHODS.all().values():
         for name, setting in settings_of(method.Settings).items():
-            require(name not in FIELDS, f"The recipe has a --{name} of its own. Rename that of {method.name}.")
+            require(name not in FLAGS, f"The recipe has a --{name} of its own. Rename that of {method.name}.")
             choices = f" One of {', '.join(map(str, setting.choices))}." if setting.choices else ""
             default = "" if setting.default in (None, MISSING) else f" Default: {setting.default}."
             flags[name] = f"{flags.get(name, '')} For {method.name}: {setting.help}{choices}{default}".lstrip()
@@ -46,14 +65,7 @@ def method_flags() -> dict[str, str]:
 
 
 def flag_names() -> list[str]:
-    return [*FIELDS, *method_flags()]
-
-
-class _Words(argparse.Action):
-    """One word or a list of them. A flag alone is true."""
-
-    def __call__(self, parser: Any, namespace: Any, words: Any, flag: str | None = None) -> None:
-        setattr(namespace, self.dest, words if words[1:] else words[0] if words else "true")
+    return [*FLAGS, *method_flags()]
 
 
 class _SetOnce(argparse.Namespace):
@@ -65,16 +77,20 @@ class _SetOnce(argparse.Namespace):
         super().__setattr__(name, value)
 
 
-class _Parser(TrlParser):
-    """Reports only the flags that were given, since their defaults depend on the mode."""
+def _add(group: Any, name: str, help: str, **options: Any) -> None:
+    spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
+    group.add_argument(*spellings, help=help.replace("%", "%%"), default=argparse.SUPPRESS, **options)
 
-    def __init__(self, of_methods: tuple[tuple[str, str], ...]) -> None:
+
+class _Parser(argparse.ArgumentParser):
+    """Gives the words of the flags that were typed, and no defaults, since those depend on the mode."""
+
+    def __init__(self) -> None:
         scratch, pretrained = (
             ", ".join(f"{key} {value}" for key, value in defaults.items())
             for defaults in (SCRATCH_DEFAULTS, PRETRAINED_DEFAULTS)
         )
         super().__init__(
-            GROUPS,
             prog="hf-cot train",
             add_help=False,
             allow_abbrev=False,
@@ -82,91 +98,66 @@ class _Parser(TrlParser):
             description="Train with or without chains of thought. A flag overrides the YAML file. "
             f"Defaults from scratch: {scratch}. Defaults with --model_name_or_path: {pretrained}.",
         )
-        self.add_argument("--help-all", "--help_all", action="help", help="Show this.")
-        self.add_argument("--config", help="A YAML file whose keys are these flags.")
+        _add(self, "help_all", "Show this.", action="help")
+        _add(self, "config", "A YAML file whose keys are these flags.")
+        for name, setting in FLAGS.items():
+            tuned = f", or {PRETRAINED_DEFAULTS[name]} with --model_name_or_path" if name in PRETRAINED_DEFAULTS else ""
+            help = setting.help + (f" Default: {setting.default}{tuned}." if name in _OWN and setting.default else "")
+            if setting.kind is bool:
+                _add(self, name, help, nargs="?", const="true")
+            else:
+                choices = f"{{{','.join(setting.choices)}}}" if setting.choices else None
+                _add(self, name, help, nargs="+" if setting.container else None, metavar=choices)
+            if setting.default is True:
+                _add(self, f"no_{name}", f"The same as --{name} false.", dest=name, action="store_const", const="false")
         group = self.add_argument_group("methods", f"--method is one of {', '.join(METHODS.all())}.")
-        for name, help in of_methods:
-            spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
-            group.add_argument(*spellings, nargs="*", action=_Words, help=help.replace("%", "%%"), metavar="VALUE")
-        for action in self._actions:
-            if action.dest in ChainArguments.__annotations__ | ScratchArguments.__annotations__ and action.default:
-                tuned = PRETRAINED_DEFAULTS.get(action.dest)
-                other = f", or {tuned} with --model_name_or_path" if tuned else ""
-                action.help = f"{action.help} Default: {action.default}{other}."
-            if action.dest in FIELDS and FIELDS[action.dest].type == bool | None:
-                action.nargs, action.const = "?", True
-            if action.dest == "hub_private_repo":
-                action.help = "A new repo is private. With false it is public, and any run may go to a public one."
-            if action.type is dict:
-                action.type = json.loads
-            action.default = argparse.SUPPRESS
+        for name, help in method_flags().items():
+            _add(group, name, help, nargs="*", metavar="VALUE")
 
     def error(self, message: str) -> NoReturn:
         raise HfCotError(f"{message[0].upper()}{message[1:]}. See --help-all.")
 
-    def given(self, words: list[str]) -> dict[str, Any]:
-        values, rest = self.parse_known_args(words, _SetOnce())
-        if rest:
-            require(rest[0].startswith("-"), f"{rest[0]!r} belongs to no flag. Write each setting as --name value.")
-            raise _unknown(rest[0].lstrip("-").partition("=")[0], "flag")
-        return vars(values)
-
-
-_parser_for = cache(_Parser)
-
-
-def _parser() -> _Parser:
-    """A method may be registered at any time."""
-    return _parser_for(tuple(method_flags().items()))
-
 
 def _unknown(key: str, kind: str) -> HfCotError:
     name = key.replace("-", "_").lower()
-    close = (
-        [RENAMED[name]]
-        if name in RENAMED
-        else difflib.get_close_matches(
-            name, [*flag_names(), "config", *(("data", "out") if kind == "keyword" else ())], n=1
-        )
-    )
-    return UnknownSetting(
-        f"Unknown {kind} `{key}`. " + (f"Did you mean {close[0]}?" if close else "See `hf-cot train --help-all`.")
-    )
+    known = [*flag_names(), "config", *(("data", "out") if kind == "keyword" else ())]
+    close = [RENAMED[name]] if name in RENAMED else difflib.get_close_matches(name, known, n=1)
+    advice = f"Did you mean {close[0]}?" if close else "See `hf-cot train --help-all`."
+    return UnknownSetting(f"Unknown {kind} `{key}`. {advice}")
 
 
-def _flag_words(name: str, value: Any) -> list[str]:
-    """A YAML setting as it would be typed on the command line. A null leaves the default."""
+def _typed(name: str, value: Any) -> Any:
+    """From a flag's words, or its value in a YAML file. A method's setting stays text."""
     if isinstance(value, list):
         require(all(isinstance(item, str) for item in value), f"`{name}` takes no nested list. Flatten it.")
-        return [f"--{name}", *value]
-    if isinstance(value, dict):
+        require(value or name not in FLAGS, f"`{name}` is an empty list. Give a value, or leave it out.")
+        value = value[0] if len(value) == 1 else value
+    elif isinstance(value, dict):
         flat = all(isinstance(item, str | None) for item in value.values())
         require(flat, f"`{name}` takes no nested settings. Flatten them, or give JSON in quotes.")
-        return [f"--{name}={json.dumps(value)}"]
-    return [] if value is None else [f"--{name}={value}"]
+        value = json.dumps(value)
+    return FLAGS[name].typed(value, flag=name) if name in FLAGS else value
 
 
 def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
-    """Read YAML values exactly as the same flags would be read."""
-    values: dict[str, Any] = {}
-    known, parser = flag_names(), _parser()
-    for key, value in settings.items():
-        name = str(key).replace("-", "_")
-        try:
-            if name not in known:
+    """A YAML file's values, read as the same flags would be. A null leaves an optional flag unset."""
+    values, known = {}, flag_names()
+    try:
+        for key, value in settings.items():
+            if (name := str(key).replace("-", "_")) not in known:
                 raise _unknown(str(key), "key")
-            require(name not in values, f"`{name}` is set twice. Keep one.")
-            optional = name not in FIELDS or FIELDS[name].default is None
-            require(value is not None or optional, f"`{name}` has no value. Give one, or remove the line.")
-            values |= parser.given(_flag_words(name, value))
-        except HfCotError as error:
-            raise HfCotError(f"{place}: {error}") from None
+            if value is not None:
+                values[name] = _typed(name, value)
+            elif name in FLAGS:
+                require(FLAGS[name].default is None, f"`{name}` has no value. Give one, or remove the line.")
+    except HfCotError as error:
+        raise HfCotError(f"{place}: {error}") from None
     return values
 
 
-def _as_typed(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return list(map(_as_typed, value))
+        return list(map(_as_text, value))
     if isinstance(value, os.PathLike):
         return str(Path(value).expanduser().absolute())
     return json.dumps(value) if isinstance(value, dict) else str(value.value if isinstance(value, Enum) else value)
@@ -176,7 +167,7 @@ def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
     """Python values, read as the same flags would be. None leaves the default."""
     for name in keywords.keys() - flag_names():
         raise _unknown(name, "keyword")
-    return typed_settings({name: _as_typed(value) for name, value in keywords.items() if value is not None}, "train")
+    return {name: _typed(name, _as_text(value)) for name, value in keywords.items() if value is not None}
 
 
 def over_file(config: str | os.PathLike[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -187,7 +178,12 @@ def over_file(config: str | os.PathLike[str] | None, flags: dict[str, Any]) -> d
 
 
 def given_settings(words: list[str]) -> dict[str, Any]:
-    flags = _parser().given(words)
+    found, rest = _Parser().parse_known_args(words, _SetOnce())
+    if rest:
+        require(rest[0].startswith("-"), f"{rest[0]!r} belongs to no flag. Write each setting as --name value.")
+        raise _unknown(rest[0].lstrip("-").partition("=")[0], "flag")
+    # A method's flag with no word after it is true.
+    flags = {name: _typed(name, "true" if value == [] else value) for name, value in vars(found).items()}
     return over_file(flags.pop("config", None), flags)
 
 

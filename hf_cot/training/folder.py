@@ -7,54 +7,18 @@ from typing import Any
 import numpy as np
 
 from hf_cot.core import runs
+from hf_cot.core.arguments import RULES, VARYING_DEFAULTS
 from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.folders import check_folder, move_files, remove_files
 from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.core.settings import settings_of
 from hf_cot.core.sources import SOURCE_NAMES
-from hf_cot.training.arguments import VARYING_DEFAULTS
 from hf_cot.training.honoured_flags import ignored_flags
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
-# These change what is shown and kept, or how fast it goes, but no weight or final score beyond rounding.
-_FREE = [
-    "dataset_name",
-    "dataset_revision",
-    "dataset_config",
-    "init_from",
-    "push_to_hub",
-    "hub_model_id",
-    "hub_private_repo",
-    "hub_strategy",
-    "hub_revision",
-    "logging_strategy",
-    "logging_steps",
-    "logging_first_step",
-    "log_level",
-    "log_level_replica",
-    "log_on_each_node",
-    "disable_tqdm",
-    "report_to",
-    "run_name",
-    "project",
-    "eval_strategy",
-    "eval_steps",
-    "eval_delay",
-    "eval_on_start",
-    "save_strategy",
-    "save_steps",
-    "save_total_limit",
-    "per_device_eval_batch_size",
-    "ddp_timeout",
-    "ddp_find_unused_parameters",
-    "pad_to_multiple_of",
-    "dataset_num_proc",
-    "torch_empty_cache_steps",
-    "activation_checkpointing",
-    "gradient_checkpointing",
-]
 _LENGTH = ("max_steps", "num_train_epochs")
 KIND = "an hf_cot run"
 # What a run of row version 1 did, in the flags that came after it.
@@ -84,7 +48,9 @@ def _shared_defaults(old: RunRecord, new: RunRecord) -> set[str]:
 
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
-    not_compared = {*_FREE, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
+    own = {name: setting.rules for name, setting in settings_of(METHODS.get(new.method).Settings).items()}
+    free = (name for name, rules in (RULES | own).items() if not rules.changes_result)
+    not_compared = {*free, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
     not_compared |= {"world_size", "writes", "init_weights", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ())}
     not_compared |= {"model_revision"} if "base_commit" in old.sources else set()
     not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()  # an earlier release took them

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from hf_cot.core.arguments import ChainArguments
 from hf_cot.core.checkpoints import CheckpointKeeper, flush_to_disk
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
@@ -25,7 +26,6 @@ from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
 from hf_cot.training import folder
-from hf_cot.training.arguments import ChainArguments
 from hf_cot.training.config import RunConfig
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.method_trainer import MethodTrainer

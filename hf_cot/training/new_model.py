@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerFast, TrainingArguments, set_seed
 
+from hf_cot.core.arguments import ScratchArguments
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
 from hf_cot.core.task import COUPLED, Reasoning
@@ -24,7 +25,6 @@ from hf_cot.models.symbols import (
     symbol_tokenizer,
     untrained_model,
 )
-from hf_cot.training.arguments import ScratchArguments
 from hf_cot.training.config import RunConfig, uses_fsdp
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.examples import Examples

@@ -7,10 +7,10 @@ import psutil
 import torch
 from transformers import PreTrainedTokenizerFast
 
+from hf_cot.core.arguments import MAX_BLOCKS
 from hf_cot.core.errors import require
 from hf_cot.models.symbols import untrained_model
 
-MAX_BLOCKS = 1000
 # In float32: the weight, its gradient, and AdamW's two moments.
 _BYTES_PER_PARAMETER = 16
 

@@ -61,7 +61,7 @@ def test_other_work_is_never_overwritten_unasked(tmp_path):
         ("--ood-fraction 0.007", "test_ood would be empty"),
         ("--hops 1", "--hops takes 2"),
         ("--entities 100000000", "past the limit"),
-        ("--noise-ratio 1.5", "probability"),
+        ("--noise-ratio 1.5", "at most 1"),
     ],
 )
 def test_impossible_settings_are_refused_and_write_nothing(tmp_path, flags, cause):

@@ -12,7 +12,7 @@ import typer.main
 import hf_cot
 from hf_cot.cli.app import make_app
 from hf_cot.sweeps.datasets import Datasets, typed_data
-from hf_cot.training.flags import FIELDS
+from hf_cot.training.flags import FLAGS
 from tests.released.write_4e20aa2 import MATHS, commands
 from tests.support import cli, history, jobs_in_this_process, read, snapshot, train, write_sums
 
@@ -86,7 +86,7 @@ def test_every_command_and_flag_is_there_with_its_default():
         assert today[name]["arguments"] == released["arguments"], name
         for flag, default in released["flags"].items():
             assert default in (None, today[name]["flags"][flag]), (name, flag)
-    assert {name: FIELDS[name].default for name in SURFACE["recipe"]} == SURFACE["recipe"]
+    assert {name: FLAGS[name].default for name in SURFACE["recipe"]} == SURFACE["recipe"]
 
 
 def test_every_python_name_is_there_with_its_parameters():

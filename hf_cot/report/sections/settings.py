@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hf_cot.core.arguments import shown_settings
 from hf_cot.core.blocks import Block, Table, distinct
 from hf_cot.core.hub.local_paths import public_config
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.study import Study
-
-_BOTH = "reasoning chain_style learning_rate lr_scheduler_type warmup_steps weight_decay"
-_SCRATCH = "n_layer n_embd n_head n_loops dropout atomic_share teacher_forcing"
-_PRETRAINED = "model_name_or_path use_peft max_length max_new_tokens"
-_LORA = "lora_r lora_alpha"
 
 
 def _text(value: Any) -> str:
@@ -20,16 +16,12 @@ def _text(value: Any) -> str:
 
 def _settings(run: RunRecord) -> dict[str, str]:
     given, noise = public_config(run.settings), run.dataset["noise"] or {}
-    mode = _PRETRAINED if given["model_name_or_path"] else _SCRATCH
-    mode = "model_config atomic_share teacher_forcing" if given.get("model_config") else mode
-    length = "max_steps" if given["max_steps"] > 0 else "num_train_epochs"
-    names = f"{mode} {_LORA if given['use_peft'] else ''} {_BOTH} {length} max_eval_samples".split()
-    names += [name for name in ("position_offset", "n_positions") if given.get(name)]
     batch = given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * given["world_size"]
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.train_rows}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
-    values |= {name: given[name] for name in names} | run.method_settings
+    values |= {name: given[name] for name in ("model_name_or_path", "use_peft") if given["model_name_or_path"]}
+    values |= shown_settings(given) | run.method_settings
     values |= {"optimizer": run.optimizer, "rows a step": batch} | (run.versions or {})
     return {key: _text(value) for key, value in values.items() if value not in (None, [])}
 
