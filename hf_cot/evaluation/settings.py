@@ -1,7 +1,6 @@
 """What `evaluate` takes."""
 
 import hashlib
-import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,12 +9,12 @@ from urllib.parse import urlsplit
 
 from hf_cot.core.errors import require
 from hf_cot.core.runs import AT_ONCE
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Reasoning
 
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
 SERVER_KEY = "HF_COT_SERVER_KEY"
-_MOST_SAMPLES = 10_000
+LEAST_TEMPERATURE = 1e-6
 _WORDS = {
     "max_samples": "{}rows",
     "max_new_tokens": "{}tokens",
@@ -32,27 +31,23 @@ def server_address(typed: str) -> str:
     return typed.rstrip("/") + ("" if urlsplit(typed).path.strip("/") else "/v1")
 
 
-def check_temperature(temperature: float) -> None:
-    require(1e-6 <= temperature < math.inf, f"--temperature is {temperature:g}. Choose a number above 0.")
-
-
 @dataclass(frozen=True)
 class EvaluationSettings:
     reasoning: Reasoning | None = None
     """The prompt for a model that is no run. Default: cot."""
     style: str | None = None
     """Its style, such as chat. Default: the dataset's."""
-    max_samples: int | None = None
+    max_samples: int | None = setting(None, at_least=1)
     """Rows of each split. Default: all."""
-    max_new_tokens: int | None = None
+    max_new_tokens: int | None = setting(None, at_least=1)
     """Default: the run's, or what the dataset's chains need."""
-    batch_size: int | None = None
+    batch_size: int | None = setting(None, at_least=1)
     """Rows, or requests to a server, at a time. Default: the run's, or 32."""
-    hops_at_once: int | None = None
+    hops_at_once: int | None = setting(None, at_least=1)
     """Ask a graph's questions in parts of so many hops."""
-    samples: int | None = None
+    samples: int | None = setting(None, at_least=1, limit=10_000)
     """Also sample so many outputs for each question, for pass@k and majority voting."""
-    temperature: float | None = None
+    temperature: float | None = setting(None, at_least=LEAST_TEMPERATURE)
     """Of those samples. Default: 1."""
     seed: int | None = None
     """Of those samples. Default: 0."""
@@ -66,17 +61,11 @@ class EvaluationSettings:
     """The server's name for the model. Default: the name or the path that is evaluated."""
 
     def __post_init__(self) -> None:
-        counts = {name: value for name, value in vars(self).items() if type(value) is int}
-        check_at_least(0, seed=counts.pop("seed", None), temperature=counts.pop("temperature", None))
-        check_at_least(1, **counts)
         require(
             self.samples or (self.temperature is None and self.seed is None),
             "--temperature and --seed are for sampling. Add --samples, or leave them out.",
         )
-        require((self.samples or 0) <= _MOST_SAMPLES, f"--samples is past the limit of {_MOST_SAMPLES:,}. Lower it.")
         require(not (self.samples and self.hops_at_once), "Questions in parts are not sampled. Choose one of the two.")
-        if self.temperature is not None:
-            check_temperature(self.temperature)
         require(self.server is not None or not self.server_model, "--server-model needs --server. Add that.")
         if self.server is not None:
             require(

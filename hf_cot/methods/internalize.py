@@ -10,7 +10,7 @@ from typing import Any
 from hf_cot.core.errors import require
 from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
@@ -23,15 +23,10 @@ _MOST_STAGES = 16
 
 @dataclass(frozen=True)
 class InternalizeSettings(CurriculumSettings):
-    tokens_per_stage: int | None = None
+    tokens_per_stage: int | None = setting(None, at_least=1)
     """How many tokens each stage removes. Default: 1, or as many as remove the longest chain in 16 stages."""
-    removal_smoothing: float = 4.0
+    removal_smoothing: float = setting(4.0, above=0, at_most=math.inf)
     """A row loses o more tokens with a chance in proportion to exp(-o times this). With inf it loses no more."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_at_least(1, tokens_per_stage=self.tokens_per_stage)
-        require(self.removal_smoothing > 0, f"--removal_smoothing is {self.removal_smoothing:g}. Choose above 0.")
 
 
 def _chain_length(written: list[int], direct: list[int]) -> int:

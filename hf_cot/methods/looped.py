@@ -15,7 +15,7 @@ from hf_cot.core.arguments import MAX_BLOCKS
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.method import Method
 from hf_cot.core.registry import register_method
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.fast.plans import IGNORED
@@ -30,11 +30,8 @@ _FIXED_LOOPS = "For one number of loops on every row, use --method sft with --n_
 
 @dataclass(frozen=True)
 class LoopedSettings:
-    max_loops: int | None = None
+    max_loops: int | None = setting(None, at_least=1)
     """The most hops that the model can be asked. Default: the most in any split."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, max_loops=self.max_loops)
 
 
 class LoopedRunner(Runner):

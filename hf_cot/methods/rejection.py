@@ -9,7 +9,7 @@ import numpy as np
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.registry import register_method
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings, RewardTrainer
 from hf_cot.models.encoding import end_token_id
@@ -22,17 +22,12 @@ _AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class RejectionSettings(RewardSettings):
-    rounds: int | None = None
+    rounds: int | None = setting(None, at_least=1)
     """How many times it samples. The rounds share the steps evenly. Default: 4, and at most one a step."""
-    questions_per_round: int | None = None
+    questions_per_round: int | None = setting(None, at_least=1)
     """Default: as many as a round's batches have rows, or all if that is fewer."""
-    kept_per_question: int = 1
+    kept_per_question: int = setting(1, at_least=1)
     """At most so many right samples of a question are kept, so that the easy ones do not crowd out the others."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_at_least(1, kept_per_question=self.kept_per_question)
-        check_at_least(1, rounds=self.rounds, questions_per_round=self.questions_per_round)
 
 
 class RejectionTrainer(RewardTrainer):

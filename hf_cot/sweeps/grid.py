@@ -13,7 +13,7 @@ from typing import Any
 from hf_cot.core.builds import Noise, build_settings, builders
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.registry import ANALYSES
-from hf_cot.core.settings import as_record, check_names, make_settings, settings_of
+from hf_cot.core.settings import Setting, as_record, check_names, make_settings, settings_of
 from hf_cot.core.yaml_files import read_yaml
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.sweeps.datasets import typed_data
@@ -39,6 +39,7 @@ SECTIONS = {
     "slurm": "What each run asks of the cluster, with `--executor slurm`: the keys below, and any other "
     'option of `sbatch` by its long name, as in `{gres: "gpu:a100:2", wckey: lab, exclusive: true}`.',
 }
+_UNTUNED = Setting("untuned", bool, (), None, False, SECTIONS["untuned"])
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
 # ("data" or "train", name) -> the value as the file has it
@@ -219,8 +220,6 @@ def _expand(file: dict[str, Any]) -> Sweep:
         require(key in SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(SECTIONS)}.")
     for key in ("title", "out"):
         require(isinstance(file.get(key), str | None), f"`{key}` takes one line of text. Put it in quotes.")
-    untuned = str(file.get("untuned", "false")).lower()
-    require(untuned in ("true", "false", "yes", "no"), "`untuned` must be true or false.")
     seeds, grids = _numbers(file, "seeds", ["0"], 0), _grids(file)
     count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
     require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
@@ -233,7 +232,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         analyses=list(_analyses(file.get("analyses") or [])),
         evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
-        untuned=untuned in ("true", "yes"),
+        untuned=_UNTUNED.typed(file.get("untuned", False)),
         slurm=read_slurm(_mapping(file.get("slurm"), "slurm")),
     )
 

@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.registry import register_task
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
@@ -32,11 +33,11 @@ Row = Mapping[str, Any]
 class ArithmeticSettings:
     operation: Literal["add", "multiply"] = "add"
     """Of two numbers that have equally many digits."""
-    digits: int = 10
+    digits: int = setting(10, at_least=1, limit=MAX_DIGITS)
     """The most digits of an operand in training."""
-    min_digits: int = 1
+    min_digits: int = setting(1, at_least=1, limit=MAX_DIGITS)
     """The fewest."""
-    test_digits: tuple[int, ...] = ()
+    test_digits: tuple[int, ...] = setting((), at_least=1, limit=MAX_DIGITS)
     """A further size to test, as test_ood; repeats. Default: one more than --digits, and twice as many."""
     train_rows: int | None = None
     """Distinct training questions, shared among the sizes. Default: 50,000, or all that there are."""
@@ -44,8 +45,6 @@ class ArithmeticSettings:
     """Test questions of each size. Default: 200. A trained size gives at most a tenth of its own."""
 
     def __post_init__(self) -> None:
-        if not all(1 <= digits <= MAX_DIGITS for digits in (self.digits, self.min_digits, *self.test_digits)):
-            raise HfCotError(f"--digits, --min-digits and --test-digits take 1 to {MAX_DIGITS}, which is the limit.")
         if self.min_digits > self.digits:
             raise HfCotError(f"--min-digits {self.min_digits} is above --digits {self.digits}. Lower it.")
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.registry import register_task
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
@@ -34,21 +35,19 @@ Row = Mapping[str, Any]
 class ComparisonSettings:
     entities: int = 1000
     """Each has a value of every attribute."""
-    attributes: int = 20
+    attributes: int = setting(20, at_least=1)
     """A question compares two entities in one of them."""
-    values: int = 20
+    values: int = setting(20, at_least=2, limit=MAX_VALUES)
     """The ordered values that an attribute can take."""
-    ood_fraction: float = 0.1
+    ood_fraction: float = setting(0.1, above=0, below=1)
     """For each attribute, the share of entities that no training question compares."""
     ratio: float = 7.2
     """Training questions for each ID fact."""
 
     def __post_init__(self) -> None:
-        if self.attributes < 1 or not 2 <= self.values <= MAX_VALUES:
-            raise HfCotError(f"--attributes takes 1 or more, and --values 2 to {MAX_VALUES:,}.")
         if self.entities * self.attributes > MAX_FACTS:
             raise HfCotError(f"--entities times --attributes is past the limit of {MAX_FACTS:,}. Lower one of them.")
-        if not (0 < self.ood_fraction < 1 and 2 <= self.held_out <= self.entities - 4):
+        if not 2 <= self.held_out <= self.entities - 4:
             raise HfCotError(
                 f"--ood-fraction {self.ood_fraction:g} of {self.entities:,} entities must hold out at least 2 and keep "
                 "at least 4. Change it, or add entities."

@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.registry import register_task
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
@@ -32,11 +33,11 @@ Row = Mapping[str, Any]
 class StateSettings:
     group: Literal["parity", "s5"] = "parity"
     """Bits under addition modulo 2, or the permutations of five things."""
-    length: int = 20
+    length: int = setting(20, at_least=2, limit=MAX_LENGTH)
     """The most elements of a training sequence."""
-    min_length: int = 2
+    min_length: int = setting(2, at_least=2, limit=MAX_LENGTH)
     """The fewest."""
-    test_length: tuple[int, ...] = ()
+    test_length: tuple[int, ...] = setting((), at_least=2, limit=MAX_LENGTH)
     """A further length to test, as test_ood; repeats. Default: one more than --length, and twice as many."""
     train_rows: int | None = None
     """Distinct training sequences, shared among the lengths. Default: 50,000, or all that there are."""
@@ -44,8 +45,6 @@ class StateSettings:
     """Test sequences of each length. Default: 200. A trained length gives at most a tenth of its own."""
 
     def __post_init__(self) -> None:
-        if not all(2 <= length <= MAX_LENGTH for length in (self.length, self.min_length, *self.test_length)):
-            raise HfCotError(f"--length, --min-length and --test-length take 2 to {MAX_LENGTH:,}, which is the limit.")
         if self.min_length > self.length:
             raise HfCotError(f"--min-length {self.min_length} is above --length {self.length}. Lower it.")
 

@@ -109,7 +109,7 @@ def test_evaluate_gives_the_rates_of_its_saved_samples_beside_chance_and_repeats
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("--temperature 1", "Add --samples"), ("--samples 2 --temperature 0", "above 0"), ("--samples 99999", "limit")],
+    [("--temperature 1", "Add --samples"), ("--samples 2 --temperature 0", "or more"), ("--samples 99999", "limit")],
 )
 def test_sampling_settings_are_checked_first(flags, cause):
     assert cause in refusal("evaluate", "nowhere", *flags.split())

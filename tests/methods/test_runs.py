@@ -129,7 +129,7 @@ def test_a_run_is_not_resumed_from_other_first_weights(half_trained, hops_folder
         ("--method looped --reasoning cot --chain_style restated", "could not tell how many hops"),
         ("--method grpo --per_device_train_batch_size 12", "whole number of groups"),
         ("--method grpo --num_generations 1", "2 or more"),
-        ("--method rejection --temperature 0", "above 0"),
+        ("--method rejection --temperature 0", "or more"),
         ("--method grpo --reward chain --model_name_or_path {model} --dataset_name {maths}", "Use --reward answer"),
         ("--init_from {run} --n_embd 64", "was trained with 16"),
         ("--init_from {run} --model_name_or_path {model}", "was trained with None"),

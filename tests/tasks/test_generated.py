@@ -154,7 +154,7 @@ def test_splits_by_size_never_repeat_a_question_and_tests_stay_put(base, rows, s
     [
         ("arithmetic --digits 1 --train-rows 91", "only 90 distinct"),
         ("arithmetic --digits 3 --min-digits 2 --test-digits 1 --test-rows 101", "size 1 has 100"),
-        ("arithmetic --digits 201", "1 to 200"),
+        ("arithmetic --digits 201", "past the limit of 200"),
         ("arithmetic --digits 2 --min-digits 3", "above --digits"),
         ("arithmetic --digits 12 --train-rows 1000000000", "past the limit"),
         ("arithmetic --train-rows 0", "1 or more"),

@@ -7,10 +7,9 @@ from typing import Any
 from hf_cot.analysis.shared.checks import check_one_token_each
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Numbers, Record, Rows, Table
-from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import as_record, check_at_least
+from hf_cot.core.settings import as_record, setting
 
 
 def _divergences(record: Record) -> Rows:
@@ -44,19 +43,14 @@ class Bounds(Analysis):
 
     @dataclass(frozen=True)
     class Settings:
-        examples: int = 300
+        examples: int = setting(300, at_least=1)
         """Examples of each split."""
-        ood_share: float = 0.5
+        ood_share: float = setting(0.5, at_least=0, at_most=1)
         """The paper's alpha; 0 and 1 are always shown."""
-        noise_ratio: float | None = None
+        noise_ratio: float | None = setting(None, at_least=0, at_most=1)
         """For Theorem 3. Default: the run's."""
         clean_run: str | None = None
         """A run without noise, for Theorem 3's clean KL."""
-
-        def __post_init__(self) -> None:
-            check_at_least(1, examples=self.examples)
-            for flag, share in (("ood-share", self.ood_share), ("noise-ratio", self.noise_ratio or 0)):
-                require(0 <= share <= 1, f"--{flag} is {share:g}. Choose from 0 to 1.")
 
     def check(self, run: RunRecord) -> None:
         check_one_token_each(self.name, run)

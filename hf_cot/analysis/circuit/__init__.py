@@ -10,34 +10,28 @@ from hf_cot.analysis.shared.checks import check_stages
 from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Record, Table
-from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 
 
 @dataclass(frozen=True)
 class CircuitSettings:
     split: tuple[str, ...] = ()
     """A split, or one size of it, as in test_id_4digit; repeats. Default: train_sample, test_id and test_ood."""
-    examples: int = 300
+    examples: int = setting(300, at_least=1)
     """Examples of each split."""
-    threshold: float = 0.2
+    threshold: float = setting(0.2, above=0, below=1)
     """The share of flips that a kept node must clearly exceed."""
-    min_accuracy: float = 0.5
+    min_accuracy: float = setting(0.5, at_least=0, at_most=1)
     """A stage that is right less often has no circuit."""
-    layer_step: int | None = None
+    layer_step: int | None = setting(None, at_least=1)
     """Trace every so many layers. Default: each one, or eight steps in a model of more than twelve."""
     seed: int = 0
     """Picks the examples and their donors."""
     scope: Literal["all", "effects"] | None = None
     """With effects, only pieces that matter are followed, and only kept nodes are connected. Default: that from 10
     million parameters on, and all below."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, examples=self.examples, layer_step=self.layer_step)
-        require(0 < self.threshold < 1, f"--threshold is {self.threshold:g}. Choose a share above 0 and below 1.")
-        require(0 <= self.min_accuracy <= 1, f"--min-accuracy is {self.min_accuracy:g}. Choose from 0 to 1.")
 
     def layers(self, count: int) -> list[int]:
         return spaced_layers(count, self.layer_step)

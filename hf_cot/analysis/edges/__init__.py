@@ -8,10 +8,9 @@ from hf_cot.analysis.shared.checks import check_stages
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
-from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 
 _MOST_STAGES = 4
 _MOST_LISTED = 20
@@ -22,18 +21,14 @@ RANDOM = "random edges"
 class EdgeSettings:
     split: tuple[str, ...] = ()
     """A split to find the circuit on, and then those to run it on; repeats. Default: test_id and test_ood."""
-    examples: int = 200
+    examples: int = setting(200, at_least=1)
     """Examples to find the circuit on, and of each split to run it on."""
-    steps: int = 5
+    steps: int = setting(5, at_least=1)
     """Integration steps. With 1, it is plain attribution patching."""
-    keep: float = 0.95
+    keep: float = setting(0.95, above=0, at_most=1)
     """The circuit is the smallest that is right on this share of the examples that it was found on."""
     seed: int = 0
     """Picks the examples, their donors and the random edges."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, examples=self.examples, steps=self.steps)
-        require(0 < self.keep <= 1, f"--keep is {self.keep:g}. Choose a share above 0, up to 1.")
 
 
 def _found(result: Record) -> list[tuple[int, Record]]:

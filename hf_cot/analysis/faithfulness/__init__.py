@@ -9,26 +9,23 @@ from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Record, Table
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 
 
 @dataclass(frozen=True)
 class FaithfulnessSettings:
     split: tuple[str, ...] = ()
     """A split, or one size of it; repeats. Default: each test split."""
-    examples: int = 300
+    examples: int = setting(300, at_least=1)
     """Questions of each split."""
     style: str | None = None
     """For a model that is no run, the style of its prompt, such as chat. Default: the dataset's."""
-    max_new_tokens: int | None = None
+    max_new_tokens: int | None = setting(None, at_least=1)
     """Default: the run's, or the task's."""
-    batch_size: int | None = None
+    batch_size: int | None = setting(None, at_least=1)
     """Default: the run's, or 32."""
     seed: int = 0
     """Picks the step that is edited, and its new value."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, examples=self.examples, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size)
 
 
 class Faithfulness(Analysis):

@@ -8,10 +8,9 @@ from hf_cot.analysis.shared.checks import check_stages
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
-from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 
 _MOST_STAGES = 4
 
@@ -20,19 +19,14 @@ _MOST_STAGES = 4
 class HeadSettings:
     split: tuple[str, ...] = ()
     """A split, or one size of it; repeats. Default: test_id and test_ood."""
-    examples: int = 200
+    examples: int = setting(200, at_least=2)
     """Examples of each split."""
-    threshold: float = 0.1
+    threshold: float = setting(0.1, above=0, below=1)
     """The share of a donor's effect that a head must clearly carry, to be named."""
-    min_accuracy: float = 0.5
+    min_accuracy: float = setting(0.5, at_least=0, at_most=1)
     """A stage that is right less often has no heads."""
     seed: int = 0
     """Picks the examples and their donors."""
-
-    def __post_init__(self) -> None:
-        check_at_least(2, examples=self.examples)
-        require(0 < self.threshold < 1, f"--threshold is {self.threshold:g}. Choose a share above 0 and below 1.")
-        require(0 <= self.min_accuracy <= 1, f"--min-accuracy is {self.min_accuracy:g}. Choose from 0 to 1.")
 
 
 def _stages(result: Record) -> Iterator[tuple[str, int, Record]]:

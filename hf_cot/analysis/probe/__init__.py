@@ -11,7 +11,7 @@ from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, distinct, share_text
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 
 _MOST_DRAWN = 4
 _MEASURES = ("probe", "control", "untrained", "lens")
@@ -21,18 +21,14 @@ _MEASURES = ("probe", "control", "untrained", "lens")
 class ProbeSettings:
     split: tuple[str, ...] = ()
     """A split to score on, or one size of it; repeats. Default: test_id and test_ood."""
-    train_examples: int = 2000
+    train_examples: int = setting(2000, at_least=2)
     """Training rows to take. Three in four fit a probe, and the others choose its layer."""
-    examples: int = 1000
+    examples: int = setting(1000, at_least=1)
     """Rows of each split to take. On a graph, those whose fact a probe was fitted on are not scored."""
-    layer_step: int | None = None
+    layer_step: int | None = setting(None, at_least=1)
     """Probe every so many layers. Default: each one, or eight steps in a model of more than twelve."""
     seed: int = 0
     """Picks the rows, and shuffles the control's labels."""
-
-    def __post_init__(self) -> None:
-        check_at_least(2, train_examples=self.train_examples)
-        check_at_least(1, examples=self.examples, layer_step=self.layer_step)
 
 
 def _roles(cells: list[Record]) -> Roles:

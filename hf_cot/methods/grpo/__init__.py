@@ -1,25 +1,22 @@
 """Group relative policy optimisation (Shao et al.), with the task's judge as the reward."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_method
-from hf_cot.core.settings import make_settings
+from hf_cot.core.settings import make_settings, setting
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings
 
 
 @dataclass(frozen=True)
 class GrpoSettings(RewardSettings):
-    beta: float = 0.0
+    beta: float = setting(0.0, at_least=0)
     """The weight of the KL divergence from the model that the run started with."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         require(self.num_generations > 1, "GRPO compares the outputs of a question. Set --num_generations 2 or more.")
-        require(0 <= self.beta < math.inf, f"--beta is {self.beta:g}. Choose 0 or more.")
 
 
 class Grpo(RewardMethod):

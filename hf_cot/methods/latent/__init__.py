@@ -9,7 +9,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
 from hf_cot.core.registry import register_method
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Chain, Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.latent.runner import LATENT, LatentRunner, reads_only_embeddings
@@ -29,22 +29,14 @@ _MOST_LATENTS = 256
 class LatentSettings(CurriculumSettings):
     latent_input: Literal["hidden", "soft", "pause"] = "hidden"
     """What a latent reads: the last hidden state, the embeddings weighted by their probabilities, or a constant."""
-    latents_per_step: int = 1
+    latents_per_step: int = setting(1, at_least=0)
     """With 0, steps are removed and nothing takes their place."""
-    latent_steps: int | None = None
+    latent_steps: int | None = setting(None, at_least=1)
     """Every question gets latents for so many steps. Default: its own, if its length tells them, or else up to 3."""
-    end_token_share: float = 1.0
+    end_token_share: float = setting(1.0, above=0, at_most=1)
     """The share of rows whose end token is in the loss. Soft latents from answers alone, from scratch, get 0.03."""
-    end_token_from: int = 0
+    end_token_from: int = setting(0, at_least=0)
     """Before this step no end token is in the loss, so the model does not stop and is scored as wrong."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_at_least(0, latents_per_step=self.latents_per_step, end_token_from=self.end_token_from)
-        check_at_least(1, latent_steps=self.latent_steps)
-        require(
-            0 < self.end_token_share <= 1, f"--end_token_share is {self.end_token_share:g}. Choose above 0, up to 1."
-        )
 
 
 class LatentTrainer(CurriculumTrainer):

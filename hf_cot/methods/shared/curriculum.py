@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
 from hf_cot.training.config import RunConfig
@@ -12,16 +12,12 @@ from hf_cot.training.method_trainer import MethodTrainer
 
 @dataclass(frozen=True)
 class CurriculumSettings:
-    stage_steps: int | None = None
+    stage_steps: int | None = setting(None, at_least=1)
     """Steps in each stage but the last. Default: those stages share the first half of the run."""
-    first_stage: int = 0
+    first_stage: int = setting(0, at_least=0)
     """Stage 0 has the whole chain. Start at 1 with --init_from a CoT run."""
     reset_optimizer: bool = True
     """Start each stage without the optimiser's moments."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, stage_steps=self.stage_steps)
-        check_at_least(0, first_stage=self.first_stage)
 
 
 class CurriculumTrainer(MethodTrainer):

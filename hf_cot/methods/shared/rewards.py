@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.errors import HfCotError
 from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.evaluation.evaluator import Attempt
 from hf_cot.evaluation.generation import Sampling
-from hf_cot.evaluation.settings import check_temperature
+from hf_cot.evaluation.settings import LEAST_TEMPERATURE
 from hf_cot.training.method_trainer import MethodTrainer
 
 
@@ -17,15 +17,10 @@ from hf_cot.training.method_trainer import MethodTrainer
 class RewardSettings:
     reward: Literal["answer", "chain"] = "answer"
     """What has to be right: the answer alone, or the whole chain."""
-    num_generations: int = 8
+    num_generations: int = setting(8, at_least=1, limit=10_000)
     """Outputs that are sampled for each question."""
-    temperature: float = 1.0
+    temperature: float = setting(1.0, at_least=LEAST_TEMPERATURE)
     """Of those samples."""
-
-    def __post_init__(self) -> None:
-        check_at_least(1, num_generations=self.num_generations)
-        require(self.num_generations <= 10_000, "--num_generations is past the limit of 10,000. Lower it.")
-        check_temperature(self.temperature)
 
 
 class RewardMethod(Method):

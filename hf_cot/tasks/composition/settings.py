@@ -1,12 +1,11 @@
 """What `hf-cot data composition` takes."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_label
-from hf_cot.core.settings import as_record, check_at_least
+from hf_cot.core.settings import as_record, setting
 from hf_cot.tasks.composition.first_names import FIRST_NAMES, TIES
 
 SplitBy = Literal["fact", "pair", "relation"]
@@ -25,15 +24,15 @@ _OF_A_RANDOM_GRAPH = ("entities", "relations", "out_degree", "names")
 
 @dataclass(frozen=True)
 class CompositionSettings:
-    entities: int = 2000
+    entities: int = setting(2000, at_least=2)
     """Of a random graph."""
-    relations: int = 200
+    relations: int = setting(200, at_least=1, limit=MAX_RELATIONS)
     """Of a random graph."""
-    out_degree: int = 20
+    out_degree: int = setting(20, at_least=1)
     """Facts that start at each entity of a random graph."""
     ood_fraction: float | None = None
     """The share of facts, pairs or relations held out. Default: 0.05, or what --triples needs."""
-    ratio: tuple[float, ...] = ()
+    ratio: tuple[float, ...] = setting((), at_least=0)
     """λ, training chains per ID fact: once, or for each --hops. Default: 7.2, or what --triples has."""
     hops: tuple[int, ...] = (2,)
     """Hops of the training chains; repeat to mix."""
@@ -58,12 +57,6 @@ class CompositionSettings:
         for name in _OF_A_RANDOM_GRAPH if self.triples else ():
             is_default = getattr(self, name) == getattr(CompositionSettings, name)
             require(is_default, f"--{name.replace('_', '-')} shapes a random graph. Leave it out with --triples.")
-        require(self.entities >= 2, f"--entities is {self.entities}, and a graph needs at least 2.")
-        require(
-            1 <= self.relations <= MAX_RELATIONS,
-            f"--relations is {self.relations}. Choose from 1 to {MAX_RELATIONS:,}.",
-        )
-        check_at_least(1, out_degree=self.out_degree)
         require(
             self.out_degree <= self.relations,
             f"--out-degree {self.out_degree} is above --relations {self.relations}, but an entity's relations are "
@@ -91,12 +84,10 @@ class CompositionSettings:
                 f"{flag} takes 2 to {MAX_HOPS}. One-hop facts are always trained and tested.",
             )
             require(len(set(counts)) == len(counts), f"{flag} names a hop count twice. Name each once.")
-        require(all(0 <= ratio < math.inf for ratio in self.ratio), "--ratio must be a number, 0 or more.")
         require(
             len(self.ratio) in (0, 1, len(self.hops)),
             f"{len(self.ratio)} values of --ratio do not match {len(self.hops)} of --hops. Give one, or one for each.",
         )
-        check_at_least(0, seed=self.seed)
         require(
             self.names == "numbered" or (self.entities <= len(FIRST_NAMES) and self.relations <= len(TIES)),
             f"--names people has {len(FIRST_NAMES)} entities and {len(TIES)} relations. Lower --entities and "

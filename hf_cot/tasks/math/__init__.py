@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from hf_cot.core.alpaca import ALPACA_PROMPT, COT_CUE
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.registry import register_task
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
@@ -68,13 +68,10 @@ class Math(Task):
         """A file, a folder or a Hub id, such as meta-math/MetaMathQA."""
         test: str
         """The same, for the test questions, such as openai/gsm8k."""
-        limit: int | None = None
+        limit: int | None = setting(None, at_least=1)
         """Read only this many training rows, the first."""
         ignore_column: tuple[str, ...] = ()
         """A column that is no part of the question; repeats."""
-
-        def __post_init__(self) -> None:
-            check_at_least(1, limit=self.limit)
 
     def build(self, settings: Settings, rng: Random) -> Any:
         from hf_cot.tasks.math.builder import build_math

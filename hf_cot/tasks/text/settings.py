@@ -8,7 +8,7 @@ from typing import Any, Literal
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.runs import check_split_name
-from hf_cot.core.settings import as_record
+from hf_cot.core.settings import as_record, setting
 from hf_cot.tasks.text.answers import Matcher
 
 OOD_SPLIT = "test_ood"
@@ -40,7 +40,7 @@ class ChainsSettings:
     """SOURCE for the split test, or NAME=SOURCE for test_NAME; repeats."""
     holdout: tuple[str, ...] = ()
     """COLUMN=VALUE: such rows are test_ood, and never trained on; repeats."""
-    test_fraction: float | None = None
+    test_fraction: float | None = setting(None, above=0, below=1)
     """With no --test SOURCE, the share of questions set aside. Default: 0.1."""
     question_column: tuple[str, ...] = ()
     """A name or a dotted path; repeat to join. Default: by its name."""
@@ -64,9 +64,7 @@ class ChainsSettings:
         drawn = "test" not in self.tests
         if self.test_fraction is not None:
             require(drawn, "--test-fraction sets training rows aside in place of a --test source. Leave one out.")
-            require(0 < self.test_fraction < 1, f"--test-fraction is {self.test_fraction:g}. Choose between 0 and 1.")
         require(not (self.task == "math" and self.matcher), "--matcher is for --task text. Maths is compared by value.")
-        require(self.seed >= 0, f"--seed is {self.seed}. Choose 0 or more.")
 
     @property
     def tests(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 
 from hf_cot.core.registry import register_task
-from hf_cot.core.settings import check_at_least
+from hf_cot.core.settings import setting
 from hf_cot.core.task import Chain, Reading, Reasoning, Task
 
 _SHORT = 3
@@ -86,15 +86,12 @@ class TwoHop(Task):
         """Biran et al.'s CSV, a folder of such files, or a Hub id."""
         model: str
         """The model that will be tuned: a folder or a Hub id."""
-        limit: int | None = None
+        limit: int | None = setting(None, at_least=1)
         """Ask only so many questions, evenly spaced."""
-        batch_size: int = 128
+        batch_size: int = setting(128, at_least=1)
         """Prompts at a time."""
         trust_remote_code: bool = False
         """Run code that comes with the model."""
-
-        def __post_init__(self) -> None:
-            check_at_least(1, limit=self.limit, batch_size=self.batch_size)
 
     def build_in(self, folder: Path, settings: Settings, rng: Random) -> Any:
         from hf_cot.tasks.twohop.builder import build_twohop
