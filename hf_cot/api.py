@@ -62,8 +62,8 @@ def build_chains(name: str, folder: Path | None, overwrite: bool, settings: dict
     from hf_cot.data.building import Build, notes_on
 
     _check_keywords(settings, build, build_settings(builder(name)), name)
-    asked = Build.of(name, settings)
-    chains = asked.write(folder, overwrite) if folder else asked.chains()
+    planned = Build.of(name, settings)
+    chains = planned.write(folder, overwrite) if folder else planned.chains()
     for note in notes_on(chains):
         notify(note)
     return chains
@@ -128,9 +128,9 @@ def evaluate(
 
     _check_keywords(settings, evaluate, ["dataset", *settings_of(EvaluationSettings)], "evaluate")
     trust = {"trust_remote_code": getattr(run, "trust_remote_code", False)}
-    asked = make_settings(EvaluationSettings, trust | settings, "evaluate")
+    options = make_settings(EvaluationSettings, trust | settings, "evaluate")
     with isolated():
-        return evaluate_saved(_name(run, "a run"), _dataset_name(dataset, run), asked, _folder(out))
+        return evaluate_saved(_name(run, "a run"), _dataset_name(dataset, run), options, _folder(out))
 
 
 def analyze(
@@ -146,7 +146,7 @@ def analyze(
     """Explain a run, or some of its checkpoints, and save the result. `settings` are flags of `hf-cot ANALYSIS`."""
     chosen = ANALYSES.get(analysis if isinstance(analysis, str) else ANALYSES.add(analysis))
     _check_keywords(settings, analyze, settings_of(chosen.Settings), chosen.name)
-    asked = make_settings(chosen.Settings, settings, chosen.name)
+    options = make_settings(chosen.Settings, settings, chosen.name)
 
     from hf_cot.analysis.shared.running import run_analysis, run_on_any_model
     from hf_cot.core.hub.pull import locate_checkpoints, locate_run
@@ -162,7 +162,7 @@ def analyze(
         require(dataset, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset.")
         with isolated():
             model = AnyModel(names[0], _name(dataset, "a dataset"), trust_remote_code)
-            return run_on_any_model(chosen, asked, model, _folder(out))
+            return run_on_any_model(chosen, options, model, _folder(out))
     if all_checkpoints:
         names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]
         weights = [folder for name in names for folder in locate_checkpoints(name)]
@@ -171,7 +171,7 @@ def analyze(
         weights = list(map(locate_run, _run_names(run)))
     trust = trust_remote_code or getattr(run, "trust_remote_code", False)
     with isolated():
-        return run_analysis(chosen, asked, weights, _dataset_name(dataset, run), _folder(out), trust)
+        return run_analysis(chosen, options, weights, _dataset_name(dataset, run), _folder(out), trust)
 
 
 @suggests_keywords

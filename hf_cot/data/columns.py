@@ -55,15 +55,15 @@ class Columns:
     """Every answer is a list of one, so the text `['2']` stands for 2."""
 
     @property
-    def asked(self) -> list[str]:
+    def of_question(self) -> list[str]:
         return [name for name in (*self.before, *self.question, self.messages, *self.after, *self.choices) if name]
 
     @property
     def used(self) -> list[str]:
-        return [name for name in (*self.asked, *self.steps, self.answer, self.original) if name]
+        return [name for name in (*self.of_question, *self.steps, self.answer, self.original) if name]
 
     def __str__(self) -> str:
-        question, steps = "` and `".join(self.asked), "` and `".join(filter(None, (*self.steps, self.messages)))
+        question, steps = "` and `".join(self.of_question), "` and `".join(filter(None, (*self.steps, self.messages)))
         return f"questions are in `{question}`, steps in `{steps or self.answer}`, answers in `{self.answer or steps}`"
 
 

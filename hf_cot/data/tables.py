@@ -21,7 +21,7 @@ MAX_ROW_CHARACTERS = 2_000_000
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 # The line on which a row starts, and its cells.
-Record = tuple[int, list[str]]
+NumberedCells = tuple[int, list[str]]
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class SemicolonRow(dict[str, str]):
 
 class Table(NamedTuple):
     path: Path
-    records: Iterator[Record]
+    records: Iterator[NumberedCells]
     """The rows that are not blank."""
 
     has_semicolons: bool = False
@@ -51,7 +51,7 @@ def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
         csv.field_size_limit(earlier)
 
 
-def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[Record]:
+def _records(path: Path, delimiter: str, multiline: bool) -> Iterator[NumberedCells]:
     # Lists of triples are written without quoting, and a name may start with a quotation mark.
     bare = delimiter == "\t" and not multiline
     quoting: Any = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
@@ -112,12 +112,12 @@ def workbook_table(path: Path, split: str) -> Table:
     return Table(path, iter(part_for_split(path, tables, split, "sheets") if tables else ()))
 
 
-def split_title(table: Table) -> tuple[list[Record], list[Record]]:
+def split_title(table: Table) -> tuple[list[NumberedCells], list[NumberedCells]]:
     """Reads up to the first row that fills several cells: the rows above it, and that row.
 
     A table of one column has no title, and all its rows are in the second list.
     """
-    above: list[Record] = []
+    above: list[NumberedCells] = []
     for record in table.records:
         if _filled(record[1][1:]) and (_filled(record[1]) > 1 or len(record[1]) == 2):
             return above, [record]
@@ -125,7 +125,7 @@ def split_title(table: Table) -> tuple[list[Record], list[Record]]:
     return [], above
 
 
-def _header(path: Path, record: Record) -> list[str]:
+def _header(path: Path, record: NumberedCells) -> list[str]:
     names = [cell.strip() for cell in record[1]]
     for index in (index for index, name in enumerate(names) if not name):  # named as pandas names them
         free = (f"Unnamed: {index}{f'.{number}' if number else ''}" for number in range(len(names)))

@@ -29,7 +29,7 @@ from hf_cot.interp.tokens import (
     stack_rows,
     with_targets,
 )
-from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
+from hf_cot.interp.tracer import Patch, Readout, Trace, Tracer
 from hf_cot.models.runner import as_asked
 
 # By layer from 1, what all its heads are to give: (rows or 1, positions, width).
@@ -84,7 +84,7 @@ def head_count(tracer: Tracer) -> int:
 
 def _one_head_at_a_time(
     tracer: Tracer, trace: Trace, outputs: Outputs, wanted: list[Tensor], batch_tokens: int
-) -> tuple[Scores, dict[int, Scores]]:
+) -> tuple[Readout, dict[int, Readout]]:
     """The scores of the rows as they are, and by layer those shaped (rows, heads). `wanted` has targets and rivals."""
     (count, length), heads = trace.ids.shape, head_count(tracer)
     finals = [trace.states["residual", tracer.layers][:, -1]]

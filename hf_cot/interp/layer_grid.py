@@ -14,7 +14,7 @@ from hf_cot.core.errors import require
 from hf_cot.figures.heat_maps import FORMAT_VERSION, heat_map
 from hf_cot.figures.results import Result
 from hf_cot.interp.tokens import Ids
-from hf_cot.interp.tracer import Scores
+from hf_cot.interp.tracer import Readout
 from hf_cot.models.token_text import token_text
 
 
@@ -76,10 +76,10 @@ class LayerGrid(Result):
         rivals = None if self.rival_ids is None else torch.from_numpy(self.rival_ids[indices])
         return torch.from_numpy(self.target_ids[indices]), rivals
 
-    def fill_baseline(self, indices: Any, scores: Scores) -> None:
+    def fill_baseline(self, indices: Any, scores: Readout) -> None:
         self.baseline_logprob[indices], self.baseline_logit_diff[indices] = scores.logprob, scores.logit_diff
 
-    def fill(self, cells: Any, scores: Scores) -> None:
+    def fill(self, cells: Any, scores: Readout) -> None:
         """Write scores at a NumPy index."""
         for name, values in vars(scores).items():
             getattr(self, name)[cells] = values.numpy()

@@ -21,7 +21,7 @@ from hf_cot.interp.tokens import (
     stack_rows,
     with_targets,
 )
-from hf_cot.interp.tracer import Patch, Scores, Trace, Tracer
+from hf_cot.interp.tracer import Patch, Readout, Trace, Tracer
 
 Direction = Literal["donor_to_prompt", "prompt_to_donor"]
 
@@ -174,7 +174,7 @@ def _sweep(
     cells: dict[int, tuple[Tensor, Tensor]],
     wanted: tuple[Tensor, Tensor | None],
     batch_tokens: int,
-) -> tuple[Scores, dict[int, Scores]]:
+) -> tuple[Readout, dict[int, Readout]]:
     """The scores of the unpatched rows, and of one single-state patch per cell.
 
     For each layer, `cells` holds positions (rows, cells) and the vectors to put there (rows, cells, width).

@@ -67,7 +67,7 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class Scores:
+class Readout:
     """What the head makes of some states. Each is on the CPU, shaped as the states without their width."""
 
     logprob: Tensor
@@ -77,8 +77,8 @@ class Scores:
     logit_diff: Tensor
     """The target's logit minus its rival's. NaN where no rival was given."""
 
-    def __getitem__(self, index: Any) -> "Scores":
-        return Scores(*(values[index] for values in vars(self).values()))
+    def __getitem__(self, index: Any) -> "Readout":
+        return Readout(*(values[index] for values in vars(self).values()))
 
 
 class _Done(Exception):
@@ -202,7 +202,7 @@ class Tracer:
             logits = forward(self.model, torch.zeros(tokens.shape[:2], dtype=torch.long)).logits
         return logits.reshape(*states.shape[:-1], -1)
 
-    def score(self, states: Tensor, targets: Tensor, against: Tensor | None = None) -> Scores:
+    def score(self, states: Tensor, targets: Tensor, against: Tensor | None = None) -> Readout:
         """Read states shaped (..., width) against token ids that broadcast to (...), a few logits at a time."""
         shape, vocabulary = states.shape[:-1], self.structure.probe_logits.shape[-1]
         pairs = torch.stack([ids.expand(shape) for ids in (targets, targets if against is None else against)], dim=-1)
@@ -215,7 +215,7 @@ class Tracer:
             # A CPU reduces faster in pieces that stay in its cache.
             piece = max(1, CPU_LOGITS_AT_ONCE // vocabulary) if logits.is_cpu else size
             parts += map(_score, logits.split(piece), ids.split(piece))
-        scores = Scores(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
+        scores = Readout(*(torch.cat(column).view(shape) for column in zip(*parts, strict=True)))
         return scores if against is not None else replace(scores, logit_diff=torch.full(shape, torch.nan))
 
     def top_tokens(self, states: Tensor) -> Tensor:

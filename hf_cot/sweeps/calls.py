@@ -38,8 +38,8 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
     for hops in usable or sweep.hops_at_once:
         check_windows(TASKS.get(run.dataset["task"]), run.writes, hops)
         evaluations.append({"hops_at_once": hops})
-    for asked in evaluations:
-        given = {"max_samples": settings["max_eval_samples"], "max_new_tokens": settings["max_new_tokens"]} | asked
+    for own in evaluations:
+        given = {"max_samples": settings["max_eval_samples"], "max_new_tokens": settings["max_new_tokens"]} | own
         saved = evaluation_folder(run, run.name_of(run.folder), run.dataset["fingerprint"], EvaluationSettings(**given))
         calls.append((("evaluate", of_run | given), (saved / EVAL_RESULTS).exists()))
     return calls
@@ -65,17 +65,17 @@ def untuned_calls(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Call]
     values = resolve(typed_settings(flags, "train"))
     require(values["model_name_or_path"], "`untuned` is for pretrained models. Name one, or remove it.")
     model, rows = model_of(values), dataset_for(values | {"noise_ratio": 0}, parent).chains
-    asked = {
+    given = {
         "style": values["chain_style"],
         "max_samples": values["max_eval_samples"],
         "max_new_tokens": values["max_new_tokens"],
     }
-    identity = result_identity(model, rows, sources_of_model(model, rows), asked)
+    identity = result_identity(model, rows, sources_of_model(model, rows), given)
     folder = parent / f"{Path(values['model_name_or_path']).name}-{identity}"
     if (folder / EVAL_SETTINGS).exists() and (folder / EVAL_RESULTS).exists():
         return folder, []
     remove_files(folder, evaluation_files(folder, list(rows.splits)))
     parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
-    asked |= {"run": model, "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key])}
-    asked |= {"batch_size": values["per_device_eval_batch_size"], "trust_remote_code": values["trust_remote_code"]}
-    return folder, [("evaluate", asked | {"out": str(folder)})]
+    given |= {"run": model, "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key])}
+    given |= {"batch_size": values["per_device_eval_batch_size"], "trust_remote_code": values["trust_remote_code"]}
+    return folder, [("evaluate", given | {"out": str(folder)})]

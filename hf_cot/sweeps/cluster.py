@@ -92,19 +92,19 @@ class Cluster:
         )
 
     def _submit(self, job: Job) -> str:
-        asked, folder = self.settings, job.log.parent / "submitit"
+        settings, folder = self.settings, job.log.parent / "submitit"
         shared = {"signal_delay_s": _SECONDS_TO_SAVE, "stderr_to_stdout": True}
         if self.kind == SLURM:
             executor = self.submitit.SlurmExecutor(folder, max_num_timeout=_MOST_TIME_LIMITS)
             # submitit's own key, "submitit", is refused at a site that checks keys.
-            options = asked.sbatch_options()
+            options = settings.sbatch_options()
             executor.update_parameters(**shared, job_name=job.name, wckey=None, additional_parameters=options)
         else:
             executor = self.submitit.LocalExecutor(folder, max_num_timeout=_MOST_TIME_LIMITS)
-            executor.update_parameters(**shared, gpus_per_node=asked.gpus, timeout_min=asked.minutes)
+            executor.update_parameters(**shared, gpus_per_node=settings.gpus, timeout_min=settings.minutes)
         _status(job).unlink(missing_ok=True)
         try:
-            number = executor.submit(_Task(job, asked)).job_id
+            number = executor.submit(_Task(job, settings)).job_id
         except self.submitit.core.utils.FailedJobError as error:
             raise HfCotError(f"Slurm refused {job.name} ({first_line(error)}). Fix the sweep's `slurm`.") from None
         write_json(_record(job), {"id": number, "calls": job.calls})

@@ -71,10 +71,10 @@ class SlurmSettings:
 
 def _gpus_in(options: dict[str, str]) -> int | None:
     """How many GPUs `gres: gpu:a100:2` or `gpus_per_node: a100:2` asks for. None if neither asks for any."""
-    asked = [item for item in options.get("gres", "").split(",") if item.partition(":")[0] == "gpu"]
-    require(not (asked and "gpus_per_node" in options), "`slurm.gres` and `gpus_per_node` both ask for GPUs. Keep one.")
-    asked = options["gpus_per_node"].split(",") if "gpus_per_node" in options else asked
-    counts = [item.rpartition(":")[2] for item in asked]
+    gpus = [item for item in options.get("gres", "").split(",") if item.partition(":")[0] == "gpu"]
+    require(not (gpus and "gpus_per_node" in options), "`slurm.gres` and `gpus_per_node` both ask for GPUs. Keep one.")
+    gpus = options["gpus_per_node"].split(",") if "gpus_per_node" in options else gpus
+    counts = [item.rpartition(":")[2] for item in gpus]
     return sum(int(count) if count.isdecimal() else 1 for count in counts) if counts else None
 
 

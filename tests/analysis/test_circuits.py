@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_cot
-from hf_cot.analysis.circuit.tracing import Pairs, count_flips
+from hf_cot.analysis.circuit.tracing import ContrastBatches, count_flips
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
 from hf_cot.tasks.composition.tokens import SymbolTokens
 from hf_cot.tasks.shared.facts import paths_of
-from hf_cot.tasks.shared.graph_stages import graph_stages
+from hf_cot.tasks.shared.graph_subtasks import graph_stages
 from tests.support import TINY_MODEL, cli, read, refusal, train
 
 DATA = build_composition(CompositionSettings(25, 6, 5, 0.3, ratio=(1.0,), hops=(3,)))
@@ -101,7 +101,7 @@ def test_node_and_connection_flips_equal_brute_force_hooks_on_pieces_of_several_
                         ends = (layer, source), (above, piece)
                         flipped = run(ids, (above, spans[piece], states[above]))[0] != target
                         connections[ends] = connections.get(ends, 0) + flipped
-    flips = count_flips(Pairs(Tracer(model), examples), 0, layers)
+    flips = count_flips(ContrastBatches(Tracer(model), examples), 0, layers)
     assert sum(0 < count < 25 for count in connections.values()) >= 4
     assert {key: flips.nodes[key] for key in nodes} == nodes
     assert {key: flips.connections[key] for key in connections} == connections

@@ -11,7 +11,7 @@ from hf_cot.tasks.composition.builder import CompositionSettings, build_composit
 from hf_cot.tasks.composition.first_names import FIRST_NAMES
 from hf_cot.tasks.composition.tokens import WordsTokens
 from hf_cot.tasks.shared.facts import paths_of
-from hf_cot.tasks.shared.graph_stages import graph_stages
+from hf_cot.tasks.shared.graph_subtasks import graph_stages
 from tests.support import cli, read, refusal, train
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -224,6 +224,7 @@ def test_the_builder_prints_what_shortcuts_score(tmp_path):
         "commonest answer": np.mean([row["value"] == commonest for row in rows]),
         "recalled with the operands swapped": np.mean([(row["b"], row["a"]) in trained for row in rows]),
         "no carries": np.mean(no_carry),
+        "the split's commonest answer": max(Counter(row["value"] for row in rows).values()) / len(rows),
     })  # fmt: skip
     assert re.search(rf"test_id_2digit .* {np.mean(no_carry):.3f}", printed)
 

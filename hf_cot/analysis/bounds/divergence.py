@@ -20,7 +20,7 @@ from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.run import Run
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import COPY, GraphTokens
-from hf_cot.tasks.shared.stages import flatten
+from hf_cot.tasks.shared.subtasks import flatten
 
 # Chains are left out of the sum only while, all together, they could move it by less than this share.
 TOLERANCE = 1e-4

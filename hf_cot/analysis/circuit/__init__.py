@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from hf_cot.analysis.circuit import tables
-from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.checks import check_subtasks
 from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Record, Table
@@ -48,7 +48,7 @@ class Circuit(Analysis):
         return {name: value for name, value in super().recorded(settings).items() if name != "scope" or value}
 
     def check(self, run: RunRecord) -> None:
-        check_stages(self.name, run)
+        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: CircuitSettings) -> Record:
         from hf_cot.analysis.circuit.finder import find_circuits

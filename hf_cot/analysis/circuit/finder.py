@@ -1,4 +1,4 @@
-"""From a model and its rows to a pruned circuit for each split and stage, as plain data."""
+"""From a model and its rows to a pruned circuit for each split and subtask, as plain data."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,17 +12,17 @@ from tqdm import tqdm
 
 from hf_cot.analysis.circuit import CircuitSettings
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
-from hf_cot.analysis.circuit.tracing import Example, Flips, Pairs, count_flips, donor_flips
+from hf_cot.analysis.circuit.tracing import Contrast, ContrastBatches, Flips, count_flips, donor_flips
 from hf_cot.analysis.shared.added_tokens import is_added
 from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.stages import Stages, usual_splits, writes
+from hf_cot.analysis.shared.subtasks import Subtasks, usual_splits, writes
 from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.settings import as_record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.merging import merge_into_blocks
-from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 _LARGE = 10_000_000
 
@@ -45,7 +45,7 @@ def _strength(counts: dict[str, tuple[int, int]], threshold: float) -> dict[str,
 
 
 class _Circuit:
-    """A stage's nodes and connections, from the flips for each changed piece."""
+    """A subtask's nodes and connections, from the flips for each changed piece."""
 
     def __init__(self, names: list[str], flips: dict[str, Flips], layers: list[int], threshold: float, fed: list[int]):
         self.names, self.flips, self.layers, self.threshold, self.fed = names, flips, layers, threshold, fed
@@ -81,48 +81,53 @@ class _Circuit:
         return {"nodes": listed, "connections": connections}
 
 
-def _with_donors(tracer: Tracer, stage: Stage, chains: list[Any], name: str, rng: Random) -> list[Example]:
+def _with_donors(tracer: Tracer, subtask: Subtask, chains: list[Any], name: str, rng: Random) -> list[Contrast]:
     """Of the donors tried for a chain, the first that changes what the model writes or, if none does, the first."""
-    tried = [(chain, list(islice(stage.donors(chain, name, rng), stage.tries))) for chain in chains]
-    asked = [(flatten(donor), stage.target(chain)) for chain, donors in tried for donor in donors]
-    unchanged = iter(writes(tracer, asked) if stage.tries > 1 else [True] * len(asked))
+    tried = [(chain, list(islice(subtask.donors(chain, name, rng), subtask.tries))) for chain in chains]
+    asked = [(flatten(donor), subtask.target(chain)) for chain, donors in tried for donor in donors]
+    unchanged = iter(writes(tracer, asked) if subtask.tries > 1 else [True] * len(asked))
     ranked = [(chain, sorted(donors, key=lambda _: next(unchanged))) for chain, donors in tried]
-    return [(stage.pieces(chain), donors[0], stage.target(chain)) for chain, donors in ranked if donors]
+    return [(subtask.pieces(chain), donors[0], subtask.target(chain)) for chain, donors in ranked if donors]
 
 
-def _stage(
-    tracer: Tracer, stage: Stage, reached: list[Any], right: list[Any], settings: CircuitSettings, announce: Callable
+def _record(
+    tracer: Tracer,
+    subtask: Subtask,
+    reached: list[Any],
+    right: list[Any],
+    settings: CircuitSettings,
+    announce: Callable,
 ) -> dict[str, Any]:
     accuracy = share(len(right), len(reached))
-    record = {"target": stage.target_name, "accuracy": accuracy, "found": False, "reason": None, "pieces": []}
+    record = {"target": subtask.target_name, "accuracy": accuracy, "found": False, "reason": None, "pieces": []}
     record |= {"inputs": {}, "depends_on": [], "nodes": [], "connections": [], "lens": {}, "bridges": []}
     if not reached:
         return record | {"reason": "no chain gets this far"}
     sample = reached[: settings.examples]
-    names, lens = list(stage.pieces(reached[0])), read_lens(tracer, stage, sample)
-    record |= {"pieces": names, "lens": lens, "bridges": bridge_layers(stage, lens, len(sample))}
+    names, lens = list(subtask.pieces(reached[0])), read_lens(tracer, subtask, sample)
+    record |= {"pieces": names, "lens": lens, "bridges": bridge_layers(subtask, lens, len(sample))}
     if not right or accuracy["share"] < settings.min_accuracy:
         return record | {"reason": f"the model is right on only {accuracy['share']:.1%} of {len(reached):,} examples"}
 
     layers, is_whole = settings.layers(tracer.layers), settings.scope == "all"
     flips, inputs = {}, {}
-    followed: dict[str, Pairs] = {}
-    for name in filter(stage.is_changeable, names):
+    followed: dict[str, ContrastBatches] = {}
+    for name in filter(subtask.is_changeable, names):
         announce(name)
-        index, rng = names.index(name), Random(f"{settings.seed} {stage.hop} {name}")
-        examples = _with_donors(tracer, stage, right[: settings.examples], name, rng)
-        pairs = Pairs(tracer, examples)
-        strength = share(flipped := donor_flips(pairs), len(examples))
+        index, rng = names.index(name), Random(f"{settings.seed} {subtask.hop} {name}")
+        examples = _with_donors(tracer, subtask, right[: settings.examples], name, rng)
+        contrasts = ContrastBatches(tracer, examples)
+        strength = share(flipped := donor_flips(contrasts), len(examples))
         # A piece that none of several donors gave an effect is never followed upwards: long chains have many.
-        if (is_whole and stage.tries == 1) or _verdict(strength, settings.threshold) != "no":
-            flips[name] = count_flips(pairs, index, layers, between=None if is_whole else ())
-            followed |= {} if is_whole else {name: pairs}
+        if (is_whole and subtask.tries == 1) or _verdict(strength, settings.threshold) != "no":
+            flips[name] = count_flips(contrasts, index, layers, between=None if is_whole else ())
+            followed |= {} if is_whole else {name: contrasts}
         elif tracer.feeds_back:  # the inputs of its latents change too
-            flips[name] = count_flips(pairs, index, layers[:1])
+            flips[name] = count_flips(contrasts, index, layers[:1])
         else:
             flips[name] = Flips(len(examples), layers[:1], Counter({(0, index): flipped}))
         inputs[name] = {
-            "donor_target": stage.donor_target(name, names),
+            "donor_target": subtask.donor_target(name, names),
             "no_donor": min(len(right), settings.examples) - len(examples),
             "depends": _verdict(strength, settings.threshold),
             **strength,
@@ -131,31 +136,31 @@ def _stage(
     record |= {"inputs": inputs, "depends_on": depends_on}
     fed = [piece for piece, name in enumerate(names) if tracer.feeds_back and is_added(name)]
     circuit = _Circuit(names, flips, layers, settings.threshold, fed)
-    for name, pairs in followed.items():
+    for name, contrasts in followed.items():
         announce(name)
-        found = count_flips(pairs, names.index(name), layers, at_nodes=False, between=circuit.kept)
+        found = count_flips(contrasts, names.index(name), layers, at_nodes=False, between=circuit.kept)
         flips[name].connections = found.connections
     record |= circuit.record(is_whole)
     return record | {"found": bool(depends_on), "reason": None if depends_on else "no input has a clear effect"}
 
 
-def _announce(bar: Any, split: str, stage: Stage, changed: str) -> None:
+def _announce(bar: Any, split: str, subtask: Subtask, changed: str) -> None:
     """In a pretrained model, one split takes minutes."""
-    bar.set_postfix_str(f"{split}: changing {changed} for {stage.target_name}", refresh=False)
+    bar.set_postfix_str(f"{split}: changing {changed} for {subtask.target_name}", refresh=False)
     bar.update(0)
 
 
 def find_circuits(run: Run, settings: CircuitSettings) -> dict[str, Any]:
     splits = settings.split or usual_splits(run.chains, ("train_sample", "test_id", "test_ood"))
     merge_into_blocks(run.model)
-    groups, stages = rows_by_length(run.chains, splits), Stages(run)
-    tracer, found = stages.tracer, {}
+    groups, subtasks = rows_by_length(run.chains, splits), Subtasks(run)
+    tracer, found = subtasks.tracer, {}
     settings = replace(settings, scope=settings.scope or ("all" if run.model.num_parameters() < _LARGE else "effects"))
     bar = tqdm(groups.items(), desc="Tracing", unit="split", delay=5, miniters=0, smoothing=0)
     for name, rows in bar:
         found[name] = [
-            _stage(tracer, stage, reached, right, settings, partial(_announce, bar, name, stage))
-            for stage, reached, right in stages.walk(rows, settings.seed)
+            _record(tracer, subtask, reached, right, settings, partial(_announce, bar, name, subtask))
+            for subtask, reached, right in subtasks.walk(rows, settings.seed)
         ]
     rules = {name: value for name, value in as_record(settings).items() if name != "split" and value != "all"}
     method = {} if run.record.method == DEFAULT_METHOD else {"method": run.record.kind}

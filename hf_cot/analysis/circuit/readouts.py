@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_cot.analysis.shared.stages import BATCH_TOKENS
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS
 from hf_cot.interp.tokens import batches
 from hf_cot.interp.tracer import Tracer
-from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 # A bridge has resolved at the first layer where it is the top token for this share of the examples.
 RESOLVED = 0.9
@@ -17,9 +17,9 @@ RESOLVED = 0.9
 Lens = dict[str, dict[str, list[float]]]
 
 
-def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
+def read_lens(tracer: Tracer, subtask: Subtask, chains: list[Any]) -> Lens:
     """Each piece is read at its last token."""
-    inputs = [stage.pieces(chain) for chain in chains]
+    inputs = [subtask.pieces(chain) for chain in chains]
     names = list(inputs[0])
     top = np.empty((len(chains), tracer.layers + 1, len(names)), dtype=np.int64)
     for indices, ids in batches([flatten(pieces) for pieces in inputs], BATCH_TOKENS):
@@ -29,7 +29,7 @@ def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
             distinct, places = at_ends.flatten(0, 1).cpu().unique(dim=0, return_inverse=True)  # rows share openings
             top[indices, layer] = tracer.top_tokens(distinct)[places].view(ends.shape).numpy()
 
-    each = list(map(stage.parts, chains))
+    each = list(map(subtask.parts, chains))
     parts = {part: [found[part] for found in each] for part in each[0]}
     return {
         name: {
@@ -41,9 +41,9 @@ def read_lens(tracer: Tracer, stage: Stage, chains: list[Any]) -> Lens:
     }
 
 
-def bridge_layers(stage: Stage, lens: Lens, examples: int) -> list[dict[str, Any]]:
+def bridge_layers(subtask: Subtask, lens: Lens, examples: int) -> list[dict[str, Any]]:
     found = []
-    for bridge, at in stage.bridges(list(lens)):
+    for bridge, at in subtask.bridges(list(lens)):
         if not (shares := lens[at].get(bridge)):
             continue
         layer = next((layer for layer, value in enumerate(shares) if value >= RESOLVED), None)

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from hf_cot.analysis.shared.stages import BATCH_TOKENS
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS
 from hf_cot.interp.tokens import batches, stack_rows
 from hf_cot.interp.tracer import Patch, Trace, Tracer
-from hf_cot.tasks.shared.stages import Pieces, flatten
+from hf_cot.tasks.shared.subtasks import Pieces, flatten
 
 _PATCHES_AT_ONCE = 32
 # Tokens × layers × width. With all that a trace holds for each, it is about 600 MB.
@@ -27,7 +27,7 @@ _KEPT_STATES = 20_000_000
 # (layer, index of the piece)
 Node = tuple[int, int]
 # An input, a donor that differs in one piece, and the tokens that the model should write.
-Example = tuple[Pieces, Pieces, list[int]]
+Contrast = tuple[Pieces, Pieces, list[int]]
 
 
 @dataclass
@@ -64,10 +64,10 @@ class _Batch:
         return self.tracer.trace(self.donor_ids)
 
 
-class Pairs:
+class ContrastBatches:
     """Examples with their donors, in batches. As many as fit a small budget keep their states for the next pass."""
 
-    def __init__(self, tracer: Tracer, examples: list[Example]) -> None:
+    def __init__(self, tracer: Tracer, examples: list[Contrast]) -> None:
         self.tracer, self.count, self.batches = tracer, len(examples), []
         rows = [flatten(pieces) + target[:-1] for pieces, _, target in examples]
         donors = [flatten(donor) + target[:-1] for _, donor, target in examples]
@@ -91,12 +91,12 @@ def _is_flipped(tracer: Tracer, finals: Tensor, targets: Tensor) -> Tensor:
     return (top != targets).any(1)
 
 
-def donor_flips(pairs: Pairs) -> int:
+def donor_flips(contrasts: ContrastBatches) -> int:
     """For how many examples the donor itself does not give the target."""
     count = 0
-    for batch in pairs:
-        finals = batch.donor.states["residual", pairs.tracer.layers][:, -batch.targets.shape[1] :]
-        count += int(_is_flipped(pairs.tracer, finals, batch.targets).sum())
+    for batch in contrasts:
+        finals = batch.donor.states["residual", contrasts.tracer.layers][:, -batch.targets.shape[1] :]
+        count += int(_is_flipped(contrasts.tracer, finals, batch.targets).sum())
     return count
 
 
@@ -129,7 +129,7 @@ class _Patches:
 
 
 def count_flips(
-    pairs: Pairs,
+    contrasts: ContrastBatches,
     changed: int,
     layers: list[int],
     at_nodes: bool = True,
@@ -139,8 +139,8 @@ def count_flips(
 
     The connections are those `between` some nodes, and by default all.
     """
-    flips, tracer = Flips(pairs.count, layers), pairs.tracer
-    for batch in pairs:
+    flips, tracer = Flips(contrasts.count, layers), contrasts.tracer
+    for batch in contrasts:
         trace, donor, owners = batch.trace, batch.donor, batch.owners
         patches, every_row = _Patches(tracer, trace, batch.targets), torch.arange(len(owners))
         pieces = range(changed, int(owners.max()) + 1)  # earlier ones are the same

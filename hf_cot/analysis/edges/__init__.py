@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.checks import check_subtasks
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
@@ -42,7 +42,7 @@ class Edges(Analysis):
     Settings = EdgeSettings
 
     def check(self, run: RunRecord) -> None:
-        check_stages(self.name, run)
+        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: EdgeSettings) -> Record:
         from hf_cot.analysis.edges.finder import find_edges

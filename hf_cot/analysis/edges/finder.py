@@ -1,4 +1,4 @@
-"""From a run to each stage's circuit of edges, and what that scores alone, as plain data."""
+"""From a run to each subtask's circuit of edges, and what that scores alone, as plain data."""
 
 from dataclasses import replace
 from random import Random
@@ -11,22 +11,22 @@ from tqdm import tqdm
 from hf_cot.analysis.edges import RANDOM, EdgeSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
 from hf_cot.analysis.shared.pairs import Pair, deciding_tokens
-from hf_cot.analysis.shared.stages import Stages, usual_splits, writes
+from hf_cot.analysis.shared.subtasks import Subtasks, usual_splits, writes
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
-from hf_cot.interp.edges.attribution import Edges, Pairs, check_steps, target_measure
-from hf_cot.interp.edges.graph import Graph
-from hf_cot.tasks.shared.stages import Stage
+from hf_cot.interp.edges.attribution import Edges, MeasuredPairs, check_steps, target_measure
+from hf_cot.interp.edges.graph import EdgeGraph
+from hf_cot.tasks.shared.subtasks import Subtask
 
 _DONORS_TRIED = 50
 # The sizes that are run grow by this factor.
 _GROWTH = 1.3
 
 
-def _pairs(stage: Stage, examples: list[Any], rng: Random) -> list[Pair]:
+def _pairs(subtask: Subtask, examples: list[Any], rng: Random) -> list[Pair]:
     """A donor is another question of the split with as many tokens, whose target starts with another token."""
-    asked = deciding_tokens(stage, examples)
+    asked = deciding_tokens(subtask, examples)
     pairs = []
     for row, target in asked:
         others = rng.sample(asked, min(len(asked), _DONORS_TRIED))
@@ -36,9 +36,9 @@ def _pairs(stage: Stage, examples: list[Any], rng: Random) -> list[Pair]:
     return pairs
 
 
-def _measured(graph: Graph, pairs: list[Pair]) -> Pairs:
+def _measured(graph: EdgeGraph, pairs: list[Pair]) -> MeasuredPairs:
     rows, donors, targets, rivals = zip(*pairs, strict=True)
-    return Pairs(graph, rows, donors, target_measure(targets, rivals))
+    return MeasuredPairs(graph, rows, donors, target_measure(targets, rivals))
 
 
 def _curve(edges: Edges, pairs: list[Pair], sizes: list[int]) -> list[Record]:
@@ -52,7 +52,7 @@ def _curve(edges: Edges, pairs: list[Pair], sizes: list[int]) -> list[Record]:
     return [share(int(count), len(pairs)) for count in right.sum(1)]
 
 
-def _stage(graph: Graph, by_split: dict[str, list[Pair]], settings: EdgeSettings) -> Record:
+def _record(graph: EdgeGraph, by_split: dict[str, list[Pair]], settings: EdgeSettings) -> Record:
     """Half of the first split's rows find the circuit, so that none that it is run on had a part in that."""
     (first, pairs), *others = by_split.items()
     half = pairs[: len(pairs) // 2][: settings.examples]
@@ -80,17 +80,17 @@ def _stage(graph: Graph, by_split: dict[str, list[Pair]], settings: EdgeSettings
 def find_edges(run: Run, settings: EdgeSettings) -> Record:
     check_steps(settings.steps)
     groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains, ("test_id", "test_ood")))
-    stages = Stages(run)
-    graph, first = Graph(stages.tracer), next(iter(groups))
-    # By what a stage writes, and then by split. The first split's stages are the ones that are traced.
+    subtasks = Subtasks(run)
+    graph, first = EdgeGraph(subtasks.tracer), next(iter(groups))
+    # By what a subtask writes, and then by split. The first split's subtasks are the ones that are traced.
     pairs: dict[str, dict[str, list[Pair]]] = {}
     for split, rows in groups.items():
         rng = Random(f"{settings.seed} {split}")
-        examples, own = stages.of(rng.sample(rows, min(len(rows), 2 * settings.examples)))
-        for stage in (stage for stage in own if split == first or stage.target_name in pairs):
-            pairs.setdefault(stage.target_name, {})[split] = _pairs(stage, examples, rng)
+        examples, own = subtasks.of(rng.sample(rows, min(len(rows), 2 * settings.examples)))
+        for subtask in (subtask for subtask in own if split == first or subtask.target_name in pairs):
+            pairs.setdefault(subtask.target_name, {})[split] = _pairs(subtask, examples, rng)
     found = [
-        {"target": target, **_stage(graph, by_split, settings)}
+        {"target": target, **_record(graph, by_split, settings)}
         for target, by_split in tqdm(pairs.items(), desc="Attributing", unit="stage", delay=5)
     ]
     return {"found_on": first, "edges": int(graph.exists.sum()), "stages": found}

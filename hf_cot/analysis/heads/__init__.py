@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.checks import check_subtasks
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, share_text
@@ -60,7 +60,7 @@ class Heads(Analysis):
     Settings = HeadSettings
 
     def check(self, run: RunRecord) -> None:
-        check_stages(self.name, run)
+        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: HeadSettings) -> Record:
         from hf_cot.analysis.heads.finder import find_heads

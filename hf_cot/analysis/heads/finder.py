@@ -1,4 +1,4 @@
-"""From a run to the effect of each head in each stage, as plain data."""
+"""From a run to the effect of each head in each subtask, as plain data."""
 
 from collections.abc import Sequence
 from itertools import combinations, islice
@@ -11,7 +11,7 @@ from tqdm import tqdm
 from hf_cot.analysis.heads import HeadSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
 from hf_cot.analysis.shared.pairs import deciding_tokens, differing_pairs
-from hf_cot.analysis.shared.stages import BATCH_TOKENS, Stages, usual_splits
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks, usual_splits
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import ratio_of_means, share
 from hf_cot.evaluation.run import Run
@@ -19,17 +19,19 @@ from hf_cot.interp.heads import ablate_head_ids, head_count, patch_head_ids
 from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.patterns import pattern_ids
 from hf_cot.interp.tracer import Tracer
-from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 Head = tuple[int, int]
-# A piece that changes the prediction less often is not one that the stage reads.
+# A piece that changes the prediction less often is not one that the subtask reads.
 _CHANGED_SHARE = 0.2
 
 
-def _effects(tracer: Tracer, stage: Stage, examples: list[Any], piece: str, rng: Random) -> dict[Head, Record]:
+def _effects(tracer: Tracer, subtask: Subtask, examples: list[Any], piece: str, rng: Random) -> dict[Head, Record]:
     """Of the fall in the logit difference when a piece changes, the share that each head passes on alone."""
-    donors = (list(map(flatten, islice(stage.donors(each, piece, rng), stage.tries))) for each in examples)
-    tried = [(flatten(stage.pieces(each)), own, stage.target(each)) for each, own in zip(examples, donors, strict=True)]
+    donors = (list(map(flatten, islice(subtask.donors(each, piece, rng), subtask.tries))) for each in examples)
+    tried = [
+        (flatten(subtask.pieces(each)), own, subtask.target(each)) for each, own in zip(examples, donors, strict=True)
+    ]
     pairs = differing_pairs(tracer, tried)
     if len(pairs) < max(2, _CHANGED_SHARE * sum(bool(own) for _, own, _ in tried)):
         return {}
@@ -41,35 +43,35 @@ def _effects(tracer: Tracer, stage: Stage, examples: list[Any], piece: str, rng:
     return {head: ratio_of_means(falls[:, head[0], head[1]].tolist(), whole.tolist()) for head in heads}
 
 
-def _attention(tracer: Tracer, stage: Stage, examples: list[Any], rows: Sequence[list[int]]) -> np.ndarray:
+def _attention(tracer: Tracer, subtask: Subtask, examples: list[Any], rows: Sequence[list[int]]) -> np.ndarray:
     """(layers, heads, pieces): the mean attention of the last position to each piece. `rows` may go past them."""
     total: Any = 0
     for start in range(0, len(examples), 16):
         part = slice(start, start + 16)
         weights = pattern_ids(tracer, rows[part]).weights[..., -1, :]
-        for pieces, row, own in zip(map(stage.pieces, examples[part]), rows[part], weights, strict=True):
+        for pieces, row, own in zip(map(subtask.pieces, examples[part]), rows[part], weights, strict=True):
             owners = [index for index, ids in enumerate(pieces.values()) for _ in ids]
             owners += owners[-1:] * (len(row) - len(owners))
             total = total + own[..., -len(owners) :] @ np.eye(len(pieces))[owners]
     return total / len(examples)
 
 
-def _stage(tracer: Tracer, stage: Stage, reached: list[Any], right: list[Any], settings: HeadSettings) -> Record:
+def _record(tracer: Tracer, subtask: Subtask, reached: list[Any], right: list[Any], settings: HeadSettings) -> Record:
     accuracy, examples = share(len(right), len(reached)), right[: settings.examples]
-    record = {"target": stage.target_name, "accuracy": accuracy, "heads": [], "named": []}
+    record = {"target": subtask.target_name, "accuracy": accuracy, "heads": [], "named": []}
     if len(right) < 2 or accuracy["share"] < settings.min_accuracy:
         return record | {"reason": f"the model is right on only {len(right):,} of {len(reached):,} examples"}
-    pieces = list(stage.pieces(examples[0]))
+    pieces = list(subtask.pieces(examples[0]))
     effects = {
         piece: found
-        for piece in filter(stage.is_changeable, pieces)
-        if (found := _effects(tracer, stage, examples, piece, Random(f"{settings.seed} {stage.hop} {piece}")))
+        for piece in filter(subtask.is_changeable, pieces)
+        if (found := _effects(tracer, subtask, examples, piece, Random(f"{settings.seed} {subtask.hop} {piece}")))
     }
     if not effects:
         return record | {"reason": "no piece of the input changes the prediction"}
-    rows, targets = zip(*deciding_tokens(stage, examples), strict=True)
+    rows, targets = zip(*deciding_tokens(subtask, examples), strict=True)
     ranks = ablate_head_ids(tracer, rows, rows, targets, batch_tokens=BATCH_TOKENS).rank
-    attention, heads = _attention(tracer, stage, examples, rows), []
+    attention, heads = _attention(tracer, subtask, examples, rows), []
     for layer, head in next(iter(effects.values())):
         by_piece = {piece: found[layer, head] for piece, found in effects.items()}
         heads.append(
@@ -94,13 +96,13 @@ def _stage(tracer: Tracer, stage: Stage, reached: list[Any], right: list[Any], s
 
 
 def _overlap(first: Record, second: Record) -> Record:
-    """Null where either stage was not measured."""
+    """Null where either subtask was not measured."""
     sets, are_measured = (set(first["named"]), set(second["named"])), first["heads"] and second["heads"]
     both, either = (
         [head["name"] for head in first["heads"] if head["name"] in names]
         for names in (sets[0] & sets[1], sets[0] | sets[1])
     )
-    effects = [[head["effect"]["share"] for head in stage["heads"]] for stage in (first, second)]
+    effects = [[head["effect"]["share"] for head in each["heads"]] for each in (first, second)]
     vary = are_measured and all(len(set(values)) > 1 for values in effects)
     return {
         "both": both,
@@ -112,13 +114,13 @@ def _overlap(first: Record, second: Record) -> Record:
 
 def find_heads(run: Run, settings: HeadSettings) -> Record:
     groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains, ("test_id", "test_ood")))
-    stages = Stages(run)
-    shape = [stages.tracer.layers, head_count(stages.tracer)]
+    subtasks = Subtasks(run)
+    shape = [subtasks.tracer.layers, head_count(subtasks.tracer)]
     found = {
-        name: [_stage(stages.tracer, *each, settings) for each in stages.walk(rows, settings.seed)]
+        name: [_record(subtasks.tracer, *each, settings) for each in subtasks.walk(rows, settings.seed)]
         for name, rows in tqdm(groups.items(), desc="Patching heads", unit="split", delay=5)
     }
-    # Stages are compared where they write the same part of the chain.
+    # Subtasks are compared where they write the same part of the chain.
     overlap = [
         {"splits": [one, other], "stage": number, **_overlap(first, second)}
         for one, other in combinations(found, 2)

@@ -21,7 +21,7 @@ from hf_cot.models.looped import unrolled
 from hf_cot.models.runner import runner_of
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
-from hf_cot.tasks.shared.stages import flatten
+from hf_cot.tasks.shared.subtasks import flatten
 
 
 def _reading(tokens: GraphTokens, tracer: Tracer, paths: list[Path], mask: int | None) -> dict[str, Any]:

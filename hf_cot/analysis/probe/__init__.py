@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_stages
+from hf_cot.analysis.shared.checks import check_subtasks
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.analysis import Analysis, measured
 from hf_cot.core.blocks import Record, Table, distinct, share_text
@@ -61,7 +61,7 @@ class Probe(Analysis):
     Settings = ProbeSettings
 
     def check(self, run: RunRecord) -> None:
-        check_stages(self.name, run)
+        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: ProbeSettings) -> Record:
         from hf_cot.analysis.probe.fitting import probe_steps

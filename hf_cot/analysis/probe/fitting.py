@@ -19,7 +19,7 @@ from tqdm import tqdm
 from hf_cot.analysis.probe import ProbeSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
 from hf_cot.analysis.shared.layers import spaced_layers
-from hf_cot.analysis.shared.stages import BATCH_TOKENS, Stages, usual_splits
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks, usual_splits
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.task_protocols import size_rule
@@ -28,7 +28,7 @@ from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tokens import batches
 from hf_cot.interp.tracer import Tracer
-from hf_cot.tasks.shared.stages import Pieces, flatten
+from hf_cot.tasks.shared.subtasks import Pieces, flatten
 
 _MOST_PROBES = 5000
 # Training rows are drawn from among so many.
@@ -74,16 +74,16 @@ def _predictions(states: torch.Tensor, fit: np.ndarray, labels: np.ndarray) -> n
 class _Probes:
     """Those of one size. One call cuts all the rows, so that they have the same pieces."""
 
-    def __init__(self, stages: Stages, parts: dict[str | None, list[Any]], settings: ProbeSettings) -> None:
+    def __init__(self, subtasks: Subtasks, parts: dict[str | None, list[Any]], settings: ProbeSettings) -> None:
         """`parts` has each split's rows, and the training rows under None."""
-        self.stages, self.seed, tracer = stages, settings.seed, stages.tracer
+        self.subtasks, self.seed, tracer = subtasks, settings.seed, subtasks.tracer
         self.rows = [row for rows in parts.values() for row in rows]
         owners = [split for split, rows in parts.items() for _ in rows]
         self.members = {split: np.array([owner == split for owner in owners]) for split in parts}
-        self.examples, (*_, last) = stages.of(self.rows)
+        self.examples, (*_, last) = subtasks.of(self.rows)
         inputs = [last.pieces(each) for each in self.examples]
         self.layers, self.pieces = spaced_layers(tracer.layers, settings.layer_step), list(inputs[0])
-        self.tokens = list(map(stages.value_tokens, self.examples))
+        self.tokens = list(map(subtasks.value_tokens, self.examples))
         self.steps = list(self.tokens[0])[:-1]
         count = len(self.steps) * len(self.pieces) * len(self.layers)
         require(
@@ -98,7 +98,7 @@ class _Probes:
 
     def _deciding(self, index: int) -> list[Hashable]:
         """What decides a step in each row: on a graph its fact, and else the whole question."""
-        if self.stages.tokens:
+        if self.subtasks.tokens:
             return [(path.entities[index], path.relations[index]) for path in self.examples]
         return [row["question"] for row in self.rows]
 
@@ -155,13 +155,13 @@ def probe_steps(run: Run, settings: ProbeSettings) -> Record:
         else:
             left_out.append(split)
     require(tests, f"No training row with steps has the size of {' or '.join(groups)}. Name another --split.")
-    stages = Stages(run)
+    subtasks = Subtasks(run)
     found: dict[str, Record] = defaultdict(lambda: {"cells": [], "commonest": {}})
     for size, own in tests.items():
         fitted_on = rng.sample(trained[size], min(len(trained[size]), settings.train_examples))
-        probes = _Probes(stages, {None: fitted_on, **own}, settings)
+        probes = _Probes(subtasks, {None: fitted_on, **own}, settings)
         for index, step in enumerate(tqdm(probes.steps, desc="Fitting probes", unit="step", delay=5)):
             for split, (cells, commonest) in probes.of_step(index).items():
                 found[split]["cells"] += cells
                 found[split]["commonest"][step] = commonest
-    return {"layers": spaced_layers(stages.tracer.layers, settings.layer_step), "splits": found, "left_out": left_out}
+    return {"layers": spaced_layers(subtasks.tracer.layers, settings.layer_step), "splits": found, "left_out": left_out}

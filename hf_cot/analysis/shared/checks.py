@@ -16,7 +16,7 @@ def check_one_token_each(analysis: str, run: RunRecord) -> None:
     )
 
 
-def check_stages(analysis: str, run: RunRecord) -> None:
+def check_subtasks(analysis: str, run: RunRecord) -> None:
     style = run.settings["chain_style"]
     task = TASKS.get(run.dataset["task"]).in_style(style)
     require(

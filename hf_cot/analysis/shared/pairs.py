@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from hf_cot.analysis.shared.stages import BATCH_TOKENS
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS
 from hf_cot.interp.lens import next_tokens
 from hf_cot.interp.tracer import Tracer
-from hf_cot.tasks.shared.stages import Stage, flatten
+from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 Ids = list[int]
 
@@ -34,10 +34,10 @@ def differing_pairs(tracer: Tracer, tried: Iterable[tuple[Ids, list[Ids], Ids]])
     return [found[0] for each in pairs if (found := [pair for pair in each if pair.rival != pair.target])]
 
 
-def deciding_tokens(stage: Stage, examples: list[Any]) -> list[tuple[Ids, int]]:
+def deciding_tokens(subtask: Subtask, examples: list[Any]) -> list[tuple[Ids, int]]:
     """Each input and the token to write next, past those that all the targets start with, such as a space."""
-    targets = list(map(stage.target, examples))
+    targets = list(map(subtask.target, examples))
     shared = next((at for at, column in enumerate(zip(*targets, strict=False)) if len(set(column)) > 1), 0)
     return [
-        (flatten(stage.pieces(each)) + own[:shared], own[shared]) for each, own in zip(examples, targets, strict=True)
+        (flatten(subtask.pieces(each)) + own[:shared], own[shared]) for each, own in zip(examples, targets, strict=True)
     ]

@@ -16,8 +16,8 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.settings import check_at_least, suggests_keywords
 from hf_cot.figures.results import Result, axes_for
 from hf_cot.figures.style import BLUE, GREY, WIDTH, plain_axes
-from hf_cot.interp.edges.graph import Graph
-from hf_cot.interp.edges.passes import Measure, Record, circuit_pass, edge_scores, last_logits, plain_pass
+from hf_cot.interp.edges.graph import EdgeGraph
+from hf_cot.interp.edges.passes import Activations, Measure, circuit_pass, edge_scores, last_logits, plain_pass
 from hf_cot.interp.hooks import evaluating
 from hf_cot.interp.patching import check_pairs, encoded_pairs
 from hf_cot.interp.structure import agree
@@ -46,10 +46,10 @@ def target_measure(targets: Sequence[int], rivals: Sequence[int] | None) -> Meas
 
 
 @dataclass(frozen=True)
-class Pairs:
+class MeasuredPairs:
     """Prompts with their donors, and what is measured on them."""
 
-    graph: Graph
+    graph: EdgeGraph
     rows: Ids
     donors: Ids
     measure: Measure
@@ -70,7 +70,7 @@ class Pairs:
                 if not agree(found - found.mean(), expected - expected.mean(), tolerance):
                     graph.refuse("its residual state is not the plain sum of what its heads and MLPs give")
 
-    def batches(self) -> Iterator[tuple[list[int], Tensor, Record]]:
+    def batches(self) -> Iterator[tuple[list[int], Tensor, Activations]]:
         size = _NUMBERS_AT_ONCE // (sum(self.graph.exists.shape) * self.graph.width)
         for indices, ids in batches(self.rows, max(1, min(size, 4096))):
             yield indices, ids, plain_pass(self.graph, stack_rows(self.donors, indices))
@@ -108,7 +108,7 @@ def usual_sizes(count: int) -> list[int]:
 class Edges(Result):
     """Every edge's attribution score. A circuit has those with the largest scores, of either sign, that connect."""
 
-    pairs: Pairs
+    pairs: MeasuredPairs
     scores: Tensor
     """(senders, receivers): the estimate of what the measure loses when the edge carries the donor's."""
     tokenizer: Any = None
@@ -185,21 +185,23 @@ class Edges(Result):
 
 
 def _pairs(
-    graph: Graph,
+    graph: EdgeGraph,
     tokenizer: Any,
     prompts: Texts,
     donors: Texts,
     targets: Texts | None,
     against: Texts | None,
     measure: Measure | None,
-) -> Pairs:
+) -> MeasuredPairs:
     if targets is not None and measure is None:
         rows, donor_rows, tokens, rivals = encoded_pairs(graph.tracer, tokenizer, prompts, donors, targets, against)
-        return Pairs(graph, rows, donor_rows, target_measure(tokens, rivals))
+        return MeasuredPairs(graph, rows, donor_rows, target_measure(tokens, rivals))
     if measure is None or targets is not None or against is not None:
         raise HfCotError("Give either `targets` or a `measure`, and not both.")
     rows = as_asked(graph.model, encode(tokenizer, as_texts(prompts, "prompt")))
-    return Pairs(graph, rows, as_asked(graph.model, encode(tokenizer, as_texts(donors, "donor"), "donor")), measure)
+    return MeasuredPairs(
+        graph, rows, as_asked(graph.model, encode(tokenizer, as_texts(donors, "donor"), "donor")), measure
+    )
 
 
 def check_steps(steps: int) -> None:
@@ -232,5 +234,5 @@ def attribute_edges(
             not any(weight.is_inference() for weight in model.parameters()),
             "The model was loaded under torch.inference_mode(), so it gives no gradients. Load it outside that.",
         )
-        pairs = _pairs(Graph(tracer), tokenizer, prompts, donors, targets, against, measure)
+        pairs = _pairs(EdgeGraph(tracer), tokenizer, prompts, donors, targets, against, measure)
         return Edges(pairs, pairs.scores(steps), tokenizer)

@@ -59,7 +59,7 @@ def _affine(linear: Any, width: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return outputs[1:] - outputs[0], outputs[0]
 
 
-class Graph:
+class EdgeGraph:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.model = tracer, tracer.model
         self.senders: list[str] = ["embedding"]

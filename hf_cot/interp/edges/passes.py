@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hf_cot.interp.edges.graph import Block, Graph, Projection
+from hf_cot.interp.edges.graph import Block, EdgeGraph, Projection
 from hf_cot.interp.hooks import editing_input, editing_output, evaluating, wrapping_forward
 from hf_cot.interp.structure import forward
 from hf_cot.models.fast.matmul import fast_matmul_if_large
@@ -21,7 +21,7 @@ Measure = Callable[[Tensor, list[int]], Tensor]
 
 
 @dataclass
-class Record:
+class Activations:
     """What one plain pass sent and received."""
 
     embedding: Any = None
@@ -39,7 +39,7 @@ def _tokens(state: Tensor) -> Tensor:
     return state.detach().reshape(-1, state.shape[-1]).clone()  # some blocks add in place
 
 
-def last_logits(graph: Graph, ids: Tensor) -> Tensor:
+def last_logits(graph: EdgeGraph, ids: Tensor) -> Tensor:
     """(rows, vocabulary)."""
     last = (torch.arange(ids.shape[1]) == ids.shape[1] - 1).expand_as(ids)
     with fast_matmul_if_large(graph.model):
@@ -47,8 +47,8 @@ def last_logits(graph: Graph, ids: Tensor) -> Tensor:
 
 
 @contextmanager
-def recording(graph: Graph) -> Iterator[Record]:
-    record, blocks = Record(), graph.tracer.structure.blocks
+def recording(graph: EdgeGraph) -> Iterator[Activations]:
+    seen, blocks = Activations(), graph.tracer.structure.blocks
 
     def keeping(keep: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensor]:
         def edit(state: Tensor) -> Tensor:
@@ -58,27 +58,27 @@ def recording(graph: Graph) -> Iterator[Record]:
         return edit
 
     with ExitStack() as stack:
-        stack.enter_context(editing_input(blocks[0], keeping(partial(setattr, record, "embedding"))))
-        stack.enter_context(editing_output(blocks[-1], keeping(partial(setattr, record, "last"))))
+        stack.enter_context(editing_input(blocks[0], keeping(partial(setattr, seen, "embedding"))))
+        stack.enter_context(editing_output(blocks[-1], keeping(partial(setattr, seen, "last"))))
         for block in graph.blocks:
-            stack.enter_context(editing_input(block.joined, keeping(record.heads.append)))
-            stack.enter_context(editing_output(block.mlp_output, keeping(record.mlps.append)))
+            stack.enter_context(editing_input(block.joined, keeping(seen.heads.append)))
+            stack.enter_context(editing_output(block.mlp_output, keeping(seen.mlps.append)))
             for norm in {block.attention_norm, block.mlp_norm}:
-                stack.enter_context(editing_input(norm, keeping(partial(record.residuals.__setitem__, norm))))
-        yield record
+                stack.enter_context(editing_input(norm, keeping(partial(seen.residuals.__setitem__, norm))))
+        yield seen
 
 
-def plain_pass(graph: Graph, ids: Tensor) -> Record:
-    with evaluating(graph.model), recording(graph) as record:
-        record.logits = last_logits(graph, ids)
-    return record
+def plain_pass(graph: EdgeGraph, ids: Tensor) -> Activations:
+    with evaluating(graph.model), recording(graph) as seen:
+        seen.logits = last_logits(graph, ids)
+    return seen
 
 
 def _sent_by_heads(block: Block, change: Tensor) -> Tensor:
     return change.unflatten(1, block.head_weight.shape[:2]).transpose(0, 1) @ block.head_weight
 
 
-def sent_changes(graph: Graph, own: Record, donor: Record) -> Tensor:
+def sent_changes(graph: EdgeGraph, own: Activations, donor: Activations) -> Tensor:
     """What each sender adds on the prompts, less what it adds on their donors."""
     changes = own.embedding.new_empty(len(graph.senders), *own.embedding.shape, dtype=torch.float32)
     changes[0] = own.embedding - donor.embedding
@@ -94,7 +94,7 @@ def _projected(projection: Projection, normed: Tensor, shape: torch.Size) -> Ten
     return parts[:, projection.columns.flatten().argsort()].view(*shape[:-1], -1)
 
 
-def circuit_pass(graph: Graph, ids: Tensor, donor: Record, kept: Tensor) -> Tensor:
+def circuit_pass(graph: EdgeGraph, ids: Tensor, donor: Activations, kept: Tensor) -> Tensor:
     """The last logits, when each edge that is not `kept` (senders, receivers) carries what it does on the donors."""
     like, blocks = donor.embedding, graph.tracer.structure.blocks
     changes, kept = like.new_zeros(len(graph.senders), *like.shape, dtype=torch.float32), kept.to(like.device)
@@ -152,8 +152,8 @@ def _through_norm(norm: nn.Module, residual: Tensor, gradients: Tensor) -> Tenso
 
 
 def add_gradients(
-    graph: Graph, ids: Tensor, embedding: Tensor | None, measure: Callable[[Tensor], Tensor], total: Tensor
-) -> Record:
+    graph: EdgeGraph, ids: Tensor, embedding: Tensor | None, measure: Callable[[Tensor], Tensor], total: Tensor
+) -> Activations:
     """Add to `total` the measure's gradient at each receiver's input, in a pass from this embedding or the ids'."""
     blocks = graph.tracer.structure.blocks
     taps: dict[Any, Tensor] = {}
@@ -169,7 +169,7 @@ def add_gradients(
 
     with evaluating(graph.model), _frozen(graph.model), torch.enable_grad():
         with ExitStack() as stack:
-            record = stack.enter_context(recording(graph))
+            seen = stack.enter_context(recording(graph))
             stack.enter_context(editing_input(blocks[0], start))
             stack.enter_context(editing_output(blocks[-1], partial(tap, "logits")))
             for block in graph.blocks:
@@ -181,18 +181,20 @@ def add_gradients(
         total[-1] += found["logits"].flatten(0, -2)
         for block in graph.blocks:
             at_mlp = found[block.mlp].flatten(0, -2)
-            total[block.mlp_receiver] += _through_norm(block.mlp_norm, record.residuals[block.mlp_norm], at_mlp)
+            total[block.mlp_receiver] += _through_norm(block.mlp_norm, seen.residuals[block.mlp_norm], at_mlp)
             for projection in block.projections:
                 parts = found[projection.module].flatten(0, -2)[:, projection.columns].transpose(0, 1)
-                residual = record.residuals[block.attention_norm]
+                residual = seen.residuals[block.attention_norm]
                 total[projection.receivers] += _through_norm(
                     block.attention_norm, residual, parts @ projection.weight.mT
                 )
-    record.logits = logits.detach()
-    return record
+    seen.logits = logits.detach()
+    return seen
 
 
-def edge_scores(graph: Graph, ids: Tensor, donor: Record, measure: Callable[[Tensor], Tensor], steps: int) -> Tensor:
+def edge_scores(
+    graph: EdgeGraph, ids: Tensor, donor: Activations, measure: Callable[[Tensor], Tensor], steps: int
+) -> Tensor:
     """(senders, receivers), summed over the rows: what an edge adds to the measure, by integrated gradients.
 
     The gradients are taken at even steps from the donors' embeddings to the prompts' own, as in Hanna et al.

@@ -1,4 +1,4 @@
-"""The stages of a chain, and the donors that differ from a question in one piece."""
+"""The subtasks of a chain, and the donors that differ from a question in one piece."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from random import Random
 
 from hf_cot.tasks.shared.facts import Path
 from hf_cot.tasks.shared.graph_tokens import COPY, GraphTokens
-from hf_cot.tasks.shared.stages import Pieces, Stage
+from hf_cot.tasks.shared.subtasks import Pieces, Subtask
 
 # So many of the entities that have a relation are tried as a donor, in random order, before giving up.
 _MOST_TRIED = 2000
@@ -16,7 +16,7 @@ def _index(name: str) -> int:
     return int(name[1:].removesuffix(COPY)) - 1
 
 
-class GraphStage:
+class GraphSubtask:
     """It writes the entity after `hop` of a question's `hops`, and has `written` bridges in its input."""
 
     tries = 1
@@ -97,5 +97,5 @@ class GraphStage:
                 yield pieces
 
 
-def graph_stages(tokens: GraphTokens, hops: int, cot: bool) -> list[Stage]:
-    return [GraphStage(tokens, hop, hops, hop - 1 if cot else 0) for hop in range(1 if cot else hops, hops + 1)]
+def graph_subtasks(tokens: GraphTokens, hops: int, cot: bool) -> list[Subtask]:
+    return [GraphSubtask(tokens, hop, hops, hop - 1 if cot else 0) for hop in range(1 if cot else hops, hops + 1)]

@@ -1,4 +1,4 @@
-"""A run's chains as stages, each of which writes one step or the answer, for analyses that look inside the model."""
+"""A run's chains as subtasks, each of which writes one step or the answer, for analyses that look inside the model."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -16,9 +16,9 @@ from hf_cot.interp.tracer import Tracer
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.runner import as_asked
 from hf_cot.tasks.shared.facts import path_of
-from hf_cot.tasks.shared.graph_stages import graph_stages
-from hf_cot.tasks.shared.stages import Stage, flatten
-from hf_cot.tasks.shared.step_stages import step_stages
+from hf_cot.tasks.shared.graph_subtasks import graph_subtasks
+from hf_cot.tasks.shared.row_subtasks import row_subtasks
+from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 BATCH_TOKENS = 2048
 
@@ -44,31 +44,31 @@ def writes(tracer: Tracer, asked: list[tuple[list[int], list[int]]]) -> list[boo
     return [[next(top) for _ in tokens] == tokens for _, tokens in asked]
 
 
-class Stages:
+class Subtasks:
     """Of one run."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.tracer = run, Tracer(run.model)
         self.tokens = graph_tokens(run) if isinstance(run.chains.task, WalksGraph) else None
 
-    def of(self, rows: list[Any]) -> tuple[list[Any], list[Stage]]:
-        """For rows of one size: each as the stages take it, and the stages."""
+    def of(self, rows: list[Any]) -> tuple[list[Any], list[Subtask]]:
+        """For rows of one size: each as the subtasks take it, and the subtasks."""
         run, style = self.run, self.run.settings["chain_style"]
         examples: list[Any]
         if self.tokens:
-            examples, stages = (
+            examples, subtasks = (
                 list(map(path_of, rows)),
-                graph_stages(self.tokens, len(rows[0]["steps"]) + 1, is_cot(run)),
+                graph_subtasks(self.tokens, len(rows[0]["steps"]) + 1, is_cot(run)),
             )
         else:
-            examples, stages = step_stages(run.chains.task, run.tokenizer, rows, run.record.writes, style)
+            examples, subtasks = row_subtasks(run.chains.task, run.tokenizer, rows, run.record.writes, style)
         # Rows of one size get the same tokens after their prompts.
         [prompt] = encode_prompts(run.tokenizer, [run.chains.task.write(rows[0], run.record.writes, style)[0]], style)
         if added := as_asked(run.model, [prompt])[0][len(prompt) :]:
-            stages = [
-                WithAddedTokens(each, added, len(flatten(each.pieces(examples[0]))) - len(prompt)) for each in stages
+            subtasks = [
+                WithAddedTokens(each, added, len(flatten(each.pieces(examples[0]))) - len(prompt)) for each in subtasks
             ]
-        return examples, stages
+        return examples, subtasks
 
     def value_tokens(self, example: Any) -> dict[str, int | None]:
         """By name, the token of each step and of the answer. None for one that has several."""
@@ -76,19 +76,19 @@ class Stages:
             return {f"e{at}": self.tokens.entity_token(name) for at, name in enumerate(example.entities[1:], 2)}
         return example.parts
 
-    def _right(self, stage: Stage, examples: list[Any]) -> list[Any]:
-        """Those for which greedy decoding gives the stage's target, and whatever it has to write first."""
-        asked = [[*stage.lead_in(each), (flatten(stage.pieces(each)), stage.target(each))] for each in examples]
+    def _right(self, subtask: Subtask, examples: list[Any]) -> list[Any]:
+        """Those for which greedy decoding gives the subtask's target, and whatever it has to write first."""
+        asked = [[*subtask.lead_in(each), (flatten(subtask.pieces(each)), subtask.target(each))] for each in examples]
         written = iter(writes(self.tracer, [part for parts in asked for part in parts]))
         return [each for each, parts in zip(examples, asked, strict=True) if all(list(islice(written, len(parts))))]
 
-    def walk(self, rows: list[Any], seed: int) -> Iterator[tuple[Stage, list[Any], list[Any]]]:
-        """Each stage, with the examples that reach it and those that it gets right, in a random order.
+    def walk(self, rows: list[Any], seed: int) -> Iterator[tuple[Subtask, list[Any], list[Any]]]:
+        """Each subtask, with the examples that reach it and those that it gets right, in a random order.
 
         Only chains that are right so far go on, so a step in the input is the one that the model wrote.
         """
-        reached, stages = self.of(Random(seed).sample(rows, len(rows)))
-        for stage in stages:
-            right = self._right(stage, reached)
-            yield stage, reached, right
+        reached, subtasks = self.of(Random(seed).sample(rows, len(rows)))
+        for subtask in subtasks:
+            right = self._right(subtask, reached)
+            yield subtask, reached, right
             reached = right

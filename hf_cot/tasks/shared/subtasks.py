@@ -1,4 +1,4 @@
-"""What the circuit finder asks of one stage of a chain."""
+"""One step of a chain as a problem of its own, which analyses trace. Their results call it a stage."""
 
 from collections.abc import Iterator
 from random import Random
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 Pieces = dict[str, list[int]]
 
 
-class Stage(Protocol):
+class Subtask(Protocol):
     """It reads the question and the steps so far, and writes one step or the answer."""
 
     hop: int
@@ -21,7 +21,7 @@ class Stage(Protocol):
     def target(self, example: Any) -> list[int]: ...
 
     def lead_in(self, example: Any) -> list[tuple[list[int], list[int]]]:
-        """The tokens that the model has to write in this stage before its target, each with the input before them."""
+        """The tokens that the model has to write in this subtask before its target, each with the input before them."""
 
     def is_changeable(self, name: str) -> bool: ...
 

@@ -1,4 +1,4 @@
-"""The stages of any chain whose steps have one right value. Donors take a piece from another row."""
+"""The subtasks of any chain whose steps have one right value. Donors take a piece from another row."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.task import Chain, Reasoning, Task
 from hf_cot.models.encoding import cut_tokens
 from hf_cot.tasks.shared.completions import cut_completion
-from hf_cot.tasks.shared.stages import Pieces, Stage, flatten
+from hf_cot.tasks.shared.subtasks import Pieces, Subtask, flatten
 
 
 class CutChain(NamedTuple):
@@ -40,7 +40,7 @@ def _questions(prompts: list[str]) -> tuple[list[dict[str, str]], str]:
     return [{name: "".join(body[span]) for name, span in spans.items()} for body in bodies], ending
 
 
-class StepStage:
+class RowSubtask:
     tries = 10
 
     def __init__(self, chains: list[CutChain], written: int, asking: str) -> None:
@@ -87,9 +87,9 @@ class StepStage:
         return [(step, names[-1]) for step in self._sought()]
 
 
-def step_stages(
+def row_subtasks(
     task: Task, tokenizer: Any, rows: list[Chain], reasoning: Reasoning, style: str
-) -> tuple[list[CutChain], list[Stage]]:
+) -> tuple[list[CutChain], list[Subtask]]:
     """For rows with one number of steps."""
     require(
         len({len(row["steps"]) for row in rows}) == 1,
@@ -112,4 +112,4 @@ def step_stages(
         shorten(lead if chains[0].leads[0] or at else ending, 14, placeholder="…") or "next"
         for at, lead in enumerate(leads)
     ]
-    return chains, [StepStage(chains, written, name) for written, name in enumerate(asking)]
+    return chains, [RowSubtask(chains, written, name) for written, name in enumerate(asking)]
