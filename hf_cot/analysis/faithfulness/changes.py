@@ -60,6 +60,7 @@ class Changes:
         self.answer_after = (
             data.task.answer_after(data.splits["train"]) if isinstance(data.task, FollowsSteps) else None
         )
+        self.can_follow = self.answer_after is not None
         # What the steps at each place can be, in chains of each length and in any.
         counts: dict[tuple[int, int | None], Counter[str]] = defaultdict(Counter)
         for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):
@@ -135,7 +136,7 @@ class Changes:
             for step in self._other_steps(own, at, rng):
                 led = self.answer_after(own.row, [*own.steps[:at], step]) if self.answer_after else None
                 is_new = led and not (self.task.agree(led, own.answer, own.row) or self.task.is_right(led, own.row))
-                if (is_new or not self.answer_after) and self.edited(own, Edit(at, step, led)).steps:
+                if (is_new or not self.can_follow) and self.edited(own, Edit(at, step, led)).steps:
                     return Edit(at, step, led)
         return None
 
