@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from hf_cot.cli import clean_exit
-from hf_cot.hub.family import publish
 from hf_cot.hub.repo import asked_privacy
 from hf_cot.paper.datasets import paper_datasets
+from hf_cot.paper.publishing import publish
 
 
 def main(

@@ -5,7 +5,7 @@ import importlib
 
 _MODULES = """
 hf_cot.methods.sft hf_cot.methods.grpo.trainer
-hf_cot.training.job hf_cot.cli.app hf_cot.hub.uploads hf_cot.hub.family hf_cot.sweeps.runner
+hf_cot.training.job hf_cot.cli.app hf_cot.hub.uploads hf_cot.paper.publishing hf_cot.sweeps.runner
 hf_cot.analysis.circuit.finder hf_cot.analysis.circuit.drawing hf_cot.report.study_page hf_cot.tasks.composition.builder
 transformers.pipelines transformers.models.gpt2.modeling_gpt2
 transformers.models.llama.modeling_llama matplotlib.backends.backend_agg matplotlib.backends.backend_pdf

@@ -33,8 +33,12 @@ class ChainArguments(Noise):
     """Start from this run or checkpoint. Its model and dataset become the defaults."""
     chain_style: str | None = flag(None, shown="always")
     """Which of the task's ways of writing a chain. Default: the dataset's."""
-    same_rows: bool = flag(True, shown="if set")
+    same_rows: bool = flag(True, kept=True, shown="if set")
     """Leave out a row that is too long with CoT in a direct run too, so both arms match."""
+    same_prompt: bool = flag(False, kept=True, shown="if set")
+    """Ask for a chain with the direct prompt, so that the arms differ only in their targets."""
+    close_thinking: bool = flag(True, kept=True, shown="if set")
+    """Where a chat template's prompt opens a block of thinking, close it before the target."""
     curve_samples: int = flag(200, at_least=1)
     """Rows of each split that are scored during training."""
     max_eval_samples: int | None = flag(None, at_least=1, shown="always")
@@ -59,7 +63,7 @@ class ScratchArguments:
     """Width of the GPT-2."""
     n_head: int = flag(4, at_least=1, limit=MAX_SIZE, mode="gpt2", shown="always")
     """Attention heads of the GPT-2."""
-    n_positions: int | None = flag(None, at_least=1, limit=MAX_SIZE, mode="gpt2", shown="always")
+    n_positions: int | None = flag(None, at_least=1, limit=MAX_SIZE, mode="gpt2", kept=True, shown="always")
     """Positions of the GPT-2. Default: what any split needs, and at least 64."""
     n_loops: int = flag(1, at_least=1, limit=MAX_BLOCKS, mode="gpt2", shown="always")
     """How many times the GPT-2 runs its blocks, with the same weights. It is saved unrolled."""
@@ -83,7 +87,8 @@ SCRATCH_DEFAULTS, PRETRAINED_DEFAULTS = (
     {name: rules.defaults[mode] for name, rules in RULES.items() if mode in rules.defaults}
     for mode in ("scratch", "pretrained")
 )
-VARYING_DEFAULTS = sorted(name for name, rules in RULES.items() if rules.varies)
+VARYING_DEFAULTS = sorted(name for name, rules in RULES.items() if rules.varies or rules.kept)
+KEPT_DEFAULTS = sorted(name for name, rules in RULES.items() if rules.kept)
 
 
 def flags_of(*modes: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.core.runs import RunRecord
 from hf_cot.core.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
@@ -18,13 +18,17 @@ def _by_value(runs: Labelled, value: Callable[[RunRecord], object]) -> str:
     return ", and ".join(listed) if len(labels) > 1 else ""
 
 
+def _prompts(run: RunRecord) -> str:
+    return ", ".join(f"{name} {run.settings[name]}" for name in ("same_prompt", "close_thinking"))
+
+
 def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
     """What may differ between runs that have the same settings."""
     lengths = " and ".join(f"{flag} {value}" for length in run.extended_from for flag, value in length.items())
     found = {
         "length": f"extended from {lengths}" if lengths else "not extended",
         "rows": f"{run.train_rows:,} rows",
-        "row version": f"row version {row_version(run.dataset)}",
+        "prompts": _prompts(run),
     }
     for name in (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_")):
         found[name] = f"{name.replace('_', ' ')} {run.sources.get(name, '')[:8] or 'not recorded'}"
@@ -65,5 +69,5 @@ def unfairness(runs: Labelled) -> Iterator[str]:
             yield f"These runs were scored on different questions, since what each was trained on is left out: {asked}."
         if code := _by_value(arms, lambda run: run.sources.get("task_code", "not recorded")):
             yield f"These runs had different code for their task: {code}."
-        if versions := _by_value(arms, lambda run: row_version(run.dataset)):
-            yield f"These runs have different row versions, so their prompts and batches may differ: {versions}."
+        if prompts := _by_value(arms, _prompts):
+            yield f"These runs wrote their prompts or targets in different ways: {prompts}."

@@ -19,7 +19,9 @@ class Flag(Rules):
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """For the modes `scratch` and `pretrained`, in place of the field's default."""
     varies: bool = False
-    """Its default follows from the machine or the release, so one command may resolve it differently each time."""
+    """Its default follows from the machine, so one command may resolve it differently each time."""
+    kept: bool = False
+    """A run that goes on keeps its own value, even if the default has changed since it began."""
     special: bool = False
     """Only a method that lists it in `special_flags` honours it."""
     unsupported: str = ""
@@ -72,7 +74,7 @@ LIBRARY_FLAGS: dict[str, Flag] = dict(
     per_device_train_batch_size=Flag(at_least=1, limit=MAX_SIZE, defaults=_both(256, 4), shown="always"),
     gradient_accumulation_steps=Flag(at_least=1, limit=MAX_SIZE, shown="always"),
     # None keeps every row that the model has positions for.
-    max_length=Flag(at_least=1, mode="pretrained", defaults={"pretrained": None}, varies=True, shown="always"),
+    max_length=Flag(at_least=1, mode="pretrained", defaults={"pretrained": None}, kept=True, shown="always"),
     train_sampling_strategy=Flag(
         mode="pretrained",
         defaults={"pretrained": "group_by_length"},

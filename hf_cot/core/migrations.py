@@ -1,33 +1,134 @@
-"""Records of earlier formats, in today's shape. The files themselves stay as they are."""
+"""The one module that knows of earlier formats. It gives their records today's shape, and leaves the files as they are.
+
+Format 1 was written by two releases. The records of the second have a `row_version` of 2. Those of the first have
+none, or have 1 if the second went on with the run.
+"""
 
 import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.scores import Score, ScoreSheet, wilson_interval
 
+Record = dict[str, Any]
 
-def _run_from_1(record: dict[str, Any]) -> dict[str, Any]:
-    """It does not say which code or base model gave the run, and the first ones have no id."""
+# Format 1 does not say which flags were given. These followed from the machine, so any value may be a default.
+_BY_MACHINE = ("bf16", "dtype", "fp16", "optim", "torch_compile", "torch_compile_mode", "use_cpu")
+
+
+def _has_first_rows(dataset: Record) -> bool:
+    return dataset.get("row_version", 1) == 1
+
+
+def _saved_positions(folder: Path) -> int | None:
+    """Those of the GPT-2 in a run's folder, or in any of its checkpoints. Some of these may be damaged."""
+    for path in (folder / "config.json", *folder.glob("checkpoint-*/config.json")):
+        with suppress(HfCotError, OSError):
+            return read_json(path)["n_positions"]
+    return None
+
+
+def _first_ways(record: Record, folder: Path) -> Record:
+    """How the first release made rows and models, in today's flags. Its GPT-2 fitted the training rows alone."""
+    settings = record["settings"]
+    if not settings["model_name_or_path"]:
+        return {} if settings.get("model_config") else {"n_positions": _saved_positions(folder)}
+    is_chat, is_text = settings["chain_style"] == "chat", record["dataset"]["task"] == "text"
+    return {"same_rows": False, "same_prompt": is_chat and is_text, "close_thinking": not is_chat}
+
+
+def _settings_from_1(record: Record, folder: Path) -> Record:
+    settings = {"method": "sft", "init_from": None, "optimizer": "adamw"} | record["settings"]
+    settings |= {"merged_step": settings.get("merged_step", 0)} if "merged_from" in settings else {}
+    defaults: Record = {"same_rows": True, "same_prompt": False, "close_thinking": True, "max_length": 512}
+    if not settings["model_name_or_path"]:
+        defaults |= {"n_positions": None, "max_length": settings["max_length"]}
+    ways = _first_ways(record, folder) if _has_first_rows(record["dataset"]) else {}
+    settings = defaults | settings | ways
+    left = [name for name, value in (defaults | ways).items() if settings[name] == value]
+    return settings | {"left_to_default": [*_BY_MACHINE, *left]}
+
+
+def _rows_from_1(dataset: Record, folder: Path) -> Record:
+    results = folder / "train_results.json"
+    is_counted = "rows_trained" not in dataset and results.is_file()
+    later = {
+        "counts": {},
+        "credits": [],
+        "example": {"prompt": None, "max_new_tokens": 0},
+        "method_flags": [],
+        "shortcuts": {},
+        "size": None,
+        "rows_trained": read_json(results)["train_rows"] if is_counted else dataset["splits"]["train"],
+    }
+    kept = {key: value for key, value in dataset.items() if key != "row_version"}
+    return later | kept | {"source": {"variant": None} | dataset["source"]}
+
+
+def migrated_run(record: Record, folder: Path) -> Record:
+    """Format 1 does not say which code or base model gave the run, and its oldest runs have no id."""
+    if record["format_version"] > 1:
+        return record
     made = json.dumps([record["settings"], record["dataset"]])
-    run_id = record.get("id") or hashlib.sha256(made.encode()).hexdigest()[:32]
-    return {"extended_from": []} | record | {"format_version": 2, "id": run_id, "sources": {}, "scoring": 1}
+    return record | {
+        "id": record.get("id") or hashlib.sha256(made.encode()).hexdigest()[:32],
+        "extended_from": record.get("extended_from", []),
+        "sources": {},
+        "scoring": 1,
+        "settings": _settings_from_1(record, folder),
+        "dataset": _rows_from_1(record["dataset"], folder),
+    }
 
 
-_RUN_STEPS = {1: _run_from_1}
+def check_facts(path: Path, task: Any, rows: Iterable[Record]) -> None:
+    """Refuse to go on with the run of this record if it drew its batches in the one way that no flag gives.
+
+    From scratch, the first release took every row without steps for a fact. `rows` are those that it trains on.
+    """
+    record = read_json(path)
+    settings = record["settings"]
+    if record["format_version"] == 1 and _has_first_rows(record["dataset"]) and settings.get("atomic_share"):
+        kinds = {(not row["steps"], task.is_fact(row)) for row in rows}
+        # If all rows are of one kind, or none is, all are drawn evenly.
+        require(
+            len(kinds) == 1 or all(then == now for then, now in kinds),
+            f"The run in {path.parent} cannot go on: its batches took every row without steps for a fact, and the "
+            f'{task.name} task does not. Give the task an `is_fact(self, row)` that returns `not row["steps"]`.',
+        )
 
 
-def migrated_run(record: dict[str, Any]) -> dict[str, Any]:
-    while step := _RUN_STEPS.get(record["format_version"]):
-        record = step(record)
-    return record
+def migrated_train_results(results: Record) -> Record:
+    """The first release did not count the tokens of a run from scratch."""
+    return {"train_tokens": None} | results
 
 
-def migrated_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
+def migrated_dataset(manifest: Record) -> Record:
+    return manifest if manifest["format_version"] > 1 else {"counts": {}} | manifest
+
+
+def was_built_otherwise(manifest: Record, has_sources: bool) -> bool:
+    """Whether the same settings and sources may give other rows than this dataset's: their readers have changed."""
+    return manifest["format_version"] == 1 and (has_sources or _has_first_rows(manifest))
+
+
+def migrated_analysis(result: Record, analysis: Any) -> Record:
+    """A result of the first release lacks its rows and figures, and has at its top those settings that it records."""
+    if "analysis" in result:
+        return result
+    about = {"name": analysis.name, "settings": result.get("settings", {}), "rows": analysis.rows(result)}
+    for split in result["splits"].values() if analysis.name == "blame" else ():
+        for error in (error for error in split["errors"] if error["noisy_rows"]):
+            error["shown"] = [error["question"], " ->".join(error["noisy_rows"][0].values())]
+    return result | {"analysis": about | {"figures": list(analysis.figures(result))}}
+
+
+def migrated_checkpoint(record: Record) -> Record:
     """In format 1, `sft` has no stages, and counts its tokens only if it tunes a pretrained model."""
     if record["format_version"] > 1 or "progress" not in record:
         return record
@@ -65,7 +166,7 @@ def earlier_scores(folder: Path, splits: Iterable[str]) -> ScoreSheet:
     return scores_from_keys(read_json(folder / "eval_results.json"), {*splits, *predicted})
 
 
-def migrated_log(log: dict[str, Any], splits: Collection[str]) -> dict[str, Any]:
+def migrated_log(log: Record, splits: Collection[str]) -> Record:
     """A line of a history. A run that was begun in format 1 and then resumed has lines of both formats."""
     return log if "scores" in log else log | {"scores": scores_from_keys(log, splits).records()}
 
@@ -82,7 +183,7 @@ _SETTINGS_IN_A_NAME: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-def earlier_settings(name: str, fingerprint: str, final_step: int | None) -> dict[str, Any]:
+def earlier_settings(name: str, fingerprint: str, final_step: int | None) -> Record:
     """Format 1 says how a run was evaluated only in the folder's name, as in `checkpoint-50-a89a5708-20rows`."""
     weights, *words = name.split("-")
     step = final_step if weights == "final" else int(words.pop(0))

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.migrations import earlier_scores, earlier_settings, migrated_log, migrated_run
+from hf_cot.core.migrations import earlier_scores, earlier_settings, migrated_log, migrated_run, migrated_train_results
 from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.task import Reasoning
 
@@ -120,11 +120,6 @@ def check_split_name(split: str) -> None:
     )
 
 
-def row_version(dataset: Mapping[str, Any]) -> int:
-    """That of a run's `dataset`, or of a dataset's manifest. The first release recorded none."""
-    return dataset.get("row_version", 1)
-
-
 @dataclass
 class RunRecord:
     folder: Path
@@ -156,7 +151,7 @@ class RunRecord:
         require(folder.is_dir(), f"There is no run folder {folder}. Check the path, or train one with `hf-cot train`.")
         require((folder / RECORD).is_file(), f"{folder} is not an hf_cot run: it has no {RECORD}. Name a run's folder.")
         try:
-            record = migrated_run(read_record(folder / RECORD, FORMAT_VERSION))
+            record = migrated_run(read_record(folder / RECORD, FORMAT_VERSION), folder)
             parts = {name: record[name] for name in _RECORDED}
         except KeyError as error:
             raise HfCotError(f"{folder / RECORD} has lost its {error}. Restore it from a copy.") from None
@@ -198,19 +193,14 @@ class RunRecord:
         return self.scoring < SCORING and bool(self.settings["model_name_or_path"])
 
     @property
-    def optimizer(self) -> str:
-        """A record that names none is of fine-tuning with AdamW."""
-        return self.settings.get("optimizer", "adamw")
-
-    @property
     def method(self) -> str:
-        return self.settings.get("method", DEFAULT_METHOD)
+        return self.settings["method"]
 
     @property
     def method_settings(self) -> dict[str, Any]:
         """For a card or a report, which need no plug-in: the method, its own flags, and the run it started from."""
-        own = {name: self.settings[name] for name in self.dataset.get("method_flags", [])}
-        earlier = public_settings(self.settings).get("init_from")
+        own = {name: self.settings[name] for name in self.dataset["method_flags"]}
+        earlier = public_settings(self.settings)["init_from"]
         return {"method": self.method, **own, **({"init_from": earlier} if earlier else {})}
 
     @property
@@ -227,7 +217,7 @@ class RunRecord:
     @property
     def is_plain(self) -> bool:
         """Whether it was trained in the paper's way: supervised, and not from an earlier run."""
-        return self.method == DEFAULT_METHOD and not self.settings.get("init_from")
+        return self.method == DEFAULT_METHOD and not self.settings["init_from"]
 
     @property
     def noise(self) -> tuple[str, float]:
@@ -237,20 +227,18 @@ class RunRecord:
 
     @property
     def shortcuts(self) -> dict[str, dict[str, float]]:
-        """By split and rule, what is scored without reasoning. Runs of the first release recorded none."""
-        return self.dataset.get("shortcuts", {})
+        """By split and rule, what is scored without reasoning."""
+        return self.dataset["shortcuts"]
 
     @property
     def token_limit(self) -> int:
-        """The default limit of the question that its card shows. The first runs recorded none."""
-        return self.dataset.get("example", {}).get("max_new_tokens", 0)
+        """The default limit of the question that its card shows."""
+        return self.dataset["example"]["max_new_tokens"]
 
     @property
     def train_rows(self) -> int:
         """The rows that it trains on, which are fewer than its dataset's if some are too long."""
-        if "rows_trained" not in self.dataset and (self.folder / TRAIN_RESULTS).is_file():
-            return self.train_results()["train_rows"]
-        return self.dataset.get("rows_trained", self.dataset["splits"]["train"])
+        return self.dataset["rows_trained"]
 
     @property
     def pulled_from(self) -> str | None:
@@ -326,15 +314,16 @@ class RunRecord:
     def cost(self, with_earlier: bool = True) -> dict[str, float | None]:
         """The `tokens` that a finished run trained on and sampled, and its `seconds` without evaluation.
 
-        None where that is not on record, as for tokens from scratch in the first release.
+        None where that is not on record.
         """
         results = self.train_results()
-        tokens = results["train_tokens"] + results.get("sampled_tokens", 0) if "train_tokens" in results else None
+        trained = results["train_tokens"]
+        tokens = None if trained is None else trained + results.get("sampled_tokens", 0)
         own = {"tokens": tokens, "seconds": results["train_runtime"] - results["train_eval_runtime"]}
-        if not (with_earlier and self.settings.get("init_from")):
+        if not (with_earlier and self.settings["init_from"]):
             return own
         before = {name: results.get(f"earlier_{name}") for name in own}
         return {name: None if None in (value, before[name]) else value + before[name] for name, value in own.items()}
 
     def train_results(self) -> dict[str, Any]:
-        return read_json(self.folder / TRAIN_RESULTS)
+        return migrated_train_results(read_json(self.folder / TRAIN_RESULTS))

@@ -139,7 +139,7 @@ def _varied(settings: list[Record], missing_counts: bool = True) -> list[str]:
 
 def _all_settings(run: RunRecord) -> Record:
     """A setting of the data has `data.` before it only where its name is taken."""
-    settings = public_settings(run.settings) | {"method": run.method}
+    settings = public_settings(run.settings)
     hidden = ("dataset_name", "init_weights", "left_to_default")
     settings = {name: value for name, value in settings.items() if name not in hidden}
     built, taken = run.dataset["build"]["settings"], {*settings, *RESULT_COLUMNS, "task"}

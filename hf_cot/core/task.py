@@ -26,9 +26,6 @@ START = "<start>"
 HOP = "hop"
 # Written in place of a step or an answer, it shows what a task writes around them.
 MARK = "\ue000"
-# How chains become training rows. A run keeps the version that it began with, so that it resumes on the same rows and
-# is asked as it was trained. docs/reference/training.md lists what version 1 does otherwise.
-ROW_VERSION = 2
 
 _SPLITS = {
     "train": "what the model is trained on",
@@ -142,10 +139,6 @@ class Task(Plugin):
         A split of facts measures recall, so its rows are scored although they were trained.
         """
         return False
-
-    def in_first_release(self) -> Task:
-        """The task as it wrote the rows of runs that have row version 1."""
-        return self
 
     def row_for(self, question: str) -> Chain:
         """A row from which `write` can make the prompt of a question that is in no dataset."""

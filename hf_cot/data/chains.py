@@ -1,8 +1,9 @@
 """A dataset in memory: Arrow tables of chains by split, and what built them."""
 
+import copy
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
-from hf_cot.core.task import ROW_VERSION, Reasoning, Task
+from hf_cot.core.task import Reasoning, Task
 from hf_cot.data.sameness import first_of_each, is_among, table_hashes, trained_hashes
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
@@ -57,11 +58,12 @@ class ChainDataset:
     left_out: tuple[LeftOut, ...] = ()
     """These two are for whoever builds the dataset. They name local files, so they are not saved."""
 
-    row_version: int = ROW_VERSION
-    """That of the run which the rows are for."""
-
     run_style: str | None = None
-    """That run's, which need not be the dataset's."""
+    """The style of the run which the rows are for, which need not be the dataset's."""
+
+    same_prompt: bool = False
+    close_thinking: bool = True
+    """These two are that run's flags."""
 
     run_token_limit: int = 0
     """The limit that followed from that run's own dataset."""
@@ -71,8 +73,13 @@ class ChainDataset:
 
     @cached_property
     def task(self) -> Task:
-        task = TASKS.get(self.splits["train"]["task"][0].as_py())
-        return (task if self.row_version > 1 else task.in_first_release()).in_style(self.run_style or self.style)
+        task = TASKS.get(self.splits["train"]["task"][0].as_py()).in_style(self.run_style or self.style)
+        return _with_direct_prompts(task) if self.same_prompt else task
+
+    def written_for(self, settings: Mapping[str, Any]) -> "ChainDataset":
+        """Its rows as a run with these settings writes them."""
+        flags = {name: settings[name] for name in ("same_prompt", "close_thinking")}
+        return replace(self, run_style=settings["chain_style"], **flags)
 
     @property
     def style(self) -> str:
@@ -148,6 +155,15 @@ class ChainDataset:
                     for part in _parts(table[column].slice(start, 1 << 16).combine_chunks()):
                         digest.update(part)
         return digest.hexdigest()[:16]
+
+
+def _with_direct_prompts(task: Task) -> Task:
+    def write(row: dict[str, Any], reasoning: Reasoning, style: str) -> tuple[str, str]:
+        return task.write(row, "direct", style)[0], task.write(row, reasoning, style)[1]
+
+    changed = copy.copy(task)
+    vars(changed)["write"] = write
+    return changed
 
 
 def _parts(values: pa.Array) -> Iterator[bytes]:

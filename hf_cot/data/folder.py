@@ -15,6 +15,7 @@ from hf_cot.core.folders import check_folder, replacing
 from hf_cot.core.formats import for_trl
 from hf_cot.core.hub.faults import hub_faults
 from hf_cot.core.hub.names import VARIANTS, HubName, hub_name, variant_folder
+from hf_cot.core.migrations import migrated_dataset
 from hf_cot.core.notices import notify, progress_bar
 from hf_cot.core.task import Reasoning
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
@@ -41,8 +42,12 @@ def describe(data: ChainDataset) -> dict[str, Any]:
         "splits": data.sizes,
         "fingerprint": data.fingerprint,
         "graph_fingerprint": data.graph_fingerprint,
-        "row_version": data.row_version,
-    } | ({"counts": data.counts} if data.counts else {})
+        "counts": data.counts,
+    }
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return migrated_dataset(read_record(folder / MANIFEST, FORMAT_VERSION))
 
 
 def parquet_files(splits: Iterable[str]) -> list[str]:
@@ -53,7 +58,7 @@ def check_same(folder: Path, build: dict[str, Any], fingerprint: str | None = No
     """Refuse a folder that holds another dataset. A setting that is `...` is not known before the rows are."""
     if not (folder / MANIFEST).exists():
         return
-    there = read_record(folder / MANIFEST, FORMAT_VERSION)
+    there = read_manifest(folder)
     earlier = there.get("build", {}).get("settings", {})
     settings = {key: earlier.get(key) if value is ... else value for key, value in build["settings"].items()}
     if there.get("build") != build | {"settings": settings} or fingerprint not in (None, there.get("fingerprint")):
@@ -97,7 +102,7 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
         if not overwrite:
             check_same(folder, data.build, data.fingerprint)
         with suppress(HfCotError, KeyError):
-            earlier_splits = read_record(folder / MANIFEST, FORMAT_VERSION)["splits"]
+            earlier_splits = read_manifest(folder)["splits"]
     # The same rows keep their card, which their owner may have added to.
     new_card = overwrite or not ((folder / _CARD).exists() and (folder / MANIFEST).exists())
     earlier = [*parquet_files(earlier_splits), *([_CARD] if new_card else []), MANIFEST]
@@ -151,14 +156,13 @@ def read_dataset(folder: Path) -> ChainDataset:
         (folder / MANIFEST).is_file(),
         f"{folder} is not an hf_cot dataset: it has no {MANIFEST}. Build or convert one with `hf-cot data`.",
     )
-    manifest = read_record(folder / MANIFEST, FORMAT_VERSION)
+    manifest = read_manifest(folder)
     fix = "Build it again with --overwrite."
     try:
         splits = {split: pq.read_table(folder / _CHAINS / f"{split}.parquet") for split in manifest["splits"]}
     except (OSError, pa.ArrowException) as error:
         raise HfCotError(f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {fix}") from None
-    counts = manifest.get("counts", {})
-    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], counts)
+    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], manifest["counts"])
     require(
         data.fingerprint == manifest["fingerprint"],
         f"The rows in {folder} are not those that its {MANIFEST} describes. {fix}",

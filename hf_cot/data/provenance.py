@@ -9,7 +9,6 @@ from hf_cot.core.builds import build_command, builders, demo_task, source_names
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.registry import TASKS
-from hf_cot.core.runs import row_version
 from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credits_of
@@ -30,7 +29,7 @@ class SourcedDataset:
 
 def open_source(name: str | None, revision: str | None, run_folder: Path, variant: str | None = None) -> SourcedDataset:
     """With no name, the demo's graph."""
-    source: dict[str, Any] = {"name": name, "path": None, "revision": None}
+    source: dict[str, Any] = {"name": name, "path": None, "revision": None, "variant": None}
     if name is None:
         chains = Build.of(demo_task().name, demo_task().demo_settings or {}).chains()
     else:
@@ -44,7 +43,7 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
 
 
 def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
-    noise, chains = recorded["noise"], replace(chains, row_version=row_version(recorded))
+    noise = recorded["noise"]
     return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
 
 
@@ -58,7 +57,7 @@ def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
     if not source["revision"]:
         return None
     try:
-        return read_dataset(locate_dataset(source["name"], source["revision"], source.get("variant"))[0])
+        return read_dataset(locate_dataset(source["name"], source["revision"], source["variant"])[0])
     except HfCotError:
         if required:
             raise

@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_record
+from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.runs import ANALYSES, SCORING, RunRecord
 from hf_cot.core.sources import plugin_code
 from hf_cot.data.chains import ChainDataset
@@ -50,7 +51,9 @@ class AnyModel(Run):
         self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{identity}")
         self.settings = {"model_name_or_path": self.name, "reasoning": "cot", "chain_style": data.style}
         self.settings |= {"max_new_tokens": None, "per_device_eval_batch_size": 32}
-        self.record = RunRecord(self.folder, self.settings, describe(data), sources=sources)
+        self.settings |= {"method": DEFAULT_METHOD, "same_prompt": False, "close_thinking": True}
+        rows = describe(data) | {"example": {"max_new_tokens": 0}}
+        self.record = RunRecord(self.folder, self.settings, rows, sources=sources)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:

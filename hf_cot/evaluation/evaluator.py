@@ -130,7 +130,7 @@ class Evaluator:
     def questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
-        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.row_version)
+        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.close_thinking)
         # Some tokenizers know every word, and name their EOS as the unknown token.
         unknown = self.tokenizer.unk_token_id if self.tokenizer.unk_token == UNKNOWN else None
         questions = [
@@ -187,7 +187,7 @@ class Evaluator:
         if self.thinking is None:
             return output
         # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
-        return self.thinking.reply(output, self.data.row_version > 1 and self.thinking.is_opened_by(prompt))
+        return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
 
     def _continue(
         self, model: PreTrainedModel, questions: list[Question], progress: bool, sampling: Sampling | None = None

@@ -10,7 +10,7 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.hub.pull import model_file, pulled_record
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord, row_version
+from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
 from hf_cot.models.saved import belongs_to_run, run_of
@@ -36,8 +36,8 @@ def _named_run(name: str, revision: str | None = None) -> RunRecord | None:
 def _parents(run: RunRecord) -> Iterator[RunRecord]:
     """The run that it started from, and its base model if that is a run."""
     if base := run.settings["model_name_or_path"]:
-        yield from filter(None, [_named_run(base, run.settings.get("model_revision"))])
-    if earlier := run.settings.get("init_from"):
+        yield from filter(None, [_named_run(base, run.settings["model_revision"])])
+    if earlier := run.settings["init_from"]:
         path = Path(earlier)  # a study may have been moved as a whole
         beside = run.folder.absolute().parent.joinpath(*path.parts[-2 if path.name.startswith("checkpoint-") else -1 :])
         if parent := _named_run(earlier) or _named_run(str(beside)):
@@ -53,7 +53,7 @@ def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
 
 
 def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:
-    """Their hashes. A run of format 1 stores none, so it needs its dataset, which is looked for unless it is `own`."""
+    """Their hashes. A run that stores none needs its dataset, which is looked for unless it is `own`."""
     if (stored := _stored(run)) is not None:
         return stored
     try:
@@ -63,12 +63,12 @@ def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.nd
             f"The questions that {run.folder} was trained on must be left out, but its dataset, "
             f"{run.dataset['source']['name']}, has been moved or changed. Put it back."
         ) from None
-    return found_anew(run, replace(own, run_style=run.settings["chain_style"]))
+    return found_anew(run, own.written_for(run.settings))
 
 
 def for_run(run: RunRecord, data: ChainDataset) -> ChainDataset:
     """Its own dataset or another, as a trained run is asked and scored on it."""
-    data = replace(data, row_version=row_version(run.dataset), run_style=run.settings["chain_style"])
+    data = data.written_for(run.settings)
     own = data if data.fingerprint == run.dataset["fingerprint"] else None
     return replace(data, trained=_trained_questions(run, own), run_token_limit=run.token_limit)
 

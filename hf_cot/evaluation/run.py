@@ -15,7 +15,7 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json_lines
 from hf_cot.core.hub.pull import pull_files
-from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord, row_version
+from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord
 from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.settings import check_at_least, nearest, suggests_keywords
 from hf_cot.core.task import Chain
@@ -110,7 +110,7 @@ class Run(Result):
         """How many steps its weights were trained for. A merged model of unknown length has 0."""
         step = self.record.step_of(self.folder)
         if step is None and "merged_from" in self.settings:
-            return self.settings.get("merged_step", 0)
+            return self.settings["merged_step"]
         self.files(results_only=True)
         return self.record.train_results()["train_steps"] if step is None else step
 
@@ -151,7 +151,7 @@ class Run(Result):
         check_at_least(1, max_new_tokens=max_new_tokens)
         reasoning, style = self.record.writes, self.settings["chain_style"]
         about = {"task": self.record.dataset["task"], "style": style}
-        no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}, row_version=row_version(self.record.dataset))
+        no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}).written_for(self.settings)
         row = no_rows.task.row_for(question) if isinstance(question, str) else question
         limit = max_new_tokens or self.settings["max_new_tokens"] or max(_ASK_TOKENS, self.record.token_limit)
         evaluator = Evaluator(no_rows, self.tokenizer, reasoning, style, 1, max_new_tokens=limit)

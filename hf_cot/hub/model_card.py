@@ -40,7 +40,7 @@ def _hub_results(run: RunRecord, scores: ScoreSheet) -> list[EvalResult]:
             task_type="text-generation",
             dataset_type=source["name"] if source["revision"] else task,
             dataset_name=source["name"] if source["revision"] else f"hf_cot {task} {run.dataset['fingerprint']}",
-            dataset_config=source.get("variant"),
+            dataset_config=source["variant"],
             dataset_revision=source["revision"],
             dataset_split=row.part,
             metric_type=row.measure,
@@ -68,11 +68,11 @@ def _data(run: RunRecord) -> list[str]:
     if trained < size:
         text = f"The {trained:,} that fit `max_length`, of {text}"
     if source["revision"]:
-        text += f", from {literal(str(HubName(source['name'], source.get('variant'), source['revision'])))}"
+        text += f", from {literal(str(HubName(source['name'], source['variant'], source['revision'])))}"
     if noise := data["noise"]:
         text += f". Noise (target {literal(noise['target'])}, ratio {noise['ratio']:g}) changed {noise['rows']:,}"
     command = fenced(build_command(data["build"], data["noise"]))
-    return ["## Data", f"{text}. This builds them:", command, *credit_lines(data.get("credits", []))]
+    return ["## Data", f"{text}. This builds them:", command, *credit_lines(data["credits"])]
 
 
 def _settings(run: RunRecord) -> list[str]:
@@ -116,7 +116,7 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     parts = [f"# {literal(repo_id)}", f"{subject} {how} with hf_cot, which implements {PAPER}.", _state(run)]
     if scores.rows:
         parts += _results(run, scores, has_curves)
-    if (run.finished or run.checkpoint) and "example" in run.dataset:
+    if (run.finished or run.checkpoint) and run.dataset["example"]["prompt"]:
         parts += ["## Use", *usage(run, repo_id)]
     body = "\n\n".join([*parts, *_data(run), *_settings(run)])
     return str(ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}\n"))

@@ -28,11 +28,11 @@ def has_public_sources(run: RunRecord) -> bool:
     The demo's graph, which has no name, is public too.
     """
     settings, source = run.settings, run.dataset["source"]
-    of_method = (settings[flag] for flag in run.dataset.get("method_flags", []))
+    of_method = (settings[flag] for flag in run.dataset["method_flags"])
     reads_files = any(isinstance(value, str) and os.path.exists(value) for value in of_method)
     has_local_rows = source["name"] and not source["revision"]
     has_local_sources = run.sources.keys() - {"base_commit"}  # such as a plug-in, which may read anything
-    if has_local_rows or has_local_sources or reads_files or settings.get("init_from") or settings["hub_private_repo"]:
+    if has_local_rows or has_local_sources or reads_files or settings["init_from"] or settings["hub_private_repo"]:
         return False
     named = [(source["name"], "dataset"), (settings["model_name_or_path"], "model")]
     return all(_is_public(name, kind) for name, kind in named if name)

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from transformers import PreTrainedTokenizerBase
 
-from hf_cot.core.task import CHAT, MARK, ROW_VERSION
+from hf_cot.core.task import CHAT, MARK
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
 
 
@@ -38,12 +38,12 @@ def encode_rows(
     prompts: list[str],
     completions: list[str],
     style: str | None = None,
-    row_version: int = ROW_VERSION,
+    close_thinking: bool = True,
 ) -> list[tuple[list[int], list[int]]]:
     """For each row, the ids that the model is given and the ids that it is trained to write, the end token last."""
     texts, end = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
     if style == CHAT:
-        completions = chat_replies(tokenizer, prompts, texts, completions, closed=row_version > 1)
+        completions = chat_replies(tokenizer, prompts, texts, completions, closed=close_thinking)
     joined = _encode(tokenizer, [prompt + text for prompt, text in zip(texts, completions, strict=True)], style)
     rows = []
     for given, whole, text in zip(_encode(tokenizer, texts, style), joined, completions, strict=True):

@@ -34,7 +34,7 @@ def _merged_record(run: RunRecord, adapter: Path, out: Path, dtype: str) -> RunR
     return replace(
         run,
         settings=settings,
-        dataset=run.dataset | {"source": source, "rows_trained": run.train_rows},
+        dataset=run.dataset | {"source": source},
         finished=True,
         id=f"{run.id}-merged-{weights}",
         checkpoint=None,

@@ -6,7 +6,6 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.runs import RunRecord
-from hf_cot.core.saved_analyses import saved_rows
 from hf_cot.core.settings import nearest
 from hf_cot.core.study import Study, run_label, untuned_label
 from hf_cot.evaluation.scores import history_rows
@@ -43,6 +42,6 @@ def analysis_results(study: Study, name: str) -> list[Record]:
     for saved in study.analyses[name]:
         about = about_runs[saved.run.folder] | saved.columns | {"step": saved.record["step"]}
         about["final"] = "step" not in saved.about
-        for row in saved_rows(name, saved.record):
+        for row in saved.record["analysis"]["rows"]:
             rows.append(about | {f"{name}.{key}" if key in about else key: value for key, value in row.items()})
     return rows

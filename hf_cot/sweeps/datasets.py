@@ -11,12 +11,11 @@ import torch
 from hf_cot import api
 from hf_cot.core.builds import build_settings, builder, demo_task
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.files import read_json
+from hf_cot.core.migrations import was_built_otherwise
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import row_version
 from hf_cot.core.settings import typed_values
 from hf_cot.data.building import Build
-from hf_cot.data.folder import MANIFEST, AnotherDataset
+from hf_cot.data.folder import MANIFEST, AnotherDataset, read_manifest
 from hf_cot.training.flags import typed_settings
 
 
@@ -46,12 +45,6 @@ def typed_data(data: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     return ({"command": command} if "command" in data else {}) | typed_values(known, given, command)
 
 
-def _was_read_otherwise(folder: Path, has_sources: bool) -> bool:
-    """Whether an earlier release built it, with other readers. Its runs must go on with the rows they began with."""
-    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
-    return bool(manifest) and (row_version(manifest) == 1 or (has_sources and manifest["format_version"] == 1))
-
-
 class Datasets:
     """Runs with the same data settings share one folder."""
 
@@ -75,8 +68,8 @@ class Datasets:
                 gc.collect()  # the runs need any memory that a model had
                 torch.cuda.empty_cache()
             except HfCotError as error:
-                if _was_read_otherwise(folder, has_sources):
-                    notify(f"Warning: the sweep keeps the rows that an earlier release built, though: {error}")
+                if (folder / MANIFEST).exists() and was_built_otherwise(read_manifest(folder), has_sources):
+                    notify(f"Warning: the sweep keeps the rows that it began with, though: {error}")
                 elif isinstance(error, AnotherDataset):
                     self.errors[folder] = HfCotError(
                         f"The task or its source now gives another dataset than {folder}, which the sweep began on. "

@@ -31,7 +31,7 @@ class BaseModel:
     def __init__(self, config: RunConfig, data: ChainDataset, style: str) -> None:
         self.config, base, trust = config, config.model, config.trainer.trust_remote_code
         name, revision = base.model_name_or_path, base.model_revision
-        self.same_rows = config.chains.same_rows and data.row_version > 1
+        self.same_rows = config.chains.same_rows
         if config.earlier and not base.use_peft:
             name, revision = str(config.earlier.weights), None
         else:

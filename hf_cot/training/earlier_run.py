@@ -52,7 +52,7 @@ class EarlierRun:
         if source["path"] is not None:
             name, variant = str((self.record.folder / source["path"]).resolve()), None
         else:
-            name, variant = source["name"], source.get("variant")
+            name, variant = source["name"], source["variant"]
             require(
                 source["revision"] or not name,
                 f"The dataset of {self.name} was not published with it. Name one with --dataset_name.",
@@ -66,7 +66,8 @@ class EarlierRun:
                 given.get(name, value) == value,
                 f"--{name} is {given.get(name)}, and {self.name} was trained with {value}. Leave it out.",
             )
-        found = self.model_flags | {"reasoning": self.record.writes, "chain_style": self.record.settings["chain_style"]}
+        found = self.model_flags | {"reasoning": self.record.writes}
+        found |= {name: self.record.settings[name] for name in ("chain_style", "same_prompt", "close_thinking")}
         if method.name == self.record.method:
             found |= {name: self.record.settings.get(name) for name in method.model_settings}
         found |= {} if given.get("dataset_name") else self._data_flags()

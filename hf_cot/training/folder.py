@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hf_cot.core import runs
-from hf_cot.core.arguments import RULES, VARYING_DEFAULTS
+from hf_cot.core.arguments import KEPT_DEFAULTS, RULES
 from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.core.folders import check_folder, move_files, remove_files
 from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import RunRecord, row_version
+from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import settings_of
 from hf_cot.core.sources import SOURCE_NAMES
 from hf_cot.training.honoured_flags import ignored_flags
@@ -21,10 +21,6 @@ from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 _LENGTH = ("max_steps", "num_train_epochs")
 KIND = "an hf_cot run"
-# What a run of row version 1 did, in the flags that came after it.
-FIRST_RELEASE = {"same_rows": False}
-# The default --max_length of the releases whose records have no `left_to_default`.
-_FORMER_MAX_LENGTH = 512
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
@@ -38,26 +34,18 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, A
     return [(key, old[key], value) for key, value in new.items() if key in old and old[key] != value]
 
 
-def _shared_defaults(old: RunRecord, new: RunRecord) -> set[str]:
-    """The flags with varying defaults that neither command gave."""
-    unrecorded = {name for name in VARYING_DEFAULTS if name != "max_length"}
-    if old.settings["max_length"] == _FORMER_MAX_LENGTH or not old.settings["model_name_or_path"]:
-        unrecorded.add("max_length")
-    return set(old.settings.get("left_to_default", unrecorded)) & set(new.settings["left_to_default"])
-
-
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
     own = {name: setting.rules for name, setting in settings_of(METHODS.get(new.method).Settings).items()}
     free = (name for name, rules in (RULES | own).items() if not rules.changes_result)
-    not_compared = {*free, *_LENGTH, *_shared_defaults(old, new), "left_to_default"}
-    not_compared |= {"world_size", "writes", "init_weights", *(FIRST_RELEASE if row_version(old.dataset) == 1 else ())}
+    not_compared = {*free, *_LENGTH, "left_to_default", "world_size", "writes", "init_weights"}
+    not_compared |= set(old.settings["left_to_default"]) & set(new.settings["left_to_default"])
     not_compared |= {"model_revision"} if "base_commit" in old.sources else set()
-    not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()  # an earlier release took them
-    recorded = {"n_positions": None, **old.settings, "optimizer": old.optimizer, "method": old.method}
+    not_compared |= {"n_positions"} if new.settings["init_from"] else set()  # the hash of the weights covers it
+    not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()
     found = [
         f"--{key} was {before} and is now {now}"
-        for key, before, now in _changes(recorded, new.settings)
+        for key, before, now in _changes(old.settings, new.settings)
         if key not in not_compared
     ]
     for name, before, now in _changes(old.sources, new.sources):
@@ -114,11 +102,9 @@ def continued(new: RunRecord, old: RunRecord | None) -> RunRecord:
     unit, before = old.length
     longer = new.length[1] > before and runs.checkpoint_folders(old.folder)
     new = replace(new, id=old.id, extended_from=[*old.extended_from, *([{unit: before}] if longer else [])])
-    new = replace(new, settings=new.settings | {"max_length": old.settings["max_length"]}, sources=old.sources)
-    if row_version(old.dataset) > 1:
-        return new
-    kept = {"row_version": 1} | {key: old.dataset[key] for key in ("example",) if key in old.dataset}
-    return replace(new, settings=new.settings | FIRST_RELEASE, dataset=new.dataset | kept)
+    kept = {name: value for name, value in old.settings.items() if name in KEPT_DEFAULTS}
+    example = new.dataset["example"] | {"prompt": old.dataset["example"]["prompt"]}
+    return replace(new, settings=new.settings | kept, dataset=new.dataset | {"example": example}, sources=old.sources)
 
 
 def _keep_earlier_end(run: RunRecord) -> None:

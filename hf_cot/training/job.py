@@ -3,17 +3,19 @@
 import gc
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from hf_cot.core.arguments import ChainArguments
+from hf_cot.core.arguments import KEPT_DEFAULTS, ChainArguments
 from hf_cot.core.checkpoints import CheckpointKeeper, flush_to_disk
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
+from hf_cot.core.migrations import check_facts
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, SCORING, TRAIN_RESULTS, RunRecord, row_version
-from hf_cot.data.chains import ChainDataset
+from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, SCORING, TRAIN_RESULTS, RunRecord
+from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
@@ -34,6 +36,14 @@ from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
 from hf_cot.training.resumable import writing
 from hf_cot.training.row_checks import check_steps
+
+
+def _keep(config: RunConfig, run: RunRecord, kept: dict[str, Any]) -> None:
+    """Put the values that the run began with in the place of the defaults."""
+    if changed := [f"--{name} {value}" for name, value in kept.items() if value != config.settings[name]]:
+        notify(f"Note: the run goes on as it began, with {' '.join(changed)}.")
+    for values in (run.settings, config.settings, *map(vars, (config.chains, config.scratch, config.trainer))):
+        values.update({name: value for name, value in kept.items() if name in values})
 
 
 def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
@@ -74,8 +84,6 @@ def _fit(
     _announce(trainer)
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
-    if row_version(run.dataset) == 1:
-        notify("Note: an earlier release began this run, so it goes on with that release's rows and prompts.")
     trainer.keeper.start()
     trainer.train_or_resume(earlier.weights if earlier and earlier.record.method == run.method else None)
     results = trainer.train_results() | (earlier.cost() if earlier else {})
@@ -135,8 +143,7 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
                 done, run = folder.is_done(old, run), folder.continued(run, old)
                 if run.settings["push_to_hub"]:
                     keeper = stack.enter_context(Uploads(run, args.hub_token))
-        done, run.dataset["row_version"] = gather((done, row_version(run.dataset)))[0]
-        args.max_length = gather(run.settings["max_length"])[0]
+        done, kept = gather((done, {name: run.settings[name] for name in KEPT_DEFAULTS if name in run.settings}))[0]
         if done:
             run = RunRecord.open(run.folder)
             if gather(needs_rescoring(run, data.chains))[0]:
@@ -146,13 +153,16 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
             keeper.finish()
             return run
 
-        style = run.settings["chain_style"]
-        chains = replace(data.chains, row_version=row_version(run.dataset), run_style=style)
+        _keep(config, run, kept)
+        chains = data.chains.written_for(run.settings)
         with together():
             chains = replace(chains, trained=found_anew(run, chains))
             if is_main() and not old:
                 chains.check_tests()
                 check_steps(config, chains)
+            elif is_main():
+                rows = (row for batch in row_batches(chains.splits["train"]) for row in batch)
+                check_facts(run.folder / RECORD, chains.task, rows)
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
             final = _watch(trainer, asked, run, chains)

@@ -120,11 +120,10 @@ class MethodTrainer(ChainTrainer):
         texts = [write(row) if write else self.task.write(row, self.reasoning, self.style) for row in rows]
         prompts, completions = [prompt for prompt, _ in texts], [completion for _, completion in texts]
         if self.base:
-            pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.row_version)
+            pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.close_thinking)
         else:
             pairs = encode_words(self.vocabulary, prompts, completions)
-        is_fact = self.task.is_fact if self.data.row_version > 1 else lambda row: not row["steps"]
-        return [Example(*pair, is_fact(row)) for pair, row in zip(pairs, rows, strict=True)]
+        return [Example(*pair, self.task.is_fact(row)) for pair, row in zip(pairs, rows, strict=True)]
 
     def token_losses(self, model: Any, input_ids: Tensor, targets: Tensor) -> Tensor:
         """(rows, positions), with 0 outside the loss. It is as fast as the plain loss, unlike taking all the logits."""

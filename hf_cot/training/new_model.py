@@ -144,7 +144,7 @@ def scratch_model(
         style != COUPLED or not options.position_offset,
         "Coupled positions always start at random. Leave out --position_offset.",
     )
-    tested = longest_test_row(data, reasoning, style) if data.row_version > 1 else 0
+    tested = longest_test_row(data, reasoning, style)
     if config.earlier:
         model = _earlier_model(config, config.earlier, style)
         fix = "Start from a run with a larger --n_positions."

@@ -44,7 +44,7 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
     """The first test question, for the run's card."""
     split = next((name for name in data.splits if name.startswith("test")), "train")
     row = data.splits[split].slice(0, 1).to_pylist()[0]
-    task = data.task.in_style(style)
+    task = data.task
     prompt = task.write(row, reasoning, style)[0]
     example = {
         "question": row["question"],
@@ -66,12 +66,13 @@ def _style(settings: dict[str, Any], data: ChainDataset) -> str:
 
 
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
-    style = _style(settings, data.chains)
+    settings = settings | {"chain_style": (style := _style(settings, data.chains))}
     versions = {name: version(name) for name in _LIBRARIES}
-    example = _example(data.chains, settings.get("writes", settings["reasoning"]), style)
+    example = _example(data.chains.written_for(settings), settings.get("writes", settings["reasoning"]), style)
     method = METHODS.get(settings["method"])
     example |= {"needs_hf_cot": True} if method.can("runner") else {}
     record = data.record() | {"example": example, "method_flags": list(settings_of(method.Settings))}
+    record |= {"shortcuts": {}, "size": None, "rows_trained": data.chains.sizes["train"]}  # until training starts
     if settings.get("model_config") and not settings["init_from"]:  # the file may be edited under the same name
         contents = named_config(settings["model_config"]).to_diff_dict()
         contents = {
@@ -83,4 +84,4 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
     # A run that goes on from all the weights of another never reads the base model.
     if (base := settings["model_name_or_path"]) and (settings["use_peft"] or not settings["init_from"]):
         sources |= base_identity(base, settings["model_revision"])
-    return RunRecord(folder, settings | {"chain_style": style}, record, versions=versions, sources=sources)
+    return RunRecord(folder, settings, record, versions=versions, sources=sources)

@@ -186,7 +186,9 @@ def test_analyses_that_save_at_once_each_keep_their_result(tmp_path):
             time.sleep(0.05)  # so that the others arrive meanwhile
             return {}
 
-    records = [{"format_version": 1, "step": 1, "analysis": {"settings": {"seed": n % 3}}} for n in range(6)]
+    records = [
+        {"format_version": 1, "step": 1, "analysis": {"name": "slow", "settings": {"seed": n % 3}}} for n in range(6)
+    ]
     with ThreadPoolExecutor(len(records)) as pool:
         files = list(pool.map(lambda record: save_in_usual_place(Slow(), record, tmp_path / "final"), records))
     assert [read(path)["analysis"]["settings"]["seed"] for [path] in files] == [0, 1, 2, 0, 1, 2]

@@ -7,8 +7,8 @@ import pytest
 from huggingface_hub import DatasetCard
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.hub.family import publish
 from hf_cot.paper.datasets import paper_datasets
+from hf_cot.paper.publishing import publish
 from tests.hub import stock
 from tests.hub.server import Refusal
 from tests.support import SMALL_GRAPH, cli, write_sums

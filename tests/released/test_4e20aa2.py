@@ -14,13 +14,18 @@ from hf_cot.cli.app import make_app
 from hf_cot.sweeps.datasets import Datasets, typed_data
 from hf_cot.training.flags import FLAGS
 from tests.released.write_4e20aa2 import MATHS, commands
-from tests.support import cli, history, jobs_in_this_process, read, snapshot, train, write_sums
+from tests.support import cli, history, jobs_in_this_process, read, refusal, snapshot, train, train_words, write_sums
 
 RELEASED = Path(__file__).parent / "4e20aa2"
 EXPECTED, SURFACE = read(RELEASED / "expected.json"), read(RELEASED / "surface.json")
 
 # The changelog gives these steps.
-MOVED = {"hf_cot.analysis.patching:back_patch": "hf_cot:back_patch", "hf_cot.report.lens:heat_map": "hf_cot:heat_map"}
+MOVED = {
+    "hf_cot.analysis.patching:back_patch": "hf_cot:back_patch",
+    "hf_cot.report.lens:heat_map": "hf_cot:heat_map",
+    "hf_cot:Task.corrupter": "hf_cot.core.task_protocols:Noisy.corrupter",
+    "hf_cot:Task.can_corrupt": "hf_cot.core.task_protocols:PartlyNoisy.can_corrupt",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -45,12 +50,35 @@ def test_an_unfinished_run_resumes_on_the_rows_that_it_began_with(name):
         assert prompts == [row["prompt"] for row in expected["predictions"]]
 
 
+@pytest.mark.parametrize("name", ["cot", "direct"])
+def test_flags_give_a_new_run_the_ways_of_that_release(name):
+    train("new", EXPECTED[name]["flags"], "--same_prompt", "--close_thinking", "false", "--same_rows", "false")
+    for ours, theirs in zip(history(Path("new")), EXPECTED[name]["history"], strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-4)
+    assert "--same_prompt was True" in refusal(
+        *train_words(f"unfinished/{name}", EXPECTED[name]["flags"], "--same_prompt", "false")
+    )
+
+
+def test_a_run_keeps_the_positions_that_its_model_has():
+    err = train("unfinished/scratch", EXPECTED["scratch"]["flags"]).err
+    assert "goes on as it began, with --n_positions 64." in err
+
+
+def test_a_run_whose_task_calls_other_rows_facts_opens_and_says_why_it_cannot_go_on(monkeypatch):
+    monkeypatch.setattr("hf_cot.tasks.composition.Composition.is_fact", lambda self, row: row["relations"][0] == "r0")
+    before = snapshot(Path("unfinished/scratch"))
+    assert "`is_fact(self, row)`" in refusal(*train_words("unfinished/scratch", EXPECTED["scratch"]["flags"]))
+    assert snapshot(Path("unfinished/scratch")) == before
+    assert hf_cot.load_run("unfinished/scratch/checkpoint-2").step == 2
+
+
 def test_a_new_run_beside_an_old_one_is_said_to_differ():
     train("unfinished/direct", EXPECTED["direct"]["flags"])
     train("unfinished/new", EXPECTED["direct"]["flags"])
     warnings = cli("report", "unfinished").err
     assert "trained on different rows" in warnings
-    assert "different row versions" in warnings
+    assert "wrote their prompts or targets in different ways" in warnings
 
 
 def test_a_finished_run_scores_the_same_and_keeps_its_analysis():

@@ -228,15 +228,13 @@ def test_an_analysis_with_other_options_is_not_the_sweeps_and_is_shown_apart(tmp
     assert seeds == {"ratio 2 (examples 300)": "0 / 1", "ratio 2 (examples 5)": "0"}
 
 
-def test_a_sweep_keeps_the_rows_that_the_first_release_built(tmp_path, math_folder):
+def test_a_sweep_refuses_a_source_that_has_changed(tmp_path, math_folder):
     data = {"command": "math", "train": str(shutil.copy(math_folder.parent / "test.jsonl", tmp_path))}
     data["test"] = data["train"]
-    manifest = Datasets(tmp_path).folder(data) / "hf_cot_dataset.json"
+    Datasets(tmp_path).folder(data)
     write_sums(tmp_path / "test.jsonl", [1])
     with pytest.raises(HfCotError, match="another dataset"):
         Datasets(tmp_path).folder(data)
-    manifest.write_text(json.dumps({key: value for key, value in read(manifest).items() if key != "row_version"}))
-    assert read(Datasets(tmp_path).folder(data) / manifest.name)["splits"]["train"] == 5
 
 
 def test_a_direct_run_takes_single_hops_where_cot_takes_longer_parts_too(tmp_path, monkeypatch):

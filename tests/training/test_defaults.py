@@ -37,6 +37,7 @@ def finish_on_a_gpu(flags, folder):
 def as_the_second_release_recorded(folder):
     record = read(folder / "hf_cot_run.json")
     del record["settings"]["left_to_default"]
+    record["format_version"], record["dataset"]["row_version"] = 1, 2
     (folder / "hf_cot_run.json").write_text(json.dumps(record))
 
 

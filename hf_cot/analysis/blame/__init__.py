@@ -35,7 +35,7 @@ def _examples(record: Record) -> Rows:
     rows = [["question", "fact", "output", "a noisy row that teaches it", "P(true)", "P(output)"]]
     errors = [error for found in record["splits"].values() for error in found["errors"] if error["noisy_rows"]]
     for error in errors[:: max(1, len(errors) // _EXAMPLES)][:_EXAMPLES]:
-        question, lesson = error.get("shown") or (error["question"], " ->".join(error["noisy_rows"][0].values()))
+        question, lesson = error["shown"]
         odds = (f"{value:.3f}" for value in error["probability"].values())
         rows.append([question, " ".join(error["fact"]), error["output"], lesson, *odds])
     return rows

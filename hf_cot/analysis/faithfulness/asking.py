@@ -66,7 +66,7 @@ class Asker:
             return []
         prompts = [self.task.write(own.row, "cot", self.style)[0] for own, _ in asked]
         starts = ["".join(start) for _, start in asked]
-        encoded = encode_rows(self.tokenizer, prompts, starts, self.style, self.data.row_version)
+        encoded = encode_rows(self.tokenizer, prompts, starts, self.style, self.data.close_thinking)
         inputs = [given + written[:-1] for given, written in encoded]  # without the end token
         fitting = [index for index, ids in enumerate(inputs) if len(ids) <= position_limit(self.model)]
         outputs = continue_prompts(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hf_cot.core.blocks import Block, Picture, Rows, Table, stacked, text_rows
 from hf_cot.core.registry import ANALYSES
-from hf_cot.core.saved_analyses import analysis_files, saved_rows, saved_settings
+from hf_cot.core.saved_analyses import analysis_files, saved_settings
 from hf_cot.core.study import Saved, Study, plain
 from hf_cot.report.results import analysis_results
 
@@ -15,7 +15,7 @@ from hf_cot.report.results import analysis_results
 def _tables(name: str, saved: Saved) -> Iterable[Table | str]:
     if name in ANALYSES.all():
         return ANALYSES.get(name).tables(saved.record)
-    return [Table(name, name, text_rows(saved_rows(name, saved.record)), labels=2)]
+    return [Table(name, name, text_rows(saved.record["analysis"]["rows"]), labels=2)]
 
 
 def _stacked(name: str, results: list[Saved]) -> Iterator[Block]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from hf_cot.core.blocks import Block, Picture, Table, spread
+from hf_cot.core.files import read_record
 from hf_cot.core.runs import GRADIENT_NORMS, RunRecord
-from hf_cot.core.saved_analyses import saved_record
+from hf_cot.core.saved_analyses import FORMAT_VERSION
 from hf_cot.core.study import Record, Study, run_label
 from hf_cot.figures.curves import gradient_figure
 from hf_cot.report.sections.learning import LEARNT, first_learnt
@@ -42,8 +43,9 @@ def gradients(study: Study) -> Iterator[Block]:
     every = [["run", "step", "layer", "matrix", "nuclear norm"]]
     phases = [["setting", "layer", "seeds that reach it", "up to then", "after"]]
     for cell in study.cells:
-        records = ((run, saved_record(run.folder / GRADIENT_NORMS)) for run in cell.runs)
-        if not (seeds := [(run, norms) for run, record in records if record and (norms := _norms(record))]):
+        paths = ((run, run.folder / GRADIENT_NORMS) for run in cell.runs)
+        records = ((run, read_record(path, FORMAT_VERSION)) for run, path in paths if path.is_file())
+        if not (seeds := [(run, norms) for run, record in records if (norms := _norms(record))]):
             continue
         yield Picture(f"gradients-{cell.label}", cell.label, gradient_figure([norms for _, norms in seeds], cell.label))
         every += [[run_label(cell, run), *map(str, key), repr(x)] for run, norms in seeds for key, x in norms.items()]

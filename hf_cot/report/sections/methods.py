@@ -21,7 +21,7 @@ def _mean(values: list[float | None]) -> str:
 def _costs(study: Study) -> Table:
     cells = [cell for cell in study.cells if cell.results]
     splits = _tests([cell.results[0] for cell in cells])
-    totals = [False, True] if any(run.settings.get("init_from") for _, run in study.runs()) else [False]
+    totals = [False, True] if any(run.settings["init_from"] for _, run in study.runs()) else [False]
     names = [f"{name}{', with earlier runs' * total}" for total in totals for name in ("tokens", "seconds")]
     rows = [["setting", "method", *splits, "steps", *names]]
     for cell in cells:

@@ -22,7 +22,7 @@ def _settings(run: RunRecord) -> dict[str, str]:
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
     values |= {name: given[name] for name in ("model_name_or_path", "use_peft") if given["model_name_or_path"]}
     values |= shown_settings(given) | run.method_settings
-    values |= {"optimizer": run.optimizer, "rows a step": batch} | (run.versions or {})
+    values |= {"rows a step": batch} | (run.versions or {})
     return {key: _text(value) for key, value in values.items() if value not in (None, [])}
 
 

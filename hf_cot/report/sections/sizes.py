@@ -23,7 +23,7 @@ class _Series(NamedTuple):
 
 def _series(cell: Cell) -> Iterator[_Series]:
     """Tests that have no size in common, as in arithmetic, make one curve. Those of a graph each make their own."""
-    about, scores = cell.runs[0].dataset.get("size"), cell.results[0]
+    about, scores = cell.runs[0].dataset["size"], cell.results[0]
     if not about:
         return
     tests: dict[str, dict[int, str]] = defaultdict(dict)

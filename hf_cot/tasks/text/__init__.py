@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_task
 from hf_cot.core.replies import BLANK, own_turn
-from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.math import Math, write_problem
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
 from hf_cot.tasks.shared.plain import PLAIN_STYLES, WORDS, PlainText
@@ -61,9 +61,6 @@ class Text(Task):
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
         return write_problem(row, reasoning, style)
 
-    def in_first_release(self) -> Task:
-        return _WithoutChatCue()
-
     def read(self, output: str, style: str) -> Reading:
         """The first line that opens with the trained marker, or else the answer as an untuned model states it."""
         own = _own_text(output)[0]
@@ -113,12 +110,6 @@ class Text(Task):
             return steps, row["answer"]
 
         return corrupt
-
-
-class _WithoutChatCue(Text):
-    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        prompt, completion = super().write(row, reasoning, style)
-        return row["question"] if style == CHAT else prompt, completion
 
 
 register_task(Text())
