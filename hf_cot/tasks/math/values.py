@@ -70,7 +70,7 @@ def _same_list(answer: str, gold: str, ordered: bool) -> bool:
 
 
 def _parsed(text: str) -> Any:
-    """A SymPy object whose decimals are exact, or None."""
+    """A SymPy object whose decimals are exact. It raises if the text is no formula."""
     from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse
     from sympy import Float, Rational, evaluate
 
@@ -79,11 +79,9 @@ def _parsed(text: str) -> Any:
     # Its own units include `h` and `t`, so `2t` would be 2. Without the box, it reads `2\sqrt{3}` as 2.
     reading = LatexExtractionConfig(normalization_config=LatexNormalizationConfig(malformed_operators=True, nits=True))
     latex = text.replace("%", "\\%").replace("°", "^\\circ")
-    found = parse(f"$\\boxed{{{latex}}}$", [reading], "no_fallback", "first_match", TIME_LIMIT_SECONDS, True)
-    if not found or not (decimals := found[0].atoms(Float)):
-        return found[0] if found else None
+    found = parse(f"$\\boxed{{{latex}}}$", [reading], "no_fallback", "first_match", TIME_LIMIT_SECONDS, True)[0]
     with evaluate(False):
-        return found[0].xreplace({decimal: Rational(str(decimal)) for decimal in decimals})
+        return found.xreplace({decimal: Rational(str(decimal)) for decimal in found.atoms(Float)})
 
 
 def _same_formula(answer: str, gold: str) -> bool:
@@ -108,15 +106,13 @@ def _same_formula(answer: str, gold: str) -> bool:
 
     try:
         given, expected = _parsed(answer), _parsed(gold)
-        if given is None or expected is None:
-            return False
         if all(getattr(side, "is_number", False) for side in (given, expected)):
             return same_number(given, expected)
         limits = {"numeric_precision": _PLACES, "timeout_seconds": TIME_LIMIT_SECONDS}
         return verify(expected, given, allow_set_relation_comp=True, raise_on_error=True, **limits)
     except TimeoutException as error:
         raise TimeoutError from error
-    except Exception:  # SymPy raises anything on an expression that it cannot compare
+    except Exception:  # SymPy raises anything on an expression that it cannot read or compare
         return False
 
 
