@@ -25,12 +25,14 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-")
     | dict.fromkeys("\u00ad\u200b\u2060\ufeff")
 )
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")  # `translate` is slow, so it gets only these
 # A space matters only between two digits or two letters: "1 23" is not "12 3".
 _IDLE_SPACE = re.compile(r" (?:(?<=[^\W\d] )(?![^\W\d])|(?<=\d )(?!\d)|(?<!\w ))")
 
 
 def _spelling(text: str) -> str:
-    text = text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda run: run[0].translate(_TYPOGRAPHY), unicodedata.normalize("NFC", text))
     return _IDLE_SPACE.sub("", " ".join(text.split()))
 
 

@@ -246,5 +246,4 @@ def test_competition_files_are_maths(real_data):
     for name, rows in (("aime24", 30), ("olympiadbench_first40", 40)):
         path = str(real_data / f"competitions/{name}.jsonl")
         data = build_chains(ChainsSettings(path, (path,)))
-        assert data.task.name == "math"
-        assert 0.95 * rows <= data.sizes["test"] == rows - len(data.left_out) / 2
+        assert (data.task.name, data.sizes["test"]) == ("math", rows)
