@@ -187,7 +187,7 @@ def follow(tmp_path, monkeypatch, text_model, no_pictures):
                 continue
             words += ["--examples", 2, "--max-new-tokens", 4] if words[0] == "faithfulness" else []
             words += ["--train-examples", 10] if words[0] == "probe" else []
-            words += ["--max-samples", 4] if words[0] == "evaluate" else []
+            words += ["--max-samples", 4] if words[0] == "evaluate" and "--max-samples" not in words else []
             words += ["--model_name_or_path", text_model, "--use_cpu"] if "--config" in words else []
             outcome = cli(*words)
             assert outcome.code == 0, (words, outcome.err)

@@ -65,7 +65,8 @@ def test_other_work_is_never_overwritten_unasked(tmp_path):
     ],
 )
 def test_impossible_settings_are_refused_and_write_nothing(tmp_path, flags, cause):
-    graph = SMALL_GRAPH[:-2] if "--ratio" in flags else SMALL_GRAPH
+    pairs = zip(SMALL_GRAPH[::2], SMALL_GRAPH[1::2], strict=True)
+    graph = [word for pair in pairs if pair[0] not in flags.split() for word in pair]
     assert cause in refusal("data", "composition", "--out", tmp_path / "data", *graph, *flags.split())
     assert not (tmp_path / "data").exists()
 

@@ -81,7 +81,7 @@ def test_the_cards_snippet_gives_the_runs_own_output(run, capsys, tmp_path):
     assert "the relation that leaves it" in card
     (tmp_path / "snippet.py").write_text(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1])
     runpy.run_path(tmp_path / "snippet.py")
-    assert capsys.readouterr().out.strip() == run.predictions("test_id").output[0]
+    assert capsys.readouterr().out.strip() == run.ask(run.record.dataset["example"]["question"]).output
 
 
 def test_a_resumed_run_ends_with_the_same_weights(run, data, tmp_path):

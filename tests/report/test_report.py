@@ -177,8 +177,8 @@ def test_bad_folders_are_refused_and_left_alone(swept, tmp_path):
     assert "no folder" in refusal("report", tmp_path / "absent")
     assert "other work" in refusal("report", swept, "--out", tmp_path)
     assert snapshot(tmp_path) == before
-    (tmp_path / "hf_cot_sweep.json").write_text('{"format_version": 2}')
-    assert "format version 2" in refusal("report", tmp_path)
+    (tmp_path / "hf_cot_sweep.json").write_text('{"format_version": 99}')
+    assert "format version 99" in refusal("report", tmp_path)
 
 
 def test_the_papers_noise_tables_agree_with_the_authors_logs(real_data, swept):
