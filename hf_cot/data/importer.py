@@ -15,7 +15,7 @@ from hf_cot.data.chains import ChainDataset, LeftOut, with_steps
 from hf_cot.data.columns import Columns, Wanted, find_columns
 from hf_cot.data.misread import MISREAD
 from hf_cot.data.row_texts import RowTexts, read_texts
-from hf_cot.data.sameness import ORIGINAL, is_trained
+from hf_cot.data.sameness import ORIGINAL, is_among, trained_hashes
 from hf_cot.data.sources import read_source
 from hf_cot.data.unused_columns import is_filled, is_working, may_be_needed, new_texts, unused_columns
 
@@ -127,8 +127,9 @@ class Importer:
             "train_rows_without_steps": stepless,
             MISREAD: sum(row.reason == _MISREAD_CAUSE for row in self.left_out),
         }
+        hashes = trained_hashes(task, train)
         for split in list(splits)[1:]:
-            table, marks = splits[split], is_trained(task, train, splits[split])
+            table, marks = splits[split], is_among(task, splits[split], hashes)
             if IN_TRAIN in table.column_names:
                 splits = splits | {split: table.set_column(table.column_names.index(IN_TRAIN), IN_TRAIN, [marks])}
             trained = marks.nonzero()[0] + 1
@@ -139,4 +140,4 @@ class Importer:
                     f"{len(trained):,} of {len(table):,} {split} questions also occur in training ({split} "
                     f"rows {rows}). A model that is trained on this dataset is not scored on them."
                 )
-        return ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(self.left_out))
+        return ChainDataset(splits, counts=counts, notes=tuple(notes), left_out=tuple(self.left_out), trained=hashes)

@@ -9,6 +9,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]+")  # `translate` is slow, so it gets only 
 _IDLE_SPACE = re.compile(r" (?:(?<=[^\W\d] )(?![^\W\d])|(?<=\d )(?!\d)|(?<!\w ))")
 
 
+@lru_cache(maxsize=1 << 15)  # answers repeat, and so do the questions that were paraphrased
 def _spelling(text: str) -> str:
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_TYPOGRAPHY), unicodedata.normalize("NFC", text))

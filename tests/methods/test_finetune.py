@@ -7,7 +7,8 @@ from peft import AutoPeftModelForCausalLM, PeftModel, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
-from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights, write_sums
+import hf_cot
+from tests.support import cli, history, read, refusal, save_text_model, sum_row, train, train_words, weights, write_sums
 
 
 @pytest.fixture
@@ -83,7 +84,8 @@ def test_a_model_whose_pad_is_its_eos_learns_to_answer_and_stop(flags, tmp_path,
     )
     results = read(tmp_path / "eval_results.json")
     assert (results["eval_test_n"], results["eval_test_cut_off"]) == (5, 0)
-    assert results["eval_test_accuracy"] >= 0.8
+    run = hf_cot.load_run(tmp_path)
+    assert sum(run.ask(sum_row(n)["question"]).answer == str(2 * n + 1) for n in range(3, 8)) >= 4
     for row in read(tmp_path / "predictions/test.jsonl"):
         assert row["output"].endswith(f"The answer is: {row['predicted_answer']}")
         assert len(row["predicted_steps"]) == (reasoning == "cot")
