@@ -139,7 +139,7 @@ def save_text_model(folder, model_type="llama", **settings):
 def jobs_in_this_process(jobs, places):
     """For `hf_cot.sweeps.runner.run_jobs`, where a test is about the calls and not the processes."""
     from hf_cot import HfCotError
-    from hf_cot.sweeps.worker import make_calls
+    from hf_cot.cli.worker import make_calls
 
     for job in jobs:
         try:

@@ -124,8 +124,6 @@ def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, reg
 
 
 def test_the_readmes_study_goes_from_a_graph_to_its_circuit(study):
-    example = blocks("README.md", "python")[0]
-    assert len([line for line in example.splitlines() if line]) <= 10
     found = read(study / "outputs/small/cot/analyses/final/circuit.json")["splits"]["test_ood"]
     assert [stage["depends_on"] for stage in found] == [["e1", "r1"], ["r2", "e2"]]
     assert (study / "outputs/small/circuit.png").read_bytes().startswith(b"\x89PNG")

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from hf_cot import api
+from hf_cot.cli import print_run
 from hf_cot.cli.options import Json, Overwrite
-from hf_cot.cli.output import print_run
 from hf_cot.core.builds import demo_task
 from hf_cot.core.files import write_text
 from hf_cot.core.folders import check_folder, visible_entries

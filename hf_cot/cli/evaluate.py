@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from hf_cot import api
+from hf_cot.cli import print_scores
 from hf_cot.cli.options import Json, with_flags
-from hf_cot.cli.output import print_scores
 from hf_cot.core.errors import require
 from hf_cot.core.printing import print_json
 from hf_cot.core.settings import settings_of

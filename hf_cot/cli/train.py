@@ -3,7 +3,7 @@
 import typer
 
 from hf_cot import api
-from hf_cot.cli.output import print_run
+from hf_cot.cli import print_run
 from hf_cot.training.usage import answer_help
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.files import read_json
+from hf_cot.core.files import read_json, read_record
 from hf_cot.core.scores import Score, ScoreSheet, wilson_interval
 
 Record = dict[str, Any]
@@ -160,10 +160,12 @@ def scores_from_keys(flat: Mapping[str, Any], splits: Collection[str]) -> ScoreS
     return ScoreSheet(rows)
 
 
-def earlier_scores(folder: Path, splits: Iterable[str]) -> ScoreSheet:
-    """Those of an evaluation of format 1. It may be of another dataset, whose splits its predictions name."""
-    predicted = (path.stem for path in folder.glob("predictions/*.jsonl"))
-    return scores_from_keys(read_json(folder / "eval_results.json"), {*splits, *predicted})
+def migrated_scores(path: Path, newest_version: int, splits: Iterable[str]) -> ScoreSheet:
+    """Format 1 has no file of rows. Its evaluation may be of another dataset, whose splits its predictions name."""
+    if path.is_file():
+        return ScoreSheet.from_records(read_record(path, newest_version)["scores"])
+    predicted = (each.stem for each in path.parent.glob("predictions/*.jsonl"))
+    return scores_from_keys(read_json(path.with_name("eval_results.json")), {*splits, *predicted})
 
 
 def migrated_log(log: Record, splits: Collection[str]) -> Record:
@@ -194,3 +196,9 @@ def earlier_settings(name: str, fingerprint: str, final_step: int | None) -> Rec
         if found := re.search(f"-{pattern}", name):
             settings[setting] = kind(found[1])
     return settings | {"sources": {}, "scoring": 1}
+
+
+def migrated_settings(path: Path, fingerprint: str, final_step: int | None) -> Record:
+    """Those of an evaluation of a run, whose dataset has this fingerprint."""
+    has_rows = path.with_name("eval_scores.json").is_file()
+    return read_json(path) if has_rows else earlier_settings(path.parent.name, fingerprint, final_step)

@@ -11,7 +11,13 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.migrations import earlier_scores, earlier_settings, migrated_log, migrated_run, migrated_train_results
+from hf_cot.core.migrations import (
+    migrated_log,
+    migrated_run,
+    migrated_scores,
+    migrated_settings,
+    migrated_train_results,
+)
 from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.task import Reasoning
 
@@ -100,9 +106,7 @@ def result_folders(parent: Path, weights: str | None = None) -> list[Path]:
 
 def saved_scores(folder: Path, splits: Iterable[str] = ()) -> ScoreSheet:
     """Those of the evaluation in a folder. `splits` are any that it is known to have."""
-    if not (folder / EVAL_SCORES).is_file():
-        return earlier_scores(folder, splits)
-    return ScoreSheet.from_records(read_record(folder / EVAL_SCORES, EVAL_FORMAT_VERSION)["scores"])
+    return migrated_scores(folder / EVAL_SCORES, EVAL_FORMAT_VERSION, splits)
 
 
 class SavedEvaluation(NamedTuple):
@@ -278,12 +282,9 @@ class RunRecord:
 
     def later_evaluations(self) -> Iterator[SavedEvaluation]:
         for folder, _ in self.later_results(EVALUATIONS):
-            if (folder / EVAL_SCORES).is_file() and (folder / EVAL_RESULTS).is_file():
-                settings = read_json(folder / EVAL_SETTINGS)
-            elif (folder / EVAL_RESULTS).is_file():
-                settings = earlier_settings(folder.name, self.dataset["fingerprint"], self.final_step)
-            else:
+            if not (folder / EVAL_RESULTS).is_file():
                 continue
+            settings = migrated_settings(folder / EVAL_SETTINGS, self.dataset["fingerprint"], self.final_step)
             is_final = not settings["of_checkpoint"] and settings["step"] == self.final_step
             yield SavedEvaluation(folder, settings, saved_scores(folder, self.dataset["splits"]), is_final)
 

@@ -47,7 +47,7 @@ def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
 
 def _command(job: Job, ranks: int) -> list[str]:
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
-    return [sys.executable, *launcher, "-m", "hf_cot.sweeps.worker", str(job.lock), json.dumps(job.calls)]
+    return [sys.executable, *launcher, "-m", "hf_cot.cli.worker", str(job.lock), json.dumps(job.calls)]
 
 
 def start(job: Job, environment: dict[str, str], ranks: int = 1) -> subprocess.Popen[bytes]:

@@ -1,4 +1,4 @@
-"""`python -m hf_cot.sweeps.worker LOCK JSON`: a sweep's calls for one run, in one process, which imports once.
+"""`python -m hf_cot.cli.worker LOCK JSON`: a sweep's calls for one run, in one process, which imports once.
 
 The sweep holds its standard input open. When that closes, the sweep has been killed, and this stops as on SIGTERM.
 """
@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from hf_cot import api
-from hf_cot.core.exits import clean_exit
+from hf_cot.cli import clean_exit
 from hf_cot.core.notices import is_first_rank
 
 
