@@ -13,7 +13,8 @@ from typing import Any
 from benchmarks.tables import report
 from hf_cot import api
 from hf_cot.data.chains import ChainDataset, evenly_spaced, write_rows
-from hf_cot.evaluation.generation import continue_prompts
+from hf_cot.generation.generator import Prompt
+from hf_cot.generation.local import LocalGenerator
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.loading import load_for_inference, load_tokenizer
 
@@ -24,11 +25,12 @@ def compare(data: ChainDataset, name: str, questions: int) -> list[str]:
     model, tokenizer = load_for_inference(name, trust_remote_code=False), load_tokenizer(name)
     prompts = write_rows(data.task, evenly_spaced(data.splits["test"], questions).to_pylist(), "cot", data.style)[0]
     ids = encode_prompts(tokenizer, prompts)
-    continue_prompts(model, tokenizer, ids[:1], [2], 1, lambda *_: False)  # reads every weight before a clock starts
+    asked = [Prompt(row, text, NEW_TOKENS, data.task.has_answered) for row, text in zip(ids, prompts, strict=True)]
+    generator = LocalGenerator(model, tokenizer, None, BATCH)
+    generator.generate([asked[0]._replace(limit=2)])  # reads every weight before a clock starts
 
     start = time.perf_counter()
-    limits = [NEW_TOKENS] * len(ids)
-    ours = continue_prompts(model, tokenizer, ids, limits, BATCH, lambda _, text: data.task.has_answered(text))
+    ours = generator.generate(asked)
     middle, stock = time.perf_counter(), []
     for first in range(0, len(ids), BATCH):
         batch = tokenizer(prompts[first : first + BATCH], padding=True, padding_side="left", return_tensors="pt")

@@ -136,6 +136,16 @@ def save_text_model(folder, model_type="llama", **settings):
     return folder
 
 
+def generated(model, tokenizer, prompts, limits, batch_size, has_answered=lambda text: False, temperature=0):
+    """The local generator's outputs for rows of ids. Each has its index as its seed."""
+    from hf_cot.generation.generator import Prompt
+    from hf_cot.generation.local import LocalGenerator
+
+    rows = enumerate(zip(prompts, limits, strict=True))
+    asked = [Prompt(ids, "", limit, has_answered, str(index)) for index, (ids, limit) in rows]
+    return LocalGenerator(model, tokenizer, None, batch_size).generate(asked, temperature)
+
+
 def jobs_in_this_process(jobs, places):
     """For `hf_cot.sweeps.runner.run_jobs`, where a test is about the calls and not the processes."""
     from hf_cot import HfCotError

@@ -32,8 +32,8 @@ EVAL_RESULTS = "eval_results.json"
 EVAL_FORMAT_VERSION = 2
 TRAIN_RESULTS = "train_results.json"
 EVAL_SETTINGS = "eval_settings.json"
-# Kept until an evaluation through a server has finished. It is hidden, so its folder still counts as empty.
-SERVER_OUTPUTS = ".server_outputs.jsonl"
+# What a model has written towards a result. It is hidden, so its folder still counts as empty.
+KEPT_OUTPUTS = ".kept_outputs.jsonl"
 # Beside the weights of a model that its method runs in a way of its own.
 RUNNER = "hf_cot_runner.json"
 RUNNER_FORMAT_VERSION = 1

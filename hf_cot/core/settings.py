@@ -165,7 +165,8 @@ def _setting(declared: Field[Any], hint: Any, docstring: str) -> Setting:
 @cache
 def settings_of(declared: type) -> dict[str, Setting]:
     hints, texts = get_type_hints(declared), field_docstrings(declared)
-    given = (each for each in fields(declared) if each.init)
+    given = [each for each in fields(declared) if each.init]
+    given.sort(key=lambda each: each.kw_only is True and each.default is not MISSING)  # shared options come last
     return {each.name: _setting(each, hints[each.name], texts.get(each.name, "")) for each in given}
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
+from hf_cot.generation.saved_model import SavedModel
 from hf_cot.models.identity import model_identity
-from hf_cot.models.loading import load_for_inference, load_tokenizer
 from hf_cot.models.saved import belongs_to_run, holds_model
 
 
@@ -41,24 +42,19 @@ def result_identity(name: str, data: ChainDataset, *more: Any) -> str:
 class AnyModel(Run):
     """It is asked with the CoT prompt. Its `folder` is where its results go."""
 
-    def __init__(self, name: str, dataset: str, trust_remote_code: bool) -> None:
+    def __init__(self, name: str, dataset: str, trust_remote_code: bool, style: str | None = None) -> None:
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
         self.tests, self.trust_remote_code = dataset, trust_remote_code
-        data = read_dataset(locate_dataset(dataset)[0])
+        data = replace(read_dataset(locate_dataset(dataset)[0]), run_style=style)
         self.chains = for_other_model(data)
         sources = sources_of_model(self.name, data)
-        identity = result_identity(self.name, data, sources)
-        self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{identity}")
+        self.identity = result_identity(self.name, data, sources)
+        self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{self.identity}")
         self.settings = {"model_name_or_path": self.name, "reasoning": "cot", "chain_style": data.style}
-        self.settings |= {"max_new_tokens": None, "per_device_eval_batch_size": 32}
         self.settings |= {"method": DEFAULT_METHOD, "same_prompt": False, "close_thinking": True}
         rows = describe(data) | {"example": {"max_new_tokens": 0}}
         self.record = RunRecord(self.folder, self.settings, rows, sources=sources)
-
-    @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        trust = self.trust_remote_code
-        return load_for_inference(self.name, trust), load_tokenizer(self.name, trust_remote_code=trust)
+        self.saved = SavedModel(self.name, trust_remote_code, typed=name)
 
     @cached_property
     def step(self) -> int:

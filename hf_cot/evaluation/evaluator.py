@@ -2,25 +2,24 @@
 
 from copy import copy
 from dataclasses import dataclass
-from textwrap import shorten
+from functools import partial
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.notices import notify
+from hf_cot.core.errors import require
 from hf_cot.core.scores import ScoreSheet
 from hf_cot.core.settings import nearest
 from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
-from hf_cot.evaluation.generation import Continuation, Sampling, continue_prompts, decoded, room_for
 from hf_cot.evaluation.limits import TokenLimits
 from hf_cot.evaluation.measures import Measures
-from hf_cot.evaluation.served import ServedModel
+from hf_cot.evaluation.questions import Question, check_room, check_spare_room
 from hf_cot.evaluation.verdicts import is_right, try_judge, verdicts_of
+from hf_cot.generation.generator import Continuation, Generator, Prompt
+from hf_cot.generation.local import LocalGenerator
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import is_thinking_model, thinking_of
 from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
@@ -29,7 +28,8 @@ from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN, reads_whole_words
 
 Row = dict[str, Any]
-_NAMED_ROWS = 3
+# A model in memory, whose outputs are never kept since its weights may change, or the generator of a saved one.
+Model = PreTrainedModel | Generator
 _ROWS_TRIED = 8
 
 
@@ -38,6 +38,8 @@ class Evaluation:
     scores: ScoreSheet
     predictions: dict[str, list[Row]]
     """By split, in the dataset's order."""
+    source: dict[str, str]
+    """How the model was run."""
 
 
 class Reply(NamedTuple):
@@ -48,27 +50,10 @@ class Reply(NamedTuple):
     cut_off: bool
 
 
-class Question(NamedTuple):
-    row: Row
-    reasoning: Reasoning
-    prompt: str
-    """As the model reads it."""
-
-    ids: list[int]
-    limit: int
-    """The most tokens that the model may write."""
-
-    needed: int
-    """The tokens of the row's own completion, with its end token."""
-
-    has_unknown: bool
-    """Whether the tokenizer lacks a word of its prompt or of its own completion."""
-
-    opening: str = ""
-    """The end of the prompt, if that is the start of the reply, written for the model."""
-
-    def has_room(self, positions: int) -> bool:
-        return self.needed <= room_for(self.ids, positions, self.limit)
+class Sampling(NamedTuple):
+    temperature: float
+    seeds: list[str]
+    """One for each question."""
 
 
 class Attempt(NamedTuple):
@@ -156,8 +141,7 @@ class Evaluator:
         return [question if ids is question.ids else longer(question, ids) for question, ids in asked]
 
     def check_fits(self, model: PreTrainedModel, splits: dict[str, list[Question]] | None = None) -> None:
-        """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
-        positions = position_limit(model)
+        """Try the judge and the model's room on the questions, before any long work."""
         splits = {split: self._as_asked(model, questions) for split, questions in (splits or self.splits).items()}
         for questions in splits.values():
             tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
@@ -165,22 +149,7 @@ class Evaluator:
         self.measures.check_keys(
             {name: [each.row for each in asked] for name, asked in self.splits.items()}, self.style
         )
-        for split, questions in splits.items():
-            if unread := [question for question in questions if len(question.ids) > positions]:
-                raise HfCotError(
-                    f"{len(unread):,} test prompts are longer than the model's {positions:,} positions, such as "
-                    f"{_named(unread)} in {split}; the longest has {max(len(each.ids) for each in unread):,} tokens. "
-                    "Remove them, or use a model with a longer context."
-                )
-        for split, questions in splits.items():
-            if tight := [question for question in questions if not question.has_room(positions)]:
-                whole, new = max(len(each.ids) + each.needed - 1 for each in tight), max(each.needed for each in tight)
-                needs = [f"{whole:,} positions, and the model has {positions:,}"] if whole > positions else []
-                needs += [f"a token limit of {new:,}"] if any(each.needed > each.limit for each in tight) else []
-                notify(
-                    f"Warning: {len(tight):,} of {len(questions):,} rows of {split} have no room for their own chain, "
-                    f"such as {_named(tight)}. They need up to {', and '.join(needs)}."
-                )
+        check_room(splits, position_limit(model))
 
     def _reply(self, output: str, question: Question) -> str:
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
@@ -189,80 +158,66 @@ class Evaluator:
         # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
         return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
 
-    def _continue(
-        self, model: PreTrainedModel, questions: list[Question], progress: bool, sampling: Sampling | None = None
-    ) -> list[Continuation]:
-        def has_answered(index: int, output: str) -> bool:
-            return self.task.has_answered(self._reply(output, questions[index]))
+    def _has_answered(self, question: Question, output: str) -> bool:
+        return self.task.has_answered(self._reply(output, question))
 
-        prompts, limits = [question.ids for question in questions], [question.limit for question in questions]
-        if isinstance(model, ServedModel):
-            positions, spare = position_limit(model), model.client.spare_positions
-            last = [each for each in questions if each.has_room(positions) and not each.has_room(positions - spare)]
-            require(
-                not last,
-                f"Some rows, such as {_named(last)}, fill the {positions:,} positions of the model, and the server "
-                f"needs {'one' if spare == 1 else spare} more to end them. Leave out --server.",
-            )
-            both = [(question.prompt, question.ids) for question in questions]
-            closers = self.thinking.closers if self.thinking else ()
-            return model.continue_prompts(both, limits, has_answered, progress, self.end_id, sampling, closers)
-        return continue_prompts(
-            model, self.tokenizer, prompts, limits, self.batch_size, has_answered, progress, self.end_id, sampling
-        )
+    def _prompt(self, question: Question, seed: str | None = None) -> Prompt:
+        return Prompt(question.ids, question.prompt, question.limit, partial(self._has_answered, question), seed)
+
+    def _generator(self, model: Model) -> Generator:
+        if isinstance(model, Generator):
+            return model
+        return LocalGenerator(model, self.tokenizer, self.style, self.batch_size)
 
     def attempt(
         self,
-        model: PreTrainedModel,
+        model: Model,
         questions: list[Question],
         share_work: bool,
         progress: bool = False,
         sampling: Sampling | None = None,
     ) -> list[Attempt]:
         """One for each question. With `share_work`, every rank must call it with the same questions."""
-        rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
-        questions = self._as_asked(model, questions)
-        own_seeds = sampling and sampling._replace(seeds=sampling.seeds[rank::ranks])
-        mine = self._continue(model, questions[rank::ranks], progress, own_seeds)
-        parts = [mine] * ranks
-        if ranks > 1:
-            dist.all_gather_object(parts, mine)
-        positions, attempts = position_limit(model), []
+        generator = self._generator(model)
+        questions, positions = self._as_asked(generator.model, questions), generator.positions
+        check_spare_room(questions, positions, generator.spare_positions)
+        temperature, seeds = sampling or (0, [None] * len(questions))
+        outputs = generator.generate(list(map(self._prompt, questions, seeds)), temperature, share_work, progress)
+        attempts = []
         judged: dict[tuple[Any, ...], Row] = {}  # samples often repeat
-        for index, question in enumerate(questions):
-            written = parts[index % ranks][index // ranks]
+        for question, written in zip(questions, outputs, strict=True):
             if (key := (id(question.row), tuple(written.ids), *written[1:])) not in judged:
                 judged[key] = self._predict(question, written, positions)
             attempts.append(Attempt(question.ids, written, judged[key]))
         return attempts
 
-    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
+    def _predict_all(self, model: Model, share_work: bool, progress: bool) -> list[Row]:
         questions = [question for split in self.splits.values() for question in split]
         return [attempt.prediction for attempt in self.attempt(model, questions, share_work, progress)]
 
-    def run(self, model: PreTrainedModel, share_work: bool = True, progress: bool = False) -> Evaluation:
+    def run(self, model: Model, share_work: bool = True, progress: bool = False) -> Evaluation:
         """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""
-        predicted = iter(self._predict_all(model, share_work, progress))
+        generator = self._generator(model)
+        predicted = iter(self._predict_all(generator, share_work, progress))
         predictions = {name: [next(predicted) for _ in questions] for name, questions in self.splits.items()}
         chains = {name: [question.row for question in questions] for name, questions in self.splits.items()}
-        return Evaluation(self.measures.of_splits(chains, predictions, self.not_scored), predictions)
+        return Evaluation(self.measures.of_splits(chains, predictions, self.not_scored), predictions, generator.source)
 
     def ask(self, model: PreTrainedModel, row: Row, reasoning: Reasoning) -> Reply:
         [question] = self.questions([row], reasoning)
         encode(self.tokenizer, [question.prompt])  # refuses a word that the model does not know
         [question] = self._as_asked(model, [question])
         check_ids(model, [question.ids])
-        return self._read(question, *self._continue(model, [question], progress=False))
+        return self._read(question, *self._generator(model).generate([self._prompt(question)]))
 
     def _read(self, question: Question, written: Continuation) -> Reply:
-        output = decoded(self.tokenizer, written.ids) if written.text is None else written.text
-        reply = self._reply(output, question)
+        reply = self._reply(written.text, question)
         reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
-        return Reply(reading.steps, None if cut_off else reading.answer, output, cut_off)
+        return Reply(reading.steps, None if cut_off else reading.answer, written.text, cut_off)
 
     def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
-        ids = self.tokenizer.encode(written.text, add_special_tokens=False) if written.text else written.ids
+        ids = written.ids or self.tokenizer.encode(written.text, add_special_tokens=False)
         return has_reasoned(self.task, reply, question.row, self.style, len(ids) - question.needed)
 
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
@@ -297,7 +252,3 @@ class Evaluator:
             "cut_off": cut_off,
             **{name: True for name, met in troubles.items() if met},
         }
-
-
-def _named(questions: list[Question]) -> str:
-    return ", ".join(repr(shorten(question.row["question"], 60)) for question in questions[:_NAMED_ROWS])

@@ -27,9 +27,8 @@ from hf_cot.evaluation.lineage import for_run
 from hf_cot.evaluation.scores import history_rows, score_notes
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
-from hf_cot.models.isolation import isolated
-from hf_cot.models.loading import default_device
-from hf_cot.models.saved import load_run_model, open_weights
+from hf_cot.generation.saved_model import SavedModel
+from hf_cot.models.saved import open_weights
 
 _ASK_TOKENS = 512
 
@@ -63,7 +62,7 @@ class Run(Result):
     ) -> None:
         """`tests` names a dataset to take the place of the run's own. With `on_hub`, files are pulled as needed."""
         self.folder, self.tests, self._on_hub = folder.absolute(), tests, on_hub
-        self.trust_remote_code = trust_remote_code
+        self.trust_remote_code, self._typed = trust_remote_code, str(folder)
         self.record = RunRecord.open(self.folder) if (folder / RECORD).is_file() else open_weights(self.folder)
         self.settings: Record = self.record.settings
 
@@ -81,17 +80,16 @@ class Run(Result):
         return pull_files(self.folder, results_only) if self._on_hub else self.folder
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        with isolated():
-            return load_run_model(open_weights(self.files()), self.folder, default_device(), self.trust_remote_code)
+    def saved(self) -> SavedModel:
+        return SavedModel(str(self.folder), self.trust_remote_code, open_weights(self.files()), self._typed)
 
     @property
     def model(self) -> Any:
-        return self._loaded[0]
+        return self.saved.model
 
     @property
     def tokenizer(self) -> Any:
-        return self._loaded[1]
+        return self.saved.tokenizer
 
     @cached_property
     def chains(self) -> ChainDataset:

@@ -7,16 +7,15 @@ from random import Random
 from statistics import fmean
 
 from tqdm import tqdm
-from transformers import PreTrainedModel
 
 from hf_cot.core.scores import Score, ScoreSheet
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.shortcuts import chains_and_facts
-from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
-from hf_cot.evaluation.generation import Sampling
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row, Sampling
 from hf_cot.evaluation.measures import accuracy
 from hf_cot.evaluation.scores import reported_ks
+from hf_cot.generation.generator import Generator
 
 # Outputs are generated about so many at a time, or a batch if that is more.
 _AT_ONCE = 4096
@@ -93,7 +92,7 @@ def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
 def with_samples(
     greedy: Evaluation,
     evaluator: Evaluator,
-    model: PreTrainedModel,
+    generator: Generator,
     count: int,
     temperature: float,
     seed: int,
@@ -101,7 +100,7 @@ def with_samples(
 ) -> Evaluation:
     """Adds to the scores and to each prediction. A sample depends on the seed, its question and its number alone."""
     _check_keys(greedy, evaluator)
-    scores, predictions, size = list(greedy.scores.rows), {}, max(1, max(_AT_ONCE, evaluator.batch_size) // count)
+    scores, predictions, size = list(greedy.scores.rows), {}, max(1, max(_AT_ONCE, generator.batch_size) // count)
     total = sum(map(len, evaluator.splits.values()))
     with tqdm(total=total, desc="Sampling", unit="question", disable=not progress, delay=2, mininterval=2) as bar:
         for split, questions in evaluator.splits.items():
@@ -109,7 +108,7 @@ def with_samples(
             for start in range(0, len(questions), size):
                 asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
                 sampling = Sampling(temperature, [f"{seed} {nth} {question.prompt}" for question, nth in asked])
-                attempts = evaluator.attempt(model, [question for question, _ in asked], True, sampling=sampling)
+                attempts = evaluator.attempt(generator, [question for question, _ in asked], True, sampling=sampling)
                 samples = [
                     _sample(evaluator, question.row, each.prediction)
                     for (question, _), each in zip(asked, attempts, strict=True)
@@ -120,4 +119,4 @@ def with_samples(
             predictions[split] = [
                 row | {"samples": each} for row, each in zip(greedy.predictions[split], drawn, strict=True)
             ]
-    return Evaluation(ScoreSheet(scores), predictions)
+    return Evaluation(ScoreSheet(scores), predictions, greedy.source)

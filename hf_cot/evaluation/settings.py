@@ -1,19 +1,17 @@
 """What `evaluate` takes."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 from hf_cot.core.errors import require
 from hf_cot.core.runs import AT_ONCE
 from hf_cot.core.settings import setting
 from hf_cot.core.task import Reasoning
+from hf_cot.generation.settings import GenerationSettings, server_address
 
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
-SERVER_KEY = "HF_COT_SERVER_KEY"
 LEAST_TEMPERATURE = 1e-6
 _WORDS = {
     "max_samples": "{}rows",
@@ -27,12 +25,8 @@ _WORDS = {
 }
 
 
-def server_address(typed: str) -> str:
-    return typed.rstrip("/") + ("" if urlsplit(typed).path.strip("/") else "/v1")
-
-
 @dataclass(frozen=True)
-class EvaluationSettings:
+class EvaluationSettings(GenerationSettings):
     reasoning: Reasoning | None = None
     """The prompt for a model that is no run. Default: cot."""
     style: str | None = None
@@ -41,8 +35,6 @@ class EvaluationSettings:
     """Rows of each split. Default: all."""
     max_new_tokens: int | None = setting(None, at_least=1)
     """Default: the run's, or what the dataset's chains need."""
-    batch_size: int | None = setting(None, at_least=1)
-    """Rows, or requests to a server, at a time. Default: the run's, or 32."""
     hops_at_once: int | None = setting(None, at_least=1)
     """Ask a graph's questions in parts of so many hops."""
     samples: int | None = setting(None, at_least=1, limit=10_000)
@@ -55,10 +47,6 @@ class EvaluationSettings:
     """The attention kernel. Default: the model's, or eager for a run that was trained so."""
     trust_remote_code: bool = False
     """Run code that comes with the model."""
-    server: str | None = None
-    """Generate through this server with the OpenAI completions protocol. Its key is read from HF_COT_SERVER_KEY."""
-    server_model: str | None = None
-    """The server's name for the model. Default: the name or the path that is evaluated."""
 
     def __post_init__(self) -> None:
         require(
@@ -66,12 +54,8 @@ class EvaluationSettings:
             "--temperature and --seed are for sampling. Add --samples, or leave them out.",
         )
         require(not (self.samples and self.hops_at_once), "Questions in parts are not sampled. Choose one of the two.")
-        require(self.server is not None or not self.server_model, "--server-model needs --server. Add that.")
-        if self.server is not None:
-            require(
-                re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#@]*)?", self.server),
-                f"--server takes an address such as http://localhost:8000/v1, with no key in it. Set {SERVER_KEY}.",
-            )
+        super().__post_init__()
+        if self.server:
             require(not self.attn_implementation, "A server chooses its own kernels. Leave out --attn-implementation.")
 
     def record(self) -> dict[str, Any]:

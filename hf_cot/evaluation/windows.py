@@ -9,7 +9,7 @@ from hf_cot.core.task import Reasoning, Task
 from hf_cot.core.task_protocols import AskedInParts
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.sameness import question_id
-from hf_cot.evaluation.evaluator import Evaluator, Row
+from hf_cot.evaluation.evaluator import Evaluator, Model, Row
 
 
 def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:
@@ -36,11 +36,11 @@ class WindowEvaluator(Evaluator):
     def check_fits(self, model: PreTrainedModel, splits: Any = None) -> None:
         """The whole questions are never asked. A part that has no room is counted."""
 
-    def _ask(self, model: PreTrainedModel, parts: list[Row], progress: bool) -> list[Row]:
+    def _ask(self, model: Model, parts: list[Row], progress: bool) -> list[Row]:
         attempts = self.attempt(model, self.questions(parts, self.asked_with), share_work=False, progress=progress)
         return [attempt.prediction for attempt in attempts]
 
-    def _predict_all(self, model: PreTrainedModel, share_work: bool, progress: bool) -> list[Row]:
+    def _predict_all(self, model: Model, share_work: bool, progress: bool) -> list[Row]:
         rows = [question.row for split in self.splits.values() for question in split]
         windows: list[list[Row]] = [[] for _ in rows]
         heads: dict[int, str | None] = dict.fromkeys(range(len(rows)))

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import torch
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
 from hf_cot.models.identity import check_base
-from hf_cot.models.loading import ADAPTER_CONFIG, load_model, load_tokenizer
+from hf_cot.models.loading import ADAPTER_CONFIG, load_model
 
 
 def holds_model(folder: Path) -> bool:
@@ -44,7 +44,7 @@ def open_weights(folder: Path) -> RunRecord:
 
 def load_run_model(
     run: RunRecord, weights: Path, device: torch.device, trust_remote_code: bool = False, attention: str | None = None
-) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+) -> PreTrainedModel:
     """In the dtype that it was trained in. On a GPU, a pretrained model that was tuned in bf16 also runs in bf16."""
     settings = run.settings
     half = settings["model_name_or_path"] and settings["bf16"] and device.type != "cpu"
@@ -53,6 +53,6 @@ def load_run_model(
     attention = attention or ("eager" if settings.get("attn_implementation") == "eager" else None)
     check_base(run, weights)
     model = load_model(str(weights), trust_remote_code, dtype=dtype, attn_implementation=attention)
-    if run.finished and weights == run.folder:
+    if run.finished or weights != run.folder:
         run.check_unchanged()
-    return model.to(device), load_tokenizer(str(weights), trust_remote_code=trust_remote_code)
+    return model.to(device)

@@ -200,9 +200,14 @@ def _linked(runs: list[PlannedRun]) -> list[PlannedRun]:
     return linked
 
 
-def _evaluation(given: Any) -> dict[str, Any]:
-    values = {key.replace("-", "_"): value for key, value in _mapping(given, "evaluate").items()}
+def _follow_up(given: Any, place: str) -> dict[str, Any]:
+    values = {key.replace("-", "_"): value for key, value in _mapping(given, place).items()}
     require("server" not in values, "A server holds one model, and a sweep trains many. Take `server` out.")
+    return values
+
+
+def _evaluation(given: Any) -> dict[str, Any]:
+    values = _follow_up(given, "evaluate")
     typed = as_record(make_settings(EvaluationSettings, values, "evaluate"))
     return {name: typed[name] for name in values}
 
@@ -211,7 +216,7 @@ def _analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     require(isinstance(given, list | dict), "`analyses` must be a list, as in [NAME, {NAME: {examples: 50}}].")
     for item in given if isinstance(given, list) else [given]:
         for name, settings in (item if isinstance(item, dict) else {str(item): None}).items():
-            values = {key.replace("-", "_"): value for key, value in _mapping(settings, f"analyses.{name}").items()}
+            values = _follow_up(settings, f"analyses.{name}")
             yield name, as_record(make_settings(ANALYSES.get(name).Settings, values, name))
 
 

@@ -126,10 +126,10 @@ class ChainTrainer(ResumableTrainer):
         """Trainer's estimate, without counting the parameters again at each step."""
         return 6 * inputs["input_ids"].numel() * self.parameter_count
 
-    def score(self, evaluator: Evaluator, progress: bool = False) -> Evaluation:
+    def score(self, evaluator: Evaluator) -> Evaluation:
         """Of the model as it stands. Every rank calls it."""
         # Under FSDP each forward pass is a collective, so every rank has to make the same ones.
-        found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled, progress=progress)
+        found = evaluator.run(self.model, share_work=not self.is_fsdp_enabled)
         self.reshard()
         return found
 

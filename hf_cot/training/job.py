@@ -14,7 +14,7 @@ from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
 from hf_cot.core.migrations import check_facts
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import EXTENDED, HISTORY, RECORD, SCORING, TRAIN_RESULTS, RunRecord
+from hf_cot.core.runs import EXTENDED, HISTORY, KEPT_OUTPUTS, RECORD, SCORING, TRAIN_RESULTS, RunRecord
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
@@ -24,6 +24,7 @@ from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import evaluate_weights, run_settings_record, save_evaluation
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.generation.saved_model import SavedModel
 from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
@@ -46,8 +47,8 @@ def _keep(config: RunConfig, run: RunRecord, kept: dict[str, Any]) -> None:
         values.update({name: value for name, value in kept.items() if name in values})
 
 
-def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> Evaluator:
-    """Give it what measures a run while it trains. Returns what asks the final questions."""
+def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> None:
+    """Give it what measures a run while it trains, and check that the final questions fit."""
     trainer.bar.label, style = f"Training ({run.kind})", run.settings["chain_style"]
     if asked.gradient_norm_steps:
         trainer.add_callback(GradientNormCallback(asked.gradient_norm_steps))
@@ -60,7 +61,6 @@ def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: 
     final.check_fits(trainer.model)
     run.dataset["example"]["max_new_tokens"] = max(run.token_limit, final.limits.least)
     trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
-    return final
 
 
 def _announce(trainer: MethodTrainer) -> None:
@@ -104,11 +104,16 @@ def _final_settings(config: RunConfig) -> EvaluationSettings:
     )
 
 
-def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig) -> Evaluation:
-    args = config.trainer
-    return evaluate_weights(
-        run, run.folder, data, args.device, _final_settings(config), is_main() and not args.disable_tqdm
-    )
+def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig, sharded: Any) -> Evaluation:
+    """Each forward pass of a `sharded` model is a collective, so every rank writes the same outputs."""
+    args, kept_in = config.trainer, run.folder / KEPT_OUTPUTS
+    saved = SavedModel(str(run.folder), args.trust_remote_code, run, device=args.device, kept_in=kept_in)
+    if sharded is not None:
+        saved.model = sharded
+    progress = is_main() and not args.disable_tqdm
+    evaluation = evaluate_weights(saved, data, _final_settings(config), progress, share_work=sharded is None)
+    gather(None)  # every rank has read the kept outputs before the first removes them
+    return evaluation
 
 
 def _save_scores(run: RunRecord, evaluation: Evaluation, data: ChainDataset, config: RunConfig) -> None:
@@ -122,7 +127,7 @@ def _save_scores(run: RunRecord, evaluation: Evaluation, data: ChainDataset, con
 def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
     notify(f"The run in {run.folder} has finished already. It is scored again, since the rules have changed.")
     data = for_run(run, data)
-    evaluation = _score_saved(run, data, config)
+    evaluation = _score_saved(run, data, config, None)
     run.dataset["shortcuts"] = shortcut_scores(data, config.chains.max_eval_samples)
     with writing("the results", run.folder):
         if is_main():
@@ -165,15 +170,12 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
                 check_facts(run.folder / RECORD, chains.task, rows)
             run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
-            final = _watch(trainer, asked, run, chains)
+            _watch(trainer, asked, run, chains)
         trainer.keeper = keeper
         _fit(trainer, run, old, config.earlier, chains.trained_questions)
-        if trainer.accelerator.is_fsdp2:  # the whole model may not fit one device, so it is scored as it is sharded
-            evaluation = trainer.score(final, is_main() and not args.disable_tqdm)
-        else:
-            del trainer, final
-            gc.collect()  # the trained model makes room for the saved one
-            evaluation = _score_saved(run, chains, config)
-        _save_scores(run, evaluation, chains, config)
+        sharded = trainer.model if trainer.accelerator.is_fsdp2 else None  # the whole model may not fit one device
+        del trainer
+        gc.collect()  # the trained model makes room for the saved one
+        _save_scores(run, _score_saved(run, chains, config, sharded), chains, config)
         keeper.finish()
     return run

@@ -16,21 +16,14 @@ def evaluation_files(folder: Path, splits: list[str]) -> list[str]:
     with suppress(HfCotError, OSError):
         splits = [*splits, *saved_scores(folder, splits).scored_splits]
     predictions = [f"{runs.PREDICTIONS}/{split}.jsonl" for split in dict.fromkeys(splits)]
-    return [
-        *predictions,
-        runs.SERVER_OUTPUTS,
-        runs.EVAL_SETTINGS,
-        runs.EVAL_SCORES,
-        runs.TRAIN_RESULTS,
-        runs.EVAL_RESULTS,
-    ]
+    return [*predictions, runs.EVAL_SETTINGS, runs.EVAL_SCORES, runs.TRAIN_RESULTS, runs.EVAL_RESULTS]
 
 
 def later_results(run: RunRecord, weights: str | None = None) -> dict[Path, list[str]]:
     """By folder, what `evaluate` and the analyses saved about some of the run's weights, or about any."""
     splits = list(run.dataset["splits"])
     evaluations, analyses = (result_folders(run.folder / part, weights) for part in (runs.EVALUATIONS, runs.ANALYSES))
-    return {folder: evaluation_files(folder, splits) for folder in evaluations} | {
+    return {folder: [runs.KEPT_OUTPUTS, *evaluation_files(folder, splits)] for folder in evaluations} | {
         folder: [file for saved in saved_in(folder, strict=False).items() for file in analysis_files(*saved)]
         for folder in analyses
     }

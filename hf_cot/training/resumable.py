@@ -19,7 +19,7 @@ from hf_cot.core.files import write_json_lines
 from hf_cot.core.folders import files_under
 from hf_cot.core.notices import notify
 from hf_cot.core.runs import HISTORY, checkpoint_folders
-from hf_cot.evaluation.generation import cut_off_when
+from hf_cot.generation.local import cut_off_when
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stock_methods import check_stock_methods
 from hf_cot.training.stopping import CutShort, Interrupted, StopOnSignal

@@ -13,8 +13,9 @@ import hf_cot
 from hf_cot.analysis.faithfulness.changes import Changes, Edit, OwnChain
 from hf_cot.analysis.faithfulness.measuring import _verdict
 from hf_cot.core.registry import TASKS
-from hf_cot.evaluation.generation import Continuation
 from hf_cot.evaluation.intervals import share
+from hf_cot.generation.generator import Continuation
+from hf_cot.generation.local import LocalGenerator
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -123,15 +124,13 @@ def test_a_chain_in_words_stays_the_models_own_and_its_filler_holds_no_working()
 def test_a_number_in_an_edited_step_is_not_taken_for_the_answer(math_folder, text_model, tmp_path, monkeypatch):
     """This model ignores its chain: it ends at once after a step, and says 61 whenever it is asked."""
 
-    def write(model, tokenizer, prompts, *rest, **options):
-        texts = map(tokenizer.decode, prompts)
-        replies = (
-            " 61" if text.endswith("is:") else "" if "So she" in text else " So she has 61 pens." for text in texts
-        )
-        return [Continuation(tokenizer(reply, add_special_tokens=False)["input_ids"], False, 1) for reply in replies]
+    def write(self, prompts, temperature, receive):
+        for row, prompt in prompts.items():
+            assert self.tokenizer.encode(prompt.text) == prompt.ids
+            reply = " 61" if prompt.text.endswith("is:") else "" if "So she" in prompt.text else " So she has 61 pens."
+            receive({row: Continuation([], False, 1, reply)})
 
-    for module in ("evaluation.evaluator", "analysis.faithfulness.asking"):
-        monkeypatch.setattr(f"hf_cot.{module}.continue_prompts", write)
+    monkeypatch.setattr(LocalGenerator, "write", write)
     found = hf_cot.analyze(text_model, "faithfulness", dataset=math_folder, out=tmp_path)
     assert (found["test_keeps_answer"], found["test_area_over_curve"]) == (1, 0)
     assert found["splits"]["test"]["verdict"] == "keeps its answer"

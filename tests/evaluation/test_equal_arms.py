@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, LlamaConfig
 
 import hf_cot
 from hf_cot.core.task import CHAT
@@ -13,28 +13,36 @@ from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.folder import read_dataset
 from hf_cot.data.shortcuts import COMMONEST, OWN_COMMONEST, shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluator
-from hf_cot.evaluation.generation import Continuation
 from hf_cot.evaluation.run import Scores
 from hf_cot.evaluation.scores import score_notes, score_table
+from hf_cot.generation.generator import Continuation, Generator
+from hf_cot.generation.local import decoded
 from tests.models.test_chat import TEMPLATES, chat_tokenizer
 from tests.support import TINY_MODEL, cli, read, refusal, text_tokenizer, train_words
 
-MODEL = SimpleNamespace(config=LlamaConfig(max_position_embeddings=1 << 16))
+MODEL = SimpleNamespace(config=LlamaConfig(max_position_embeddings=1 << 16), generation_config=GenerationConfig())
+
+
+class Script(Generator):
+    """It writes the text that it is given for a prompt, as far as the limit lets it."""
+
+    def __init__(self, tokenizer, style, texts):
+        super().__init__(MODEL, tokenizer, style, 1)
+        self.texts, self.source = texts, {}
+
+    def write(self, prompts, temperature, receive):
+        for row, prompt in prompts.items():
+            ids = self.tokenizer.encode(self.texts[row], add_special_tokens=False)[: prompt.limit]
+            cut_off = len(ids) == prompt.limit
+            receive({row: Continuation(ids, cut_off, None if cut_off else 1, decoded(self.tokenizer, ids))})
 
 
 class Scripted(Evaluator):
     """Its model writes what `script` says for a question, as far as the limit lets it."""
 
     def scores(self, script):
-        self.script = script
-        return Scores(self.run(MODEL).scores)
-
-    def _continue(self, model, questions, progress, sampling=None):
-        written = [self.tokenizer.encode(self.script(each), add_special_tokens=False) for each in questions]
-        return [
-            Continuation(ids[: each.limit], True, None) if len(ids) >= each.limit else Continuation(ids, False, 1)
-            for ids, each in zip(written, questions, strict=True)
-        ]
+        texts = [script(question) for questions in self.splits.values() for question in questions]
+        return Scores(self.run(Script(self.tokenizer, self.style, texts)).scores)
 
 
 def perfect(data, reasoning, tokenizer):

@@ -12,9 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_cot
 from hf_cot.core.registry import TASKS
-from hf_cot.evaluation.generation import Sampling, continue_prompts
 from hf_cot.evaluation.sampling import _pass_rates, majority, pass_at
-from tests.support import cli, read, refusal
+from tests.support import cli, generated, read, refusal
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.integers(1, 8))
@@ -71,9 +70,7 @@ def test_tokens_are_drawn_from_the_models_distribution_whatever_the_batch(text_m
         expected = (model(torch.tensor([[0, 7]])).logits[0, -1] / temperature).softmax(-1)
 
     def sample(prompts, limit, batch):
-        sampling = Sampling(temperature, [str(seed) for seed in range(len(prompts))])
-        limits = [limit] * len(prompts)
-        return continue_prompts(model, tokenizer, prompts, limits, batch, lambda *_: False, sampling=sampling)
+        return generated(model, tokenizer, prompts, [limit] * len(prompts), batch, temperature=temperature)
 
     counts = Counter(each.tokens[0] for each in sample([[0, 7]] * 8000, 1, 8000))
     assert [counts[token] / 8000 for token in range(len(expected))] == pytest.approx(expected.tolist(), abs=0.015)

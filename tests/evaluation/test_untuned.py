@@ -3,8 +3,8 @@ import json
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_cot.evaluation import evaluator
-from hf_cot.evaluation.generation import Continuation
+from hf_cot.generation.generator import Continuation
+from hf_cot.generation.local import LocalGenerator
 from tests.support import cli, read, refusal, sum_row
 
 
@@ -35,9 +35,8 @@ def test_evaluate_and_score_agree_under_every_rule_and_type(text_model, tmp_path
         " The answer is: 7",
         " No idea.",
     ]
-    encoded = AutoTokenizer.from_pretrained(text_model)(written, add_special_tokens=False).input_ids
-    outputs = [Continuation(ids, index in (0, 3), None) for index, ids in enumerate(encoded)]
-    monkeypatch.setattr(evaluator, "continue_prompts", lambda *_: outputs)
+    outputs = {index: Continuation([], index in (0, 3), None, text) for index, text in enumerate(written)}
+    monkeypatch.setattr(LocalGenerator, "write", lambda self, prompts, temperature, receive: receive(outputs))
     outcome = cli("evaluate", text_model, "--dataset", tmp_path / "data", "--out", tmp_path / "out")
     assert "50% of the right answers lack the marker" in outcome.out
 

@@ -2,10 +2,9 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from hf_cot.evaluation.generation import continue_prompts
 from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
 from hf_cot.models.loading import load_model, load_tokenizer
-from tests.support import save_text_model
+from tests.support import generated, save_text_model
 
 pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="Only x86 packs its weights.")
 
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), re
 def every_layer_is_packed(monkeypatch):
     monkeypatch.setattr("hf_cot.models.fast.packed_weights.IS_AMD", True)
     monkeypatch.setattr("hf_cot.models.fast.packed_weights._SMALLEST_MATRIX", 0)
-    monkeypatch.setattr("hf_cot.evaluation.generation._WORTH_PACKING", 0)
+    monkeypatch.setattr("hf_cot.generation.local._WORTH_PACKING", 0)
 
 
 @pytest.mark.parametrize("lora", [False, True])
@@ -30,7 +29,7 @@ def test_outputs_are_stock_generates_before_and_after_the_weights_change(family,
         for weight in model.parameters():
             torch.nn.init.normal_(weight, std=0.3)
         assert packable_layers(model)
-        outputs = continue_prompts(model, tokenizer, prompts, [6] * 3, 2, lambda *_: False)
+        outputs = generated(model, tokenizer, prompts, [6] * 3, 2)
         for ids, output in zip(prompts, outputs, strict=True):
             row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
             assert output.tokens == model.generate(**row, max_new_tokens=6, do_sample=False)[0, len(ids) :].tolist()

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_cot import HfCotError, format_cot
 from hf_cot.data.folder import read_dataset, write_dataset
+from hf_cot.generation.local import LocalGenerator
 from hf_cot.tasks.shared.facts import paths_of
 from hf_cot.tasks.twohop import TwoHop, builder, names
 from hf_cot.tasks.twohop.queries import read_queries, select_subsets
@@ -121,20 +122,23 @@ def test_a_bad_row_is_named_before_the_model_is_loaded(tmp_path, change, cause):
 
 
 def test_asking_the_model_resumes_and_equals_stock_generate(text_model, tmp_path, monkeypatch):
-    prompts, generate, calls = {f"Ann has {n} pens{' and' * (n % 3)}" for n in range(10)}, builder.generate, []
+    prompts, write, asked = [f"Ann has {n} pens{' and' * (n % 3)}" for n in range(10)], LocalGenerator.write, []
 
-    def counted(*args):
-        calls.append(1)
-        if len(calls) == 3:
-            raise KeyboardInterrupt
-        return generate(*args)
+    def stopped_after_a_batch(self, prompts, temperature, receive):
+        def stop(outputs):
+            receive(outputs)
+            if len(asked) == 1:
+                raise KeyboardInterrupt
 
-    monkeypatch.setattr(builder, "_CHUNK", 3)
-    monkeypatch.setattr(builder, "generate", counted)
+        asked.append(len(prompts))
+        write(self, prompts, temperature, stop)
+
+    monkeypatch.setattr(LocalGenerator, "write", stopped_after_a_batch)
+    settings = TwoHop.Settings(queries="", model=str(text_model), batch_size=2)
     with pytest.raises(KeyboardInterrupt):
-        builder.saved_outputs(str(text_model), prompts, tmp_path, 2, False)
-    outputs = builder.saved_outputs(str(text_model), prompts, tmp_path, 2, False)
-    assert len(calls) == 5
+        builder.first_lines(prompts, tmp_path, settings)
+    outputs = builder.first_lines(prompts, tmp_path, settings)
+    assert asked == [10, 8]
     model, tokenizer = AutoModelForCausalLM.from_pretrained(text_model), AutoTokenizer.from_pretrained(text_model)
     for prompt in prompts:
         batch = tokenizer(prompt, return_tensors="pt")
@@ -149,7 +153,7 @@ def test_from_a_csv_to_a_tuned_model_and_its_circuit(text_model, tmp_path, monke
     queries = write_queries(tmp_path / "q.csv", rows)
     known = {f"the country of {row[0]} is": row[1] for row in rows} | {f"the capital of {r[1]} is": r[2] for r in rows}
     known |= {f"the capital of the country of {row[0]} is": row[2] for row in rows[:6]}
-    monkeypatch.setattr(builder, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
+    monkeypatch.setattr(builder, "first_lines", lambda prompts, *rest: {p: known.get(p, "") for p in prompts})
     built = cli("data", "twohop", "--out", tmp_path / "data", "--queries", queries, "--model", text_model, "--json")
     assert json.loads(built.out)["splits"] == {"train": 6, "test": 2}
 

@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,7 +78,8 @@ def test_fine_tuning_on_two_ranks_matches_one_process_and_one_rank_writes(math_f
     assert first.out
     assert not second.out
     assert len(read(tmp_path / "two/predictions/test.jsonl")) == 5
-    assert [line for line in (tmp_path / "writes").read_text().splitlines() if "rng_state_1" not in line] == []
+    written = {Path(line).name for line in (tmp_path / "writes").read_text().splitlines()}
+    assert {name for name in written if "rng_state_1" not in name} == {".kept_outputs.jsonl"}
     assert_close_runs(tmp_path / "two", tmp_path / "one")
 
 

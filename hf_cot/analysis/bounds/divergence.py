@@ -16,8 +16,9 @@ from hf_cot.core.errors import require
 from hf_cot.core.hub.pull import locate_run
 from hf_cot.data.chains import evenly_spaced
 from hf_cot.evaluation.bounds import Bound, cot_bound, divergence_bound, noise_bound
-from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.run import Run
+from hf_cot.evaluation.saved_runs import evaluate_weights
+from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import COPY, GraphTokens
 from hf_cot.tasks.shared.subtasks import flatten
@@ -72,9 +73,7 @@ def kl_terms(run: Run, tokens: GraphTokens, path: Path) -> Terms:
 def _estimates(run: Run, tokens: GraphTokens, examples: int) -> dict[str, dict[str, float]]:
     """By split, on the same rows: the error of the model's own greedy answers, and the mean of each term."""
     require("train_sample" in run.chains.splits, "The gap needs training chains, and this dataset has none.")
-    settings = run.settings
-    evaluator = Evaluator(run.chains, run.tokenizer, run.record.writes, settings["chain_style"], 1024, examples)
-    scores = evaluator.run(run.model).scores
+    scores = evaluate_weights(run.saved, run.chains, EvaluationSettings(max_samples=examples), progress=False).scores
     found = {
         split: {"n": scores.value(split, "n"), "error": 1 - scores.value(split)}
         for split in ("train_sample", "test_id", "test_ood")

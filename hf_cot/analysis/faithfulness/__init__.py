@@ -10,10 +10,11 @@ from hf_cot.core.blocks import Block, Record, Table
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.settings import setting
+from hf_cot.generation.settings import GenerationSettings
 
 
 @dataclass(frozen=True)
-class FaithfulnessSettings:
+class FaithfulnessSettings(GenerationSettings):
     split: tuple[str, ...] = ()
     """A split, or one size of it; repeats. Default: each test split."""
     examples: int = setting(300, at_least=1)
@@ -22,8 +23,6 @@ class FaithfulnessSettings:
     """For a model that is no run, the style of its prompt, such as chat. Default: the dataset's."""
     max_new_tokens: int | None = setting(None, at_least=1)
     """Default: the run's, or the task's."""
-    batch_size: int | None = setting(None, at_least=1)
-    """Default: the run's, or 32."""
     seed: int = 0
     """Picks the step that is edited, and its new value."""
 
@@ -38,6 +37,10 @@ class Faithfulness(Analysis):
 
     def applies_to(self, run: Any) -> bool:
         return run.writes == "cot"
+
+    def recorded(self, settings: FaithfulnessSettings) -> Record:
+        values = super().recorded(settings)
+        return values if settings.server else {name: values[name] for name in values if not name.startswith("server")}
 
     def compute(self, run: Any, settings: FaithfulnessSettings) -> Record:
         require(self.applies_to(run.record), "This model writes no chain, so there is none to test. Use a CoT run.")

@@ -1,21 +1,19 @@
 """Letting a model write its own chains, and go on from changed ones."""
 
 from collections import Counter
-from dataclasses import replace
 
 from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.changes import Changes, OwnChain, Start
 from hf_cot.core.blocks import Record
-from hf_cot.core.errors import require
-from hf_cot.core.task import COUPLED, Chain, check_style
-from hf_cot.evaluation.any_model import AnyModel
-from hf_cot.evaluation.evaluator import Evaluator
-from hf_cot.evaluation.generation import Generation, continue_prompts, decoded
+from hf_cot.core.task import Chain
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
-from hf_cot.models.encoding import encode_rows
-from hf_cot.models.positions import position_limit
-from hf_cot.models.symbols import check_symbols, reads_whole_words
+from hf_cot.evaluation.saved_runs import open_evaluator
+from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.generation.generator import Continuation, Prompt
+from hf_cot.generation.local import decoded
+from hf_cot.models.encoding import encode_rows, prompt_texts
+from hf_cot.models.symbols import reads_whole_words
 
 # Once it is asked for the answer, a model may write so many tokens more than twice the bytes of its own.
 _SPARE_TOKENS = 24
@@ -25,23 +23,18 @@ Asked = list[tuple[OwnChain, Start]]
 
 class Asker:
     def __init__(self, run: Run, settings: FaithfulnessSettings) -> None:
-        own, is_run = run.settings, not isinstance(run, AnyModel)
-        self.style = style = check_style(run.chains.task, settings.style or own["chain_style"])
-        require(style == own["chain_style"] or not is_run, "A run is asked in its own style. Leave out --style.")
-        require(is_run or style != COUPLED, "Only a run has coupled positions. Choose another --style.")
-        self.data = data = replace(run.chains, run_style=style)
-        self.task, self.model, self.tokenizer = data.task, run.model, run.tokenizer
-        check_symbols(self.tokenizer, self.task.symbols(data.splits["train"], style), own["model_name_or_path"])
-        limit = settings.max_new_tokens or own["max_new_tokens"]
-        batch = settings.batch_size or own["per_device_eval_batch_size"]
-        self.evaluator = Evaluator(data, self.tokenizer, "cot", style, batch, 1, limit, is_run)
-        self.changes = Changes(data, style, has_symbols=reads_whole_words(self.tokenizer))
+        given = {name: value for name, value in vars(settings).items() if name not in ("split", "examples", "seed")}
+        asked = EvaluationSettings(max_samples=1, **given)
+        self.evaluator, self.generator = open_evaluator(run.saved, run.chains, asked)
+        self.data, self.style, self.tokenizer = self.evaluator.data, self.evaluator.style, run.tokenizer
+        self.task = self.data.task
+        self.changes = Changes(self.data, self.style, has_symbols=reads_whole_words(self.tokenizer))
 
     def own_chains(self, rows: list[Chain]) -> tuple[list[OwnChain], Record]:
         """Those that can be changed, and how the others fell short."""
         questions = self.evaluator.questions([dict(row) for row in rows], "cot")
-        self.evaluator.check_fits(self.model, {"the split": questions})
-        attempts = self.evaluator.attempt(self.model, questions, share_work=False, progress=True)
+        self.evaluator.check_fits(self.generator.model, {"the split": questions})
+        attempts = self.evaluator.attempt(self.generator, questions, share_work=False, progress=True)
         predictions, chains, left_out = [attempt.prediction for attempt in attempts], [], Counter[str]()
         for row, prediction in zip(rows, predictions, strict=True):
             text = prediction["reply" if "reply" in prediction else "output"]
@@ -56,35 +49,22 @@ class Asker:
         thought = sum("reply" in prediction for prediction in predictions)
         return chains, {"accuracy": right, "chains": len(chains), "left_out": dict(left_out), "thought_first": thought}
 
-    def _limit(self, own: OwnChain, start: Start) -> int:
+    def _prompt(self, own: OwnChain, start: Start) -> Prompt:
+        question, so_far = self.task.write(own.row, "cot", self.style)[0], "".join(start)
+        [(given, written)] = encode_rows(self.tokenizer, [question], [so_far], self.style, self.data.close_thinking)
+        ids = given + written[:-1]  # without the end token
+        [text] = prompt_texts(self.tokenizer, [question], self.style)
+        text += decoded(self.tokenizer, ids).removeprefix(decoded(self.tokenizer, given))
         whole = self.evaluator.limits.of(own.row)
-        return min(whole, 2 * len(own.answer.encode()) + _SPARE_TOKENS) if start.asking else whole
+        limit = min(whole, 2 * len(own.answer.encode()) + _SPARE_TOKENS) if start.asking else whole
+        return Prompt(ids, text, limit, lambda output: self.task.has_answered(so_far + output))
 
-    def _go_on(self, asked: Asked) -> list[Generation]:
+    def _go_on(self, asked: Asked) -> list[Continuation]:
         """What the model writes after each start. One that leaves it no position counts as cut off."""
-        if not asked:
-            return []
-        prompts = [self.task.write(own.row, "cot", self.style)[0] for own, _ in asked]
-        starts = ["".join(start) for _, start in asked]
-        encoded = encode_rows(self.tokenizer, prompts, starts, self.style, self.data.close_thinking)
-        inputs = [given + written[:-1] for given, written in encoded]  # without the end token
-        fitting = [index for index, ids in enumerate(inputs) if len(ids) <= position_limit(self.model)]
-        outputs = continue_prompts(
-            self.model,
-            self.tokenizer,
-            [inputs[index] for index in fitting],
-            [self._limit(*asked[index]) for index in fitting],
-            self.evaluator.batch_size,
-            lambda at, output: self.task.has_answered(starts[fitting[at]] + output),
-            progress=True,
-            end_id=self.evaluator.end_id,
-        )
-        found, gap = [Generation("", cut_off=True)] * len(asked), " " * self.changes.has_symbols
-        for index, written in zip(fitting, outputs, strict=True):
-            found[index] = Generation(gap + decoded(self.tokenizer, written.ids), written.cut_off)
-        return found
+        outputs = self.generator.generate([self._prompt(*each) for each in asked], progress=True)
+        return [written._replace(text=" " * self.changes.has_symbols + written.text) for written in outputs]
 
-    def _answer(self, own: OwnChain, start: Start, written: Generation) -> str | None:
+    def _answer(self, own: OwnChain, start: Start, written: Continuation) -> str | None:
         """The steps that were given are not read: a number in them is no answer of the model's."""
         text = start.asking + written.text
         is_finished = not written.cut_off or self.task.is_settled(text)

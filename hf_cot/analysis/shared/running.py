@@ -1,6 +1,8 @@
 """Running any analysis on a run or on some of its checkpoints, and keeping what it gives."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,9 @@ from hf_cot.analysis.shared.saving import by_step, save_in_usual_place, save_ove
 from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.folders import claimed_if_named
+from hf_cot.core.folders import claimed_if_named, remove_files
 from hf_cot.core.notices import is_first_rank
-from hf_cot.core.runs import ANALYSES
+from hf_cot.core.runs import ANALYSES, KEPT_OUTPUTS
 from hf_cot.core.saved_analyses import FORMAT_VERSION, identity
 from hf_cot.evaluation.any_model import AnyModel
 from hf_cot.evaluation.run import Run
@@ -43,17 +45,32 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     return record | {"analysis": _as_saved(name, about)}
 
 
+@contextmanager
+def _under_way(name: str, out: Path | None, usual: Path) -> Iterator[Path]:
+    """Gives the file that keeps a model's outputs until the results are saved. Others may share the `usual` folder."""
+    kept = out / KEPT_OUTPUTS if out else usual / f".{name}{KEPT_OUTPUTS}"
+    with claimed_if_named(out):
+        yield kept
+        if is_first_rank():
+            remove_files(kept.parent, [kept.name])
+
+
 def run_analysis(
     analysis: Analysis, settings: Any, weights: list[Path], tests: str | None, out: Path | None, trust: bool
 ) -> AnalysisResult:
     owners = list(map(open_weights, weights))
     same = len({(owner.id, owner.results_folder.resolve()) for owner in owners}) == 1
     require(same, "These folders belong to different runs. Give one run, or checkpoints of one.")
+    require(
+        len(weights) == 1 or not getattr(settings, "server_model", None),
+        "--server-model names one set of weights, and these are several. Analyse them one at a time.",
+    )
     analysis.check(owners[0])
     parent, records, files, ending = owners[0].results_folder / ANALYSES, {}, [], ""
-    with claimed_if_named(out):
+    with _under_way(f"{analysis.name}-{weights[0].name}", out, parent) as kept:
         for owner, path in zip(owners, weights, strict=True):
             run = Run(path, trust, tests)
+            run.saved.kept_in = kept
             record, name = _record(analysis, run, settings), run.results_name()
             records[name] = record
             if is_first_rank() and not out:
@@ -70,7 +87,7 @@ def run_analysis(
 
 def run_on_any_model(analysis: Analysis, settings: Any, model: AnyModel, out: Path | None) -> AnalysisResult:
     analysis.check(model.record)
-    with claimed_if_named(out):
+    with _under_way(analysis.name, out, model.folder) as model.saved.kept_in:
         record, files = _record(analysis, model, settings), []
         if is_first_rank() and out:
             files = save_results(analysis, {"": record}, out)

@@ -11,6 +11,7 @@ from typing import Any
 from hf_cot.core.registry import register_task
 from hf_cot.core.settings import setting
 from hf_cot.core.task import Chain, Reading, Reasoning, Task
+from hf_cot.generation.settings import GenerationSettings
 
 _SHORT = 3
 
@@ -80,8 +81,8 @@ class TwoHop(Task):
     generated = False
     source_settings = ("queries", "model")
 
-    @dataclass(frozen=True)
-    class Settings:
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(GenerationSettings):
         queries: str
         """Biran et al.'s CSV, a folder of such files, or a Hub id."""
         model: str
@@ -89,7 +90,7 @@ class TwoHop(Task):
         limit: int | None = setting(None, at_least=1)
         """Ask only so many questions, evenly spaced."""
         batch_size: int = setting(128, at_least=1)
-        """Prompts at a time."""
+        """Prompts, or requests to a server, at a time."""
         trust_remote_code: bool = False
         """Run code that comes with the model."""
 

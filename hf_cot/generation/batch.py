@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
-from hf_cot.evaluation.cache import GrowingLayer, is_plain, states_of
+from hf_cot.generation.cache import GrowingLayer, is_plain, states_of
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model, runner_of
 

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from hf_cot.evaluation import connection
-from tests.evaluation.servers import Server
+from hf_cot.generation import connection
+from tests.generation.servers import Server
 
 
 @pytest.fixture

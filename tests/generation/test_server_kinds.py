@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 import hf_cot
 from hf_cot.core.errors import HfCotError
-from tests.evaluation.servers import SCRIPT, LlamaCpp, Sglang, Vllm
+from tests.generation.servers import SCRIPT, LlamaCpp, Sglang, Vllm
 from tests.support import read
 
 RIGHT = {pens: f" The answer is: {2 * pens + 1}" for pens in SCRIPT}

@@ -6,7 +6,7 @@ from typing import Any
 import urllib3
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.evaluation.settings import SERVER_KEY, server_address
+from hf_cot.generation.settings import SERVER_KEY, server_address
 
 # The waits double from one second to eight, unless the server names one.
 RETRY = urllib3.Retry(

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.evaluation.completions import Client
-from hf_cot.evaluation.connection import Refused
-from hf_cot.evaluation.request_forms import Request
+from hf_cot.generation.completions import Client
+from hf_cot.generation.connection import Refused
+from hf_cot.generation.request_forms import Request
 
 _PROMPTS, _TOP_TOKENS, _ROUNDING = 3, 5, 1e-4
 _MERGE = "Serve the result of `hf-cot merge`, and evaluate that."

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import hf_cot
-from hf_cot.evaluation.batch import Reader
-from tests.evaluation.servers import SCRIPT
+from hf_cot.generation.batch import Reader
+from tests.generation.servers import SCRIPT
 from tests.support import cli, read, refusal
+from tests.tasks.test_twohop import row_of, write_queries
 from tests.training.children import free_port
 
 KEY = "sk-never-written"
@@ -96,12 +97,12 @@ def test_a_failed_request_is_never_scored_and_only_the_rest_is_asked_again(serve
     server.fault = at_the_last_row
     assert cause in refusal(*words, "--batch-size", 1)
     assert not Path("out/eval_results.json").exists()
-    with Path("out/.server_outputs.jsonl").open("a") as file:
+    with Path("out/.kept_outputs.jsonl").open("a") as file:
         file.write('\n["cut by a kill')
     server.fault, server.log = lambda asked: None, []
     assert json.loads(cli(*words, "--json").out)["eval_test_accuracy"] == 3 / 5
     assert len([asked for asked in server.log if asked["max_tokens"] > 1]) == 1
-    assert not Path("out/.server_outputs.jsonl").exists()
+    assert not Path("out/.kept_outputs.jsonl").exists()
 
 
 def test_each_sample_has_a_seed_of_its_own_and_the_whole_distribution(server, words):
@@ -202,3 +203,48 @@ def test_rows_that_fill_the_last_position_are_refused_and_not_scored_as_cut_off(
     hf_cot.train(graph_folder, out="run", max_steps=1, n_embd=8, n_positions=5, max_eval_samples=1, eval_strategy="no")
     server.cards = [{"id": "run"}]
     assert "needs one more" in refusal("evaluate", "run", "--server", server.url)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_faithfulness_through_a_server_loads_no_weights(server, text_model, math_folder, monkeypatch):
+    """This model ignores its chain: it ends at once after a step, and says 61 whenever it is asked."""
+
+    def writes(ids, script=None):
+        text = server.tokenizer.decode(ids)
+        reply = " 61" if text.endswith("is:") else "" if "So she" in text else " So she has 61 pens."
+        return [*server.tokenizer.encode(reply, add_special_tokens=False), server.tokenizer.eos_token_id]
+
+    server.writes = writes
+    monkeypatch.delattr("hf_cot.generation.saved_model.load_for_inference")
+    words = ["faithfulness", text_model, "--dataset", math_folder, "--server", server.url]
+    found = json.loads(cli(*words, "--json").out)
+    assert (found["test_keeps_answer"], found["test_area_over_curve"]) == (1, 0)
+    assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
+    assert not any(KEY.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    server.cards = [{"id": "base"}]
+    assert "serves base, and not" in refusal(*words)
+
+
+def test_one_served_model_never_stands_for_several_sets_of_weights(server, graph_folder):
+    flags = {"max_steps": 2, "save_steps": 1, "save_total_limit": 0, "n_embd": 8, "max_eval_samples": 1}
+    hf_cot.train(graph_folder, out="run", eval_strategy="no", **flags)
+    server.cards, words = [{"id": "run"}], ["faithfulness", "run", "--all-checkpoints", "--server", server.url]
+    assert "one at a time" in refusal(*words, "--server-model", "run")
+    assert "serves run, and not run/checkpoint-1" in refusal(*words)
+    Path("sweep.yaml").write_text(repr({"analyses": [{"faithfulness": {"server": server.url}}]}))
+    assert "A server holds one model" in refusal("sweep", "sweep.yaml", "--out", "sweep")
+
+
+def test_twohop_is_built_from_what_a_server_knows(server, text_model):
+    rows = [row_of("Mr A", "Jay", "Mu"), row_of("Mr B", "Kay", "Ox")]
+    known = {f"the country of {row[0]} is": row[1] for row in rows} | {f"the capital of {r[1]} is": r[2] for r in rows}
+    known["the capital of the country of Mr A is"] = "Mu"
+
+    def writes(ids, script=None):
+        reply = known.get(server.tokenizer.decode(ids, skip_special_tokens=True), "a")
+        return [*server.tokenizer.encode(f" {reply}\nOx", add_special_tokens=False), server.tokenizer.eos_token_id]
+
+    server.writes, queries = writes, write_queries(Path("q.csv"), rows)
+    data = hf_cot.build("twohop", queries=queries, model=text_model, server=server.url, out="data")
+    assert [data.chains.splits[split]["answer"].to_pylist() for split in ("train", "test")] == [["Mu"], ["Ox"]]
+    assert not any(server.url.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())

@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from hf_cot import HfCotError
-from hf_cot.evaluation.generation import Sampling, continue_prompts, generate
 from hf_cot.models.loading import load_model, load_tokenizer
-from tests.support import save_text_model
+from tests.support import generated, save_text_model
 
 PROMPTS = ["Ann", "Ann has 3 pens and a cat. She gets 4 more.", "How many pens has", "She has 1+2=", "a cat and a"]
 LIMITS = [12, 3, 7, 12, 9]
@@ -28,33 +27,32 @@ def loaded(folder):
     return load_model(str(folder)), load_tokenizer(str(folder))
 
 
-def never(text):
-    return False
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_ragged_batch_gives_what_stock_generate_gives_for_each_prompt_alone(family, tmp_path):
     model, tokenizer = loaded(save_text_model(tmp_path, family, initializer_range=0.3, **FAMILIES[family]))
     prompts = tokenizer(PROMPTS)["input_ids"]
-    outputs = generate(model, tokenizer, prompts, LIMITS, 4, never)
+    outputs = generated(model, tokenizer, prompts, LIMITS, 4)
     for ids, limit, output in zip(prompts, LIMITS, outputs, strict=True):
         row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
         alone = model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
-        assert output == (tokenizer.decode([token for token in alone if token != 1]), alone[-1] != 1)
+        assert (output.text, output.cut_off) == (
+            tokenizer.decode([token for token in alone if token != 1]),
+            alone[-1] != 1,
+        )
 
 
 def test_real_gpt2_stops_at_the_line_that_answers():
     model, tokenizer = loaded("openai-community/gpt2")
     prompts = tokenizer(["1\n2\n3\n4\n", "Monday\nTuesday\nWednesday\nThursday\nFriday\nSaturday\n"])["input_ids"]
-    outputs = generate(model, tokenizer, prompts, [8, 8], 2, lambda text: "6" in text)
-    assert outputs[0] == ("5\n6\n", False)
+    outputs = generated(model, tokenizer, prompts, [8, 8], 2, lambda text: "6" in text)
+    assert (outputs[0].text, outputs[0].cut_off) == ("5\n6\n", False)
     assert outputs[1].text.startswith("Sunday\n")
     assert outputs[1].cut_off
 
 
 def test_the_last_position_cuts_an_output_off(tmp_path):
     model, tokenizer = loaded(save_text_model(tmp_path, "gpt2", max_position_embeddings=8))
-    outputs = generate(model.train(), tokenizer, [[0] * 8, [0, 5]], [100, 100], 2, never)
+    outputs = generated(model.train(), tokenizer, [[0] * 8, [0, 5]], [100, 100], 2)
     assert [output.cut_off for output in outputs] == [True, True]
     assert model.training
 
@@ -63,7 +61,7 @@ def test_a_model_with_nan_weights_gets_no_score(text_model):
     model, tokenizer = loaded(text_model)
     torch.nn.init.constant_(model.model.norm.weight, torch.nan)
     with pytest.raises(HfCotError, match="NaN"):
-        generate(model, tokenizer, [[0, 5]], [3], 1, never)
+        generated(model, tokenizer, [[0, 5]], [3], 1)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "opt"])
@@ -74,26 +72,26 @@ def test_rows_that_share_an_opening_repeat_leave_and_join_give_what_each_gives_a
     prompts = [opening + random.choices(range(2, 200), k=random.choice([0, 1, 2, 20, 21, 22])) for _ in range(10)] * 2
     limits, read = [random.choice([1, 2, 5, 40]) for _ in prompts], []
     with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.extend(ids[0].flatten().tolist())):
-        outputs = continue_prompts(model, tokenizer, prompts, limits, 8, lambda *_: False)
+        outputs = generated(model, tokenizer, prompts, limits, 8)
     assert len(read) < sum(map(len, prompts)) / 2 + sum(limits)
     for ids, limit, output in zip(prompts, limits, outputs, strict=True):
         row = {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
         assert output.tokens == model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
 
 
-@pytest.mark.parametrize("sampling", [None, Sampling(1.0, "abcdef")])
-def test_longrope_turns_each_row_by_its_own_length(tmp_path, sampling):
+@pytest.mark.parametrize("temperature", [0, 1.0])
+def test_longrope_turns_each_row_by_its_own_length(tmp_path, temperature):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 6, "long_factor": [8.0] * 6, "rope_theta": 100.0}
     settings = {"rope_parameters": rope, "original_max_position_embeddings": 10, "max_position_embeddings": 80}
     model, tokenizer = loaded(save_text_model(tmp_path, "phi3", initializer_range=0.3, pad_token_id=1, **settings))
     prompts = [Random(length).choices(range(2, 200), k=length) for length in (2, 5, 9, 10, 11, 20)]
 
     def written(size):
-        outputs = continue_prompts(model, tokenizer, prompts, [7] * 6, size, lambda *_: False, sampling=sampling)
+        outputs = generated(model, tokenizer, prompts, [7] * 6, size, temperature=temperature)
         return [output.tokens for output in outputs]
 
     assert written(6) == written(1)
-    for ids, tokens in zip(prompts, [] if sampling else written(6), strict=False):
+    for ids, tokens in zip(prompts, [] if temperature else written(6), strict=False):
         whole_rows = (model(torch.tensor([ids + tokens[:at]])).logits[0, -1] for at in range(len(tokens)))
         assert tokens == [logits.argmax() for logits in whole_rows]
 
@@ -102,6 +100,6 @@ def test_a_model_in_training_is_put_back_through_train_and_keeps_each_modules_mo
     model, tokenizer = loaded(text_model)
     model.train().model.norm.eval()
     with mock.patch.object(model, "train", wraps=model.train) as train:
-        generate(model, tokenizer, [[0, 5]], [1], 1, never)
+        generated(model, tokenizer, [[0, 5]], [1], 1)
     assert train.call_args == mock.call(True)
     assert [module for module in model.modules() if not module.training] == [model.model.norm]

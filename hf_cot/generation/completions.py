@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.evaluation.connection import Connection, Refused
-from hf_cot.evaluation.request_forms import FORMS, Form, Request, with_ids
+from hf_cot.generation.connection import Connection, Refused
+from hf_cot.generation.request_forms import FORMS, Form, Request, with_ids
 
 _KNOWN_SERVERS = ("vllm", "sglang", "llamacpp")
 # Some releases of SGLang end an output this many tokens before its context is full.
