@@ -1,71 +1,56 @@
 """Patching and ablating single attention heads. Layers count from 0 here, as in the name 9.9."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hf_cot.core.errors import require
 from hf_cot.core.settings import suggests_keywords
 from hf_cot.figures.panels import Panel, draw_panels, panels_size
-from hf_cot.figures.results import Result, axes_for
-from hf_cot.interp.patching import check_pairs, encoded_pairs
+from hf_cot.figures.results import axes_for
+from hf_cot.interp.layer_grid import TargetGrid
 from hf_cot.interp.structure import unsupported
 from hf_cot.interp.tokens import (
     BATCH_TOKENS,
+    EncodedPrompts,
     Ids,
     Texts,
-    as_texts,
+    as_rows,
     batches,
     check_ids,
-    encode,
+    check_pairs,
     stack_rows,
     with_targets,
 )
-from hf_cot.interp.tracer import Patch, Readout, Trace, Tracer
-from hf_cot.models.runner import as_asked
+from hf_cot.interp.tracer import Patch, Tracer
 
 # By layer from 1, what all its heads are to give: (rows or 1, positions, width).
 Outputs = dict[int, Tensor]
 
 
-@dataclass(frozen=True)
-class HeadGrid(Result):
+class HeadGrid(TargetGrid):
     """The target at the last position, by the head that was changed: (prompts, layers, heads).
 
     A layer that has no attention is NaN, and -1 in ranks and ids.
     """
 
-    logprob: NDArray[np.float64]
-    rank: NDArray[np.int64]
-    """0 is the top token."""
-    token_ids: NDArray[np.int64]
-    """The top token."""
-    logit_diff: NDArray[np.float64]
-    """The target's logit minus that of its rival. NaN if none was given."""
-    baseline_logprob: NDArray[np.float64]
-    """With no head changed, shaped (prompts,)."""
-    baseline_logit_diff: NDArray[np.float64]
-    has_rivals: bool = False
-
     def rows(self) -> list[dict[str, Any]]:
-        measures = ("logprob", "rank", *(("logit_diff",) if self.has_rivals else ()))
         return [
             dict(zip(("prompt", "layer", "head"), cell, strict=True))
-            | {name: getattr(self, name)[tuple(cell)] for name in measures}
+            | {name: getattr(self, name)[tuple(cell)] for name in self.measures}
             for cell in np.argwhere(self.rank >= 0).tolist()
         ]
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """The mean change in the logit difference if there are rivals, or else in the log-probability."""
-        name, words = ("logit_diff", "logit difference") if self.has_rivals else ("logprob", "log-probability (nats)")
+        name = "logit_diff" if self.prompts.rivals else "logprob"
+        words = "logit difference" if self.prompts.rivals else "log-probability (nats)"
         change = (getattr(self, name) - getattr(self, f"baseline_{name}")[:, None, None]).mean(0)
         layers, heads = ([str(index) for index in range(size)] for size in change.shape)
         grid = [[Panel(f"One head changed (prompts: {len(self.rank):,})", change, heads, layers)]]
@@ -82,54 +67,31 @@ def head_count(tracer: Tracer) -> int:
     return tracer.structure.attention_of(layers[0]).heads
 
 
-def _one_head_at_a_time(
-    tracer: Tracer, trace: Trace, outputs: Outputs, wanted: list[Tensor], batch_tokens: int
-) -> tuple[Readout, dict[int, Readout]]:
-    """The scores of the rows as they are, and by layer those shaped (rows, heads). `wanted` has targets and rivals."""
-    (count, length), heads = trace.ids.shape, head_count(tracer)
-    finals = [trace.states["residual", tracer.layers][:, -1]]
-    cells = torch.cartesian_prod(torch.arange(count), torch.arange(heads))
-    for layer, given in outputs.items():
-        own = trace.states["heads", layer]
-        given, head_of = given.to(own).expand_as(own), torch.arange(own.shape[-1]) // (own.shape[-1] // heads)
-        for rows, chosen in (part.unbind(1) for part in cells.split(max(1, batch_tokens // length))):
-            columns = (head_of == chosen[:, None, None]).to(own.device)
-            # Positions before the first change need not run again.
-            where = ((given[rows] != own[rows]) & columns).any(-1).cpu() | tracer.feeds_back
-            patch = Patch(layer, where, given[rows], "heads", columns)
-            finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
-    owners = torch.cat([torch.arange(count), cells[:, 0].repeat(len(outputs))])
-    scores = tracer.score(torch.cat(finals), *(ids[owners] for ids in wanted))
-    places = count + torch.arange(len(outputs) * len(cells)).view(-1, count, heads)
-    return scores[:count], {layer: scores[place] for layer, place in zip(outputs, places, strict=True)}
-
-
 def _head_grid(
-    tracer: Tracer,
-    rows: Ids,
-    outputs_for: Callable[[list[int]], Outputs],
-    targets: Sequence[int],
-    against: Sequence[int] | None,
-    batch_tokens: int,
+    tracer: Tracer, prompts: EncodedPrompts, outputs_for: Callable[[list[int]], Outputs], batch_tokens: int
 ) -> HeadGrid:
-    shape = len(rows), tracer.layers, head_count(tracer)
-    grid = HeadGrid(
-        logprob=np.full(shape, np.nan),
-        rank=np.full(shape, -1),
-        token_ids=np.full(shape, -1),
-        logit_diff=np.full(shape, np.nan),
-        baseline_logprob=np.full(len(rows), np.nan),
-        baseline_logit_diff=np.full(len(rows), np.nan),
-        has_rivals=against is not None,
-    )
-    for indices, ids in batches(rows, batch_tokens):
-        trace = tracer.trace(ids, ["heads"], reusable=True)
-        wanted = [torch.tensor([tokens[index] for index in indices]) for tokens in (targets, against) if tokens]
-        baseline, by_layer = _one_head_at_a_time(tracer, trace, outputs_for(indices), wanted, batch_tokens)
-        grid.baseline_logprob[indices], grid.baseline_logit_diff[indices] = baseline.logprob, baseline.logit_diff
-        for layer, scores in by_layer.items():
-            for name in ("logprob", "rank", "token_ids", "logit_diff"):
-                getattr(grid, name)[indices, layer - 1] = getattr(scores, name).numpy()
+    """One head at a time gives what `outputs_for` has for those rows."""
+    heads = head_count(tracer)
+    grid = HeadGrid.blank(prompts, tracer.layers, heads)
+    for indices, ids in batches(prompts.rows, batch_tokens):
+        trace, outputs, (count, length) = tracer.trace(ids, ["heads"], reusable=True), outputs_for(indices), ids.shape
+        finals = [trace.states["residual", tracer.layers][:, -1]]
+        cells = torch.cartesian_prod(torch.arange(count), torch.arange(heads))
+        for layer, given in outputs.items():
+            own = trace.states["heads", layer]
+            given, head_of = given.to(own).expand_as(own), torch.arange(own.shape[-1]) // (own.shape[-1] // heads)
+            for rows, chosen in (part.unbind(1) for part in cells.split(max(1, batch_tokens // length))):
+                columns = (head_of == chosen[:, None, None]).to(own.device)
+                # Positions before the first change need not run again.
+                where = ((given[rows] != own[rows]) & columns).any(-1).cpu() | tracer.feeds_back
+                patch = Patch(layer, where, given[rows], "heads", columns)
+                finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
+        owners = torch.cat([torch.arange(count), cells[:, 0].repeat(len(outputs))])
+        scores = tracer.score(torch.cat(finals), *(tokens[owners] for tokens in prompts.wanted(indices)))
+        grid.fill_baseline(indices, scores[:count])
+        places = count + torch.arange(len(outputs) * len(cells)).view(-1, count, heads)
+        for layer, place in zip(outputs, places, strict=True):
+            grid.fill(np.s_[indices, layer - 1], scores[place])
     return grid
 
 
@@ -137,31 +99,15 @@ def _head_outputs(tracer: Tracer, ids: Tensor) -> Outputs:
     return {layer: state for (part, layer), state in tracer.trace(ids, ["heads"]).states.items() if part == "heads"}
 
 
-def patch_head_ids(
-    tracer: Tracer,
-    rows: Ids,
-    donors: Ids,
-    targets: Sequence[int],
-    against: Sequence[int] | None = None,
-    batch_tokens: int = BATCH_TOKENS,
-) -> HeadGrid:
+def patch_head_ids(tracer: Tracer, prompts: EncodedPrompts, batch_tokens: int) -> HeadGrid:
     """`patch_heads` on token ids."""
-    check_pairs(tracer, rows, donors)
-    return _head_grid(
-        tracer, rows, lambda indices: _head_outputs(tracer, stack_rows(donors, indices)), targets, against, batch_tokens
-    )
+    check_pairs(tracer.model, prompts.rows, donors := prompts.donors)
+    return _head_grid(tracer, prompts, lambda indices: _head_outputs(tracer, stack_rows(donors, indices)), batch_tokens)
 
 
-def ablate_head_ids(
-    tracer: Tracer,
-    rows: Ids,
-    reference: Ids,
-    targets: Sequence[int],
-    against: Sequence[int] | None = None,
-    batch_tokens: int = BATCH_TOKENS,
-) -> HeadGrid:
+def ablate_head_ids(tracer: Tracer, prompts: EncodedPrompts, reference: Ids, batch_tokens: int) -> HeadGrid:
     """`ablate_heads` on token ids."""
-    check_ids(tracer.model, rows)
+    check_ids(tracer.model, rows := prompts.rows)
     check_ids(tracer.model, reference, "reference")
     lengths = Counter(map(len, reference))
     counts = {len(row): lengths[len(row)] for row in rows}
@@ -172,7 +118,7 @@ def ablate_head_ids(
         mean = means[ids.shape[1]]
         for layer, output in _head_outputs(tracer, ids).items():
             mean[layer] = mean.get(layer, 0) + output.float().sum(0, keepdim=True) / counts[ids.shape[1]]
-    return _head_grid(tracer, rows, lambda indices: means[len(rows[indices[0]])], targets, against, batch_tokens)
+    return _head_grid(tracer, prompts, lambda indices: means[len(rows[indices[0]])], batch_tokens)
 
 
 @suggests_keywords
@@ -192,7 +138,8 @@ def patch_heads(
     is one. Prompts, donors, targets and `against` are as in `patch_grid`.
     """
     tracer = Tracer(model)
-    return patch_head_ids(tracer, *encoded_pairs(tracer, tokenizer, prompts, donors, targets, against), batch_tokens)
+    ids = with_targets(tracer.model, tokenizer, prompts, targets, against, donors)
+    return patch_head_ids(tracer, ids, batch_tokens)
 
 
 @suggests_keywords
@@ -216,7 +163,7 @@ def ablate_heads(
     rows = others = ids.rows
     check_ids(model, rows)
     if reference is not None:
-        references = as_asked(model, encode(tokenizer, as_texts(reference, "reference"), "reference"))
+        references = as_rows(model, tokenizer, reference, "reference")
         others = [[*row, *blank] for blank in sorted(set(map(tuple, ids.blanks))) for row in references]
     for length in {len(row) for row in rows} if reference is None else ():
         require(
@@ -224,4 +171,4 @@ def ablate_heads(
             f"Only one prompt has {length} tokens, so its mean is itself and nothing would change. Give more prompts "
             "of that length, or `reference` texts.",
         )
-    return ablate_head_ids(tracer, rows, others, ids.targets, ids.rivals, batch_tokens)
+    return ablate_head_ids(tracer, ids, others, batch_tokens)

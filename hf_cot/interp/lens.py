@@ -1,6 +1,5 @@
 """The logit lens (section 3.3): every layer's residual state, read through the model's own head."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,14 +9,7 @@ import torch
 
 from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
-from hf_cot.interp.tokens import (
-    BATCH_TOKENS,
-    Ids,
-    Texts,
-    batches,
-    check_ids,
-    with_targets,
-)
+from hf_cot.interp.tokens import BATCH_TOKENS, EncodedPrompts, Ids, Texts, batches, check_ids, with_targets
 from hf_cot.interp.tracer import Tracer
 
 
@@ -43,25 +35,17 @@ def logit_lens(
     tracer = Tracer(model)
     own_tokens = partial(next_tokens, tracer, batch_tokens=batch_tokens)
     ids = with_targets(model, tokenizer, prompts, own_tokens if targets is None else targets, against)
-    grid = lens_ids(tracer, ids.rows, ids.targets, against=ids.rivals, batch_tokens=batch_tokens)
-    return replace(grid, tokenizer=tokenizer)
+    return replace(lens_ids(tracer, ids, batch_tokens), tokenizer=tokenizer)
 
 
-def lens_ids(
-    tracer: Tracer,
-    rows: Ids,
-    targets: Sequence[int],
-    *,
-    against: Sequence[int] | None = None,
-    batch_tokens: int = BATCH_TOKENS,
-) -> LayerGrid:
+def lens_ids(tracer: Tracer, prompts: EncodedPrompts, batch_tokens: int = BATCH_TOKENS) -> LayerGrid:
     """`logit_lens` on token ids."""
-    check_ids(tracer.model, rows)
-    grid = LayerGrid.blank("lens", rows, targets, against, tracer.layers)
-    for indices, ids in batches(rows, batch_tokens):
+    check_ids(tracer.model, prompts.rows)
+    grid = LayerGrid.blank(prompts, tracer.layers + 1, prompts.width, kind="lens")
+    for indices, ids in batches(prompts.rows, batch_tokens):
+        wanted = [tokens[:, None] for tokens in prompts.wanted(indices)]
         for (_, layer), states in tracer.trace(ids).states.items():
-            scores = tracer.score(states, *grid.wanted(np.s_[indices, None]))
-            grid.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
+            grid.fill(np.s_[indices, layer, -ids.shape[1] :], tracer.score(states, *wanted))
     grid.baseline_logprob[:], grid.baseline_logit_diff[:] = grid.logprob[:, -1, -1], grid.logit_diff[:, -1, -1]
     return grid
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from hf_cot.interp.lens import lens_ids, next_tokens
-from hf_cot.interp.patching import Direction, back_patch_ids, check_pairs, patch_ids
+from hf_cot.interp.patching import Direction, back_patch_ids, patch_ids
 from hf_cot.interp.structure import Component
-from hf_cot.interp.tokens import with_targets
+from hf_cot.interp.tokens import check_pairs, with_targets
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.token_text import token_text
 
@@ -27,18 +27,16 @@ def look_inside(
 ) -> dict[str, Any]:
     """`lens`, `top_tokens` at the last position by layer and, if asked for, `patching` and `back_patching`."""
     tracer = Tracer(model)
-    given = with_targets(model, tokenizer, prompt, partial(next_tokens, tracer) if target is None else target, against)
-    rows, targets, rivals = given.rows, given.targets, given.rivals
-    donors = rows if donor is None else given.donors(model, tokenizer, donor)
-    check_pairs(tracer, rows, donors)
-    grids = {"lens": lens_ids(tracer, rows, targets, against=rivals)}
+    targets = partial(next_tokens, tracer) if target is None else target
+    given = with_targets(model, tokenizer, prompt, targets, against, donor)
+    check_pairs(tracer.model, given.rows, given.donors or given.rows)
+    grids = {"lens": lens_ids(tracer, given)}
     if back_patch_at is not None:
-        grids["back_patching"] = back_patch_ids(tracer, rows, targets, against=rivals, position=back_patch_at)
+        grids["back_patching"] = back_patch_ids(tracer, given, back_patch_at)
     if donor is not None:
-        run, source = (rows, donors) if direction == "donor_to_prompt" else (donors, rows)
-        grids["patching"] = patch_ids(tracer, run, source, targets, against=rivals, component=component)
+        grids["patching"] = patch_ids(tracer, given, component, direction)
 
-    states, top_tokens = tracer.trace(torch.tensor(rows)).states, []
+    states, top_tokens = tracer.trace(torch.tensor(given.rows)).states, []
     for layer in range(tracer.layers + 1):
         probabilities = tracer.logits(states["residual", layer][0, -1]).float().softmax(-1)
         values, ids = (part.tolist() for part in probabilities.topk(min(top, len(probabilities))))

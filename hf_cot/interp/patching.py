@@ -14,10 +14,11 @@ from hf_cot.interp.layer_grid import LayerGrid
 from hf_cot.interp.structure import Component, check_component
 from hf_cot.interp.tokens import (
     BATCH_TOKENS,
-    Ids,
+    EncodedPrompts,
     Texts,
     batches,
     check_ids,
+    check_pairs,
     stack_rows,
     with_targets,
 )
@@ -49,38 +50,31 @@ def patch_grid(
     layer 0 is NaN. `prompt_to_donor` runs the donor and patches in the prompt's states, to see what restores the
     target. `batch_tokens` bounds the tokens in one forward pass.
     """
-    choices = get_args(Direction)
-    require(direction in choices, f"Unknown direction {direction!r}. Choose from {', '.join(choices)}.")
     tracer = Tracer(model)
-    rows, donor_rows, target_ids, rivals = encoded_pairs(tracer, tokenizer, prompts, donors, targets, against)
-    if direction == "prompt_to_donor":
-        rows, donor_rows = donor_rows, rows
-    grid = patch_ids(
-        tracer, rows, donor_rows, target_ids, against=rivals, component=component, batch_tokens=batch_tokens
-    )
-    return replace(grid, tokenizer=tokenizer)
+    ids = with_targets(tracer.model, tokenizer, prompts, targets, against, donors)
+    return replace(patch_ids(tracer, ids, component, direction, batch_tokens), tokenizer=tokenizer)
 
 
 def patch_ids(
     tracer: Tracer,
-    rows: Ids,
-    donors: Ids,
-    targets: Sequence[int],
-    *,
-    against: Sequence[int] | None = None,
+    prompts: EncodedPrompts,
     component: Component = "residual",
+    direction: Direction = "donor_to_prompt",
     batch_tokens: int = BATCH_TOKENS,
 ) -> LayerGrid:
-    """`patch_grid` on token ids: runs `rows`, with states from `donors`."""
-    check_pairs(tracer, rows, donors)
+    """`patch_grid` on token ids."""
+    choices = get_args(Direction)
+    require(direction in choices, f"Unknown direction {direction!r}. Choose from {', '.join(choices)}.")
+    check_pairs(tracer.model, prompts.rows, prompts.donors)
     check_component(component)
-    grid = replace(LayerGrid.blank(component, rows, targets, against, tracer.layers), donors=donors)
-    for indices, ids in batches(rows, batch_tokens):
+    prompts = prompts if direction == "donor_to_prompt" else prompts.swapped()
+    grid = LayerGrid.blank(prompts, tracer.layers + 1, prompts.width, kind=component)
+    for indices, ids in batches(prompts.rows, batch_tokens):
         trace = tracer.trace(ids, [component], reusable=True)
-        donor = tracer.trace(stack_rows(donors, indices), [component])
+        donor = tracer.trace(stack_rows(prompts.donors, indices), [component])
         positions = torch.arange(ids.shape[1]).expand(ids.shape)
         cells = {layer: (positions, donor.states[component, layer]) for layer in tracer.layers_of(component)}
-        baseline, by_layer = _sweep(tracer, trace, component, cells, grid.wanted(indices), batch_tokens)
+        baseline, by_layer = _sweep(tracer, trace, component, cells, prompts.wanted(indices), batch_tokens)
         grid.fill_baseline(indices, baseline)
         for layer, scores in by_layer.items():
             grid.fill(np.s_[indices, layer, -ids.shape[1] :], scores)
@@ -105,23 +99,14 @@ def back_patch(
     """
     tracer = Tracer(model)
     ids = with_targets(model, tokenizer, prompts, targets, against)
-    grid = back_patch_ids(
-        tracer, ids.rows, ids.targets, against=ids.rivals, position=position, batch_tokens=batch_tokens
-    )
-    return replace(grid, tokenizer=tokenizer)
+    return replace(back_patch_ids(tracer, ids, position, batch_tokens), tokenizer=tokenizer)
 
 
 def back_patch_ids(
-    tracer: Tracer,
-    rows: Ids,
-    targets: Sequence[int],
-    *,
-    against: Sequence[int] | None = None,
-    position: int | Sequence[int] = -1,
-    batch_tokens: int = BATCH_TOKENS,
+    tracer: Tracer, prompts: EncodedPrompts, position: int | Sequence[int], batch_tokens: int = BATCH_TOKENS
 ) -> LayerGrid:
     """`back_patch` on token ids."""
-    check_ids(tracer.model, rows)
+    check_ids(tracer.model, rows := prompts.rows)
     chosen = torch.as_tensor(position)
     chosen = chosen.expand(len(rows)) if chosen.ndim == 0 else chosen
     require(chosen.shape == (len(rows),), f"Got {len(chosen)} positions for {len(rows)} prompts. Give one for each.")
@@ -130,7 +115,7 @@ def back_patch_ids(
             isinstance(at, int) and -len(row) <= at < len(row),
             f"Prompt {index} has no position {at}. Choose from {-len(row)} to {len(row) - 1}.",
         )
-    grid = LayerGrid.blank("back_patch", rows, targets, against, tracer.layers, columns=tracer.layers + 1)
+    grid = LayerGrid.blank(prompts, tracer.layers + 1, tracer.layers + 1, kind="back_patch")
     for indices, ids in batches(rows, batch_tokens):
         trace = tracer.trace(ids, reusable=True)
         positions = chosen[indices] % ids.shape[1]
@@ -138,33 +123,11 @@ def back_patch_ids(
         sources = torch.stack([state.to(column[-1]) for state in column], dim=1)
         at = positions[:, None].expand(sources.shape[:2])
         cells = {layer: (at[:, layer:], sources[:, layer:]) for layer in range(len(column))}
-        baseline, by_layer = _sweep(tracer, trace, "residual", cells, grid.wanted(indices), batch_tokens)
+        baseline, by_layer = _sweep(tracer, trace, "residual", cells, prompts.wanted(indices), batch_tokens)
         grid.fill_baseline(indices, baseline)
         for layer, scores in by_layer.items():
             grid.fill(np.s_[indices, layer:, layer], scores)
     return grid
-
-
-def encoded_pairs(
-    tracer: Tracer, tokenizer: Any, prompts: Texts, donors: Texts, targets: Texts, against: Texts | None
-) -> tuple[list[list[int]], list[list[int]], list[int], list[int] | None]:
-    """A user's texts as checked ids: the prompts, their donors, the targets and their rivals."""
-    ids = with_targets(tracer.model, tokenizer, prompts, targets, against)
-    donor_rows = ids.donors(tracer.model, tokenizer, donors)
-    check_pairs(tracer, ids.rows, donor_rows)
-    return ids.rows, donor_rows, ids.targets, ids.rivals
-
-
-def check_pairs(tracer: Tracer, rows: Ids, donors: Ids) -> None:
-    check_ids(tracer.model, rows)
-    check_ids(tracer.model, donors, "donor")
-    require(len(donors) == len(rows), f"Got {len(donors)} donors for {len(rows)} prompts. Give one for each prompt.")
-    for index, (row, donor) in enumerate(zip(rows, donors, strict=True)):
-        require(
-            len(donor) == len(row),
-            f"Donor {index} has {len(donor)} tokens and its prompt has {len(row)}, so their positions do not match. "
-            "Choose a donor with as many tokens as its prompt.",
-        )
 
 
 def _sweep(
@@ -172,7 +135,7 @@ def _sweep(
     trace: Trace,
     component: Component,
     cells: dict[int, tuple[Tensor, Tensor]],
-    wanted: tuple[Tensor, Tensor | None],
+    wanted: list[Tensor],
     batch_tokens: int,
 ) -> tuple[Readout, dict[int, Readout]]:
     """The scores of the unpatched rows, and of one single-state patch per cell.
@@ -198,6 +161,6 @@ def _sweep(
             finals.append(tracer.rerun(trace, rows, [patch], last_only=True))
             final_rows.append(rows)
     # All layers share the passes through the head, whose weights are slow to read.
-    (targets, rivals), owners = wanted, torch.cat(final_rows)
-    scores = tracer.score(torch.cat(finals), targets[owners], None if rivals is None else rivals[owners])
+    owners = torch.cat(final_rows)
+    scores = tracer.score(torch.cat(finals), *(ids[owners] for ids in wanted))
     return scores[every_row], {layer: scores[slot] for layer, slot in slots.items()}

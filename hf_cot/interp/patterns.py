@@ -19,9 +19,8 @@ from hf_cot.figures.text import set_ticks
 from hf_cot.interp.heads import head_count
 from hf_cot.interp.hooks import evaluating
 from hf_cot.interp.structure import forward, unsupported
-from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_texts, batches, check_ids, encode
+from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_rows, batches, check_ids
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.runner import as_asked
 from hf_cot.models.token_text import token_text
 
 _MOST_WEIGHTS = 2**29
@@ -100,6 +99,6 @@ def attention_patterns(
     model: Any, tokenizer: Any, prompts: Texts, *, batch_tokens: int = BATCH_TOKENS
 ) -> AttentionPatterns:
     """Each head's attention `.weights`, shaped (prompts, layers, heads, queries, keys). Layers count from 0."""
-    rows = as_asked(model, encode(tokenizer, as_texts(prompts, "prompt")))
+    rows = as_rows(model, tokenizer, prompts, "prompt")
     tokens = [[token_text(tokenizer, token) for token in row] for row in rows]
     return replace(pattern_ids(Tracer(model), rows, batch_tokens), tokens=tokens)

@@ -3,9 +3,10 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import add
 from textwrap import shorten
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -38,6 +39,11 @@ def encode(tokenizer: Any, texts: Sequence[str], kind: str = "prompt") -> list[l
     return [_encode(tokenizer, text) for text in texts]
 
 
+def as_rows(model: Any, tokenizer: Any, texts: Texts, kind: str, count: int | None = None) -> list[list[int]]:
+    """A user's texts as the model is given them, with any tokens that its method adds."""
+    return as_asked(model, encode(tokenizer, as_texts(texts, kind, count), kind))
+
+
 def _continuations(tokenizer: Any, prompts: Sequence[str], targets: Sequence[str]) -> list[list[int]]:
     """The tokens of each target when it is written after its prompt, up to the first that is not blank."""
     found = []
@@ -68,18 +74,27 @@ def _warn_of_shared_tokens(tokenizer: Any, tokens: Sequence[int], targets: Seque
 
 @dataclass(frozen=True)
 class EncodedPrompts:
-    """A user's prompts, targets and rivals as token ids."""
+    """Prompts as token ids, with what is scored after each and what is patched into it."""
 
-    rows: list[list[int]]
+    rows: Ids
     """What the model has read when it writes the scored token."""
-    blanks: list[list[int]]
+    targets: Sequence[int]
+    rivals: Sequence[int] | None = None
+    donors: Ids = ()
+    blanks: Ids = ()
     """The blank tokens that a target starts with, as " 5" does in some tokenizers. They end its row."""
-    targets: list[int]
-    rivals: list[int] | None
 
-    def donors(self, model: Any, tokenizer: Any, texts: Texts) -> list[list[int]]:
-        rows = as_asked(model, encode(tokenizer, as_texts(texts, "donor", len(self.rows)), "donor"))
-        return [row + blank for row, blank in zip(rows, self.blanks, strict=True)]
+    @property
+    def width(self) -> int:
+        return max(map(len, self.rows))
+
+    def wanted(self, indices: Sequence[int]) -> list[Tensor]:
+        """The targets of some rows and, if there are any, their rivals, as `Tracer.score` takes them."""
+        return [torch.tensor([tokens[index] for index in indices]) for tokens in (self.targets, self.rivals) if tokens]
+
+    def swapped(self) -> Self:
+        """The donors are run, with the prompts' states."""
+        return replace(self, rows=self.donors, donors=self.rows)
 
 
 def _scored(tokenizer: Any, prompts: list[str], texts: Texts, kind: str) -> tuple[list[list[int]], list[int]]:
@@ -96,10 +111,11 @@ def with_targets(
     prompts: Texts,
     targets: Texts | Callable[[Ids], list[int]],
     against: Texts | None = None,
+    donors: Texts | None = None,
 ) -> EncodedPrompts:
     """`targets` are texts, or a function that gives a token for each row."""
     prompts = as_texts(prompts, "prompt")
-    rows, rivals = as_asked(model, encode(tokenizer, prompts)), None
+    rows, rivals = as_rows(model, tokenizer, prompts, "prompt"), None
     blanks: list[list[int]] = [[] for _ in rows]
     blanks, tokens = (blanks, targets(rows)) if callable(targets) else _scored(tokenizer, prompts, targets, "target")
     if any(blanks):
@@ -117,7 +133,20 @@ def with_targets(
                 f"Target {index} and its rival both start with {token_text(tokenizer, target)!r}, so their logit "
                 "difference is always 0. Move what they share to the end of the prompt.",
             )
-    return EncodedPrompts([row + blank for row, blank in zip(rows, blanks, strict=True)], blanks, tokens, rivals)
+    donor_rows = [] if donors is None else list(map(add, as_rows(model, tokenizer, donors, "donor", len(rows)), blanks))
+    return EncodedPrompts(list(map(add, rows, blanks)), tokens, rivals, donor_rows, blanks)
+
+
+def check_pairs(model: Any, rows: Ids, donors: Ids) -> None:
+    check_ids(model, rows)
+    check_ids(model, donors, "donor")
+    require(len(donors) == len(rows), f"Got {len(donors)} donors for {len(rows)} prompts. Give one for each prompt.")
+    for index, (row, donor) in enumerate(zip(rows, donors, strict=True)):
+        require(
+            len(donor) == len(row),
+            f"Donor {index} has {len(donor)} tokens and its prompt has {len(row)}, so their positions do not match. "
+            "Choose a donor with as many tokens as its prompt.",
+        )
 
 
 def check_ids(model: Any, rows: Ids, kind: str = "prompt") -> None:

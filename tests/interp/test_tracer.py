@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from hf_cot.interp import tracer as tracer_module
 from hf_cot.interp.patching import patch_ids
+from hf_cot.interp.tokens import EncodedPrompts
 from hf_cot.interp.tracer import Patch, Tracer
 
 IDS = torch.tensor([[4, 24, 25, 7], [5, 26, 23, 9]])
@@ -48,7 +49,7 @@ def test_blocks_that_share_more_than_the_state_are_not_skipped(build, brute):
     model.transformer.h[0].register_forward_hook(lambda _, __, out: shared.append(out))
     model.transformer.h[1].register_forward_hook(lambda _, __, out: out + shared[-1])
     model.transformer.register_forward_pre_hook(lambda *_: shared.clear())
-    grid = patch_ids(Tracer(model), IDS, DONORS, [3, 3])
+    grid = patch_ids(Tracer(model), EncodedPrompts(IDS, [3, 3], donors=DONORS))
     value = brute.read(model, "gpt2", DONORS[0].tolist(), 1)[2]
     expected = brute.write(model, "gpt2", IDS[0].tolist(), 1, 2, value)
     assert grid.logprob[0, 1, 2] == pytest.approx(expected[3].item(), abs=1e-4)
@@ -70,5 +71,5 @@ def test_logits_held_at_once_do_not_grow_with_the_prompts(build, monkeypatch):
     tracer = Tracer(model)
     monkeypatch.setattr(tracer_module, "LOGITS_AT_ONCE", 320)
     model.lm_head.register_forward_hook(lambda _, __, out: sizes.append(out.numel()))
-    patch_ids(tracer, IDS.repeat(20, 1), DONORS.repeat(20, 1), [3] * 40)
+    patch_ids(tracer, EncodedPrompts(IDS.repeat(20, 1), [3] * 40, donors=DONORS.repeat(20, 1)))
     assert max(sizes) == 320

@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from hf_cot.analysis.edges import RANDOM, EdgeSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.pairs import Pair, deciding_tokens
+from hf_cot.analysis.shared.pairs import Pair, as_prompts, deciding_tokens
 from hf_cot.analysis.shared.subtasks import Subtasks, usual_splits, writes
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
-from hf_cot.interp.edges.attribution import Edges, MeasuredPairs, check_steps, target_measure
+from hf_cot.interp.edges.attribution import Edges, check_steps, target_pairs
 from hf_cot.interp.edges.graph import EdgeGraph
 from hf_cot.tasks.shared.subtasks import Subtask
 
@@ -36,11 +36,6 @@ def _pairs(subtask: Subtask, examples: list[Any], rng: Random) -> list[Pair]:
     return pairs
 
 
-def _measured(graph: EdgeGraph, pairs: list[Pair]) -> MeasuredPairs:
-    rows, donors, targets, rivals = zip(*pairs, strict=True)
-    return MeasuredPairs(graph, rows, donors, target_measure(targets, rivals))
-
-
 def _curve(edges: Edges, pairs: list[Pair], sizes: list[int]) -> list[Record]:
     """How often the circuit of each size, run alone, has the target as its top token."""
     targets = torch.tensor([pair.target for pair in pairs])
@@ -48,7 +43,7 @@ def _curve(edges: Edges, pairs: list[Pair], sizes: list[int]) -> list[Record]:
     def is_right(logits: Tensor, indices: list[int]) -> Tensor:
         return logits.argmax(-1).cpu() == targets[indices]
 
-    right = _measured(edges.pairs.graph, pairs).run([edges.circuit(size) for size in sizes], is_right)
+    right = target_pairs(edges.pairs.graph, as_prompts(pairs)).run([edges.circuit(size) for size in sizes], is_right)
     return [share(int(count), len(pairs)) for count in right.sum(1)]
 
 
@@ -65,7 +60,7 @@ def _record(graph: EdgeGraph, by_split: dict[str, list[Pair]], settings: EdgeSet
             "reason": f"the model is right on none of the {len(half):,} rows of {first} that have a donor",
             "curves": {},
         }
-    measured = _measured(graph, finding)
+    measured = target_pairs(graph, as_prompts(finding))
     edges = Edges(measured, measured.scores(settings.steps))
     sizes = sorted({0, len(edges), *(size for power in range(100) if (size := round(_GROWTH**power)) < len(edges))})
     reached = zip(sizes, _curve(edges, finding, sizes), strict=True)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from hf_cot.analysis.heads import HeadSettings
 from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.pairs import deciding_tokens, differing_pairs
+from hf_cot.analysis.shared.pairs import as_prompts, deciding_tokens, differing_pairs
 from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks, usual_splits
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import ratio_of_means, share
@@ -18,6 +18,7 @@ from hf_cot.evaluation.run import Run
 from hf_cot.interp.heads import ablate_head_ids, head_count, patch_head_ids
 from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.patterns import pattern_ids
+from hf_cot.interp.tokens import EncodedPrompts
 from hf_cot.interp.tracer import Tracer
 from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
@@ -35,9 +36,9 @@ def _effects(tracer: Tracer, subtask: Subtask, examples: list[Any], piece: str, 
     pairs = differing_pairs(tracer, tried)
     if len(pairs) < max(2, _CHANGED_SHARE * sum(bool(own) for _, own, _ in tried)):
         return {}
-    rows, donor_rows, targets, rivals = zip(*pairs, strict=True)
-    grid = patch_head_ids(tracer, rows, donor_rows, targets, rivals, BATCH_TOKENS)
-    on_donors = lens_ids(tracer, donor_rows, targets, against=rivals, batch_tokens=BATCH_TOKENS).baseline_logit_diff
+    prompts = as_prompts(pairs)
+    grid = patch_head_ids(tracer, prompts, BATCH_TOKENS)
+    on_donors = lens_ids(tracer, prompts.swapped(), BATCH_TOKENS).baseline_logit_diff
     whole, falls = grid.baseline_logit_diff - on_donors, grid.baseline_logit_diff[:, None, None] - grid.logit_diff
     heads = ((layer, head) for layer, head in np.argwhere(grid.rank[0] >= 0).tolist())
     return {head: ratio_of_means(falls[:, head[0], head[1]].tolist(), whole.tolist()) for head in heads}
@@ -70,7 +71,7 @@ def _record(tracer: Tracer, subtask: Subtask, reached: list[Any], right: list[An
     if not effects:
         return record | {"reason": "no piece of the input changes the prediction"}
     rows, targets = zip(*deciding_tokens(subtask, examples), strict=True)
-    ranks = ablate_head_ids(tracer, rows, rows, targets, batch_tokens=BATCH_TOKENS).rank
+    ranks = ablate_head_ids(tracer, EncodedPrompts(rows, targets), rows, BATCH_TOKENS).rank
     attention, heads = _attention(tracer, subtask, examples, rows), []
     for layer, head in next(iter(effects.values())):
         by_piece = {piece: found[layer, head] for piece, found in effects.items()}

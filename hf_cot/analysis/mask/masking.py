@@ -14,6 +14,7 @@ from hf_cot.core.errors import require
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import lens_ids
+from hf_cot.interp.tokens import EncodedPrompts
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.coupled import CoupledRunner, is_coupled
 from hf_cot.models.fast import gpt2
@@ -28,7 +29,7 @@ def _reading(tokens: GraphTokens, tracer: Tracer, paths: list[Path], mask: int |
     bridges, answers = (np.array([tokens.entity_token(path.entities[hop]) for path in paths]) for hop in (1, 2))
     inputs = (tokens.pieces(path.entities[0], path.relations, path.entities[1:2]) for path in paths)
     rows = [flatten(pieces if mask is None else pieces | {"e2": [mask]}) for pieces in inputs]
-    top = lens_ids(tracer, rows, answers.tolist()).token_ids[:, :, -1]
+    top = lens_ids(tracer, EncodedPrompts(rows, answers.tolist())).token_ids[:, :, -1]
     return {
         name: share(int((top[:, -1] == ids).sum()), len(paths)) | {"by_layer": (top == ids[:, None]).mean(0).tolist()}
         for name, ids in (("e3", answers), ("e2", bridges))

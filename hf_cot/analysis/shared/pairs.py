@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from hf_cot.analysis.shared.subtasks import BATCH_TOKENS
 from hf_cot.interp.lens import next_tokens
+from hf_cot.interp.tokens import EncodedPrompts
 from hf_cot.interp.tracer import Tracer
 from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
@@ -17,6 +18,11 @@ class Pair(NamedTuple):
     target: int
     rival: int
     """What the model writes on the donor."""
+
+
+def as_prompts(pairs: list[Pair]) -> EncodedPrompts:
+    rows, donors, targets, rivals = zip(*pairs, strict=True)
+    return EncodedPrompts(rows, targets, rivals, donors)
 
 
 def differing_pairs(tracer: Tracer, tried: Iterable[tuple[Ids, list[Ids], Ids]]) -> list[Pair]:

@@ -19,11 +19,9 @@ from hf_cot.figures.style import BLUE, GREY, WIDTH, plain_axes
 from hf_cot.interp.edges.graph import EdgeGraph
 from hf_cot.interp.edges.passes import Activations, Measure, circuit_pass, edge_scores, last_logits, plain_pass
 from hf_cot.interp.hooks import evaluating
-from hf_cot.interp.patching import check_pairs, encoded_pairs
 from hf_cot.interp.structure import agree
-from hf_cot.interp.tokens import Ids, Texts, as_texts, batches, encode, stack_rows
+from hf_cot.interp.tokens import EncodedPrompts, Ids, Texts, as_rows, batches, check_pairs, stack_rows, with_targets
 from hf_cot.interp.tracer import Tracer
-from hf_cot.models.runner import as_asked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,18 +29,6 @@ if TYPE_CHECKING:
 # A batch has a vector for each token at each sender and receiver. Together they hold about so many numbers.
 _NUMBERS_AT_ONCE = 2**27
 _MOST_STEPS = 1000
-
-
-def target_measure(targets: Sequence[int], rivals: Sequence[int] | None) -> Measure:
-    """The logit difference or, without rivals, the target's log-probability."""
-
-    def measure(logits: Tensor, indices: list[int]) -> Tensor:
-        def of(values: Tensor, tokens: Sequence[int]) -> Tensor:
-            return values[range(len(indices)), [tokens[index] for index in indices]]
-
-        return of(logits.log_softmax(-1), targets) if rivals is None else of(logits, targets) - of(logits, rivals)
-
-    return measure
 
 
 @dataclass(frozen=True)
@@ -56,7 +42,7 @@ class MeasuredPairs:
 
     def __post_init__(self) -> None:
         """With every edge a model must give its own logits, and with none the donor's."""
-        check_pairs(self.graph.tracer, self.rows, self.donors)
+        check_pairs(self.graph.model, self.rows, self.donors)
         graph, tolerance = self.graph, 10 * self.graph.tracer.structure.tolerance
         differing = (index for index, row in enumerate(self.rows) if list(row) != list(self.donors[index]))
         firsts = {len(self.rows[index]): index for index in reversed(list(differing))}
@@ -97,6 +83,16 @@ class MeasuredPairs:
                 logits = circuit_pass(self.graph, ids, donor, kept) if kept.any() else donor.logits
                 found[number, indices] = self.measured(logits, indices, measure).cpu().double()
         return found
+
+
+def target_pairs(graph: EdgeGraph, prompts: EncodedPrompts) -> MeasuredPairs:
+    """They measure the logit difference or, without rivals, the target's log-probability."""
+
+    def measure(logits: Tensor, indices: list[int]) -> Tensor:
+        rows, (targets, *rivals) = range(len(indices)), prompts.wanted(indices)
+        return logits[rows, targets] - logits[rows, rivals[0]] if rivals else logits.log_softmax(-1)[rows, targets]
+
+    return MeasuredPairs(graph, prompts.rows, prompts.donors, measure)
 
 
 def usual_sizes(count: int) -> list[int]:
@@ -194,14 +190,11 @@ def _pairs(
     measure: Measure | None,
 ) -> MeasuredPairs:
     if targets is not None and measure is None:
-        rows, donor_rows, tokens, rivals = encoded_pairs(graph.tracer, tokenizer, prompts, donors, targets, against)
-        return MeasuredPairs(graph, rows, donor_rows, target_measure(tokens, rivals))
+        return target_pairs(graph, with_targets(graph.model, tokenizer, prompts, targets, against, donors))
     if measure is None or targets is not None or against is not None:
         raise HfCotError("Give either `targets` or a `measure`, and not both.")
-    rows = as_asked(graph.model, encode(tokenizer, as_texts(prompts, "prompt")))
-    return MeasuredPairs(
-        graph, rows, as_asked(graph.model, encode(tokenizer, as_texts(donors, "donor"), "donor")), measure
-    )
+    rows = as_rows(graph.model, tokenizer, prompts, "prompt")
+    return MeasuredPairs(graph, rows, as_rows(graph.model, tokenizer, donors, "donor"), measure)
 
 
 def check_steps(steps: int) -> None:
