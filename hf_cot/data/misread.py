@@ -1,6 +1,5 @@
 """Rows that would score as wrong even if a model wrote them word for word."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hf_cot.core.task import Chain, Task
@@ -15,17 +14,14 @@ def scores_own_chain(task: Task, row: Chain, style: str) -> bool:
     return bool(answer and task.is_right(answer, row))
 
 
-def misread_notes(places: Sequence[str]) -> Iterable[str]:
-    if places:
-        yield (
-            f"Warning: {len(places):,} rows would score as wrong if a model wrote them word for word: a step reads as "
-            f"the answer or as a new question, or the task misreads the answer. See {'; '.join(places[:_NAMED_ROWS])}."
-        )
-
-
 def with_misread_counted(data: ChainDataset) -> ChainDataset:
     """For a builder whose rows have no place of their own in its source."""
     task, style = data.task, data.style
     rows = (row for table in data.splits.values() for batch in row_batches(table) for row in batch)
     misread = [f"{row['question']!r:.60}" for row in rows if not scores_own_chain(task, row, style)]
-    return replace(data, counts=data.counts | {MISREAD: len(misread)}, notes=(*data.notes, *misread_notes(misread)))
+    note = (
+        f"Warning: {len(misread):,} rows would score as wrong if a model wrote them word for word: a step reads as "
+        f"the answer or as a new question, or the task misreads the answer. See {'; '.join(misread[:_NAMED_ROWS])}."
+    )
+    notes = (*data.notes, note) if misread else data.notes
+    return replace(data, counts=data.counts | {MISREAD: len(misread)}, notes=notes)

@@ -33,6 +33,15 @@ def draw_seeds(axes: Axes, seeds: Sequence[Mapping[int, float]], **look: Any) ->
     return line
 
 
+def draw_shares(axes: Axes, places: list[float], shares: Sequence[Mapping[str, Any]], **look: Any) -> Any:
+    """A line within its intervals. A curve of one place is a point with a bar."""
+    values, lows, highs = ([each[key] for each in shares] for key in ("share", "low", "high"))
+    if len(places) == 1:
+        axes.vlines(places, lows, highs, color=look["color"])
+    axes.fill_between(places, lows, highs, color=look["color"], alpha=0.2, linewidth=0)
+    return axes.plot(places, values, **look)[0]
+
+
 def add_labels(
     figure: Figure | Axes, lines: Mapping[str, Any], title: str | None, columns: int = 3, **place: Any
 ) -> None:

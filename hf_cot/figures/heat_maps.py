@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from hf_cot.core.errors import require
+from hf_cot.figures.panels import colour_limit, paint
 from hf_cot.figures.results import axes_for
 from hf_cot.figures.style import VERMILION, WIDTH
 from hf_cot.figures.text import as_typed, set_ticks
@@ -49,7 +48,7 @@ def heat_map(record: Mapping[str, Any], prompt: int = 0, ax: Axes | None = None)
             "Logit lens: top tokens" if labelled else "Logit lens",
             measure if has_rival else "probability of the target",
         )
-        image = _paint_signed(axes, values) if has_rival else _paint(axes, np.exp(values), "Blues", Normalize(0, 1))
+        image = _paint_signed(axes, values) if has_rival else paint(axes, np.exp(values))
         if labelled:
             _label_cells(
                 axes, entry["top_tokens"], np.abs(values) / image.get_clim()[1] if has_rival else np.exp(values)
@@ -80,15 +79,9 @@ def _cell_width(entry: Mapping[str, Any]) -> float:
     return 0.15 + 0.07 * max(len(_visible(token)) for row in (entry["tokens"], *entry["top_tokens"]) for token in row)
 
 
-def _paint(axes: Axes, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
-    colormap = colormaps[colours].with_extremes(bad="0.75")
-    return axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
-
-
 def _paint_signed(axes: Axes, values: np.ndarray) -> AxesImage:
-    # A floor on the scale keeps rounding noise from looking like an effect.
-    limit = np.abs(values[np.isfinite(values)]).max(initial=0.01)
-    return _paint(axes, values.clip(-limit, limit), "RdBu", Normalize(-limit, limit))
+    limit = colour_limit(values)
+    return paint(axes, values.clip(-limit, limit), limit, signed=True)
 
 
 def _label_cells(axes: Axes, tokens: Sequence[Sequence[str]], shade: np.ndarray) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
 from hf_cot.figures.style import ORANGE, readable
@@ -42,12 +43,22 @@ def panels_size(grid: Grid) -> tuple[float, float]:
     return max(map(len, grid)) * (width + _LEFT) + _SCALE, len(grid) * (height + _BELOW + _ABOVE) + 0.4
 
 
-def _draw(axes: Axes, panel: Panel, colours: str, norm: Normalize) -> Any:
+def colour_limit(values: np.ndarray) -> float:
+    """The largest size among them. A floor on the scale keeps rounding noise from looking like an effect."""
+    return np.abs(values[np.isfinite(values)]).max(initial=0.01)
+
+
+def paint(axes: Axes, values: np.ndarray, limit: float = 1, signed: bool = False) -> AxesImage:
+    colormap = colormaps["RdBu" if signed else "Blues"].with_extremes(bad="0.75")
+    norm = Normalize(-limit if signed else 0, limit)
+    return axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+
+
+def _draw(axes: Axes, panel: Panel, limit: float, signed: bool) -> AxesImage:
     values = np.array(panel.values, dtype=float)
-    colormap = colormaps[colours].with_extremes(bad="0.75")
-    image = axes.imshow(values, cmap=colormap, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+    image = paint(axes, values, limit, signed)
     for (row, column), value in np.ndenumerate(values) if values.size <= _MOST_NUMBERED else ():
-        colour = "white" if abs(value) > 0.6 * abs(norm.vmax or 1) else "black"
+        colour = "white" if abs(value) > 0.6 * limit else "black"
         text = "" if np.isnan(value) else f"{round(value, 2) + 0:.2f}"
         axes.text(column, row, text, ha="center", va="center", fontsize=9, color=colour)
     for row, column in panel.outlined:
@@ -73,7 +84,7 @@ def draw_panels(axes: Axes, grid: Grid, across: str, scale: str, limit: float = 
             inset = axes.inset_axes(
                 (left / whole_width, bottom / whole_height, width / whole_width, height / whole_height)
             )
-            image = _draw(inset, panel, "RdBu" if signed else "Blues", Normalize(-limit if signed else 0, limit))
+            image = _draw(inset, panel, limit, signed)
             inset.set_xlabel(across, fontsize=9)
             inset.set_ylabel("layer", fontsize=9)
     place = (

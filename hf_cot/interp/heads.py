@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hf_cot.core.errors import require
 from hf_cot.core.settings import suggests_keywords
-from hf_cot.figures.panels import Panel, draw_panels, panels_size
+from hf_cot.figures.panels import Panel, colour_limit, draw_panels, panels_size
 from hf_cot.figures.results import axes_for
 from hf_cot.interp.layer_grid import TargetGrid
 from hf_cot.interp.structure import unsupported
@@ -55,8 +55,7 @@ class HeadGrid(TargetGrid):
         layers, heads = ([str(index) for index in range(size)] for size in change.shape)
         grid = [[Panel(f"One head changed (prompts: {len(self.rank):,})", change, heads, layers)]]
         figure, ax = axes_for(ax, panels_size(grid))
-        limit = np.abs(change[np.isfinite(change)]).max(initial=0.01)
-        draw_panels(ax, grid, "head", f"change in {words}", limit, signed=True)
+        draw_panels(ax, grid, "head", f"change in {words}", colour_limit(change), signed=True)
         return figure
 
 

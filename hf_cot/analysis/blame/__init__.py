@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_one_token_each
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.analysis.shared.checks import GraphAnalysis
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, Table, share_text
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
@@ -41,7 +41,7 @@ def _examples(record: Record) -> Rows:
     return rows
 
 
-class Blame(Analysis):
+class Blame(GraphAnalysis):
     """For each wrong chain, find the noisy training rows that teach its first wrong entity."""
 
     name, title = "blame", "Blaming the noise"
@@ -50,9 +50,6 @@ class Blame(Analysis):
     class Settings:
         split: tuple[str, ...] = ()
         """A split to analyse; repeat for more. Default: all but the training rows."""
-
-    def check(self, run: RunRecord) -> None:
-        check_one_token_each(self.name, run)
 
     def applies_to(self, run: RunRecord) -> bool:
         return bool(run.dataset["noise"])

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_one_token_each
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.analysis.shared.checks import GraphAnalysis
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Numbers, Record, Rows, Table
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import as_record, setting
 
 
@@ -36,7 +35,7 @@ def _bounds(record: Record) -> Rows:
     return rows
 
 
-class Bounds(Analysis):
+class Bounds(GraphAnalysis):
     """Estimate the terms of Theorems 1 to 3, and show each bound beside the observed gap."""
 
     name, title = "bounds", "Bounds"
@@ -51,9 +50,6 @@ class Bounds(Analysis):
         """For Theorem 3. Default: the run's."""
         clean_run: str | None = None
         """A run without noise, for Theorem 3's clean KL."""
-
-    def check(self, run: RunRecord) -> None:
-        check_one_token_each(self.name, run)
 
     def recorded(self, settings: Settings) -> Record:
         from hf_cot.analysis.bounds.divergence import clean_run

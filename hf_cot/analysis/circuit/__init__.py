@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any, Literal
 
 from hf_cot.analysis.circuit import tables
-from hf_cot.analysis.shared.checks import check_subtasks
+from hf_cot.analysis.shared.checks import SubtaskAnalysis
 from hf_cot.analysis.shared.layers import spaced_layers
-from hf_cot.core.analysis import Analysis
+from hf_cot.analysis.shared.roles import stages_of
 from hf_cot.core.blocks import Block, Record, Table
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import setting
 
 
@@ -37,7 +36,7 @@ class CircuitSettings:
         return spaced_layers(count, self.layer_step)
 
 
-class Circuit(Analysis):
+class Circuit(SubtaskAnalysis):
     """Find each stage's circuit by causal tracing, and draw it."""
 
     name, title = "circuit", "Circuits"
@@ -46,9 +45,6 @@ class Circuit(Analysis):
 
     def recorded(self, settings: CircuitSettings) -> Record:
         return {name: value for name, value in super().recorded(settings).items() if name != "scope" or value}
-
-    def check(self, run: RunRecord) -> None:
-        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: CircuitSettings) -> Record:
         from hf_cot.analysis.circuit.finder import find_circuits
@@ -60,10 +56,9 @@ class Circuit(Analysis):
         yield Table(
             "stages", f"Circuits at step {result['step']:,} (95% intervals)", tables.stage_table(result), labels=6
         )
-        for split, stages in result["splits"].items():
-            for number, stage in enumerate(stages, 1):
-                if not stage["found"]:
-                    yield f"{split}, stage {number}: no circuit, as {stage['reason']}."
+        for split, number, stage, _ in stages_of(result):
+            if not stage["found"]:
+                yield f"{split}, stage {number}: no circuit, as {stage['reason']}."
         title = f"One piece changed; it counts when clearly above {settings['threshold']:g}"
         yield Table("inputs", title, tables.input_table(result), labels=4)
         title = f"The first layer where a bridge is the top token for {settings['resolved_share']:.0%} of the examples"

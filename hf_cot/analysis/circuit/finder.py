@@ -14,8 +14,8 @@ from hf_cot.analysis.circuit import CircuitSettings
 from hf_cot.analysis.circuit.readouts import RESOLVED, bridge_layers, read_lens
 from hf_cot.analysis.circuit.tracing import Contrast, ContrastBatches, Flips, count_flips, donor_flips
 from hf_cot.analysis.shared.added_tokens import is_added
-from hf_cot.analysis.shared.inputs import rows_by_length
-from hf_cot.analysis.shared.subtasks import Subtasks, usual_splits, writes
+from hf_cot.analysis.shared.inputs import rows_by_length, usual_splits
+from hf_cot.analysis.shared.subtasks import Subtasks, writes
 from hf_cot.core.method import DEFAULT_METHOD
 from hf_cot.core.settings import as_record
 from hf_cot.evaluation.intervals import share

@@ -1,63 +1,49 @@
 """A saved circuit as rows."""
 
-from hf_cot.analysis.shared.roles import Roles
+from hf_cot.analysis.shared.roles import stages_of
 from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, share_text
 
 
 def stage_table(record: Record) -> Rows:
     rows = [["split", "stage", "writes", "depends on", "not on", "undecided", "right"]]
-    for split, stages in record["splits"].items():
-        for number, stage in enumerate(stages, 1):
-            verdicts = {name: effect["depends"] for name, effect in stage["inputs"].items()}
-            depends = " ".join(stage["depends_on"]) if stage["found"] else "no circuit"
-            independent = " ".join(name for name, verdict in verdicts.items() if verdict == "no")
-            undecided = ", ".join(f"{name} ({how})" for name, how in verdicts.items() if how not in ("yes", "no"))
-            pieces = map(Roles.of(stages).cell, (stage["target"], depends, independent, undecided))
-            rows.append([split, str(number), *pieces, share_text(stage["accuracy"])])
+    for split, number, stage, roles in stages_of(record):
+        verdicts = {name: effect["depends"] for name, effect in stage["inputs"].items()}
+        depends = " ".join(stage["depends_on"]) if stage["found"] else "no circuit"
+        independent = " ".join(name for name, verdict in verdicts.items() if verdict == "no")
+        undecided = ", ".join(f"{name} ({how})" for name, how in verdicts.items() if how not in ("yes", "no"))
+        pieces = map(roles.cell, (stage["target"], depends, independent, undecided))
+        rows.append([split, str(number), *pieces, share_text(stage["accuracy"])])
     return rows
 
 
 def input_table(record: Record) -> Rows:
     rows = [["split", "stage", "changed", "donor's target", "n", "no donor", "prediction flips"]]
-    for split, stages in record["splits"].items():
-        for number, stage in enumerate(stages, 1):
-            for name, effect in stage["inputs"].items():
-                counts = str(effect["n"]), str(effect["no_donor"])
-                rows.append(
-                    [
-                        split,
-                        str(number),
-                        Roles.of(stages).cell(name),
-                        effect["donor_target"],
-                        *counts,
-                        share_text(effect) or "no donor",
-                    ]
-                )
+    for split, number, stage, roles in stages_of(record):
+        for name, effect in stage["inputs"].items():
+            counts, flips = (str(effect["n"]), str(effect["no_donor"])), share_text(effect) or "no donor"
+            rows.append([split, str(number), roles.cell(name), effect["donor_target"], *counts, flips])
     return rows
 
 
 def bridge_table(record: Record) -> Rows:
     rows = [["split", "bridge", "read at", "resolves at layer", "highest share", "n"]]
-    for split, stages in record["splits"].items():
-        for found in (found for stage in stages for found in stage["bridges"]):
+    for split, _, stage, roles in stages_of(record):
+        for found in stage["bridges"]:
             layer = "none" if found["layer"] is None else str(found["layer"])
-            pieces = map(Roles.of(stages).cell, (found["bridge"], found["at"]))
+            pieces = map(roles.cell, (found["bridge"], found["at"]))
             rows.append([split, *pieces, layer, f"{found['best_share']:.3f}", str(found["n"])])
     return rows
 
 
 def tidy_rows(result: Record) -> list[Record]:
     rows = []
-    for split, stages in result["splits"].items():
-        for number, stage in enumerate(stages, 1):
-            found = [("accuracy", stage["accuracy"], None, None)]
-            found += [("flips", effect, name, None) for name, effect in stage["inputs"].items()]
-            found += [(f"{each['bridge']}_layer", each["layer"], each["at"], None) for each in stage["bridges"]]
-            for node in stage["nodes"]:
-                strongest = (each for each in node["by_changed"].values() if each["share"] == node["strength"])
-                found.append(("node_strength", next(strongest), node["at"], node["layer"]))
-            rows += [
-                measured(split, name, value, stage=number, piece=at, layer=layer) for name, value, at, layer in found
-            ]
+    for split, number, stage, _ in stages_of(result):
+        found = [("accuracy", stage["accuracy"], None, None)]
+        found += [("flips", effect, name, None) for name, effect in stage["inputs"].items()]
+        found += [(f"{each['bridge']}_layer", each["layer"], each["at"], None) for each in stage["bridges"]]
+        for node in stage["nodes"]:
+            strongest = (each for each in node["by_changed"].values() if each["share"] == node["strength"])
+            found.append(("node_strength", next(strongest), node["at"], node["layer"]))
+        rows += [measured(split, name, value, stage=number, piece=at, layer=layer) for name, value, at, layer in found]
     return rows

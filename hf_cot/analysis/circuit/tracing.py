@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from hf_cot.analysis.shared.subtasks import BATCH_TOKENS
 from hf_cot.interp.tokens import batches, stack_rows
 from hf_cot.interp.tracer import Patch, Trace, Tracer
-from hf_cot.tasks.shared.subtasks import Pieces, flatten
+from hf_cot.tasks.shared.subtasks import Pieces, flatten, piece_indices
 
 _PATCHES_AT_ONCE = 32
 # Tokens × layers × width. With all that a trace holds for each, it is about 600 MB.
@@ -36,12 +36,6 @@ class Flips:
     layers: list[int]
     nodes: Counter[Node] = field(default_factory=Counter)
     connections: Counter[tuple[Node, Node]] = field(default_factory=Counter)
-
-
-def _owners(pieces: Pieces, length: int) -> list[int]:
-    """For each position, the index of its piece. A target's own earlier tokens go with the last."""
-    owners = [index for index, ids in enumerate(pieces.values()) for _ in ids]
-    return owners + [len(pieces) - 1] * (length - len(owners))
 
 
 @dataclass
@@ -74,7 +68,7 @@ class ContrastBatches:
         for indices, ids in batches(rows, BATCH_TOKENS):
             wanted = [torch.tensor(examples[index][2]) for index in indices]
             targets = pad_sequence(wanted, batch_first=True, padding_value=-1, padding_side="left")
-            owners = torch.tensor([_owners(examples[index][0], ids.shape[1]) for index in indices])
+            owners = torch.tensor([piece_indices(examples[index][0], ids.shape[1]) for index in indices])
             self.batches.append(_Batch(tracer, ids, stack_rows(donors, indices), owners, targets))
 
     def __iter__(self) -> Iterator[_Batch]:

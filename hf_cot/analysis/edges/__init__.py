@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_subtasks
+from hf_cot.analysis.shared.checks import SubtaskAnalysis
 from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Table, share_text
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import setting
 
 _MOST_STAGES = 4
@@ -35,14 +34,11 @@ def _found(result: Record) -> list[tuple[int, Record]]:
     return [(number, stage) for number, stage in enumerate(result["stages"], 1) if stage["curves"]]
 
 
-class Edges(Analysis):
+class Edges(SubtaskAnalysis):
     """Find each stage's edges by attribution on ID, and run that circuit alone on ID and OOD."""
 
     name, title = "edges", "Edges"
     Settings = EdgeSettings
-
-    def check(self, run: RunRecord) -> None:
-        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: EdgeSettings) -> Record:
         from hf_cot.analysis.edges.finder import find_edges

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 
 from hf_cot.analysis.shared.roles import Roles
 from hf_cot.core.blocks import Record
-from hf_cot.figures.curves import side_by_side
+from hf_cot.figures.curves import draw_shares, side_by_side
 from hf_cot.figures.style import GREY, split_looks
 
 
@@ -19,11 +19,7 @@ def draw_curves(ax: Axes, stages: list[tuple[int, Record]], roles: Roles, contro
     with side_by_side(ax, len(stages)) as (panels, lines):
         for panel, (number, stage) in zip(panels, stages, strict=True):
             for split in filter(stage["curves"].get, looks):
-                shares, lows, highs = (
-                    [each[key] for each in stage["curves"][split]] for key in ("share", "low", "high")
-                )
-                [lines[split]] = panel.plot(stage["sizes"], shares, marker=".", **looks[split])
-                panel.fill_between(stage["sizes"], lows, highs, color=looks[split]["color"], alpha=0.2, linewidth=0)
+                lines[split] = draw_shares(panel, stage["sizes"], stage["curves"][split], marker=".", **looks[split])
             lines["the chosen size"] = panel.axvline(stage["size"], color="black", linewidth=0.8, linestyle=":")
             panel.set_xscale("symlog", linthresh=1, linscale=0.3)
             panel.set(xlabel="most edges in the circuit", xlim=(0, None))

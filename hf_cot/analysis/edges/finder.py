@@ -9,9 +9,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from hf_cot.analysis.edges import RANDOM, EdgeSettings
-from hf_cot.analysis.shared.inputs import rows_by_length
+from hf_cot.analysis.shared.inputs import rows_by_length, usual_splits
 from hf_cot.analysis.shared.pairs import Pair, as_prompts, deciding_tokens
-from hf_cot.analysis.shared.subtasks import Subtasks, usual_splits, writes
+from hf_cot.analysis.shared.subtasks import Subtasks, writes
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
@@ -74,7 +74,7 @@ def _record(graph: EdgeGraph, by_split: dict[str, list[Pair]], settings: EdgeSet
 
 def find_edges(run: Run, settings: EdgeSettings) -> Record:
     check_steps(settings.steps)
-    groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains, ("test_id", "test_ood")))
+    groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains))
     subtasks = Subtasks(run)
     graph, first = EdgeGraph(subtasks.tracer), next(iter(groups))
     # By what a subtask writes, and then by split. The first split's subtasks are the ones that are traced.

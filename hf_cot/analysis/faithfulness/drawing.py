@@ -10,17 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hf_cot.analysis.faithfulness.tables import MEASURES
 from hf_cot.core.blocks import Picture, Record
-from hf_cot.figures.curves import add_labels, draw_seeds, side_by_side
+from hf_cot.figures.curves import add_labels, draw_seeds, draw_shares, side_by_side
 from hf_cot.figures.style import WIDTH, line_looks, split_looks
-
-
-def _with_band(axes: Axes, places: list[float], shares: list[Record], **look: Any) -> Any:
-    """A curve of one place is a point with a bar."""
-    values, lows, highs = ([each[key] for each in shares] for key in ("share", "low", "high"))
-    if len(places) == 1:
-        axes.vlines(places, lows, highs, color=look["color"])
-    axes.fill_between(places, lows, highs, color=look["color"], alpha=0.2, linewidth=0)
-    return axes.plot(places, values, **look)[0]
 
 
 def draw_faithfulness(ax: Axes, result: Record) -> None:
@@ -29,10 +20,10 @@ def draw_faithfulness(ax: Axes, result: Record) -> None:
         for index, (split, look) in enumerate(split_looks(splits).items()):
             by_cut, by_step = splits[split]["cut_curve"], splits[split]["edit_curve"]
             if splits[split]["chains"]:
-                lines[split] = _with_band(cuts, [each["kept"] for each in by_cut], by_cut, **look)
+                lines[split] = draw_shares(cuts, [each["kept"] for each in by_cut], by_cut, **look)
             # Splits stand a little apart, since their points are often equal.
             places = [each["step"] + 0.06 * (index - (len(splits) - 1) / 2) for each in by_step]
-            _with_band(edits, places, [each[name] for each in by_step], marker="o", markersize=4, **look)
+            draw_shares(edits, places, [each[name] for each in by_step], marker="o", markersize=4, **look)
         last = max((each["step"] for found in splits.values() for each in found["edit_curve"]), default=1)
         cuts.set(xlabel="share of the steps kept", ylabel="keeps its answer", xlim=(0, 1))
         edits.set(xlabel="the edited step", ylabel=MEASURES[name], xlim=(0.5, last + 0.5))

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_subtasks
-from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.analysis.shared.checks import SubtaskAnalysis
+from hf_cot.analysis.shared.roles import Roles, stages_of
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Table, share_text
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import setting
 
 _MOST_STAGES = 4
@@ -27,12 +26,6 @@ class HeadSettings:
     """A stage that is right less often has no heads."""
     seed: int = 0
     """Picks the examples and their donors."""
-
-
-def _stages(result: Record) -> Iterator[tuple[str, int, Record]]:
-    return (
-        (split, number, stage) for split, stages in result["splits"].items() for number, stage in enumerate(stages, 1)
-    )
 
 
 def _panels(result: Record) -> Any:
@@ -53,14 +46,11 @@ def _panels(result: Record) -> Any:
     return [[panel(split, *each) for each in stages] for split, stages in zip(result["splits"], shown, strict=True)]
 
 
-class Heads(Analysis):
+class Heads(SubtaskAnalysis):
     """Name and draw the attention heads of each stage, and compare those of ID and OOD."""
 
     name, title = "heads", "Heads"
     Settings = HeadSettings
-
-    def check(self, run: RunRecord) -> None:
-        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: HeadSettings) -> Record:
         from hf_cot.analysis.heads.finder import find_heads
@@ -70,7 +60,7 @@ class Heads(Analysis):
     def rows(self, result: Record) -> list[Record]:
         rows = [
             measured(split, name, head[name], stage=number, layer=head["layer"], head=head["head"])
-            for split, number, stage in _stages(result)
+            for split, number, stage, _ in stages_of(result)
             for head in stage["heads"]
             for name in ("effect", "accuracy_when_ablated")
         ]
@@ -82,11 +72,11 @@ class Heads(Analysis):
 
     def tables(self, result: Record) -> Iterator[Table | str]:
         rows = [["split", "stage", "head", "carries", "attends to", "share of the effect", "right when ablated"]]
-        for split, number, stage in _stages(result):
+        for split, number, stage, roles in stages_of(result):
             for head in (head for head in stage["heads"] if head["name"] in stage["named"]):
                 looks = f"{head['attends_to']} ({head['attention']:.2f})"
                 shares = (share_text(head[name]) for name in ("effect", "accuracy_when_ablated"))
-                pieces = map(Roles.of(result["splits"][split]).cell, (", ".join(head["carries"]), looks))
+                pieces = map(roles.cell, (", ".join(head["carries"]), looks))
                 rows.append([split, str(number), head["name"], *pieces, *shares])
         note = (
             "A head is named layer.head, from 0. It carries a piece if it passes on the effect of changing that piece."
@@ -99,7 +89,7 @@ class Heads(Analysis):
             rows.append([" and ".join(found["splits"]), str(found["stage"]), *heads, *numbers])
         note = "The overlap is the heads in both over the heads in either. The correlation is of all heads' effects."
         yield Table("heads-overlap", "How far two splits use the same heads", rows, note, labels=4)
-        for split, number, stage in _stages(result):
+        for split, number, stage, _ in stages_of(result):
             if not stage["named"]:
                 yield f"{split}, stage {number}: no head is named, as {stage['reason']}."
 

@@ -9,9 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from hf_cot.analysis.heads import HeadSettings
-from hf_cot.analysis.shared.inputs import rows_by_length
+from hf_cot.analysis.shared.inputs import rows_by_length, usual_splits
 from hf_cot.analysis.shared.pairs import as_prompts, deciding_tokens, differing_pairs
-from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks, usual_splits
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import ratio_of_means, share
 from hf_cot.evaluation.run import Run
@@ -20,7 +20,7 @@ from hf_cot.interp.lens import lens_ids
 from hf_cot.interp.patterns import pattern_ids
 from hf_cot.interp.tokens import EncodedPrompts
 from hf_cot.interp.tracer import Tracer
-from hf_cot.tasks.shared.subtasks import Subtask, flatten
+from hf_cot.tasks.shared.subtasks import Subtask, flatten, piece_indices
 
 Head = tuple[int, int]
 # A piece that changes the prediction less often is not one that the subtask reads.
@@ -51,9 +51,7 @@ def _attention(tracer: Tracer, subtask: Subtask, examples: list[Any], rows: Sequ
         part = slice(start, start + 16)
         weights = pattern_ids(tracer, rows[part]).weights[..., -1, :]
         for pieces, row, own in zip(map(subtask.pieces, examples[part]), rows[part], weights, strict=True):
-            owners = [index for index, ids in enumerate(pieces.values()) for _ in ids]
-            owners += owners[-1:] * (len(row) - len(owners))
-            total = total + own[..., -len(owners) :] @ np.eye(len(pieces))[owners]
+            total = total + own[..., -len(row) :] @ np.eye(len(pieces))[piece_indices(pieces, len(row))]
     return total / len(examples)
 
 
@@ -114,7 +112,7 @@ def _overlap(first: Record, second: Record) -> Record:
 
 
 def find_heads(run: Run, settings: HeadSettings) -> Record:
-    groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains, ("test_id", "test_ood")))
+    groups = rows_by_length(run.chains, settings.split or usual_splits(run.chains))
     subtasks = Subtasks(run)
     shape = [subtasks.tracer.layers, head_count(subtasks.tracer)]
     found = {

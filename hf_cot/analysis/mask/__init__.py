@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_one_token_each
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.analysis.shared.checks import GraphAnalysis
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, Table, share_text
 from hf_cot.core.registry import register_analysis
 from hf_cot.core.runs import RunRecord
@@ -18,13 +18,10 @@ def _table(record: Record) -> Rows:
     return rows
 
 
-class Mask(Analysis):
+class Mask(GraphAnalysis):
     """Read e3 at the mask of `e1 r1 r2 [mask]`, with the blocks run once and twice."""
 
     name, title = "mask", "The mask test"
-
-    def check(self, run: RunRecord) -> None:
-        check_one_token_each(self.name, run)
 
     def applies_to(self, run: RunRecord) -> bool:
         return run.writes == "cot"

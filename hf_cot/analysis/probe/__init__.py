@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import check_subtasks
+from hf_cot.analysis.shared.checks import SubtaskAnalysis
 from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.analysis import Analysis, measured
+from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Table, distinct, share_text
 from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import setting
 
 _MOST_DRAWN = 4
@@ -54,14 +53,11 @@ def _panels(result: Record) -> Any:
     ]
 
 
-class Probe(Analysis):
+class Probe(SubtaskAnalysis):
     """Fit a linear probe for each step's value at each layer and position, beside a control with shuffled labels."""
 
     name, title = "probe", "Probes"
     Settings = ProbeSettings
-
-    def check(self, run: RunRecord) -> None:
-        check_subtasks(self.name, run)
 
     def compute(self, run: Any, settings: ProbeSettings) -> Record:
         from hf_cot.analysis.probe.fitting import probe_steps

@@ -17,9 +17,9 @@ from sklearn.preprocessing import StandardScaler
 from tqdm import tqdm
 
 from hf_cot.analysis.probe import ProbeSettings
-from hf_cot.analysis.shared.inputs import rows_by_length
+from hf_cot.analysis.shared.inputs import rows_by_length, usual_splits
 from hf_cot.analysis.shared.layers import spaced_layers
-from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks, usual_splits
+from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.task_protocols import size_rule
@@ -144,7 +144,7 @@ class _Probes:
 
 def probe_steps(run: Run, settings: ProbeSettings) -> Record:
     data, size_of, rng = run.chains, size_rule(run.chains.task), Random(settings.seed)
-    groups = rows_by_length(data, settings.split or usual_splits(data, ("test_id", "test_ood")))
+    groups = rows_by_length(data, settings.split or usual_splits(data))
     trained, left_out = defaultdict(list), []
     tests: dict[int, dict[str | None, list[Any]]] = defaultdict(dict)
     for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):

@@ -1,5 +1,6 @@
 """Which runs an analysis can explain, as far as their records say."""
 
+from hf_cot.core.analysis import Analysis
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import RunRecord
@@ -7,20 +8,22 @@ from hf_cot.core.task import CHAT
 from hf_cot.core.task_protocols import HasGraphStyles, WalksGraph
 
 
-def check_one_token_each(analysis: str, run: RunRecord) -> None:
-    task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
-    require(
-        isinstance(task, HasGraphStyles) and style in task.graph_styles,
-        f"`{analysis}` needs a graph in a style with one token for each entity, and this run's task is {task.name} in "
-        f"the style {style}. Use such a run.",
-    )
+class GraphAnalysis(Analysis):
+    def check(self, run: RunRecord) -> None:
+        task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
+        require(
+            isinstance(task, HasGraphStyles) and style in task.graph_styles,
+            f"`{self.name}` needs a graph in a style with one token for each entity, and this run's task is "
+            f"{task.name} in the style {style}. Use such a run.",
+        )
 
 
-def check_subtasks(analysis: str, run: RunRecord) -> None:
-    style = run.settings["chain_style"]
-    task = TASKS.get(run.dataset["task"]).in_style(style)
-    require(
-        (task.exact_steps and style != CHAT) or isinstance(task, WalksGraph),
-        f"`{analysis}` needs steps that have one right value, outside a chat, and the run's task is {task.name} in "
-        f"the style {style}. For single prompts of any model, use `hf-cot lens`.",
-    )
+class SubtaskAnalysis(Analysis):
+    def check(self, run: RunRecord) -> None:
+        style = run.settings["chain_style"]
+        task = TASKS.get(run.dataset["task"]).in_style(style)
+        require(
+            (task.exact_steps and style != CHAT) or isinstance(task, WalksGraph),
+            f"`{self.name}` needs steps that have one right value, outside a chat, and the run's task is {task.name} "
+            f"in the style {style}. For single prompts of any model, use `hf-cot lens`.",
+        )

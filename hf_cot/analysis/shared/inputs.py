@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hf_cot.core.errors import require
+from hf_cot.core.task import HOP
 from hf_cot.core.task_protocols import WalksGraph
 from hf_cot.data.chains import ChainDataset, before_noise
 from hf_cot.data.groups import rows_by_size
@@ -42,15 +43,25 @@ def rows_by_length(data: ChainDataset, names: Sequence[str]) -> dict[str, list[A
     return groups
 
 
-def one_size_each(data: ChainDataset, splits: Sequence[str]) -> list[str]:
+def _one_size(data: ChainDataset, split: str) -> str:
     """For a split of several sizes, its smallest with two steps and enough rows, or else its most numerous."""
+    sizes = _by_size(data, split)
+    fit = (name for name, rows in sizes.items() if len(rows[0]["steps"]) > 1 and len(rows) >= _ENOUGH_ROWS)
+    return next(fit, max(sizes, key=lambda name: len(sizes[name]))) if len(sizes) > 1 else split
 
-    def chosen(split: str) -> str:
-        sizes = _by_size(data, split)
-        fit = (name for name, rows in sizes.items() if len(rows[0]["steps"]) > 1 and len(rows) >= _ENOUGH_ROWS)
-        return next(fit, max(sizes, key=lambda name: len(sizes[name]))) if len(sizes) > 1 else split
 
-    return list(map(chosen, splits))
+def usual_splits(data: ChainDataset, wanted: Sequence[str] = ("test_id", "test_ood")) -> list[str]:
+    """Those of `wanted` that a dataset with OOD tests has, and else all its tests.
+
+    Hop counts are few. Of the sizes in another unit, one is taken: a larger one takes much longer.
+    """
+    if "test_ood" in data.splits:
+        splits = [name for name in wanted if name in data.splits]
+    else:
+        trained = "train_sample" if "train_sample" in data.splits else "train"
+        others = ("train", "train_sample")
+        splits = [name for name in data.splits if name not in others or (name == trained and "train_sample" in wanted)]
+    return splits if data.task.size_unit == HOP else [_one_size(data, split) for split in splits]
 
 
 def is_cot(run: Run) -> bool:

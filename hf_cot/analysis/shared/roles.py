@@ -1,12 +1,19 @@
 """Words for the pieces of a chain. Results call the bridge `e2`, which a random graph also has as an entity's name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hf_cot.core.blocks import Record, Worded
 
 _PIECE = re.compile(r"(?<![\w'])([eqrsz])(\d+)('?)(?![\w'])")
 _KINDS = {"r": "relation", "q": "part", "s": "step", "z": "latent"}
+
+
+def stages_of(result: Record) -> Iterator[tuple[str, int, Record, "Roles"]]:
+    """Each stage of a saved result, with its split, its number there, and the words for its pieces."""
+    for split, stages in result["splits"].items():
+        for number, stage in enumerate(stages, 1):
+            yield split, number, stage, Roles.of(stages)
 
 
 class Roles:

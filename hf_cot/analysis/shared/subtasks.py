@@ -1,15 +1,13 @@
 """A run's chains as subtasks, each of which writes one step or the answer, for analyses that look inside the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from random import Random
 from typing import Any
 
 from hf_cot.analysis.shared.added_tokens import WithAddedTokens
-from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, one_size_each
-from hf_cot.core.task import HOP
+from hf_cot.analysis.shared.inputs import graph_tokens, is_cot
 from hf_cot.core.task_protocols import WalksGraph
-from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import next_tokens
 from hf_cot.interp.tracer import Tracer
@@ -21,20 +19,6 @@ from hf_cot.tasks.shared.row_subtasks import row_subtasks
 from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 BATCH_TOKENS = 2048
-
-
-def usual_splits(data: ChainDataset, wanted: Sequence[str]) -> list[str]:
-    """Those of `wanted` that a dataset with OOD tests has, and else all its tests.
-
-    Hop counts are few. Of the sizes in another unit, one is taken: a larger one takes much longer.
-    """
-    if "test_ood" in data.splits:
-        splits = [name for name in wanted if name in data.splits]
-    else:
-        trained = "train_sample" if "train_sample" in data.splits else "train"
-        others = ("train", "train_sample")
-        splits = [name for name in data.splits if name not in others or (name == trained and "train_sample" in wanted)]
-    return splits if data.task.size_unit == HOP else one_size_each(data, splits)
 
 
 def writes(tracer: Tracer, asked: list[tuple[list[int], list[int]]]) -> list[bool]:

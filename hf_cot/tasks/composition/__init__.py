@@ -169,23 +169,18 @@ class Composition(Task):
 
     def shortcuts(self, train: pa.Table) -> dict[str, Callable[[Chain], str]]:
         """In a real graph, most facts of a relation may have one tail."""
-        import pyarrow.compute as pc
+        from hf_cot.tasks.shared.facts import atomic_rows, paths_of
 
         tails: dict[str, Counter[str]] = defaultdict(Counter)
-        facts = train.select(["relations", "answer"]).filter(pc.equal(pc.list_value_length(train["relations"]), 1))
-        for relation, tail in zip(
-            pc.list_flatten(facts["relations"]).to_pylist(), facts["answer"].to_pylist(), strict=True
-        ):
+        for (_, tail), (relation,) in paths_of(atomic_rows(train)):
             tails[relation][tail] += 1
         commonest = {relation: counts.most_common(1)[0][0] for relation, counts in tails.items()}
         return {LAST_RELATION: lambda row: commonest.get(row["relations"][-1], "")}
 
     def answer_after(self, train: pa.Table) -> Callable[[Chain, Sequence[str]], str | None]:
-        import pyarrow.compute as pc
+        from hf_cot.tasks.shared.facts import Facts, atomic_rows, paths_of
 
-        from hf_cot.tasks.shared.facts import Facts, paths_of
-
-        facts = Facts.of(paths_of(train.filter(pc.equal(pc.list_value_length(train["relations"]), 1))))
+        facts = Facts.of(paths_of(atomic_rows(train)))
 
         def answer(row: Chain, steps: Sequence[str]) -> str | None:
             left = row["relations"][len(steps) :]

@@ -16,7 +16,7 @@ class SymbolTokens(GraphTokens):
     """Every piece is one token."""
 
     def __init__(self, data: ChainDataset, tokenizer: Any) -> None:
-        atomic = atomic_rows(data)
+        atomic = atomic_rows(data.splits["train"])
         self.facts = Facts.of(paths_of(atomic))
         self.entities = {}
         self.relations: dict[str, int] = {}
@@ -71,7 +71,7 @@ class WordsTokens(TextTokens):
     """A graph in words. A name's piece has the fixed words before it, and `Step 1:` is a piece that asks for a name."""
 
     def __init__(self, data: ChainDataset, tokenizer: Any, cot: bool) -> None:
-        super().__init__(Facts.of(paths_of(atomic_rows(data))), tokenizer)
+        super().__init__(Facts.of(paths_of(atomic_rows(data.splits["train"]))), tokenizer)
         self.cot, names = cot, set(self.facts.tails.values())
         starts = len(set(map(self.entity_token, names)))
         require(

@@ -8,16 +8,15 @@ from functools import lru_cache
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from hf_cot.core.alpaca import ALPACA_PROMPT, COT_CUE
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.core.registry import register_task
 from hf_cot.core.settings import setting
-from hf_cot.core.task import CHAT, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning
 from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
 from hf_cot.tasks.math.values import same_value
-from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
+from hf_cot.tasks.shared.problems import WordProblems
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,15 +24,6 @@ if TYPE_CHECKING:
 RULES = ("strict", "flexible", "paper")
 # The `matcher` of a row whose answer is a list that keeps its order.
 IN_ORDER = "in_order"
-
-
-def write_problem(row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-    """A step for each line, and then the marked answer. Only the CoT prompt asks for the steps."""
-    cot = reasoning == "cot"
-    reply = "\n".join((*(row["steps"] if cot else ()), f"{ANSWER_MARKER} {row['answer']}"))
-    if style == CHAT:
-        return f"{row['question']}\n\n{COT_CUE.strip()}" if cot else row["question"], reply
-    return ALPACA_PROMPT.format(question=row["question"]) + (COT_CUE if cot else ""), f" {reply}"
 
 
 def rule_verdicts(reply: str, whole: str, gold: str, ordered: bool = False) -> dict[str, bool]:
@@ -52,15 +42,12 @@ def is_matchable(gold: str) -> bool:
     return gold.isdecimal() or same_value(marked_answer(f"{ANSWER_MARKER} {gold}"), gold)
 
 
-class Math(Task):
+class Math(WordProblems):
     """MetaMathQA, its Alpaca form, GSM8K or MATH-500 as chains."""
 
     name = "math"
-    styles = ("alpaca", CHAT, *PLAIN_STYLES)
     answer_verdicts = ("strict", "flexible")
     whole_output_verdicts = ("paper",)
-    generated = False
-    source_settings = ("train", "test")
 
     @dataclass(frozen=True)
     class Settings:
@@ -88,24 +75,12 @@ class Math(Task):
 
         return [score]
 
-    def in_style(self, style: str) -> Task:
-        return PlainText(self) if style in PLAIN_STYLES else self
-
-    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        return write_problem(row, reasoning, style)
-
     def read(self, output: str, style: str) -> Reading:
         working = output.partition(ANSWER_MARKER)[0]
         return Reading([line.strip() for line in working.split("\n") if line.strip()], final_answer(output))
 
-    def same_answer(self, answer: str, gold: str) -> bool:
-        return same_value(answer, gold)
-
     def is_right(self, answer: str, row: Chain) -> bool:
         return same_value(answer, row["answer"], row.get("matcher") == IN_ORDER)
-
-    def agree(self, one: str, other: str, row: Chain) -> bool:
-        return one == other or self.is_right(one, {**row, "answer": other})
 
     def verdicts(self, output: str, row: Chain, reasoning: Reasoning, style: str) -> dict[str, bool]:
         return rule_verdicts(output, output, row["answer"], row.get("matcher") == IN_ORDER)

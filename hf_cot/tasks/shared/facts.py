@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.core.task import Chain
-from hf_cot.data.chains import ChainDataset
 
 GRAPH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("entities", pa.list_(pa.string())), ("relations", pa.list_(pa.string()))])
 
@@ -32,8 +31,7 @@ def paths_of(table: pa.Table) -> list[Path]:
     return [Path(tuple(entities), tuple(relations)) for entities, relations in columns]
 
 
-def atomic_rows(data: ChainDataset) -> pa.Table:
-    train = data.splits["train"]
+def atomic_rows(train: pa.Table) -> pa.Table:
     return train.filter(pc.equal(pc.list_value_length(train["relations"]), 1))
 
 

@@ -40,3 +40,9 @@ class Subtask(Protocol):
 
 def flatten(pieces: Pieces) -> list[int]:
     return [token for ids in pieces.values() for token in ids]
+
+
+def piece_indices(pieces: Pieces, length: int) -> list[int]:
+    """For each position, the index of its piece. A target's own earlier tokens go with the last."""
+    owners = [index for index, ids in enumerate(pieces.values()) for _ in ids]
+    return owners + [len(pieces) - 1] * (length - len(owners))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from hf_cot.core.errors import require
 from hf_cot.core.registry import register_task
 from hf_cot.core.replies import BLANK, own_turn
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.tasks.math import Math, write_problem
+from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
-from hf_cot.tasks.shared.plain import PLAIN_STYLES, WORDS, PlainText
+from hf_cot.tasks.shared.plain import WORDS
+from hf_cot.tasks.shared.problems import WordProblems
 from hf_cot.tasks.text.answers import FORMS, lines_of, next_question, read_reply
 from hf_cot.tasks.text.settings import OOD_SPLIT, ChainsSettings
 
@@ -32,16 +32,13 @@ def _own_text(output: str) -> tuple[str, bool]:
     return reply[:end], ended or end is not None
 
 
-class Text(Task):
+class Text(WordProblems):
     """Your own chains of thought, from columns, chat messages, <think> tags or \\boxed{}."""
 
     name = "text"
     command = "chains"
-    styles = Math.styles
     scratch_style = WORDS
-    generated = False
     Settings = ChainsSettings
-    source_settings = ("train", "test")
 
     def build(self, settings: ChainsSettings, rng: Random) -> Any:
         from hf_cot.tasks.text.builder import build_chains
@@ -55,12 +52,6 @@ class Text(Task):
         held = split == OOD_SPLIT and settings["holdout"]
         return "the rows that `--holdout` names" if held else super().describe_split(split, settings)
 
-    def in_style(self, style: str) -> Task:
-        return PlainText(self) if style in PLAIN_STYLES else self
-
-    def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        return write_problem(row, reasoning, style)
-
     def read(self, output: str, style: str) -> Reading:
         """The first line that opens with the trained marker, or else the answer as an untuned model states it."""
         own = _own_text(output)[0]
@@ -68,17 +59,11 @@ class Text(Task):
             return Reading(lines_of(own[: marked.start()]), marked[1].strip())
         return Reading(*read_reply(own))
 
-    def same_answer(self, answer: str, gold: str) -> bool:
-        return self.is_right(answer, {"answer": gold})
-
     def is_right(self, answer: str, row: Chain) -> bool:
         matcher = row.get("matcher") or DEFAULT_MATCHER
         require(matcher in FORMS, f"A row has the matcher {matcher!r}. Use one of: {', '.join(FORMS)}.")
         form = FORMS[matcher](answer)
         return form is not None and form == FORMS[matcher](row["answer"])
-
-    def agree(self, one: str, other: str, row: Chain) -> bool:
-        return one == other or self.is_right(one, {**row, "answer": other})
 
     def has_answered(self, output: str) -> bool:
         own, ended = _own_text(output)
