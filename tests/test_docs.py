@@ -16,9 +16,9 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from docs import make_reference
 from hf_cot.cli.app import make_app
+from hf_cot.core import arguments
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.tasks.composition import DEMO_SETTINGS
-from hf_cot.training import arguments
 from hf_cot.training.flags import flag_names, given_settings
 from tests.reasoning_sets import EXPECTED, write_reasoning_sets
 from tests.support import REPOSITORY, blocks, cli, jobs_in_this_process, read, write_sums

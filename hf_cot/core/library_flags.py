@@ -134,8 +134,8 @@ LIBRARY_FLAGS: dict[str, Flag] = dict(
         "logging_strategy", "logging_first_step", "log_on_each_node", "log_level", "log_level_replica", "disable_tqdm",
         "report_to", "run_name", "project", "eval_delay", "push_to_hub", "hub_model_id", "hub_strategy", "hub_revision",
     ),
-    **_each(Flag(), "include_num_input_tokens_seen", "trackio_space_id", "trackio_bucket_id"),
-    trackio_static_space_id=Flag(),
+    include_num_input_tokens_seen=Flag(),
+    **_each(Flag(), "trackio_space_id", "trackio_bucket_id", "trackio_static_space_id"),
     # Those that no method can honour.
     logging_nan_inf_filter=Flag(unsupported="it would hide a NaN loss", neutral=False, defaults=_both(False, False)),
     **_unsupported("every run is trained and then scored", "do_train", "do_eval", neutral=True),

@@ -32,6 +32,15 @@ RENAMED = {
 }
 
 
+def _as_text(value: Any) -> Any:
+    """A Python value as it would be typed."""
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    if isinstance(value, os.PathLike):
+        return str(Path(value).expanduser().absolute())
+    return json.dumps(value) if isinstance(value, dict) else str(value.value if isinstance(value, Enum) else value)
+
+
 def _library_settings(group: type) -> Iterator[Setting]:
     """Each field has the one type that transformers' own parser reads it as."""
     hints = get_type_hints(group)
@@ -42,7 +51,7 @@ def _library_settings(group: type) -> Iterator[Setting]:
             hint = str if {str, NoneType} <= set(get_args(hint)) else others[0]
         container = list if get_origin(hint) is list else None
         item = get_args(hint)[0] if container else get_origin(hint) or hint
-        choices = [each.value for each in item] if isinstance(item, EnumType) else field.metadata.get("choices", ())
+        choices = list(map(_as_text, item)) if isinstance(item, EnumType) else field.metadata.get("choices", ())
         kind = item if item in (int, float, bool, dict) else str
         help = rules.help or field.metadata.get("help", "").replace("%%", "%")
         yield Setting(field.name, kind, tuple(filter(None, choices)), container, default_of(field), help, rules)
@@ -153,14 +162,6 @@ def typed_settings(settings: dict[str, Any], place: str) -> dict[str, Any]:
     except HfCotError as error:
         raise HfCotError(f"{place}: {error}") from None
     return values
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_as_text, value))
-    if isinstance(value, os.PathLike):
-        return str(Path(value).expanduser().absolute())
-    return json.dumps(value) if isinstance(value, dict) else str(value.value if isinstance(value, Enum) else value)
 
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
