@@ -28,10 +28,9 @@ from hf_cot.core.method import DEFAULT_METHOD, Method
 from hf_cot.core.registry import METHODS
 from hf_cot.core.settings import as_record, settings_of
 from hf_cot.models.loading import default_device
-from hf_cot.training.checks import check_given, check_resolved, method_settings
+from hf_cot.training.checks import check_given, check_honoured, check_resolved, honoured_by, method_settings
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FLAGS, override
-from hf_cot.training.honoured_flags import check_honoured, honoured_by
 
 CHECKPOINTING = "activation_checkpointing" if "activation_checkpointing" in FLAGS else "gradient_checkpointing"
 _OTHER_PARALLELISM = {

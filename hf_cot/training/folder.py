@@ -16,7 +16,7 @@ from hf_cot.core.registry import METHODS
 from hf_cot.core.runs import RunRecord
 from hf_cot.core.settings import settings_of
 from hf_cot.core.sources import SOURCE_NAMES
-from hf_cot.training.honoured_flags import ignored_flags
+from hf_cot.training.checks import ignored_flags
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 
 _LENGTH = ("max_steps", "num_train_epochs")
