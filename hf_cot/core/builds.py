@@ -12,7 +12,7 @@ from hf_cot.core.task import NoiseTarget, Task
 from hf_cot.core.task_protocols import BuildsInFolder, Noisy
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Noise:
     noise_ratio: float = setting(0.0, at_least=0, at_most=1)
     """The chance that a training chain is corrupted or, in maths and text, a step."""

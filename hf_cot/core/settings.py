@@ -60,14 +60,15 @@ class Rules:
 SEED_RULES = Rules(at_least=0)  # NumPy refuses a negative seed, and Python takes -1 for 1
 
 
-def setting(default: Any = MISSING, **rules: Any) -> Any:
+def setting(default: Any = ..., **rules: Any) -> Any:
     """A field of a `Settings` dataclass, with rules that hold wherever its value comes from.
 
     `at_least`, `above`, `at_most` and `below` give the range of a number, or of each in a tuple. A number with a range
     must be finite, unless `at_most` is `math.inf`. `limit` is the most that the code can cope with. A method's setting
     with `changes_result=False` changes no weight and no score, so a run may resume with another value of it.
+    Without a default, the setting must be given.
     """
-    return field(default=default, metadata={"rules": Rules(**rules)})
+    return field(default=MISSING if default is ... else default, metadata={"rules": Rules(**rules)})
 
 
 class Setting(NamedTuple):

@@ -119,7 +119,7 @@ def test_a_run_is_not_resumed_from_other_first_weights(half_trained, hops_folder
         ("--method latent --latent_input hard", "one of hidden, soft, pause"),
         ("--method latent --reasoning direct --stage_steps 5", "no curriculum"),
         ("--method latent --stage_steps 600", "leave none of the run's 1,000"),
-        ("--method latent --chain_style coupled", "Coupled positions"),
+        ("--method latent --chain_style coupled", "coupled positions"),
         ("--method latent --latents_per_step 1000", "past the limit"),
         ("--method latent --torch_compile", "would ignore --torch_compile"),
         ("--method internalize --reasoning direct", "has none"),

@@ -50,7 +50,7 @@ def test_only_the_cot_prompt_asks_for_steps(task, style):
 
 def test_positions_are_sized_from_every_split_and_a_row_without_room_is_named(tmp_path):
     long_tests = ["--style", "restated", "--test-hops", 22, "--ood-fraction", 0.5, "--ratio", 1]
-    assert cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH[:-2], *long_tests).code == 0
+    assert cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH[:-4], *long_tests).code == 0
     flags = f"{TINY_MODEL} --dataset_name {tmp_path / 'data'} --max_steps 1 --eval_strategy no --max_eval_samples 2"
     assert "no room" not in train(tmp_path / "sized", flags).err
     assert read(tmp_path / "sized/config.json")["n_positions"] == (1 + 22) + (1 + 2 * 22)
