@@ -82,6 +82,8 @@ class MethodTrainer(ChainTrainer):
         if self.base:
             self.base.finish(self.model)
         self.row_count, self.placement = len(self.table), self._placement()
+        # So that a share of facts which does not fit the batch is refused before the run begins.
+        self.order_of(self.encoded.lengths, self.encoded.facts, self.global_batch)
 
     # What a method overrides.
 
@@ -199,8 +201,8 @@ class MethodTrainer(ChainTrainer):
         self.stage_steps = self.stage_steps or max(1, self.planned_steps // (2 * max(1, self.last_stage)))
         return min(step // self.stage_steps, self.last_stage)
 
-    def order_of(self, lengths: Sequence[int], facts: Sequence[bool], batch: int) -> Callable[[int], np.ndarray]:
-        """From a step to the indices of its rows."""
+    def order_of(self, lengths: Any, facts: Any, batch: int) -> Callable[[int], np.ndarray]:
+        """From a step to the indices of its rows, given each row's tokens and whether it is a fact."""
         if not len(lengths):
             return lambda step: np.arange(0)
         if self.base:
