@@ -128,6 +128,11 @@ def migrated_analysis(result: Record, analysis: Any) -> Record:
     return result | {"analysis": about | {"figures": list(analysis.figures(result))}}
 
 
+def migrated_about(about: Record, folder: Path) -> Record:
+    """What a result says of itself under `analysis`. In format 1, only its folder's name tells a checkpoint's."""
+    return {"of_checkpoint": folder.name.startswith("checkpoint-")} | about
+
+
 def migrated_checkpoint(record: Record) -> Record:
     """In format 1, `sft` has no stages, and counts its tokens only if it tunes a pretrained model."""
     if record["format_version"] > 1 or "progress" not in record:
@@ -185,20 +190,16 @@ _SETTINGS_IN_A_NAME: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-def earlier_settings(name: str, fingerprint: str, final_step: int | None) -> Record:
+def migrated_settings(path: Path, fingerprint: str, final_step: int | None) -> Record:
     """Format 1 says how a run was evaluated only in the folder's name, as in `checkpoint-50-a89a5708-20rows`."""
-    weights, *words = name.split("-")
+    if path.with_name("eval_scores.json").is_file():
+        return read_json(path)
+    weights, *words = path.parent.name.split("-")
     step = final_step if weights == "final" else int(words.pop(0))
     # A run from the Hub has its commit before the dataset's hash.
     hashes = [fingerprint, *(word for word in words if re.fullmatch(r"[0-9a-f]{8}", word))]
     settings = {"step": step, "of_checkpoint": weights == "checkpoint", "dataset_fingerprint": hashes[-1]}
     for setting, (pattern, kind) in _SETTINGS_IN_A_NAME.items():
-        if found := re.search(f"-{pattern}", name):
+        if found := re.search(f"-{pattern}", path.parent.name):
             settings[setting] = kind(found[1])
     return settings | {"sources": {}, "scoring": 1}
-
-
-def migrated_settings(path: Path, fingerprint: str, final_step: int | None) -> Record:
-    """Those of an evaluation of a run, whose dataset has this fingerprint."""
-    has_rows = path.with_name("eval_scores.json").is_file()
-    return read_json(path) if has_rows else earlier_settings(path.parent.name, fingerprint, final_step)

@@ -114,7 +114,6 @@ class SavedEvaluation(NamedTuple):
     settings: dict[str, Any]
     scores: ScoreSheet
     is_final: bool
-    """Whether it is of the run's final model, and not of a checkpoint or an earlier end."""
 
 
 def check_split_name(split: str) -> None:
@@ -272,20 +271,20 @@ class RunRecord:
         name = "final" if step is None else f"checkpoint-{step}"
         return f"{name}-{self.folder.absolute().name[:8]}" if self.pulled_from else name
 
-    def later_results(self, part: str) -> Iterator[tuple[Path, int | None]]:
-        """The folders in `analyses/` or `evaluations/`, each with its weights' step, or None for the final ones."""
-        for folder in result_folders(
-            self.results_folder / part, self.name_of(self.folder) if self.pulled_from else None
-        ):
-            step = re.match(r"(?:checkpoint|end)-(\d+)", folder.name)
-            yield folder, int(step[1]) if step else None
+    def later_results(self, part: str) -> list[Path]:
+        """Its folders in `analyses/` or `evaluations/`."""
+        return result_folders(self.results_folder / part, self.name_of(self.folder) if self.pulled_from else None)
+
+    def is_final(self, step: int | None, of_checkpoint: bool) -> bool:
+        """Whether a result is of its final model, and not of a checkpoint or an earlier end."""
+        return not of_checkpoint and step == self.final_step
 
     def later_evaluations(self) -> Iterator[SavedEvaluation]:
-        for folder, _ in self.later_results(EVALUATIONS):
+        for folder in self.later_results(EVALUATIONS):
             if not (folder / EVAL_RESULTS).is_file():
                 continue
             settings = migrated_settings(folder / EVAL_SETTINGS, self.dataset["fingerprint"], self.final_step)
-            is_final = not settings["of_checkpoint"] and settings["step"] == self.final_step
+            is_final = self.is_final(settings["step"], settings["of_checkpoint"])
             yield SavedEvaluation(folder, settings, saved_scores(folder, self.dataset["splits"]), is_final)
 
     def history(self) -> list[dict[str, Any]]:

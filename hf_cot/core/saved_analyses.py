@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_record
-from hf_cot.core.migrations import migrated_analysis
+from hf_cot.core.migrations import migrated_about, migrated_analysis
 from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.core.settings import make_settings, settings_of
 from hf_cot.core.sources import changed_code
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _saved_record(path: Path) -> Record | None:
@@ -24,7 +25,8 @@ def _saved_record(path: Path) -> Record | None:
     if record.keys() >= set(HEADER[:-1]) and (analysis := registry.ANALYSES.all().get(path.stem)):
         record = migrated_analysis(record, analysis)
     about = record.get("analysis")
-    return record if isinstance(about, dict) and about.get("name") == path.stem else None
+    is_result = isinstance(about, dict) and about.get("name") == path.stem
+    return record | {"analysis": migrated_about(record["analysis"], path.parent)} if is_result else None
 
 
 def saved_settings(record: Record) -> Record:
@@ -49,6 +51,13 @@ def saved_in(folder: Path, strict: bool = True) -> dict[str, Record]:
     return found
 
 
+def saved_results(run: RunRecord) -> Iterator[tuple[Path, Record, bool]]:
+    """Every result of a run, with its folder and whether it is of the final model."""
+    for folder in run.later_results(ANALYSES):
+        for record in saved_in(folder).values():
+            yield folder, record, run.is_final(record["step"], record["analysis"]["of_checkpoint"])
+
+
 def identity(analysis: Analysis, settings: object, run: RunRecord) -> Record:
     """What tells one result from another: the settings, a plug-in's `code`, and any that the run did not have."""
     code = registry.ANALYSES.code(analysis.name)
@@ -60,10 +69,9 @@ def saved_result(run: RunRecord, analysis: Analysis, given: Record) -> Record | 
     wanted = identity(analysis, make_settings(analysis.Settings, given, analysis.name), run)
     defaults = {name: setting.default for name, setting in settings_of(analysis.Settings).items()}
     defaults = json.loads(json.dumps(defaults, default=repr))  # as a record holds them
-    for folder, step in run.later_results(ANALYSES):
-        record = saved_in(folder).get(analysis.name)
-        is_own = record and step is None and record["dataset"] == run.dataset["fingerprint"]
-        if record and is_own and wanted.items() <= (defaults | saved_settings(record)).items():
+    for _, record, is_final in saved_results(run):
+        is_own = record["analysis"]["name"] == analysis.name and record["dataset"] == run.dataset["fingerprint"]
+        if is_final and is_own and wanted.items() <= (defaults | saved_settings(record)).items():
             return record
     return None
 

@@ -14,7 +14,6 @@ from hf_cot.core.fairness import like_runs, unfairness
 from hf_cot.core.files import read_record
 from hf_cot.core.hub.local_paths import public_config, public_settings
 from hf_cot.core.runs import (
-    ANALYSES,
     EXTENDED,
     RECORD,
     SWEEP_FORMAT_VERSION,
@@ -23,7 +22,7 @@ from hf_cot.core.runs import (
     RunRecord,
     saved_scores,
 )
-from hf_cot.core.saved_analyses import saved_in, saved_settings
+from hf_cot.core.saved_analyses import saved_results, saved_settings
 from hf_cot.core.scores import ScoreSheet
 
 # The columns of tidy results that are no settings.
@@ -109,13 +108,10 @@ class Study:
         """By name, every saved result, whatever its weights, dataset and settings."""
         found = defaultdict(list)
         for cell, run in self.runs():
-            for folder, step in run.later_results(ANALYSES):
-                for name, record in saved_in(folder).items():
-                    about: Record = {} if step is None else {"step": step}
-                    about |= (
-                        {} if record["dataset"] == run.dataset["fingerprint"] else {"dataset": record["dataset"][:8]}
-                    )
-                    found[name].append(Saved(cell, run, folder, record, about))
+            for folder, record, is_final in saved_results(run):
+                about: Record = {} if is_final else {"step": record["step"]}
+                about |= {} if record["dataset"] == run.dataset["fingerprint"] else {"dataset": record["dataset"][:8]}
+                found[record["analysis"]["name"]].append(Saved(cell, run, folder, record, about))
         for results in found.values():
             settings = [saved_settings(saved.record) for saved in results]
             varied = _varied(settings, missing_counts=False)

@@ -112,15 +112,18 @@ class Run(Result):
         self.files(results_only=True)
         return self.record.train_results()["train_steps"] if step is None else step
 
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.record.step_of(self.folder) is not None
+
     def results_name(self) -> str:
         """What a result is filed under that has just been found. The run may have gone on since `step` was read."""
-        is_past = self.record.has_gone_on() and self.record.step_of(self.folder) is None
+        is_past = self.record.has_gone_on() and not self.is_checkpoint
         return f"end-{self.step}" if is_past else self.record.name_of(self.folder)
 
     @property
     def _has_scores(self) -> bool:
-        is_final = self.record.step_of(self.folder) is None
-        return is_final and (self.files(results_only=True) / EVAL_RESULTS).is_file()
+        return not self.is_checkpoint and (self.files(results_only=True) / EVAL_RESULTS).is_file()
 
     @property
     def scores(self) -> Scores:
@@ -157,7 +160,7 @@ class Run(Result):
 
     def rows(self) -> list[Record]:
         self.files(results_only=True)
-        return history_rows(self.record) if self.record.step_of(self.folder) is None else []
+        return [] if self.is_checkpoint else history_rows(self.record)
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """The learning curves or, if it was not scored during training, its scores."""

@@ -37,33 +37,37 @@ from hf_cot.models.saved import belongs_to_run, holds_model, open_weights
 from hf_cot.models.symbols import check_symbols
 
 
-def open_evaluator(saved: SavedModel, data: ChainDataset, asked: EvaluationSettings) -> tuple[Evaluator, Generator]:
+def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSettings) -> tuple[Evaluator, Generator]:
     """A run is asked as it was trained, and any other model as the settings say."""
-    name, limit = saved.name, asked.max_new_tokens
+    name, limit = saved.name, settings.max_new_tokens
     if run := saved.run:
         reasoning, style, limit = run.writes, run.settings["chain_style"], limit or run.settings["max_new_tokens"]
         for flag, trained in (("reasoning", reasoning), ("style", style)):
-            require(getattr(asked, flag) in (None, trained), f"{name} was trained with {trained}. Leave out --{flag}.")
+            require(
+                getattr(settings, flag) in (None, trained), f"{name} was trained with {trained}. Leave out --{flag}."
+            )
     else:
-        reasoning, style = asked.reasoning or "cot", check_style(data.task, asked.style or data.style)
+        reasoning, style = settings.reasoning or "cot", check_style(data.task, settings.style or data.style)
         require(style != COUPLED, f"Only a run has coupled positions, and {name} is none. Choose another --style.")
         data = replace(data, run_style=style)
     check_symbols(saved.tokenizer, data.task.symbols(data.splits["train"], style), name)
-    options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, asked.max_samples, limit, bool(run)
-    evaluator = WindowEvaluator(*options, hops=asked.hops_at_once) if asked.hops_at_once else Evaluator(*options)
-    return evaluator, saved.generator(asked, data.task.name, style)
+    options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, settings.max_samples, limit, bool(run)
+    evaluator = WindowEvaluator(*options, hops=settings.hops_at_once) if settings.hops_at_once else Evaluator(*options)
+    return evaluator, saved.generator(settings, data.task.name, style)
 
 
 def evaluate_weights(
-    saved: SavedModel, data: ChainDataset, asked: EvaluationSettings, progress: bool, share_work: bool = True
+    saved: SavedModel, data: ChainDataset, settings: EvaluationSettings, progress: bool, share_work: bool = True
 ) -> Evaluation:
-    evaluator, generator = open_evaluator(saved, data, asked)
-    generator.will_sample = bool(asked.samples)
+    evaluator, generator = open_evaluator(saved, data, settings)
+    generator.will_sample = bool(settings.samples)
     evaluator.check_fits(generator.model)
     greedy = evaluator.run(generator, share_work, progress)
-    if not asked.samples:
+    if not settings.samples:
         return greedy
-    return with_samples(greedy, evaluator, generator, asked.samples, asked.temperature or 1, asked.seed or 0, progress)
+    return with_samples(
+        greedy, evaluator, generator, settings.samples, settings.temperature or 1, settings.seed or 0, progress
+    )
 
 
 def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, Any]) -> None:
@@ -78,65 +82,63 @@ def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, An
     (folder / KEPT_OUTPUTS).unlink(missing_ok=True)
 
 
-def evaluation_folder(run: RunRecord, weights: str, fingerprint: str, asked: EvaluationSettings) -> Path:
+def evaluation_folder(run: RunRecord, weights: str, fingerprint: str, settings: EvaluationSettings) -> Path:
     """By the name of the weights, the dataset, any code that the run did not have, and the settings."""
-    words = [weights, fingerprint[:8], *changed_code(run).values(), *setting_words(asked.record())]
+    words = [weights, fingerprint[:8], *changed_code(run).values(), *setting_words(settings.record())]
     return run.results_folder / EVALUATIONS / "-".join(words)
 
 
-def _settings_record(asked: EvaluationSettings, fingerprint: str, sources: dict[str, str]) -> dict[str, Any]:
-    return {"dataset_fingerprint": fingerprint, "sources": sources, "scoring": SCORING} | asked.record()
-
-
-def run_settings_record(run: Run, data: ChainDataset, asked: EvaluationSettings) -> dict[str, Any]:
-    """What an evaluation of a run, or of one of its checkpoints, stores as its settings."""
-    record = run.record
-    weights = {"run_id": record.id, "step": run.step, "of_checkpoint": record.step_of(run.folder) is not None}
-    return weights | _settings_record(asked, data.fingerprint, record.sources | code_in_use(record))
+def settings_record(run: Run, fingerprint: str, settings: EvaluationSettings) -> dict[str, Any]:
+    """What an evaluation stores beside its scores: which weights, rows and code gave them, and how."""
+    weights = {"run_id": run.record.id, "step": run.step, "of_checkpoint": run.is_checkpoint}
+    sources = run.record.sources | code_in_use(run.record)
+    return weights | {"dataset_fingerprint": fingerprint, "sources": sources, "scoring": SCORING} | settings.record()
 
 
 def _evaluate_run(
-    typed: str, weights: Path, dataset: str | None, asked: EvaluationSettings, out: Path | None
+    typed: str, weights: Path, dataset: str | None, settings: EvaluationSettings, out: Path | None
 ) -> Scores:
     """The results that training saved are never replaced."""
     record, run = open_weights(weights), Run(weights, tests=dataset)
     data = run.chains
     data.check_tests()
-    asked = replace(asked, max_new_tokens=asked.max_new_tokens or record.settings["max_new_tokens"])
-    settings = run_settings_record(run, data, asked)
-    so_far = out or evaluation_folder(record, run.results_name(), data.fingerprint, asked)
-    saved = SavedModel(str(weights), asked.trust_remote_code, record, typed, asked.attn_implementation)
+    settings = replace(settings, max_new_tokens=settings.max_new_tokens or record.settings["max_new_tokens"])
+    stored = settings_record(run, data.fingerprint, settings)
+    so_far = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings)
+    saved = SavedModel(str(weights), settings.trust_remote_code, record, typed, settings.attn_implementation)
     saved.kept_in = so_far / KEPT_OUTPUTS
-    evaluation = evaluate_weights(saved, data, asked, is_first_rank())
-    out = out or evaluation_folder(record, run.results_name(), data.fingerprint, asked)
+    evaluation = evaluate_weights(saved, data, settings, is_first_rank())
+    out = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings)
     if is_first_rank():
-        save_evaluation(evaluation, out, settings)
+        save_evaluation(evaluation, out, stored)
         remove_files(so_far, [KEPT_OUTPUTS])  # another folder, if the run has gone on meanwhile
     return Scores(evaluation.scores, out)
 
 
-def _evaluate_model(typed: str, dataset: str, asked: EvaluationSettings, out: Path | None) -> Scores:
-    model = AnyModel(typed, dataset, asked.trust_remote_code, asked.style)
-    reasoning, style, record = asked.reasoning or "cot", asked.style or model.chains.style, model.record
-    words = [Path(model.name).name, reasoning, style, model.identity, *setting_words(asked.record())]
+def _evaluate_model(typed: str, dataset: str, settings: EvaluationSettings, out: Path | None) -> Scores:
+    model = AnyModel(typed, dataset, settings.trust_remote_code, settings.style)
+    reasoning, style = settings.reasoning or "cot", settings.style or model.chains.style
+    words = [Path(model.name).name, reasoning, style, model.identity, *setting_words(settings.record())]
     out = out or Path("outputs", EVALUATIONS, "-".join(words))
-    model.saved.attention, model.saved.kept_in = asked.attn_implementation, out / KEPT_OUTPUTS
-    evaluation = evaluate_weights(model.saved, model.chains, asked, is_first_rank())
-    settings = {"model": model.name, "reasoning": reasoning, "style": style, "dataset": dataset}
-    settings |= _settings_record(asked, record.dataset["fingerprint"], record.sources)
+    model.saved.attention, model.saved.kept_in = settings.attn_implementation, out / KEPT_OUTPUTS
+    evaluation = evaluate_weights(model.saved, model.chains, settings, is_first_rank())
+    stored = {"model": model.name, "reasoning": reasoning, "style": style, "dataset": dataset}
+    stored |= settings_record(model, model.record.dataset["fingerprint"], settings)
     if is_first_rank():
-        save_evaluation(evaluation, out, settings)
+        save_evaluation(evaluation, out, stored)
     return Scores(evaluation.scores, out)
 
 
-def evaluate_saved(model: str, dataset: str | None, asked: EvaluationSettings, out: Path | None) -> Scores:
+def evaluate_saved(model: str, dataset: str | None, settings: EvaluationSettings, out: Path | None) -> Scores:
     """A run or one of its checkpoints, or else any model, in a folder or on the Hub."""
     on_hub, folder = model_name(model), pulled_run(model) or Path(model).expanduser()
     has_weights = holds_model(folder)
     with claimed_if_named(out):
         if belongs_to_run(folder) or not (has_weights or on_hub):
-            return _evaluate_run(model, folder, dataset, asked, out)
-        require(not asked.hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out.")
+            return _evaluate_run(model, folder, dataset, settings, out)
+        require(
+            not settings.hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out."
+        )
         cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
-        return _evaluate_model(model, str(dataset), asked, out)
+        return _evaluate_model(model, str(dataset), settings, out)

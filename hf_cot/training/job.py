@@ -22,7 +22,7 @@ from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.run import Run
-from hf_cot.evaluation.saved_runs import evaluate_weights, run_settings_record, save_evaluation
+from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation, settings_record
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.generation.saved_model import SavedModel
 from hf_cot.hub.uploads import Uploads
@@ -120,7 +120,8 @@ def _save_scores(run: RunRecord, evaluation: Evaluation, data: ChainDataset, con
     run.finished, run.scoring = True, SCORING
     with writing("the results", run.folder):
         if is_main():
-            save_evaluation(evaluation, run.folder, run_settings_record(Run(run.folder), data, _final_settings(config)))
+            settings = settings_record(Run(run.folder), data.fingerprint, _final_settings(config))
+            save_evaluation(evaluation, run.folder, settings)
             run.save()
 
 

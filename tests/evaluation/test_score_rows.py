@@ -6,10 +6,11 @@ import pytest
 from scipy.stats import binomtest
 
 import hf_cot
-from hf_cot.core.migrations import earlier_settings, scores_from_keys
+from hf_cot.core.migrations import migrated_settings, scores_from_keys
 from hf_cot.core.registry import TASKS
 from hf_cot.core.runs import RunRecord, saved_scores
 from hf_cot.core.scores import ScoreSheet
+from hf_cot.core.study import open_study
 from hf_cot.data.sameness import question_id
 from tests.support import REPOSITORY, TINY_MODEL, cli, read, refusal, train, train_words
 
@@ -56,7 +57,10 @@ def test_released_scores_keep_every_key(path):
     assert list(saved_scores(path.parent).keyed().items()) == list(read(path).items())
 
 
-def test_the_settings_of_format_1_are_read_from_the_folders_name():
+def test_the_settings_of_format_1_are_read_from_the_folders_name(tmp_path):
+    def earlier_settings(name, *of_run):
+        return migrated_settings(tmp_path / name / "eval_settings.json", *of_run)
+
     name = "checkpoint-12345678-0123abcd-a89a5708-20rows-8samples-temperature_0.5-seed_3-attention_flash_attention_2"
     expected = {"step": 12345678, "of_checkpoint": True, "dataset_fingerprint": "a89a5708", "max_samples": 20}
     expected |= {"samples": 8, "temperature": 0.5, "seed": 3, "attn_implementation": "flash_attention_2"}
@@ -75,6 +79,16 @@ def test_a_report_goes_by_an_evaluations_settings_and_not_by_its_name(run, tmp_p
     assert cli("report", copy).code == 0
     _, row = (copy / "report/tables/evaluations.csv").read_text().splitlines()
     assert row.startswith('"cot, 3rows",1,')
+
+
+def test_an_analysis_says_itself_which_weights_it_is_of(run, tmp_path):
+    copy = shutil.copytree(run.parent, tmp_path / "copy") / "run"
+    for weights in (copy, copy / "checkpoint-4"):
+        hf_cot.analyze(weights, "bounds", examples=2)
+    (copy / "analyses/final").rename(copy / "analyses/end-1")
+    (copy / "analyses/checkpoint-4").rename(copy / "analyses/final")
+    found = {saved.folder.name: saved.about for saved in open_study(copy).analyses["bounds"]}
+    assert found == {"end-1": {}, "final": {"step": 4}}
 
 
 def test_a_question_has_one_id_however_it_is_asked(run, tmp_path):

@@ -30,7 +30,7 @@ def _as_saved(name: str, value: Any) -> Any:
 
 def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     name, fingerprint = analysis.name, run.chains.fingerprint
-    about: Record = {"name": name, "settings": identity(analysis, settings, run.record)}
+    about = {"name": name, "settings": identity(analysis, settings, run.record), "of_checkpoint": run.is_checkpoint}
     header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     found = analysis.compute(run, settings)
     require(
