@@ -97,7 +97,7 @@ class Measures:
             values = [row["verdicts"][name] for row in rows]
             is_share = all(isinstance(value, bool) for value in values)
             scores.append(accuracy(values, f"{name}_accuracy") if is_share else Score(f"{name}_mean", fmean(values), n))
-        if self.has_whole_chain(rows[0]) is not None:
+        if self.task.exact_steps or "chain" in rows[0]["verdicts"]:
             scores.append(accuracy([bool(self.has_whole_chain(row)) for row in rows], "chain_accuracy"))
         if self.task.exact_steps and self.reasoning == "cot" and self.task.size_unit == HOP:
             _, *hops = chain_accuracies(
