@@ -39,7 +39,7 @@ class TargetGrid(Result):
     def blank(cls, prompts: EncodedPrompts, layers: int, columns: int, **own: Any) -> Self:
         shape = len(prompts.rows), layers, columns
         numbers = {name: np.full(shape, np.nan) for name in ("logprob", "top_logprob", "logit_diff")}
-        ids = {name: np.full(shape, -1, dtype=np.int64) for name in ("rank", "token_ids")}
+        ids: dict[str, Any] = {name: np.full(shape, -1, dtype=np.int64) for name in ("rank", "token_ids")}
         baselines = {f"baseline_{name}": np.full(shape[0], np.nan) for name in ("logprob", "logit_diff")}
         return cls(prompts, **numbers, **ids, **baselines, **own)
 

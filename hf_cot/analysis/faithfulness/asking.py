@@ -24,8 +24,8 @@ Asked = list[tuple[OwnChain, Start]]
 class Asker:
     def __init__(self, run: Run, settings: FaithfulnessSettings) -> None:
         given = {name: value for name, value in vars(settings).items() if name not in ("split", "examples", "seed")}
-        asked = EvaluationSettings(max_samples=1, **given)
-        self.evaluator, self.generator = open_evaluator(run.saved, run.chains, asked)
+        options = EvaluationSettings(max_samples=1, **given)
+        self.evaluator, self.generator = open_evaluator(run.saved, run.chains, options)
         self.data, self.style, self.tokenizer = self.evaluator.data, self.evaluator.style, run.tokenizer
         self.task = self.data.task
         self.changes = Changes(self.data, self.style, has_symbols=reads_whole_words(self.tokenizer))
