@@ -14,7 +14,7 @@ from hf_cot.models.symbols import gpt2_config, symbol_tokenizer, untrained_model
 from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
 from hf_cot.tasks.composition.tokens import SymbolTokens
 from hf_cot.tasks.shared.facts import paths_of
-from hf_cot.tasks.shared.graph_subtasks import graph_stages
+from hf_cot.tasks.shared.graph_subtasks import graph_subtasks
 from tests.support import TINY_MODEL, cli, read, refusal, train
 
 DATA = build_composition(CompositionSettings(25, 6, 5, 0.3, ratio=(1.0,), hops=(3,)))
@@ -43,7 +43,7 @@ def runs(trained, tmp_path_factory):
 
 @given(st.sampled_from(paths_of(DATA.splits["test_id"])), st.booleans(), st.integers(0, 99))
 def test_a_donor_changes_one_token_of_its_type_and_has_the_target_that_the_graph_gives(path, cot, seed):
-    for stage in graph_stages(TOKENS, 3, cot):
+    for stage in graph_subtasks(TOKENS, 3, cot):
         own = {name: TOKENIZER.decode(ids) for name, ids in stage.pieces(path).items()}
         for name in own:
             if (pieces := next(stage.donors(path, name, Random(seed)), None)) is None:

@@ -11,7 +11,7 @@ from hf_cot.tasks.composition.builder import CompositionSettings, build_composit
 from hf_cot.tasks.composition.first_names import FIRST_NAMES
 from hf_cot.tasks.composition.tokens import WordsTokens
 from hf_cot.tasks.shared.facts import paths_of
-from hf_cot.tasks.shared.graph_subtasks import graph_stages
+from hf_cot.tasks.shared.graph_subtasks import graph_subtasks
 from tests.support import cli, read, refusal, train
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -105,7 +105,7 @@ def test_pieces_in_words_are_the_trained_tokens_up_to_the_target(model, reasonin
     tokens, table, donors = WordsTokens(data, tokenizer, reasoning == "cot"), data.splits["test_id"][:10], 0
     for row, path in zip(table.to_pylist(), paths_of(table), strict=True):
         trained = tokenizer("".join(data.task.write(row, reasoning, "words"))).input_ids
-        for stage in graph_stages(tokens, 3, reasoning == "cot"):
+        for stage in graph_subtasks(tokens, 3, reasoning == "cot"):
             own = stage.pieces(path)
             ids = [*(token for piece in own.values() for token in piece), *stage.target(path)]
             assert ids == trained[: len(ids)]
