@@ -101,7 +101,7 @@ def test_an_adapter_that_cannot_learn_to_end_its_turn_is_warned_of(math_folder, 
     def warned(name, *more):
         model.save_pretrained(tmp_path / "base")
         outcome = train(tmp_path / name, flags, *more)
-        assert json.loads(outcome.out)["eval_test_no_end_token"] == 5
+        assert json.loads(outcome.out)["eval_test_cut_off"] == 5
         return "end-of-turn token, <|end|>" in outcome.err
 
     assert warned("unlisted")
