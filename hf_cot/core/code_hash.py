@@ -14,14 +14,15 @@ from contextlib import suppress
 from enum import Enum
 from importlib.util import find_spec
 from numbers import Number
+from operator import attrgetter, itemgetter
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 # These may be installed from a checkout, where they would pass for the user's own code.
 _LIBRARIES = {"hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "datasets", *sys.stdlib_module_names}
-# Where decorators, methods and `partial` keep what they stand for.
-_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
+# Where decorators, methods, `partial`, `Template` and `singledispatch` keep what they stand for.
+_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords", "__self__", "template", "registry")
 
 
 def _digest(*parts: object) -> str:
@@ -41,13 +42,21 @@ class CodeHash:
         self.plugin, self.package = plugin, type(plugin).__module__.partition(".")[0]
         self.first_seen: dict[int, tuple[object, list[Any]]] = {}
         self.met: dict[int, tuple[object, int]] = {}
+        self.assigned: set[str] = set()
+        self.attributes = dict(vars(plugin))
         self.may_import = False  # the plug-in's own module is still being imported
         self.now()
         self.may_import = True
 
     def now(self) -> str:
-        self.met = {}
-        return self._of(self.plugin)[:8]
+        """What the code itself assigns is state, and no part of it. The first pass finds those names."""
+        kind = type(self.plugin)
+        cached = {name for name, _ in inspect.getmembers(kind, inspect.ismethoddescriptor)}
+        for _ in range(2):
+            self.met, state = {id(self.plugin): (self.plugin, 0)}, self.assigned | cached
+            given = {name: value for name, value in vars(self.plugin).items() if name not in state}
+            found = self._of((kind, *sorted((self.attributes | given).items(), key=itemgetter(0))))
+        return found[:8]
 
     def _is_own(self, module_name: str | None) -> bool:
         package = (module_name or "__main__").partition(".")[0]
@@ -60,12 +69,12 @@ class CodeHash:
         return {"site-packages", "dist-packages"}.isdisjoint(Path(file or "").parts)
 
     def _of(self, value: Any) -> str:
-        if value is None or isinstance(value, Number | str | bytes | range | Enum):
-            return _digest(value)
+        if value is None or isinstance(value, Number | str | bytes | range | Enum | itemgetter | attrgetter):
+            return _digest(value, self._of_kind(value))
         if isinstance(value, re.Pattern):
             return _digest(value.pattern, value.flags)
         if isinstance(value, tuple):
-            return _digest(*map(self._of, value))
+            return _digest(self._of_kind(value), *map(self._of, value))
         if isinstance(value, ModuleType):  # what is used of it counts with the function that uses it
             return _digest("module" if self._is_own(value.__name__) else value.__name__)
         if id(value) in self.met:
@@ -81,6 +90,10 @@ class CodeHash:
             self.first_seen[id(value)] = value, self._contents(value)
         return self._of(tuple(self.first_seen[id(value)][1]))
 
+    def _of_kind(self, value: Any) -> str | None:
+        """A user's Enum or NamedTuple may have methods."""
+        return self._of(type(value)) if self._is_own(type(value).__module__) else None
+
     def _of_class(self, kind: type) -> str:
         if not self._is_own(kind.__module__):
             return _digest(kind.__name__)
@@ -90,11 +103,12 @@ class CodeHash:
     def _contents(self, value: Any) -> list[Any]:
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
-        if isinstance(value, dict | list):
-            return list(value.items() if isinstance(value, dict) else value)
+        if isinstance(value, dict | MappingProxyType | list):
+            return list(value if isinstance(value, list) else value.items())
         kind = type(value)
-        if self._is_own(kind.__module__):
-            return [kind, *getattr(value, "__dict__", {}).items()]
+        if self._is_own(kind.__module__) or kind is SimpleNamespace:
+            slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
+            return [kind, *slots, *getattr(value, "__dict__", {}).items()]
         if hasattr(kind, "tolist"):
             return [_digest(value.tolist())]
         inner = (name for name in _WRAPPED if inspect.getattr_static(value, name, None) is not None)
@@ -106,7 +120,9 @@ class CodeHash:
         yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
         steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
         named = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-        reached = [function.__globals__.get(name) for name in named if not name.startswith("__")]
+        stores = ("STORE_GLOBAL",) if function.__name__ == "__init__" else ("STORE_GLOBAL", "STORE_ATTR")
+        self.assigned |= {step.argval for step in steps if step.opname in stores}
+        reached = [function.__globals__.get(name) for name in named if name[:2] != "__" and name not in self.assigned]
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # it is not yet filled
                 reached.append(cell.cell_contents)

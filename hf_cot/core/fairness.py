@@ -29,10 +29,18 @@ def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
         "length": f"extended from {lengths}" if lengths else "not extended",
         "rows": f"{run.train_rows:,} rows",
         "prompts": _prompts(run),
+        "earlier": f"from a run with {run.dataset.get('earlier_making') or 'nothing apart'}",
     }
     for name in (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_")):
         found[name] = f"{name.replace('_', ' ')} {run.sources.get(name, '')[:8] or 'not recorded'}"
     return found
+
+
+def making_of(earlier: RunRecord) -> str:
+    """What a run that starts from this one records, so that it too shares no mean with runs made otherwise."""
+    making = _making(earlier, base_models_known=False)
+    inherited = ["length"] * bool(earlier.extended_from) + [name for name in making if name in earlier.sources]
+    return ", ".join(filter(None, [*map(making.get, inherited), earlier.dataset.get("earlier_making")]))
 
 
 def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:

@@ -20,6 +20,9 @@ class Method(Plugin):
     ignored_flags: tuple[str, ...] = ()
     """The flags that a plain `MethodTrainer` honours and its trainer does not. A run that gives one is refused."""
 
+    is_supervised: bool = True
+    """Whether it trains on the dataset's completions. If not, a thinking model keeps its room to think."""
+
     model_settings: tuple[str, ...] = ()
     """Its settings that say what the model is. A run that starts from one of this method takes them as defaults."""
 

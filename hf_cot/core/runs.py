@@ -76,7 +76,14 @@ TRAINER_FILES = (
 CHECKPOINT_RECORD = "hf_cot_checkpoint.json"
 # Marks the folder of a deleted checkpoint, which stays for the files that somebody else put in it.
 REMOVED = ".hf_cot_removed"
-CHECKPOINT_FILES = (*MODEL_FILES, *ADAPTER_FILES, *TOKENIZER_FILES, *TRAINER_FILES, CHECKPOINT_RECORD)
+CHECKPOINT_FILES = (
+    *MODEL_FILES,
+    *ADAPTER_FILES,
+    *TOKENIZER_FILES,
+    *TRAINER_FILES,
+    TRAINED_QUESTIONS,
+    CHECKPOINT_RECORD,
+)
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
 _NAMED_WORD = r"(?:attention|temperature|seed|server|scoring)_[\w.]+"
 _RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|{_NAMED_WORD}))*"

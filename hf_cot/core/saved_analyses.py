@@ -14,7 +14,7 @@ from hf_cot.core.files import read_record
 from hf_cot.core.migrations import migrated_about, migrated_analysis
 from hf_cot.core.runs import ANALYSES, RunRecord
 from hf_cot.core.settings import make_settings, settings_of
-from hf_cot.core.sources import changed_code
+from hf_cot.core.sources import SOURCE_NAMES, changed_code
 
 FORMAT_VERSION = 2
 
@@ -69,6 +69,8 @@ def saved_result(run: RunRecord, analysis: Analysis, given: Record) -> Record | 
     wanted = identity(analysis, make_settings(analysis.Settings, given, analysis.name), run)
     defaults = {name: setting.default for name, setting in settings_of(analysis.Settings).items()}
     defaults = json.loads(json.dumps(defaults, default=repr))  # as a record holds them
+    unchanged = dict.fromkeys(SOURCE_NAMES)
+    wanted, defaults = unchanged | wanted, unchanged | defaults
     for _, record, is_final in saved_results(run):
         is_own = record["analysis"]["name"] == analysis.name and record["dataset"] == run.dataset["fingerprint"]
         if is_final and is_own and wanted.items() <= (defaults | saved_settings(record)).items():

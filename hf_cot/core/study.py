@@ -24,6 +24,7 @@ from hf_cot.core.runs import (
 )
 from hf_cot.core.saved_analyses import saved_results, saved_settings
 from hf_cot.core.scores import ScoreSheet
+from hf_cot.core.sources import SOURCE_NAMES
 
 # The columns of tidy results that are no settings.
 RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")
@@ -114,7 +115,7 @@ class Study:
                 found[record["analysis"]["name"]].append(Saved(cell, run, folder, record, about))
         for results in found.values():
             settings = [saved_settings(saved.record) for saved in results]
-            varied = _varied(settings, missing_counts=False)
+            varied = [*_varied(settings, missing_counts=False), *SOURCE_NAMES]  # a source is there only if it changed
             for saved, own in zip(results, settings, strict=True):
                 saved.about.update({f"analysis.{n}" if n == "step" else n: own[n] for n in varied if n in own})
                 saved.about.update({"settings": "not recorded"} if any(settings) and not own else {})

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hf_cot.core.errors import require
 from hf_cot.core.registry import TASKS
 from hf_cot.core.task import Reasoning, Task
-from hf_cot.data.sameness import first_of_each, is_among, table_hashes, trained_hashes
+from hf_cot.data.sameness import are_first, is_among, trained_hashes
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
@@ -107,7 +107,7 @@ class ChainDataset:
         if not is_training:
             trained = self.without_facts(table, is_among(self.task, table, self.trained_questions))
         new = table.filter(~trained)
-        rows = new.filter(first_of_each(table_hashes(self.task, new)) == np.arange(len(new)))
+        rows = new.filter(are_first(self.task, (row for batch in row_batches(new) for row in batch)))
         counts = {"trained": len(table) - len(new), "repeated": 0 if is_training else len(new) - len(rows)}
         return Sifted(rows, {reason: count for reason, count in counts.items() if count})
 

@@ -1,8 +1,9 @@
 """The one test of whether two questions are the same.
 
 A task that generates its rows writes each question in one way, so its questions are compared word for word. People
-do not, so the questions of their files are compared without spacing and typography. Letter case is ignored too where
-the answers agree: "Who has 3?" is "who has 3?", but "reverse aB" is not "reverse Ab".
+do not, so the questions of their files are compared without spacing, typography and the delimiters of formulas.
+Letter case is ignored too where the answers agree:
+"Who has 3?" is "who has 3?", but "reverse aB" is not "reverse Ab".
 """
 
 import hashlib
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_cot.core.registry import TASKS
 from hf_cot.core.task import Chain, Task
 from hf_cot.core.task_protocols import HasInnerQuestions
 
@@ -28,6 +30,8 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u2060\ufeff")
 )
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")  # `translate` is slow, so it gets only these
+# What only sets a formula, and what ends a question.
+_IDLE_MARKS = re.compile(r"\\?\$|\\[()\[\],;!]|\\(?:left|right|displaystyle)\b|(?<=\\)[dt](?=frac)|[.?](?=\s*$)")
 # A space matters only between two digits or two letters: "1 23" is not "12 3".
 _IDLE_SPACE = re.compile(r" (?:(?<=[^\W\d] )(?![^\W\d])|(?<=\d )(?!\d)|(?<!\w ))")
 
@@ -36,7 +40,7 @@ _IDLE_SPACE = re.compile(r" (?:(?<=[^\W\d] )(?![^\W\d])|(?<=\d )(?!\d)|(?<!\w ))
 def _spelling(text: str) -> str:
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_TYPOGRAPHY), unicodedata.normalize("NFC", text))
-    return _IDLE_SPACE.sub("", " ".join(text.split()))
+    return _IDLE_SPACE.sub("", " ".join(_IDLE_MARKS.sub("", text).split()))
 
 
 def question_key(question: str) -> str:
@@ -61,9 +65,19 @@ def _hashes(task: Task, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
     return np.frombuffer(hashes, "<u8").reshape(-1, 3)
 
 
-def question_id(task: Task, question: str) -> str:
-    """The same in every run and dataset, whatever the spacing and typography. A split scores each id once."""
-    return _hashed(" ".join(question.split()) if task.generated else _spelling(question)).hex()
+def question_id(task: Task, row: Chain) -> str:
+    """The same in every run, style and dataset. Rows share one if they ask the same, and agree on the answer."""
+    task, style = TASKS.get(task.name), task.styles[0]
+    prompt = task.in_style(style).write(row, "direct", style)[0]  # which may hold more than the `question`
+    if task.generated:
+        return _hashed(" ".join(prompt.split())).hex()
+    return _hashed(f"{question_key(prompt)}\n{_spelling(row.get('clean_answer') or row['answer'])}").hex()
+
+
+def are_first(task: Task, rows: Iterable[Chain]) -> np.ndarray:
+    """For each row, whether no earlier one has its id, or is a paraphrase of the same question."""
+    keys = [question_key(row[ORIGINAL]) if row.get(ORIGINAL) else question_id(task, row) for row in rows]
+    return np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])
 
 
 def row_hashes(task: Task, rows: Iterable[Chain]) -> np.ndarray:

@@ -46,7 +46,7 @@ class AnyModel(Run):
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
         self.tests, self.trust_remote_code = dataset, trust_remote_code
         data = replace(read_dataset(locate_dataset(dataset)[0]), run_style=style)
-        self.chains = for_other_model(data)
+        self.chains = for_other_model(self.name, data)
         sources = sources_of_model(self.name, data)
         self.identity = result_identity(self.name, data, sources)
         self.folder = Path("outputs", ANALYSES, f"{Path(self.name).name}-{self.identity}")

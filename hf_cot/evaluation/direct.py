@@ -1,6 +1,6 @@
 """Making sure that a direct arm answers directly."""
 
-from hf_cot.core.task import MARK, Chain, Task
+from hf_cot.core.task import Chain, Task
 from hf_cot.data.chains import ChainDataset, evenly_spaced
 
 # How many tokens an output may have beyond those of the right answer, and still be an answer alone.
@@ -10,10 +10,11 @@ _ROWS_COMPARED = 50
 
 def answer_marker(data: ChainDataset, style: str) -> str:
     """What every direct completion has before its answer, such as ` The answer is: `. Empty if they differ."""
-    rows = (row for table in data.splits.values() for row in evenly_spaced(table, _ROWS_COMPARED).to_pylist())
-    parts = [data.task.write(row | {"answer": MARK}, "direct", style)[1].partition(MARK) for row in rows]
-    marker = parts[0][0]
-    return marker if all(part[:2] == (marker, MARK) for part in parts) else ""
+    rows = [row for table in data.splits.values() for row in evenly_spaced(table, _ROWS_COMPARED).to_pylist()]
+    pairs = [(data.task.write(row, "direct", style)[1], row["answer"]) for row in rows]
+    first, first_answer = pairs[0]
+    starts = (first[:end] for end in range(len(first)) if first.startswith(first_answer, end))
+    return next((start for start in starts if all(text.startswith(start + answer) for text, answer in pairs)), "")
 
 
 def has_reasoned(task: Task, reply: str, row: Chain, style: str, extra_tokens: int) -> bool:

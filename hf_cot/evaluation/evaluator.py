@@ -75,11 +75,15 @@ class Evaluator:
         max_samples: int | None = None,
         max_new_tokens: int | None = None,
         is_run: bool = True,
+        may_think: bool = False,
     ) -> None:
-        """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked."""
+        """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked.
+
+        A run `may_think` at length too, if it was trained only on its own outputs.
+        """
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
         self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
-        thinks = not is_run and style == CHAT and is_thinking_model(tokenizer)
+        thinks = (may_think or not is_run) and style == CHAT and is_thinking_model(tokenizer)
         self.limits = TokenLimits(data, tokenizer, style, max_new_tokens, thinks)
         # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
         needs_marker = not is_run and reasoning == "direct" and not reads_whole_words(tokenizer)
@@ -238,7 +242,7 @@ class Evaluator:
         return {
             "task": self.task.name,
             **{name: row[name] for name in ("type", "matcher") if row.get(name)},
-            "question_id": question_id(self.task, row["question"]),
+            "question_id": question_id(self.task, row),
             "question": row["question"],
             "prompt": question.prompt,
             "output": output,

@@ -1,6 +1,5 @@
 """The questions that a model was trained on: by its own run, and by every run that it descends from."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hf_cot.core.notices import notify
 from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
+from hf_cot.models.loading import adapter_base
 from hf_cot.models.saved import belongs_to_run, run_of
 
 NO_QUESTIONS = np.empty(0, "<u8")
@@ -25,31 +25,31 @@ def _stored(run: RunRecord) -> np.ndarray | None:
     return np.load(path) if path and path.is_file() else None
 
 
-def _named_run(name: str, revision: str | None = None) -> RunRecord | None:
-    if on_hub := model_name(name, revision):
-        folder = pulled_record(str(on_hub))
-        return RunRecord.open(folder) if folder else None
-    folder = Path(name).expanduser()
-    return run_of(folder) if belongs_to_run(folder) else None
-
-
-def _parents(run: RunRecord) -> Iterator[RunRecord]:
-    """The run that it started from, and its base model if that is a run."""
-    if base := run.settings["model_name_or_path"]:
-        yield from filter(None, [_named_run(base, run.settings["model_revision"])])
-    if earlier := run.settings["init_from"]:
-        path = Path(earlier)  # a study may have been moved as a whole
-        beside = run.folder.absolute().parent.joinpath(*path.parts[-2 if path.name.startswith("checkpoint-") else -1 :])
-        if parent := _named_run(earlier) or _named_run(str(beside)):
-            yield parent
-        else:
-            notify(f"Warning: {run.folder} started from {earlier}, which is gone. Its questions cannot be left out.")
+def _of_model(name: str, revision: str | None = None) -> np.ndarray | None:
+    """Of a run, a checkpoint or a copy of one, or an adapter on any of those. None for any other model."""
+    on_hub, folder = model_name(name, revision), Path(name).expanduser()
+    if on_hub and (pulled := pulled_record(str(on_hub))):
+        return _trained_questions(RunRecord.open(pulled))
+    if belongs_to_run(folder):
+        return _trained_questions(run_of(folder))
+    if (folder / TRAINED_QUESTIONS).is_file():
+        return np.load(folder / TRAINED_QUESTIONS)
+    base = adapter_base(name, revision)
+    return _of_model(*base) if base else None
 
 
 def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
-    """From the run's own dataset, and from its parents."""
-    inherited = (_trained_questions(parent) for parent in _parents(run) if parent.id != run.id)
-    return np.unique(np.concatenate([own.trained_questions, *inherited]))
+    """From the run's own dataset, and from the weights that it started from."""
+    base, earlier, inherited = run.settings["model_name_or_path"], run.settings["init_from"], None
+    if earlier:
+        path = Path(earlier)  # a study may have been moved as a whole
+        beside = run.folder.absolute().parent.joinpath(*path.parts[-2 if path.name.startswith("checkpoint-") else -1 :])
+        is_moved = not path.exists() and beside.exists() and not beside.is_relative_to(run.folder.absolute())
+        if (inherited := _of_model(str(beside) if is_moved else earlier)) is None:
+            notify(f"Warning: {run.folder} started from {earlier}, which is gone. Its questions cannot be left out.")
+    if base and inherited is None:
+        inherited = _of_model(base, run.settings["model_revision"])
+    return np.union1d(own.trained_questions, NO_QUESTIONS if inherited is None else inherited)
 
 
 def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:
@@ -73,10 +73,13 @@ def for_run(run: RunRecord, data: ChainDataset) -> ChainDataset:
     return replace(data, trained=_trained_questions(run, own), run_token_limit=run.token_limit)
 
 
-def for_other_model(data: ChainDataset) -> ChainDataset:
+def for_other_model(name: str, data: ChainDataset) -> ChainDataset:
     """A model that is no run is asked what a run on this dataset is asked, so that the two can be compared."""
-    data = replace(data, splits={split: rows for split, rows in data.splits.items() if split != "train_sample"})
-    if not data.has_only_trained_tests:
-        return data
-    notify("Every test question of this dataset is also in its training split. All are scored: this model is no run.")
-    return replace(data, trained=NO_QUESTIONS)
+    known = NO_QUESTIONS if (found := _of_model(name)) is None else found
+    splits = {split: rows for split, rows in data.splits.items() if split != "train_sample"}
+    data = replace(data, splits=splits, trained=np.union1d(data.trained_questions, known))
+    if data.has_only_trained_tests:
+        data = replace(data, trained=known)
+        data.check_tests()
+        notify("Every test question is also in the dataset's training split. They are scored: this model is no run.")
+    return data

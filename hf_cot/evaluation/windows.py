@@ -62,7 +62,7 @@ class WindowEvaluator(Evaluator):
             for part in windows
         )
         return last | {
-            "question_id": question_id(self.task, row["question"]),
+            "question_id": question_id(self.task, row),
             **{key: row[key] for key in ("question", "steps", "answer")},
             **{key: " |".join(part[key] for part in windows) for key in ("prompt", "output")},
             "predicted_steps": [*(_written(part)[0] for part in windows[:-1]), *last["predicted_steps"]],

@@ -67,7 +67,7 @@ class ServedGenerator(Generator):
     def _begin(self, requests: list[Request]) -> None:
         self.client.choose_form(requests[0])
         form, base = self.client.form, adapter_base(self.name)
-        check_weights(self.client, requests, is_adapter=bool(base), base=base or _tuned_from(self.name))
+        check_weights(self.client, requests, is_adapter=bool(base), base=base[0] if base else _tuned_from(self.name))
         for closer in (closer for closer in self.closers if closer in (self.tokenizer.chat_template or "")):
             kept = self.tokenizer.decode(self.tokenizer.encode(closer), skip_special_tokens=True)
             require(

@@ -6,13 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from hf_cot.core.errors import require
-from hf_cot.core.files import read_json
 from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import model_file
 from hf_cot.core.runs import TOKENIZER_FILES, RunRecord
-from hf_cot.models.loading import ADAPTER_CONFIG
+from hf_cot.models.loading import ADAPTER_CONFIG, adapter_base
 
-_FILES = ("*.safetensors", "*model*.bin", "config.json", ADAPTER_CONFIG, *TOKENIZER_FILES)
+_FILES = ("*.safetensors", "*model*.bin", "modeling_*.py", "tokenizer.model", "*config.json", *TOKENIZER_FILES)
 
 
 @cache
@@ -37,7 +36,8 @@ def model_identity(name: str, revision: str | None = None) -> dict[str, str]:
         folder = Path(name).expanduser()
         files = {path for pattern in _FILES for path in folder.glob(pattern)}
         identity = {"files": files_digest(files)} if files else {}
-    return identity | (_adapter_base(folder) if folder and (folder / ADAPTER_CONFIG).is_file() else {})
+    base = adapter_base(str(folder)) if folder and folder.is_dir() else None
+    return identity | (base_identity(*base) if base else {})
 
 
 def base_identity(name: str, revision: str | None) -> dict[str, str]:
@@ -45,17 +45,11 @@ def base_identity(name: str, revision: str | None) -> dict[str, str]:
     return {f"base_{key}": value for key, value in model_identity(name, revision).items()}
 
 
-def _adapter_base(adapter: Path) -> dict[str, str]:
-    config = read_json(adapter / ADAPTER_CONFIG)
-    name = config.get("base_model_name_or_path")
-    return base_identity(name, config.get("revision")) if name else {}
-
-
 def check_base(run: RunRecord, weights: Path) -> None:
     """An adapter pins the commit of a base model on the Hub. One in a folder may have been replaced."""
-    if run.settings.get("use_peft") and (trained_on := run.sources.get("base_files")):
+    if (trained_on := run.sources.get("base_files")) and (base := adapter_base(str(weights))):
         require(
-            _adapter_base(weights).get("base_files", trained_on) == trained_on,
-            f"The base model {read_json(weights / ADAPTER_CONFIG)['base_model_name_or_path']} has changed since "
+            base_identity(*base).get("base_files", trained_on) == trained_on,
+            f"The base model {base[0]} has changed since "
             f"{run.folder} was trained on it, so the adapter no longer fits it. Restore that model, or train again.",
         )

@@ -61,10 +61,10 @@ def is_adapter(name: str, revision: str | None = None) -> bool:
     return bool(_file(name, revision, ADAPTER_CONFIG))
 
 
-def adapter_base(name: str) -> str | None:
-    """The model that an adapter is applied to. None for a whole model."""
-    path = _file(name, None, ADAPTER_CONFIG)
-    return read_json(path)["base_model_name_or_path"] if path else None
+def adapter_base(name: str, revision: str | None = None) -> tuple[str, str | None] | None:
+    """The name and the revision of an adapter's base model. None for any other model."""
+    config = read_json(path) if (path := _file(name, revision, ADAPTER_CONFIG)) else {}
+    return (base, config.get("revision")) if (base := config.get("base_model_name_or_path")) else None
 
 
 def saved_runner(name: str, revision: str | None = None) -> dict[str, Any] | None:
@@ -180,9 +180,8 @@ def load_model(name: str, trust_remote_code: bool = False, **options: Any) -> Pr
 
 def load_configs(name: str, trust_remote_code: bool, revision: str | None = None) -> tuple[Any, GenerationConfig]:
     """A model's config and its generation config, or those of an adapter's base model. No weights are read."""
-    if adapter := _file(name, revision, ADAPTER_CONFIG):
-        base = read_json(adapter)
-        return load_configs(base["base_model_name_or_path"], trust_remote_code, base.get("revision"))
+    if base := adapter_base(name, revision):
+        return load_configs(base[0], trust_remote_code, base[1])
     has_own = _file(name, revision, "generation_config.json")
     with _loading("config", name, revision) as (place, revision):
         config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=trust_remote_code)

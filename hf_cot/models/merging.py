@@ -81,8 +81,10 @@ def _merge(adapter: Path, run: RunRecord | None, out: Path, dtype: str, trust_re
             shutil.copyfile(adapter / name, staged / name)
         if run:
             replace(_merged_record(run, adapter, out, dtype), folder=staged).save()
-            for name in matching(run.folder, [TRAINED_QUESTIONS]):
-                shutil.copyfile(run.folder / name, staged / name)
+        # What it was trained on is known from the run, or else from a base model that is one.
+        places = [run.folder] if run else [adapter, Path(config.base_model_name_or_path)]
+        if place := next((place for place in places if (place / TRAINED_QUESTIONS).is_file()), None):
+            shutil.copyfile(place / TRAINED_QUESTIONS, staged / TRAINED_QUESTIONS)
 
 
 def merge_into_blocks(model: Any) -> None:

@@ -10,6 +10,7 @@ import torch
 
 from hf_cot.core.arguments import KEPT_DEFAULTS, ChainArguments
 from hf_cot.core.checkpoints import CheckpointKeeper, flush_to_disk
+from hf_cot.core.fairness import making_of
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed
 from hf_cot.core.migrations import check_facts
@@ -20,6 +21,7 @@ from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
+from hf_cot.evaluation.limits import THINKING_TOKENS
 from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation, settings_record
@@ -47,20 +49,23 @@ def _keep(config: RunConfig, run: RunRecord, kept: dict[str, Any]) -> None:
         values.update({name: value for name, value in kept.items() if name in values})
 
 
-def _watch(trainer: MethodTrainer, asked: ChainArguments, run: RunRecord, data: ChainDataset) -> None:
+def _watch(trainer: MethodTrainer, flags: ChainArguments, run: RunRecord, data: ChainDataset) -> None:
     """Give it what measures a run while it trains, and check that the final questions fit."""
     trainer.bar.label, style = f"Training ({run.kind})", run.settings["chain_style"]
-    if asked.gradient_norm_steps:
-        trainer.add_callback(GradientNormCallback(asked.gradient_norm_steps))
+    if flags.gradient_norm_steps:
+        trainer.add_callback(GradientNormCallback(flags.gradient_norm_steps))
+
+    method, earlier = trainer.config.method, trainer.config.earlier
+    may_think = not method.is_supervised and (not earlier or earlier.record.token_limit >= THINKING_TOKENS)
 
     def evaluator(samples: int | None) -> Evaluator:
         tokenizer, batch = trainer.processing_class, trainer.args.per_device_eval_batch_size
-        return Evaluator(data, tokenizer, run.writes, style, batch, samples, asked.max_new_tokens)
+        return Evaluator(data, tokenizer, run.writes, style, batch, samples, flags.max_new_tokens, may_think=may_think)
 
-    final = evaluator(asked.max_eval_samples)
+    final = evaluator(flags.max_eval_samples)
     final.check_fits(trainer.model)
     run.dataset["example"]["max_new_tokens"] = max(run.token_limit, final.limits.least)
-    trainer.evaluator = evaluator(min(asked.curve_samples, asked.max_eval_samples or asked.curve_samples))
+    trainer.evaluator = evaluator(min(flags.curve_samples, flags.max_eval_samples or flags.curve_samples))
 
 
 def _announce(trainer: MethodTrainer) -> None:
@@ -78,6 +83,7 @@ def _fit(
     trainer: MethodTrainer, run: RunRecord, old: RunRecord | None, earlier: EarlierRun | None, trained: np.ndarray
 ) -> None:
     run.dataset["rows_trained"] = trainer.row_count
+    run.dataset |= {"earlier_making": making_of(earlier.record)} if earlier else {}
     with writing("the run's record", run.folder):
         if is_main():
             folder.start(run, old, trained)
@@ -138,14 +144,14 @@ def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
 
 
 def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
-    asked, args = config.chains, config.trainer
+    flags, args = config.chains, config.trainer
     run = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack, without_progress_bars():
         done, old, keeper = False, None, CheckpointKeeper()
         with together():
             if is_main():
                 stack.enter_context(claimed(run.folder, folder.KIND, RECORD))
-                old = folder.earlier_start(run, asked.overwrite)
+                old = folder.earlier_start(run, flags.overwrite)
                 done, run = folder.is_done(old, run), folder.continued(run, old)
                 if run.settings["push_to_hub"]:
                     keeper = stack.enter_context(Uploads(run, args.hub_token))
@@ -169,9 +175,9 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
             elif is_main():
                 rows = (row for batch in row_batches(chains.splits["train"]) for row in batch)
                 check_facts(run.folder / RECORD, chains.task, rows)
-            run.dataset |= {"shortcuts": shortcut_scores(chains, asked.max_eval_samples), "size": size_record(chains)}
+            run.dataset |= {"shortcuts": shortcut_scores(chains, flags.max_eval_samples), "size": size_record(chains)}
             trainer = config.method.trainer(config, chains, config.method_settings)
-            _watch(trainer, asked, run, chains)
+            _watch(trainer, flags, run, chains)
         trainer.keeper = keeper
         _fit(trainer, run, old, config.earlier, chains.trained_questions)
         sharded = trainer.model if trainer.accelerator.is_fsdp2 else None  # the whole model may not fit one device

@@ -18,7 +18,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import write_json_lines
 from hf_cot.core.folders import files_under
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import HISTORY, checkpoint_folders
+from hf_cot.core.runs import HISTORY, TRAINED_QUESTIONS, checkpoint_folders, matching
 from hf_cot.generation.local import cut_off_when
 from hf_cot.training.ranks import gather, is_main, largest, together
 from hf_cot.training.stock_methods import check_stock_methods
@@ -208,6 +208,8 @@ class ResumableTrainer(Trainer):
             largest(0)  # every rank's files are there before they are hashed
             with writing(folder.name, self.folder):
                 if is_main():
+                    for name in matching(self.folder, [TRAINED_QUESTIONS]):  # for a checkpoint that is copied away
+                        shutil.copyfile(self.folder / name, folder / name)
                     mark_complete(folder, progress, others)
         except HfCotError:
             if is_main():

@@ -11,8 +11,12 @@ from hf_cot.core.registry import TASKS, load_plugins
 PLUGIN = '''
 import re
 from dataclasses import dataclass
-from functools import cache, partial
+from enum import Enum
+from functools import cache, partial, singledispatch
+from operator import itemgetter
 from pathlib import Path
+from string import Template
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -21,6 +25,25 @@ import near_helpers
 
 HERE, WORDS, PATTERN, SEEN = Path(__file__).parent, {"x", "y", "z"}, re.compile("a+"), {}
 WEIGHTS = np.array([1, 2])
+FORMS = [Template("$a!"), re.compile("b+").fullmatch, "<{}>".format, SimpleNamespace(gap=8), itemgetter(31)]
+TABLE = None
+
+@dataclass(slots=True)
+class Limit:
+    most: int
+
+class Mode(Enum):
+    ON = "on"
+
+    def sign(self):
+        return +71
+
+@singledispatch
+def shown(value):
+    return value
+
+shown.register(int, lambda value: value + 41)
+OTHERS = Limit(61), Mode.ON, shown
 
 def scaled(value, factor):
     return value * factor
@@ -49,6 +72,8 @@ class Mine(hf_cot.SymbolTask):
     def same_answer(self, answer, gold):
         """Compares."""
         from far_helpers import trimmed
+        global TABLE
+        TABLE, self.last = TABLE or [FORMS, OTHERS], answer
         SEEN[answer] = HERE  # a note
         near = near_helpers.near(trimmed(answer), cached(gold)) and Rule().holds(defined_later(gold))
         return near and answer in WORDS and PATTERN.match(answer) and tripled(WEIGHTS).any()
@@ -56,7 +81,8 @@ class Mine(hf_cot.SymbolTask):
 def unrelated():
     return 10
 
-hf_cot.register_task(Mine(margin=5))
+hf_cot.register_task(task := Mine(margin=5))
+task.slack = 51
 
 def defined_later(text):
     return text.title()
@@ -99,6 +125,8 @@ def hash_after(tmp_path, monkeypatch, registry):
         ("text.lower()", "text.upper()"),
         ("text.title()", "text.swapcase()"),
         ("margin=5", "margin=6"),
+        *(("$a!", "$a?"), ("b+", "b*"), ("<{}>", "[{}]"), ("gap=8", "gap=9")),
+        *((number, "0") for number in ("31", "41", "51", "61", "71")),
         ("a == b", "a != b"),
         ("text.strip()", "text.lstrip()"),
     ],

@@ -75,6 +75,8 @@ def test_a_thinking_model_that_is_no_run_may_think_at_length(math_folder):
     for name in ("qwen3", "llama3_2"):
         tokenizer = chat_tokenizer((TEMPLATES / f"{name}.jinja").read_text())
         limits[name] = Evaluator(data, tokenizer, "cot", CHAT, 1, is_run=False).splits["test"][0].limit
+        rewarded = Evaluator(data, tokenizer, "cot", CHAT, 1, may_think=True)
+        assert rewarded.splits["test"][0].limit == limits[name]
     assert limits == {"qwen3": 32_768, "llama3_2": 512}
 
 

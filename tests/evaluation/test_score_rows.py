@@ -97,11 +97,12 @@ def test_a_question_has_one_id_however_it_is_asked(run, tmp_path):
 
     assert ids(hf_cot.evaluate(run, max_samples=20, hops_at_once=1, out=tmp_path / "parts").folder) == ids(run)
     assert len(set(ids(run).values())) == len(ids(run))
-    text = TASKS.get("text")
-    assert (
-        question_id(text, "What\u2019s  1 + 2 ?") == question_id(text, "What's 1+2?") != question_id(text, "What's 12?")
-    )
-    assert question_id(text, "reverse aB") != question_id(text, "reverse Ab")
+
+    def text_id(question, answer="3"):
+        return question_id(TASKS.get("text"), {"question": question, "steps": [], "answer": answer})
+
+    assert text_id("What\u2019s  1 + 2 ?") == text_id("What's 1+2?") != text_id("What's 12?")
+    assert text_id("reverse aB", "Ba") != text_id("reverse Ab", "bA")
 
 
 def flags_with_tests(folder, *splits):

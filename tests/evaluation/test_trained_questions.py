@@ -7,10 +7,13 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_cot
 from hf_cot.core.runs import TRAINED_QUESTIONS
 from hf_cot.data.building import Build
+from hf_cot.data.chains import ChainDataset, table_of
 from tests.support import TINY_MODEL, cli, read, refusal, train, write_sums
 
 QUICK = ("--max_steps", 1, "--max_new_tokens", 4, "--eval_strategy", "no")
@@ -73,6 +76,45 @@ def test_a_run_that_stores_no_questions_finds_them_in_the_datasets(first, tmp_pa
     assert counts(hf_cot.evaluate(second)) == (1, 2, 0)
     shutil.rmtree(tmp_path / "b")
     assert "must be left out" in refusal("evaluate", second, "--dataset", sums(tmp_path / "c", [30], [10, 20]))
+
+
+def test_a_copied_checkpoint_and_an_adapter_on_a_run_are_not_asked_what_the_run_was_trained_on(first, tmp_path):
+    copied = shutil.copytree(first / "checkpoint-1", tmp_path / "best")
+    lora = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"])
+    get_peft_model(AutoModelForCausalLM.from_pretrained(first), lora).save_pretrained(tmp_path / "adapter")
+    AutoTokenizer.from_pretrained(first).save_pretrained(tmp_path / "adapter")
+    assert cli("merge", tmp_path / "adapter", "--out", tmp_path / "merged").code == 0
+    data = sums(tmp_path / "b", [10], [0, 1, 20])
+    for model in (copied, tmp_path / "adapter", tmp_path / "merged"):
+        assert counts(hf_cot.evaluate(model, dataset=data, max_new_tokens=2, out=model / "out")) == (1, 2, 0)
+    assert counts(read(tune(tmp_path / "on", data, "--model_name_or_path", copied) / "eval_results.json")) == (1, 2, 0)
+
+
+def test_rows_repeat_a_question_only_if_they_ask_the_same_and_paraphrases_count_once(registry):
+    def left(train, test):
+        rows = ({"task": "math", "style": "alpaca", "steps": [], "answer": "1"} | row for row in (train, *test))
+        table = table_of({"original_question": None} | row for row in rows)
+        return ChainDataset({"train": table[:1], "test": table[1:]}).sifted["test"].not_scored
+
+    spellings = [r"Solve \(2x + \dfrac12=9\)", r"solve $2x+\frac12 = 9$?"]
+    assert left({"question": r"Solve $2x+\frac12=9$."}, [{"question": each} for each in spellings]) == {"trained": 2}
+    paraphrases = [{"question": f"Way {n}", "original_question": f"Sum {n % 2}"} for n in range(6)]
+    assert left({"question": "Other"}, paraphrases) == {"repeated": 4}
+    programs = [{"question": "if a:\n b\n c"}, {"question": "if a:\n b\nc", "answer": "3"}]
+    assert left({"question": "Other"}, programs) == {}
+
+    class Modular(hf_cot.SymbolTask):
+        name = "modular"
+
+        def build(self, settings, rng):
+            rows = [{"question": f"{n}", "steps": ["s"], "answer": "1", "modulus": m} for n in (1, 36) for m in (5, 7)]
+            return {"train": rows[:2], "test": rows[2:]}
+
+        def write(self, row, reasoning, style):
+            return super().write({**row, "question": f"{row['question']} {row['modulus']}"}, reasoning, style)
+
+    hf_cot.register_task(Modular())
+    assert len(Build.of("modular", {}).chains().scored_rows("test")) == 2
 
 
 def test_training_is_refused_if_no_test_would_be_left(tmp_path, text_model):

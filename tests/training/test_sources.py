@@ -89,6 +89,10 @@ def test_a_sweep_never_pools_an_extended_run_with_one_that_had_its_length(tmp_pa
     assert "2/3, not extended" in outcome.out
     cells = open_study(tmp_path / "out").cells
     assert {cell.label: len(cell.runs) for cell in cells} == {"extended from max_steps 1": 1, "not extended": 2}
+    children, quick = [tmp_path / f"child{seed}" for seed in range(3)], "--max_steps 1 --max_eval_samples 2"
+    for seed, child in enumerate(children):
+        train(child, quick, "--eval_strategy", "no", "--init_from", tmp_path / f"out/runs/seed={seed}")
+    assert list(map(len, like_runs(list(map(RunRecord.open, children))).values())) == [1, 2]
     one, other = cells[1].runs
     assert list(like_runs([one, replace(other, sources={"method_code": "abc"})])) == [
         "method code not recorded",

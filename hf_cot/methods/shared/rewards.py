@@ -23,6 +23,8 @@ class RewardSettings:
 
 
 class RewardMethod(Method):
+    is_supervised = False
+
     def reads_steps(self, settings: RewardSettings) -> bool:
         return settings.reward == "chain"
 
