@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
-from hf_cot.generation.saved_model import SavedModel
 from hf_cot.models.identity import model_identity
-from hf_cot.models.saved import belongs_to_run, holds_model
+from hf_cot.models.saved import SavedModel, belongs_to_run, holds_model
 
 
 def is_other_model(name: str) -> bool:
@@ -44,7 +42,7 @@ class AnyModel(Run):
 
     def __init__(self, name: str, dataset: str, trust_remote_code: bool, style: str | None = None) -> None:
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
-        self.tests, self.trust_remote_code = dataset, trust_remote_code
+        self.tests, self.trust_remote_code, self.step = dataset, trust_remote_code, 0
         data = replace(read_dataset(locate_dataset(dataset)[0]), run_style=style)
         self.chains = for_other_model(self.name, data)
         sources = sources_of_model(self.name, data)
@@ -55,7 +53,3 @@ class AnyModel(Run):
         rows = describe(data) | {"example": {"max_new_tokens": 0}}
         self.record = RunRecord(self.folder, self.settings, rows, sources=sources)
         self.saved = SavedModel(self.name, trust_remote_code, typed=name)
-
-    @cached_property
-    def step(self) -> int:
-        return 0

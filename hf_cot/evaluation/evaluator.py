@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -29,7 +29,7 @@ from hf_cot.models.symbols import UNKNOWN, reads_whole_words
 
 Row = dict[str, Any]
 # A model in memory, whose outputs are never kept since its weights may change, or the generator of a saved one.
-Model = PreTrainedModel | Generator
+Model: TypeAlias = PreTrainedModel | Generator
 _ROWS_TRIED = 8
 
 
@@ -48,12 +48,6 @@ class Reply(NamedTuple):
     """None if the model gave none, or was cut off."""
     output: str
     cut_off: bool
-
-
-class Sampling(NamedTuple):
-    temperature: float
-    seeds: list[str]
-    """One for each question."""
 
 
 class Attempt(NamedTuple):
@@ -159,7 +153,7 @@ class Evaluator:
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
         if self.thinking is None:
             return output
-        # Runs of row version 1 were trained to answer without closing the block that the prompt opens.
+        # Without `close_thinking`, a run is trained to answer in the block that the prompt opens.
         return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
@@ -178,15 +172,16 @@ class Evaluator:
         model: Model,
         questions: list[Question],
         share_work: bool,
+        temperature: float = 0,
+        seeds: list[str] | None = None,
         progress: bool = False,
-        sampling: Sampling | None = None,
     ) -> list[Attempt]:
-        """One for each question. With `share_work`, every rank must call it with the same questions."""
+        """One for each question, and its seed. With `share_work`, every rank must call it with the same questions."""
         generator = self._generator(model)
         questions, positions = self._as_asked(generator.model, questions), generator.positions
         check_spare_room(questions, positions, generator.spare_positions)
-        temperature, seeds = sampling or (0, [None] * len(questions))
-        outputs = generator.generate(list(map(self._prompt, questions, seeds)), temperature, share_work, progress)
+        prompts = list(map(self._prompt, questions, seeds) if seeds else map(self._prompt, questions))
+        outputs = generator.generate(prompts, temperature, share_work, progress)
         attempts = []
         judged: dict[tuple[Any, ...], Row] = {}  # samples often repeat
         for question, written in zip(questions, outputs, strict=True):
@@ -197,7 +192,7 @@ class Evaluator:
 
     def _predict_all(self, model: Model, share_work: bool, progress: bool) -> list[Row]:
         questions = [question for split in self.splits.values() for question in split]
-        return [attempt.prediction for attempt in self.attempt(model, questions, share_work, progress)]
+        return [attempt.prediction for attempt in self.attempt(model, questions, share_work, progress=progress)]
 
     def run(self, model: Model, share_work: bool = True, progress: bool = False) -> Evaluation:
         """Every rank must call it. With `share_work` each generates a part of the rows, and all get the whole."""

@@ -27,8 +27,7 @@ from hf_cot.evaluation.lineage import for_run
 from hf_cot.evaluation.scores import history_rows, score_notes
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
-from hf_cot.generation.saved_model import SavedModel
-from hf_cot.models.saved import open_weights
+from hf_cot.models.saved import SavedModel, open_weights
 
 _ASK_TOKENS = 512
 

@@ -12,9 +12,10 @@ from hf_cot.core.scores import Score, ScoreSheet
 from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.shortcuts import chains_and_facts
-from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row, Sampling
+from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
 from hf_cot.evaluation.measures import accuracy
 from hf_cot.evaluation.scores import reported_ks
+from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.generation.generator import Generator
 
 # Outputs are generated about so many at a time, or a batch if that is more.
@@ -90,15 +91,10 @@ def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
 
 
 def with_samples(
-    greedy: Evaluation,
-    evaluator: Evaluator,
-    generator: Generator,
-    count: int,
-    temperature: float,
-    seed: int,
-    progress: bool,
+    greedy: Evaluation, evaluator: Evaluator, generator: Generator, settings: EvaluationSettings, progress: bool
 ) -> Evaluation:
     """Adds to the scores and to each prediction. A sample depends on the seed, its question and its number alone."""
+    count, temperature, seed = (settings.record()[name] for name in ("samples", "temperature", "seed"))
     _check_keys(greedy, evaluator)
     scores, predictions, size = list(greedy.scores.rows), {}, max(1, max(_AT_ONCE, generator.batch_size) // count)
     total = sum(map(len, evaluator.splits.values()))
@@ -107,8 +103,8 @@ def with_samples(
             drawn: list[list[Row]] = []
             for start in range(0, len(questions), size):
                 asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
-                sampling = Sampling(temperature, [f"{seed} {nth} {question.prompt}" for question, nth in asked])
-                attempts = evaluator.attempt(generator, [question for question, _ in asked], True, sampling=sampling)
+                seeds = [f"{seed} {nth} {question.prompt}" for question, nth in asked]
+                attempts = evaluator.attempt(generator, [question for question, _ in asked], True, temperature, seeds)
                 samples = [
                     _sample(evaluator, question.row, each.prediction)
                     for (question, _), each in zip(asked, attempts, strict=True)

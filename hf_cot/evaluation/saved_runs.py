@@ -7,7 +7,6 @@ from typing import Any
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.folders import claimed_if_named, remove_files, replacing
-from hf_cot.core.hub.names import model_name
 from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank
 from hf_cot.core.runs import (
@@ -24,16 +23,16 @@ from hf_cot.core.runs import (
 from hf_cot.core.sources import changed_code, code_in_use
 from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
-from hf_cot.evaluation.any_model import AnyModel
+from hf_cot.evaluation.any_model import AnyModel, is_other_model
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.run import Run, Scores
 from hf_cot.evaluation.sampling import with_samples
 from hf_cot.evaluation.settings import EvaluationSettings, setting_words
 from hf_cot.evaluation.windows import WindowEvaluator
 from hf_cot.generation.generator import Generator
-from hf_cot.generation.saved_model import SavedModel
+from hf_cot.generation.opening import open_generator
 from hf_cot.generation.settings import BATCH_SIZE
-from hf_cot.models.saved import belongs_to_run, holds_model, open_weights
+from hf_cot.models.saved import SavedModel, open_weights
 from hf_cot.models.symbols import check_symbols
 
 
@@ -53,7 +52,7 @@ def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSe
     check_symbols(saved.tokenizer, data.task.symbols(data.splits["train"], style), name)
     options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, settings.max_samples, limit, bool(run)
     evaluator = WindowEvaluator(*options, hops=settings.hops_at_once) if settings.hops_at_once else Evaluator(*options)
-    return evaluator, saved.generator(settings, data.task.name, style)
+    return evaluator, open_generator(saved, settings, data.task.name, style)
 
 
 def evaluate_weights(
@@ -63,11 +62,7 @@ def evaluate_weights(
     generator.will_sample = bool(settings.samples)
     evaluator.check_fits(generator.model)
     greedy = evaluator.run(generator, share_work, progress)
-    if not settings.samples:
-        return greedy
-    return with_samples(
-        greedy, evaluator, generator, settings.samples, settings.temperature or 1, settings.seed or 0, progress
-    )
+    return with_samples(greedy, evaluator, generator, settings, progress) if settings.samples else greedy
 
 
 def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, Any]) -> None:
@@ -131,14 +126,11 @@ def _evaluate_model(typed: str, dataset: str, settings: EvaluationSettings, out:
 
 def evaluate_saved(model: str, dataset: str | None, settings: EvaluationSettings, out: Path | None) -> Scores:
     """A run or one of its checkpoints, or else any model, in a folder or on the Hub."""
-    on_hub, folder = model_name(model), pulled_run(model) or Path(model).expanduser()
-    has_weights = holds_model(folder)
     with claimed_if_named(out):
-        if belongs_to_run(folder) or not (has_weights or on_hub):
-            return _evaluate_run(model, folder, dataset, settings, out)
-        require(
-            not settings.hops_at_once, f"--hops-at-once is for runs on a graph, and {model} is no run. Leave it out."
-        )
-        cause = f"{model} is not an hf_cot run" if has_weights or "/" in model else f"There is no run folder {model}"
+        if not is_other_model(model):
+            return _evaluate_run(model, pulled_run(model) or Path(model).expanduser(), dataset, settings, out)
+        require(not settings.hops_at_once, f"--hops-at-once is for runs, and {model} is no run. Leave it out.")
+        is_bare_name = "/" not in model and not Path(model).exists()
+        cause = f"There is no run folder {model}" if is_bare_name else f"{model} is not an hf_cot run"
         require(dataset, f"{cause}. Check the path or, to evaluate any other model, name a dataset with --dataset.")
         return _evaluate_model(model, str(dataset), settings, out)

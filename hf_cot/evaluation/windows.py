@@ -36,10 +36,6 @@ class WindowEvaluator(Evaluator):
     def check_fits(self, model: PreTrainedModel, splits: Any = None) -> None:
         """The whole questions are never asked. A part that has no room is counted."""
 
-    def _ask(self, model: Model, parts: list[Row], progress: bool) -> list[Row]:
-        attempts = self.attempt(model, self.questions(parts, self.asked_with), share_work=False, progress=progress)
-        return [attempt.prediction for attempt in attempts]
-
     def _predict_all(self, model: Model, share_work: bool, progress: bool) -> list[Row]:
         rows = [question.row for split in self.splits.values() for question in split]
         windows: list[list[Row]] = [[] for _ in rows]
@@ -47,8 +43,9 @@ class WindowEvaluator(Evaluator):
         task, start = cast(AskedInParts, self.task), 0
         while heads:
             parts = [dict(task.sub_question(rows[index], head, start, self.hops)) for index, head in heads.items()]
-            for index, answered in zip(heads, self._ask(model, parts, progress), strict=True):
-                windows[index].append(answered)
+            attempts = self.attempt(model, self.questions(parts, self.asked_with), share_work, progress=progress)
+            for index, attempt in zip(heads, attempts, strict=True):
+                windows[index].append(attempt.prediction)
             start += 1
             longer = (index for index in heads if start + self.hops <= len(rows[index]["steps"]) + 1)
             heads = {index: head for index in longer if (head := _written(windows[index][-1])[0]) in self.entities}

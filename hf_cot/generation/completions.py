@@ -11,7 +11,7 @@ from hf_cot.generation.request_forms import FORMS, Form, Request, with_ids
 
 _KNOWN_SERVERS = ("vllm", "sglang", "llamacpp")
 # Some releases of SGLang end an output this many tokens before its context is full.
-_KEPT_FREE = 2
+KEPT_FREE = 2
 
 
 class Completion(NamedTuple):
@@ -72,11 +72,6 @@ class Client:
         # SGLang lists an adapter as vLLM does, but that name alone gives its parent.
         self.naming = {"model": self.model} | ({"lora_path": self.model} if self.listed.parent else {})
 
-    @property
-    def spare_positions(self) -> int:
-        """Those that it needs beyond what local generation does, which never reads the last token."""
-        return 1 + _KEPT_FREE * (self.listed.server == "sglang")
-
     def choose_form(self, request: Request) -> None:
         """A known server keeps the exact form, so that a refusal for another cause cannot lead to a looser one."""
         if self.listed.server in _KNOWN_SERVERS:
@@ -128,7 +123,7 @@ class Client:
             f"{self.url} read {read} tokens in a prompt of {len(request.ids)}, so it has another tokenizer "
             "or adds tokens of its own. Serve the model with its own tokenizer.",
         )
-        kept_free = _KEPT_FREE if read + written + _KEPT_FREE >= self.context else 0
+        kept_free = KEPT_FREE if read + written + KEPT_FREE >= self.context else 0
         require(
             not completion.at_limit or written + kept_free >= request.limit,
             f"{self.url} stopped after {written} of {request.limit} tokens. Give it a longer context and no token "

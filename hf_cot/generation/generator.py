@@ -79,35 +79,24 @@ class Generator(ABC):
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if share_work and dist.is_initialized() else (0, 1)
         longest = self.positions - self.spare_positions
         mine = {row: prompts[row] for row in range(rank, len(prompts), ranks) if len(prompts[row].ids) <= longest}
-        found = self._complete(mine, temperature, progress, is_keeper=ranks > 1 or is_first_rank())
+        kept, found, keys = self.kept, {}, {}
+        if kept:
+            keys = {row: kept.key(each.ids, each.limit, each.seed, temperature) for row, each in mine.items()}
+            found = {row: Continuation(*kept.earlier[key]) for row, key in keys.items() if key in kept.earlier}
+
+        def receive(outputs: dict[int, Continuation]) -> None:
+            if kept and (ranks > 1 or is_first_rank()):  # ranks that do not share the work all write the same
+                kept.add({keys[row]: output for row, output in outputs.items()})
+            found.update(outputs)
+            bar.update(len(outputs))
+
+        if left := {row: prompt for row, prompt in mine.items() if row not in found}:
+            bar = tqdm(desc="Generating", total=len(left), unit="row", disable=not progress, delay=2, mininterval=2)
+            with bar:
+                self.write(left, temperature, receive)
         if ranks > 1:
             parts = [found] * ranks
             dist.all_gather_object(parts, found)
             found = {row: output for part in parts for row, output in part.items()}
         # An output is missing if its prompt left no room, or if the back end was told to give up.
         return [found.get(row) or Continuation([], True, None, "") for row in range(len(prompts))]
-
-    def _complete(
-        self, prompts: dict[int, Prompt], temperature: float, progress: bool, is_keeper: bool
-    ) -> dict[int, Continuation]:
-        """The outputs that were kept, and new ones for the other prompts."""
-        found, keys = {}, {}
-        if kept := self.kept:
-            keys = {
-                row: kept.key(each.ids, each.limit, each.seed, temperature, self.ends) for row, each in prompts.items()
-            }
-            found = {row: Continuation(*kept.earlier[key]) for row, key in keys.items() if key in kept.earlier}
-
-        def receive(outputs: dict[int, Continuation]) -> None:
-            if kept and is_keeper:
-                kept.add({keys[row]: output for row, output in outputs.items()})
-            found.update(outputs)
-            bar.update(len(outputs))
-
-        waiting = {row: prompt for row, prompt in prompts.items() if row not in found}
-        with tqdm(
-            total=len(waiting), desc="Generating", unit="row", disable=not progress, delay=2, mininterval=2
-        ) as bar:
-            if waiting:
-                self.write(waiting, temperature, receive)
-        return found

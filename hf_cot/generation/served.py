@@ -11,7 +11,7 @@ from typing import Any
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.task import CHAT
-from hf_cot.generation.completions import Client, Completion
+from hf_cot.generation.completions import KEPT_FREE, Client, Completion
 from hf_cot.generation.connection import Connection
 from hf_cot.generation.generator import Continuation, Generator, Prompt, Receiver
 from hf_cot.generation.request_forms import Request, with_ids, with_standard_fields, with_text
@@ -20,7 +20,7 @@ from hf_cot.generation.settings import BATCH_SIZE, GenerationSettings
 from hf_cot.models.chat import thinking_of
 from hf_cot.models.coupled import is_coupled
 from hf_cot.models.loading import adapter_base, load_configs, saved_runner
-from hf_cot.models.saved import belongs_to_run, open_weights
+from hf_cot.models.saved import SavedModel, belongs_to_run, run_of
 
 # With these, a server may apply sampling settings of its own.
 _LOOSE_FORMS = (with_text, with_standard_fields)
@@ -34,16 +34,10 @@ def _special_tokens(tokenizer: Any) -> list[str]:
     return [str(each) for each in added if each.special or _LOOKS_SPECIAL.fullmatch(str(each)) or str(each) in template]
 
 
-def _tuned_from(name: str) -> str | None:
-    return open_weights(Path(name)).settings["model_name_or_path"] if belongs_to_run(Path(name)) else None
-
-
 class ServedGenerator(Generator):
-    def __init__(
-        self, name: str, typed: str, trust: bool, tokenizer: Any, style: str | None, settings: GenerationSettings
-    ) -> None:
-        """`name` is the model's folder or repo, and `typed` what the user called it."""
-        config, generation_config = load_configs(name, trust)
+    def __init__(self, saved: SavedModel, style: str | None, settings: GenerationSettings) -> None:
+        name, typed, tokenizer = saved.name, saved.typed or saved.name, saved.tokenizer
+        config, generation_config = load_configs(name, saved.trust_remote_code)
         model = SimpleNamespace(config=config, generation_config=generation_config)
         require(
             not (is_coupled(model) or saved_runner(name)),
@@ -56,7 +50,7 @@ class ServedGenerator(Generator):
         connection = Connection(str(settings.server), self.batch_size)
         self.client = Client(connection, names, self.positions, tokenizer.eos_token_id)
         self.complete = partial(self.client.complete, special_tokens=_special_tokens(tokenizer))
-        self.spare_positions = self.client.spare_positions
+        self.spare_positions = 1 + KEPT_FREE * (self.client.listed.server == "sglang")
         self.source = {"server": self.client.url, "server_model": self.client.model}
 
     def _as_text(self, prompt: str, ids: list[int]) -> str:
@@ -66,8 +60,9 @@ class ServedGenerator(Generator):
 
     def _begin(self, requests: list[Request]) -> None:
         self.client.choose_form(requests[0])
-        form, base = self.client.form, adapter_base(self.name)
-        check_weights(self.client, requests, is_adapter=bool(base), base=base[0] if base else _tuned_from(self.name))
+        form, base, folder = self.client.form, adapter_base(self.name), Path(self.name)
+        tuned_from = run_of(folder).settings["model_name_or_path"] if belongs_to_run(folder) else None
+        check_weights(self.client, requests, is_adapter=bool(base), base=base[0] if base else tuned_from)
         for closer in (closer for closer in self.closers if closer in (self.tokenizer.chat_template or "")):
             kept = self.tokenizer.decode(self.tokenizer.encode(closer), skip_special_tokens=True)
             require(

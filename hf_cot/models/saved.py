@@ -1,5 +1,7 @@
-"""The model in a run folder, or in one of its checkpoints."""
+"""A model in its files: a run's, a checkpoint's, or any other in a folder or on the Hub."""
 
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -9,7 +11,8 @@ from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
 from hf_cot.models.identity import check_base
-from hf_cot.models.loading import ADAPTER_CONFIG, load_model
+from hf_cot.models.isolation import isolated
+from hf_cot.models.loading import ADAPTER_CONFIG, default_device, load_for_inference, load_model, load_tokenizer
 
 
 def holds_model(folder: Path) -> bool:
@@ -42,17 +45,36 @@ def open_weights(folder: Path) -> RunRecord:
     return run
 
 
-def load_run_model(
-    run: RunRecord, weights: Path, device: torch.device, trust_remote_code: bool = False, attention: str | None = None
-) -> PreTrainedModel:
-    """In the dtype that it was trained in. On a GPU, a pretrained model that was tuned in bf16 also runs in bf16."""
-    settings = run.settings
-    half = settings["model_name_or_path"] and settings["bf16"] and device.type != "cpu"
-    dtype = "bfloat16" if half else settings["dtype"]
-    # Kernels for a GPU are not carried to another machine, but a run that had to avoid them all still does.
-    attention = attention or ("eager" if settings.get("attn_implementation") == "eager" else None)
-    check_base(run, weights)
-    model = load_model(str(weights), trust_remote_code, dtype=dtype, attn_implementation=attention)
-    if run.finished or weights != run.folder:
-        run.check_unchanged()
-    return model.to(device)
+@dataclass
+class SavedModel:
+    name: str
+    """Its folder or repo."""
+    trust_remote_code: bool
+    run: RunRecord | None = None
+    typed: str = ""
+    """What the user called it, which a server may call it too."""
+    attention: str | None = None
+    device: torch.device = field(default_factory=default_device)
+    """That of a run's model."""
+    kept_in: Path | None = None
+    """The file that keeps what it writes. Whoever saves the result removes it."""
+
+    def __post_init__(self) -> None:
+        self.tokenizer = load_tokenizer(self.name, trust_remote_code=self.trust_remote_code)
+
+    @cached_property
+    @isolated()
+    def model(self) -> PreTrainedModel:
+        """A run's has the dtype that it was trained in. On a GPU, one that was tuned in bf16 also runs in bf16."""
+        if self.run is None:
+            return load_for_inference(self.name, self.trust_remote_code, self.attention)
+        settings, weights = self.run.settings, Path(self.name)
+        half = settings["model_name_or_path"] and settings["bf16"] and self.device.type != "cpu"
+        dtype = "bfloat16" if half else settings["dtype"]
+        # Kernels for a GPU are not carried to another machine, but a run that had to avoid them all still does.
+        attention = self.attention or ("eager" if settings.get("attn_implementation") == "eager" else None)
+        check_base(self.run, weights)
+        model = load_model(self.name, self.trust_remote_code, dtype=dtype, attn_implementation=attention)
+        if self.run.finished or weights != self.run.folder:
+            self.run.check_unchanged()
+        return model.to(self.device)

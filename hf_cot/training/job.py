@@ -26,10 +26,10 @@ from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation, settings_record
 from hf_cot.evaluation.settings import EvaluationSettings
-from hf_cot.generation.saved_model import SavedModel
 from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
+from hf_cot.models.saved import SavedModel
 from hf_cot.training import folder
 from hf_cot.training.config import RunConfig
 from hf_cot.training.earlier_run import EarlierRun

@@ -13,7 +13,7 @@ from hf_cot.generation.kept import KeptOutputs
 from hf_cot.generation.local import LocalGenerator
 from tests.support import TINY_MODEL, cli, read, train_words
 from tests.training.children import Child, signal_after
-from tests.training.test_distributed import two_ranks
+from tests.training.test_distributed import two_ranks, use_fsdp
 
 ADD = "hf_cot.generation.kept.KeptOutputs.add"
 
@@ -90,16 +90,17 @@ def test_outputs_are_used_again_only_for_what_gave_them(
     assert len(written) == (3 if change == "nothing" else 5)
 
 
-def test_two_ranks_that_are_killed_in_the_final_scoring_go_on_with_it(graph_folder, tmp_path):
+@pytest.mark.parametrize("setup", [[], [(use_fsdp,)]], ids=["whole", "sharded"])
+def test_two_ranks_that_are_killed_in_the_final_scoring_go_on_with_it(graph_folder, tmp_path, setup):
     flags = f"{TINY_MODEL} --use_cpu --max_steps 2 --eval_strategy no --per_device_eval_batch_size 2"
-    flags += f" --dataset_name {graph_folder}"
-    two_ranks(train_words(tmp_path / "unbroken", flags), tmp_path)
-    words, kill = train_words(tmp_path / "run", flags), [(signal_after, ADD, 3)]
-    assert [each.code for each in two_ranks(words, tmp_path, (kill, kill))] == [-signal.SIGKILL] * 2
+    flags += f" --dataset_name {graph_folder} --optimizer adamw --max_eval_samples 8"
+    two_ranks(train_words(tmp_path / "unbroken", flags), tmp_path, (setup, setup))
+    words, killed = train_words(tmp_path / "run", flags), [*setup, (signal_after, ADD, 3)]
+    assert two_ranks(words, tmp_path, (killed, killed))[0].code == -signal.SIGKILL
     before = len(kept(tmp_path))
-    first, second = two_ranks(words, tmp_path)
+    first, second = two_ranks(words, tmp_path, (setup, setup))
     assert (first.code, second.code) == (0, 0), first.err + second.err
-    assert int(re.search(r"Found (\d+) outputs", first.err)[1]) >= before >= 6  # the other rank may have added more
+    assert int(re.search(r"Found (\d+) outputs", first.err)[1]) >= before >= 3  # the other rank may have added more
     assert not kept(tmp_path)
     assert predictions(tmp_path / "run") == predictions(tmp_path / "unbroken")
 

@@ -215,7 +215,7 @@ def test_faithfulness_through_a_server_loads_no_weights(server, text_model, math
         return [*server.tokenizer.encode(reply, add_special_tokens=False), server.tokenizer.eos_token_id]
 
     server.writes = writes
-    monkeypatch.delattr("hf_cot.generation.saved_model.load_for_inference")
+    monkeypatch.delattr("hf_cot.models.saved.load_for_inference")
     words = ["faithfulness", text_model, "--dataset", math_folder, "--server", server.url]
     found = json.loads(cli(*words, "--json").out)
     assert (found["test_keeps_answer"], found["test_area_over_curve"]) == (1, 0)

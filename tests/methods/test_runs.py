@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import hf_cot
-from hf_cot.evaluation import generation
+from hf_cot.generation import local
 from hf_cot.methods.shared import rewards
 from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights
 from tests.training.children import Child, signal_after
@@ -177,17 +177,17 @@ def test_a_signal_stops_sampling_at_the_next_token(half_trained, tmp_path, monke
     flags = f"{SCHEDULE} {METHODS[method]} --init_from {half_trained.folder} --per_device_train_batch_size 16"
     flags += " --per_device_eval_batch_size 4"
     train(tmp_path / "whole", flags)
-    samples, tokens = [], []
+    samples, tokens, draw = [], [], rewards.RewardTrainer.sample
 
-    def signalling(*args, next_tokens=generation._next_tokens):
+    def signalling(*args, next_tokens=local._next_tokens):
         if len(samples) >= sample:
             tokens.append(1)
             signal.raise_signal(signal.SIGTERM)
         return next_tokens(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(generation, "_next_tokens", signalling)
-        patch.setattr(rewards, "Sampling", lambda *args: samples.append(1) or generation.Sampling(*args))
+        patch.setattr(local, "_next_tokens", signalling)
+        patch.setattr(rewards.RewardTrainer, "sample", lambda *args: samples.append(1) or draw(*args))
         stopped = cli(*train_words(tmp_path / "run", flags))
     assert (stopped.code, len(tokens)) == (143, 1)
     assert when in stopped.err

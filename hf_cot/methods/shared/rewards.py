@@ -7,7 +7,7 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
 from hf_cot.core.settings import setting
-from hf_cot.evaluation.evaluator import Attempt, Sampling
+from hf_cot.evaluation.evaluator import Attempt
 from hf_cot.evaluation.settings import LEAST_TEMPERATURE
 from hf_cot.training.method_trainer import MethodTrainer
 
@@ -50,9 +50,10 @@ class RewardTrainer(MethodTrainer):
         questions = evaluator.questions(self.table.take(indices).to_pylist(), self.reasoning)
         repeated = [question for question in questions for _ in range(self.settings.num_generations)]
         seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
-        sampling = Sampling(self.settings.temperature, seeds)
         with self.generating():
-            attempts = evaluator.attempt(self.model, repeated, not self.is_fsdp_enabled, sampling=sampling)
+            attempts = evaluator.attempt(
+                self.model, repeated, not self.is_fsdp_enabled, self.settings.temperature, seeds
+            )
             self.reshard()
         self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
         if self.settings.reward == "answer":

@@ -6,8 +6,9 @@ from hf_cot.core.errors import require
 from hf_cot.core.runs import KEPT_OUTPUTS
 from hf_cot.data.chains import ChainDataset
 from hf_cot.generation.generator import Prompt
-from hf_cot.generation.saved_model import SavedModel
+from hf_cot.generation.opening import open_generator
 from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.saved import SavedModel
 from hf_cot.tasks.twohop import TwoHop, first_line
 from hf_cot.tasks.twohop.queries import read_queries, select_subsets
 
@@ -20,7 +21,7 @@ def first_lines(texts: list[str], folder: Path, settings: TwoHop.Settings) -> di
     saved, task = SavedModel(settings.model, settings.trust_remote_code, kept_in=folder / KEPT_OUTPUTS), TwoHop()
     encoded = zip(encode_prompts(saved.tokenizer, texts), texts, strict=True)
     prompts = [Prompt(ids, text, NEW_TOKENS, task.has_answered) for ids, text in encoded]
-    generator = saved.generator(settings, task.name, None)
+    generator = open_generator(saved, settings, task.name, None)
     longest = max(prompts, key=lambda prompt: len(prompt.ids))
     require(
         len(longest.ids) + NEW_TOKENS + generator.spare_positions <= generator.positions,

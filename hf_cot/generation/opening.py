@@ -1,0 +1,29 @@
+"""The generator of a saved model. Its files name its weights, so its outputs can be kept."""
+
+from importlib.metadata import version
+
+from hf_cot.core.sources import plugin_code
+from hf_cot.generation.generator import Generator
+from hf_cot.generation.kept import KeptOutputs
+from hf_cot.generation.local import LocalGenerator
+from hf_cot.generation.served import ServedGenerator
+from hf_cot.generation.settings import BATCH_SIZE, GenerationSettings
+from hf_cot.models.identity import model_identity
+from hf_cot.models.loading import saved_runner
+from hf_cot.models.saved import SavedModel
+
+
+def open_generator(saved: SavedModel, settings: GenerationSettings, task: str, style: str | None) -> Generator:
+    """Outputs are kept by the `task` and its code too, since that says when one has answered."""
+    runner = saved_runner(saved.name)
+    code = plugin_code(task, runner["method"] if runner else None)
+    origin: list[object] = [model_identity(saved.name), runner, task, code, style, saved.attention, version("hf_cot")]
+    generator: Generator
+    if settings.server:
+        generator = ServedGenerator(saved, style, settings)
+        origin += [generator.client.listed.weights]
+    else:
+        default = saved.run.settings["per_device_eval_batch_size"] if saved.run else BATCH_SIZE
+        generator = LocalGenerator(saved.model, saved.tokenizer, style, settings.batch_size or default)
+    generator.kept = KeptOutputs(saved.kept_in, [*origin, generator.source, generator.ends]) if saved.kept_in else None
+    return generator
