@@ -76,7 +76,7 @@ class Measures:
             verdicts = verdicts_of(
                 self.task, self.task.write(row, self.reasoning, style)[1], row, self.reasoning, style
             )
-            judged = {"predicted_steps": [], "predicted_answer": None, "correct": False, "cut_off": False}
+            judged: Row = {"predicted_steps": [], "predicted_answer": None, "correct": False, "cut_off": False}
             chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts}
             rows += [score._replace(split=split) for score in self._score([chain | judged])]
         ScoreSheet(rows).keyed()

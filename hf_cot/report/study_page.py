@@ -53,7 +53,8 @@ def _as_numbers(table: Table) -> Rows:
     """One number in each cell. The further ones of a cell, such as a standard deviation, get columns at the end."""
     if not any(table.rows[1:]):
         return table.rows
-    first, further = [], []
+    first: Rows = []
+    further: Rows = []
     for index, (name, *cells) in enumerate(zip(*table.rows, strict=True)):
         found = [cell.numbers if isinstance(cell, Numbers) else {"": cell} if cell else {} for cell in cells]
         for key in distinct(key for numbers in found for key in numbers) or [""]:

@@ -71,13 +71,13 @@ class Heads(SubtaskAnalysis):
         ]
 
     def tables(self, result: Record) -> Iterator[Table | str]:
-        rows = [["split", "stage", "head", "carries", "attends to", "share of the effect", "right when ablated"]]
+        about = ["split", "stage", "head", "carries", "attends to"]
+        rows = [[*about, "attention", "share of the effect", "right when ablated"]]
         for split, number, stage, roles in stages_of(result):
             for head in (head for head in stage["heads"] if head["name"] in stage["named"]):
-                looks = f"{head['attends_to']} ({head['attention']:.2f})"
                 shares = (share_text(head[name]) for name in ("effect", "accuracy_when_ablated"))
-                pieces = map(roles.cell, (", ".join(head["carries"]), looks))
-                rows.append([split, str(number), head["name"], *pieces, *shares])
+                pieces = map(roles.cell, (", ".join(head["carries"]), head["attends_to"]))
+                rows.append([split, str(number), head["name"], *pieces, f"{head['attention']:.2f}", *shares])
         note = (
             "A head is named layer.head, from 0. It carries a piece if it passes on the effect of changing that piece."
         )

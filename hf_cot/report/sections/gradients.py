@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from hf_cot.core.blocks import Block, Picture, Table, spread
+from hf_cot.core.blocks import Block, Numbers, Picture, Table, spread
 from hf_cot.core.files import read_record
 from hf_cot.core.runs import GRADIENT_NORMS, RunRecord
 from hf_cot.core.saved_analyses import FORMAT_VERSION
@@ -52,7 +52,7 @@ def gradients(study: Study) -> Iterator[Block]:
         means = [_phases(*seed) for seed in seeds]
         for layer in sorted({layer for found in means for layer in found}):
             pairs = [found[layer] for found in means if layer in found]
-            count = f"{len(pairs)} of {len(cell.runs)}"
+            count = Numbers(f"{len(pairs)} of {len(cell.runs)}", {"": len(pairs), "of": len(cell.runs)})
             phases.append([cell.label, str(layer), count, *map(spread, zip(*pairs, strict=True))])
     if phases[1:]:
         title = f"The mean norm of a layer's matrices, until test_id reaches {LEARNT:.2f} and after"
