@@ -15,11 +15,11 @@ from trl import SFTConfig, SFTTrainer
 
 from benchmarks.tables import report
 from benchmarks.turns import TakeTurns, race
-from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.sft.finetune import labelled_rows
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.loading import load_model, load_tokenizer
+from hf_cot.plugins.task import Reasoning
 from hf_cot.tasks.math.builder import build_math
 from hf_cot.training.config import build_config
 from hf_cot.training.examples import Example, Examples

@@ -20,7 +20,7 @@ import torch
 from benchmarks.tables import COLLECTED
 from benchmarks.turns import hardware
 from hf_cot.core.files import read_json, read_json_lines, write_text
-from hf_cot.core.registry import METHODS
+from hf_cot.plugins.registry import METHODS
 
 # Of a step from scratch, against stock SFTTrainer.
 TARGET = 5

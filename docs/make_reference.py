@@ -15,11 +15,11 @@ import typer.main
 
 import hf_cot
 from hf_cot.cli.app import make_app
-from hf_cot.core import arguments, task_protocols
 from hf_cot.core.files import write_text
-from hf_cot.core.plugin import Plugin
-from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import Setting, field_docstrings, settings_of
+from hf_cot.plugins import arguments, task_protocols
+from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import Setting, field_docstrings, settings_of
 from hf_cot.sweeps.grid import SECTIONS
 from hf_cot.sweeps.slurm import SlurmSettings
 
@@ -48,7 +48,7 @@ _LIMITS = {
     "characters in a row of a file": "data.tables.MAX_ROW_CHARACTERS",
     "levels of nesting in such a row": "data.json_rows.MAX_NESTING",
     "characters in a maths answer": "tasks.math.numbers.MAX_ANSWER_LENGTH",
-    "blocks in a model from scratch": "core.arguments.MAX_BLOCKS",
+    "blocks in a model from scratch": "plugins.arguments.MAX_BLOCKS",
     "runs in a sweep": "sweeps.grid.MAX_RUNS",
     "bytes in a YAML file": "core.yaml_files.MAX_BYTES",
 }

@@ -4,13 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hf_cot.api import analyze, build, evaluate, load_results, load_run, train
-    from hf_cot.core.analysis import Analysis
     from hf_cot.core.errors import HfCotError
-    from hf_cot.core.formats import format_cot, format_direct
-    from hf_cot.core.method import Method
-    from hf_cot.core.registry import register_analysis, register_method, register_task
-    from hf_cot.core.settings import setting
-    from hf_cot.core.task import Reading, Task
     from hf_cot.figures.heat_maps import heat_map
     from hf_cot.interp.edges.attribution import attribute_edges
     from hf_cot.interp.gradients import GradientNormCallback
@@ -19,6 +13,12 @@ if TYPE_CHECKING:
     from hf_cot.interp.patching import back_patch, patch_grid
     from hf_cot.interp.patterns import attention_patterns
     from hf_cot.models.runner import Runner
+    from hf_cot.plugins.analysis import Analysis
+    from hf_cot.plugins.formats import format_cot, format_direct
+    from hf_cot.plugins.method import Method
+    from hf_cot.plugins.registry import register_analysis, register_method, register_task
+    from hf_cot.plugins.settings import setting
+    from hf_cot.plugins.task import Reading, Task
     from hf_cot.tasks.shared.symbol_task import SymbolTask
     from hf_cot.training.method_trainer import MethodTrainer
 else:  # each is loaded on first use, so that `hf-cot --help` imports nothing heavy
@@ -37,13 +37,13 @@ else:  # each is loaded on first use, so that `hf-cot --help` imports nothing he
 
 _EXPORTS = {
     "api": "analyze build evaluate load_results load_run train",
-    "core.analysis": "Analysis",
+    "plugins.analysis": "Analysis",
     "core.errors": "HfCotError",
-    "core.formats": "format_cot format_direct",
-    "core.method": "Method",
-    "core.registry": "register_analysis register_method register_task",
-    "core.settings": "setting",
-    "core.task": "Reading Task",
+    "plugins.formats": "format_cot format_direct",
+    "plugins.method": "Method",
+    "plugins.registry": "register_analysis register_method register_task",
+    "plugins.settings": "setting",
+    "plugins.task": "Reading Task",
     "figures.heat_maps": "heat_map",
     "interp.edges.attribution": "attribute_edges",
     "interp.gradients": "GradientNormCallback",

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_cot.core.analysis import Analysis
-from hf_cot.core.builds import build_settings, builder
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.registry import ANALYSES, TASKS
-from hf_cot.core.settings import check_names, make_settings, settings_of, suggests_keywords
-from hf_cot.core.task import Task
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.plugins.builds import build_settings, builder
+from hf_cot.plugins.registry import ANALYSES, TASKS
+from hf_cot.plugins.settings import check_names, make_settings, settings_of, suggests_keywords
+from hf_cot.plugins.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,8 +107,8 @@ def train(
 @suggests_keywords
 def load_run(run: Run | Place, *, trust_remote_code: bool = False) -> Run:
     """A run or one of its checkpoints. Its weights and its dataset load, or are pulled, when they are first used."""
-    from hf_cot.core.hub.pull import locate_record
     from hf_cot.evaluation.run import Run
+    from hf_cot.store.pull import locate_record
 
     if isinstance(run, Run):
         return run
@@ -149,9 +149,9 @@ def analyze(
     options = make_settings(chosen.Settings, settings, chosen.name)
 
     from hf_cot.analysis.shared.running import run_analysis, run_on_any_model
-    from hf_cot.core.hub.pull import locate_checkpoints, locate_run
     from hf_cot.evaluation.any_model import AnyModel, is_other_model
     from hf_cot.models.isolation import isolated
+    from hf_cot.store.pull import locate_checkpoints, locate_run
 
     if (
         chosen.takes_any_model
@@ -185,9 +185,9 @@ def load_results(
     """
     import pandas as pd
 
-    from hf_cot.core.hub.pull import locate_run
-    from hf_cot.core.study import open_study
     from hf_cot.report.results import analysis_results, evaluation_results, score_results
+    from hf_cot.store.pull import locate_run
+    from hf_cot.store.study import open_study
 
     study = open_study(*(locate_run(name, results_only=True) for name in _run_names(runs)))
     for warning in study.warnings:

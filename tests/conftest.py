@@ -56,7 +56,7 @@ def text_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def study(tmp_path_factory, worker_id):
     """The folder in which the README's study was run, with a checkpoint halfway. One worker runs it for all."""
-    from hf_cot.core.arguments import SCRATCH_DEFAULTS
+    from hf_cot.plugins.arguments import SCRATCH_DEFAULTS
 
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "study"
@@ -89,7 +89,7 @@ def no_pictures(monkeypatch):
 @pytest.fixture
 def registry(monkeypatch):
     """What a test registers is forgotten after it."""
-    from hf_cot.core import registry
+    from hf_cot.plugins import registry
 
     for kind in (registry.TASKS, registry.METHODS, registry.ANALYSES):
         monkeypatch.setattr(kind, "known", kind.all())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from hf_cot.core.scores import Score, ScoreSheet
+from hf_cot.store.scores import Score, ScoreSheet
 
 REPOSITORY = Path(__file__).parent.parent
 SMALL_GRAPH = shlex.split("--entities 30 --relations 6 --out-degree 5 --ood-fraction 0.2 --ratio 2")

@@ -16,7 +16,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from docs import make_reference
 from hf_cot.cli.app import make_app
-from hf_cot.core import arguments
+from hf_cot.plugins import arguments
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.training.flags import flag_names, given_settings

@@ -14,9 +14,9 @@ from typing import Any
 from hf_cot.core.errors import HfCotError, first_line
 from hf_cot.core.notices import is_first_rank
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import ScoreSheet
 from hf_cot.evaluation.scores import sampling_table, score_notes, score_table
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import ScoreSheet
 
 
 def print_scores(title: str, scores: ScoreSheet, shortcuts: dict[str, Any] | None = None) -> None:

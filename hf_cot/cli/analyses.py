@@ -8,9 +8,9 @@ import typer
 
 from hf_cot import api
 from hf_cot.cli.options import Json, TrustRemoteCode, with_flags
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.core.settings import settings_of
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.plugins.settings import settings_of
 
 
 def _print(result: Any) -> None:

@@ -19,10 +19,10 @@ from hf_cot.cli.push import push
 from hf_cot.cli.show import show
 from hf_cot.cli.studies import report, sweep
 from hf_cot.cli.train import train
-from hf_cot.core.builds import builders
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.registry import ANALYSES, TASKS
-from hf_cot.core.task_protocols import HasCommands
+from hf_cot.plugins.builds import builders
+from hf_cot.plugins.registry import ANALYSES, TASKS
+from hf_cot.plugins.task_protocols import HasCommands
 
 
 class _Command(TyperCommand):
@@ -43,8 +43,8 @@ class _DataCommands(TyperGroup):
         return super().resolve_command(context, words)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
         print(f"hf-cot {version('hf_cot')}")
         raise typer.Exit
 

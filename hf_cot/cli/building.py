@@ -8,9 +8,9 @@ import typer
 
 from hf_cot import api
 from hf_cot.cli.options import Json, Overwrite, with_flags
-from hf_cot.core.builds import build_settings
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.core.task import Task
+from hf_cot.plugins.builds import build_settings
+from hf_cot.plugins.task import Task
 
 
 def _print(data: Any, out: Path, as_json: bool) -> None:

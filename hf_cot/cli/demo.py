@@ -8,12 +8,12 @@ import typer
 from hf_cot import api
 from hf_cot.cli import print_run
 from hf_cot.cli.options import Json, Overwrite
-from hf_cot.core.builds import demo_task
 from hf_cot.core.files import write_text
-from hf_cot.core.folders import check_folder, visible_entries
 from hf_cot.core.notices import notify
 from hf_cot.core.printing import print_json
-from hf_cot.core.runs import RECORD, RunRecord
+from hf_cot.plugins.builds import demo_task
+from hf_cot.store.folders import check_folder, visible_entries
+from hf_cot.store.runs import RECORD, RunRecord
 
 # Both models have fitted their rows by then, and the one with CoT is right on OOD.
 STEPS = 650

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from hf_cot import api
 from hf_cot.analysis.shared.results import AnalysisResult
 from hf_cot.core.blocks import Table
-from hf_cot.core.registry import ANALYSES
-from hf_cot.core.saved_analyses import saved_result
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.figures.curves import curves_side_by_side
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.interp.lens import logit_lens
+from hf_cot.plugins.registry import ANALYSES
 from hf_cot.report.html import render
+from hf_cot.store.saved_analyses import saved_result
 
 _TITLES = {"cot": "With CoT", "direct": "Without CoT"}
 _EXAMPLES = 5

@@ -10,8 +10,8 @@ from hf_cot.cli import print_scores
 from hf_cot.cli.options import Json, with_flags
 from hf_cot.core.errors import require
 from hf_cot.core.printing import print_json
-from hf_cot.core.settings import settings_of
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.plugins.settings import settings_of
 
 _SETTINGS = settings_of(EvaluationSettings)
 _CONFIG_KEYS = ("model", "dataset", "out", *(name for name in _SETTINGS if name != "trust_remote_code"))

@@ -9,9 +9,9 @@ import typer
 from hf_cot.cli.options import Json, TrustRemoteCode
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json, write_json
-from hf_cot.core.folders import check_folder, claimed, replacing
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.core.saved_analyses import figure_files
+from hf_cot.store.folders import check_folder, claimed, replacing
+from hf_cot.store.saved_analyses import figure_files
 
 _KIND, _RECORD = "the heat maps of `hf-cot lens`", "lens.json"
 _MOST_COLUMNS = 10
@@ -62,11 +62,11 @@ def lens(
     default_patch = (component, direction) == ("residual", "donor_to_prompt")
     require(donor is not None or default_patch, "--component and --direction need a --donor to patch from. Give one.")
 
-    from hf_cot.core.hub.pull import pulled_run
     from hf_cot.figures.heat_maps import heat_map
     from hf_cot.figures.saving import save_figure
     from hf_cot.interp.one_prompt import look_inside
     from hf_cot.models.loading import load_for_inference, load_tokenizer
+    from hf_cot.store.pull import pulled_run
 
     name = str(pulled_run(model) or Path(model).expanduser())
     tokenizer = load_tokenizer(name, trust_remote_code=trust_remote_code)

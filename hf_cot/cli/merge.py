@@ -17,8 +17,8 @@ def merge(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Fold an adapter into its base model, for engines that take no adapters and for further tuning."""
-    from hf_cot.core.hub.pull import locate_adapter
     from hf_cot.models.merging import merge_adapter
+    from hf_cot.store.pull import locate_adapter
 
     merge_adapter(locate_adapter(adapter), out.expanduser(), dtype, trust_remote_code)
     print(f"Wrote {out}")

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from hf_cot.core.plugin import Plugin
-from hf_cot.core.settings import Setting
+from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.settings import Setting
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what hf_cot wrote to this folder before.")]

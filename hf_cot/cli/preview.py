@@ -3,9 +3,9 @@
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import Reasoning, check_style
 from hf_cot.data.chains import evenly_spaced
 from hf_cot.data.folder import locate_dataset, read_dataset
+from hf_cot.plugins.task import Reasoning, check_style
 
 
 def preview_rows(

@@ -9,12 +9,12 @@ from hf_cot.cli.options import Json
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.core.runs import saved_scores
+from hf_cot.store.runs import saved_scores
 
 
 def _write(folder: Path, out: Path | None = None) -> Any:
-    from hf_cot.core.study import open_study
     from hf_cot.report.study_page import write_report
+    from hf_cot.store.study import open_study
 
     study = open_study(folder)
     for reason in study.unfair:
@@ -64,7 +64,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
-    from hf_cot.core.hub.pull import locate_run
+    from hf_cot.store.pull import locate_run
 
     written = _write(locate_run(folder, results_only=True), out and out.expanduser())
     if as_json:

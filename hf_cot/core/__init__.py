@@ -1,1 +1,1 @@
-"""What every other part stands on: errors, files, stored records, and the interfaces of tasks and analyses."""
+"""What every other part stands on: errors, notices, atomic files, and the columns of a chain."""

@@ -8,16 +8,16 @@ from pathlib import Path
 from random import Random
 from typing import Any, Self
 
-from hf_cot.core.builds import Noise, build_settings, builder
 from hf_cot.core.errors import require
-from hf_cot.core.folders import claimed
-from hf_cot.core.settings import settings_of, typed_values
-from hf_cot.core.task import Task
-from hf_cot.core.task_protocols import BuildsInFolder
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import MANIFEST, check_same, write_dataset
 from hf_cot.data.generated import generated_dataset
 from hf_cot.data.noise import add_noise
+from hf_cot.plugins.builds import Noise, build_settings, builder
+from hf_cot.plugins.settings import settings_of, typed_values
+from hf_cot.plugins.task import Task
+from hf_cot.plugins.task_protocols import BuildsInFolder
+from hf_cot.store.folders import claimed
 
 # A test split this small has a 95% interval up to 0.2 wide.
 _FEW_ROWS = 100

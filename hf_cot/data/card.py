@@ -5,12 +5,12 @@ from typing import Any
 
 from huggingface_hub import DatasetCard, DatasetCardData
 
-from hf_cot.core.builds import build_command, builders, source_names
 from hf_cot.core.hub.names import variant_folder
-from hf_cot.core.task import CHAT, COUPLED
-from hf_cot.core.task_protocols import HasCardNote
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
+from hf_cot.plugins.builds import build_command, builders, source_names
+from hf_cot.plugins.task import CHAT, COUPLED
+from hf_cot.plugins.task_protocols import HasCardNote
 
 # Config name -> the subfolder that holds its Parquet files.
 CONFIG_FOLDERS = {"default": "chains", "cot": "cot", "direct": "direct"}

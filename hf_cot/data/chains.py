@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.errors import require
-from hf_cot.core.registry import TASKS
-from hf_cot.core.task import Reasoning, Task
 from hf_cot.data.sameness import are_first, is_among, trained_hashes
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task import Reasoning, Task
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000

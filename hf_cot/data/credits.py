@@ -2,8 +2,8 @@
 
 import re
 
-from hf_cot.core.builds import source_names
 from hf_cot.data.chains import ChainDataset
+from hf_cot.plugins.builds import source_names
 
 _CREDITS = {
     "gsm8k": "GSM8K, from *Training Verifiers to Solve Math Word Problems* (Cobbe et al., 2021).",

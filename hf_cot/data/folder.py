@@ -11,16 +11,16 @@ import pyarrow.parquet as pq
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import read_record, write_json, write_text
-from hf_cot.core.folders import check_folder, replacing
-from hf_cot.core.formats import for_trl
 from hf_cot.core.hub.faults import hub_faults
 from hf_cot.core.hub.names import VARIANTS, HubName, hub_name, variant_folder
-from hf_cot.core.migrations import migrated_dataset
 from hf_cot.core.notices import notify, progress_bar
-from hf_cot.core.task import Reasoning
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import looks_like_hub_id
+from hf_cot.plugins.formats import for_trl
+from hf_cot.plugins.task import Reasoning
+from hf_cot.store.folders import check_folder, replacing
+from hf_cot.store.migrations import migrated_dataset
 
 FORMAT_VERSION = 2
 MANIFEST = "hf_cot_dataset.json"

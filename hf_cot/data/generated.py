@@ -9,9 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.runs import check_split_name
 from hf_cot.core.schema import CHAIN_SCHEMA
-from hf_cot.core.task import Chain, Task, check_style
 from hf_cot.data.chains import (
     LEFT_OUT_AS_TRAINED,
     TRAINING,
@@ -23,6 +21,8 @@ from hf_cot.data.chains import (
 )
 from hf_cot.data.misread import with_misread_counted
 from hf_cot.data.sameness import is_trained
+from hf_cot.plugins.task import Chain, Task, check_style
+from hf_cot.store.runs import check_split_name
 
 TRAIN_SAMPLE_ROWS = 1000
 _NEEDED = ("question", "steps", "answer")

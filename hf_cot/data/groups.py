@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.task import HOP, Chain, Task
-from hf_cot.core.task_protocols import HasSizes, size_rule
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches
+from hf_cot.plugins.task import HOP, Chain, Task
+from hf_cot.plugins.task_protocols import HasSizes, size_rule
 
 # A column with more values than this is no list of sources.
 MAX_TYPES = 12

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.task import Task
 from hf_cot.data.cells import Located, as_object
 from hf_cot.data.chains import ChainDataset, LeftOut, with_steps
 from hf_cot.data.columns import Columns, Wanted, find_columns
@@ -18,6 +17,7 @@ from hf_cot.data.row_texts import RowTexts, read_texts
 from hf_cot.data.sameness import ORIGINAL, is_among, trained_hashes
 from hf_cot.data.sources import read_source
 from hf_cot.data.unused_columns import is_filled, is_working, may_be_needed, new_texts, unused_columns
+from hf_cot.plugins.task import Task
 
 # Where a dataset has this column, it marks the test rows whose question occurs in training.
 IN_TRAIN = "in_train"

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from hf_cot.core.task import Chain, Task
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.plugins.task import Chain, Task
 
 MISREAD = "rows_whose_own_chain_scores_as_wrong"
 _NAMED_ROWS = 3

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import NoiseTarget
-from hf_cot.core.task_protocols import noise_rule, noisy
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.plugins.task import NoiseTarget
+from hf_cot.plugins.task_protocols import noise_rule, noisy
 
 
 def _steps_changed(clean: list[str], noisy: list[str]) -> int:

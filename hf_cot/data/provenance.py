@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.builds import build_command, builders, demo_task, source_names
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
-from hf_cot.core.registry import TASKS
 from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credits_of
 from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
 from hf_cot.data.noise import add_noise
+from hf_cot.plugins.builds import build_command, builders, demo_task, source_names
+from hf_cot.plugins.registry import TASKS
 
 
 @dataclass(frozen=True)

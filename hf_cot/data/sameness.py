@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.registry import TASKS
-from hf_cot.core.task import Chain, Task
-from hf_cot.core.task_protocols import HasInnerQuestions
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task import Chain, Task
+from hf_cot.plugins.task_protocols import HasInnerQuestions
 
 # The column in which a paraphrase names the question that it was made from, as MetaMathQA's rows do.
 ORIGINAL = "original_question"

@@ -7,10 +7,10 @@ from statistics import fmean
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.task import Chain, Task
-from hf_cot.core.task_protocols import HasShortcuts
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
 from hf_cot.data.groups import free_name, row_groups
+from hf_cot.plugins.task import Chain, Task
+from hf_cot.plugins.task_protocols import HasShortcuts
 
 COMMONEST = "commonest answer"
 OWN_COMMONEST = "the split's commonest answer"

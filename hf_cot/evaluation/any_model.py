@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.hub.names import model_name
-from hf_cot.core.hub.pull import pulled_record
-from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.runs import ANALYSES, SCORING, RunRecord
-from hf_cot.core.sources import plugin_code
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
 from hf_cot.models.identity import model_identity
 from hf_cot.models.saved import SavedModel, belongs_to_run, holds_model
+from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.store.pull import pulled_record
+from hf_cot.store.runs import ANALYSES, SCORING, RunRecord
+from hf_cot.store.sources import plugin_code
 
 
 def is_other_model(name: str) -> bool:

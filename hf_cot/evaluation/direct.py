@@ -1,7 +1,7 @@
 """Making sure that a direct arm answers directly."""
 
-from hf_cot.core.task import Chain, Task
 from hf_cot.data.chains import ChainDataset, evenly_spaced
+from hf_cot.plugins.task import Chain, Task
 
 # How many tokens an output may have beyond those of the right answer, and still be an answer alone.
 _SPARE_TOKENS = 16

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
-from hf_cot.core.scores import ScoreSheet
-from hf_cot.core.settings import nearest
-from hf_cot.core.task import CHAT, Reasoning
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
@@ -26,6 +23,9 @@ from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, pro
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN, reads_whole_words
+from hf_cot.plugins.settings import nearest
+from hf_cot.plugins.task import CHAT, Reasoning
+from hf_cot.store.scores import ScoreSheet
 
 Row = dict[str, Any]
 # A model in memory, whose outputs are never kept since its weights may change, or the generator of a saved one.

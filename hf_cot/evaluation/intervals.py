@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from hf_cot.core.scores import Z, wilson_interval
+from hf_cot.store.scores import Z, wilson_interval
 
 
 def by_question(questions: Iterable[Hashable], right: Iterable[float]) -> list[float]:

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from transformers import PreTrainedTokenizerBase
 
-from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.models.encoding import encode_rows
+from hf_cot.plugins.task import Chain
 
 # What the makers of thinking models allow them in benchmarks. A model with fewer positions stops at its last.
 THINKING_TOKENS = 32_768

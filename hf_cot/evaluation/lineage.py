@@ -7,13 +7,13 @@ import numpy as np
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.hub.names import HubName, model_name
-from hf_cot.core.hub.pull import model_file, pulled_record
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import TRAINED_QUESTIONS, RunRecord
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
 from hf_cot.models.loading import adapter_base
 from hf_cot.models.saved import belongs_to_run, run_of
+from hf_cot.store.pull import model_file, pulled_record
+from hf_cot.store.runs import TRAINED_QUESTIONS, RunRecord
 
 NO_QUESTIONS = np.empty(0, "<u8")
 

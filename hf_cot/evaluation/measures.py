@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from hf_cot.core.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
-from hf_cot.core.task import HOP, Reasoning, Task
 from hf_cot.data.groups import free_name, row_groups
 from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
+from hf_cot.plugins.task import HOP, Reasoning, Task
+from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
 
 Row = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import Reasoning
 from hf_cot.generation.local import room_for
+from hf_cot.plugins.task import Reasoning
 
 _NAMED_ROWS = 3
 

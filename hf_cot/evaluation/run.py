@@ -14,11 +14,6 @@ from matplotlib.figure import Figure
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json_lines
-from hf_cot.core.hub.pull import pull_files
-from hf_cot.core.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord
-from hf_cot.core.scores import ScoreSheet
-from hf_cot.core.settings import check_at_least, nearest, suggests_keywords
-from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import other_dataset, recorded_dataset
 from hf_cot.data.splits import Splits
@@ -28,6 +23,11 @@ from hf_cot.evaluation.scores import history_rows, score_notes
 from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
 from hf_cot.models.saved import SavedModel, open_weights
+from hf_cot.plugins.settings import check_at_least, nearest, suggests_keywords
+from hf_cot.plugins.task import Chain
+from hf_cot.store.pull import pull_files
+from hf_cot.store.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord
+from hf_cot.store.scores import ScoreSheet
 
 _ASK_TOKENS = 512
 

@@ -8,8 +8,6 @@ from statistics import fmean
 
 from tqdm import tqdm
 
-from hf_cot.core.scores import Score, ScoreSheet
-from hf_cot.core.task import Task
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.shortcuts import chains_and_facts
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
@@ -17,6 +15,8 @@ from hf_cot.evaluation.measures import accuracy
 from hf_cot.evaluation.scores import reported_ks
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.generation.generator import Generator
+from hf_cot.plugins.task import Task
+from hf_cot.store.scores import Score, ScoreSheet
 
 # Outputs are generated about so many at a time, or a batch if that is more.
 _AT_ONCE = 4096

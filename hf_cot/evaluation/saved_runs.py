@@ -6,22 +6,7 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.core.files import write_json, write_json_lines
-from hf_cot.core.folders import claimed_if_named, remove_files, replacing
-from hf_cot.core.hub.pull import pulled_run
 from hf_cot.core.notices import is_first_rank
-from hf_cot.core.runs import (
-    EVAL_FORMAT_VERSION,
-    EVAL_RESULTS,
-    EVAL_SCORES,
-    EVAL_SETTINGS,
-    EVALUATIONS,
-    KEPT_OUTPUTS,
-    PREDICTIONS,
-    SCORING,
-    RunRecord,
-)
-from hf_cot.core.sources import changed_code, code_in_use
-from hf_cot.core.task import COUPLED, check_style
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.any_model import AnyModel, is_other_model
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
@@ -34,6 +19,21 @@ from hf_cot.generation.opening import open_generator
 from hf_cot.generation.settings import BATCH_SIZE
 from hf_cot.models.saved import SavedModel, open_weights
 from hf_cot.models.symbols import check_symbols
+from hf_cot.plugins.task import COUPLED, check_style
+from hf_cot.store.folders import claimed_if_named, remove_files, replacing
+from hf_cot.store.pull import pulled_run
+from hf_cot.store.runs import (
+    EVAL_FORMAT_VERSION,
+    EVAL_RESULTS,
+    EVAL_SCORES,
+    EVAL_SETTINGS,
+    EVALUATIONS,
+    KEPT_OUTPUTS,
+    PREDICTIONS,
+    SCORING,
+    RunRecord,
+)
+from hf_cot.store.sources import changed_code, code_in_use
 
 
 def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSettings) -> tuple[Evaluator, Generator]:

@@ -2,10 +2,10 @@
 
 import re
 
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Numbers, Record, Rows, distinct, spread
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import Score, ScoreSheet
+from hf_cot.plugins.analysis import measured
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import Score, ScoreSheet
 
 # Format explains much of a score when a rule misses this share of the right answers.
 FORMAT_SHARE = 0.1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.task import Chain, Reasoning, Task
+from hf_cot.plugins.task import Chain, Reasoning, Task
 
 
 def _yes_or_no(task: Task, what: str, value: Any, text: str, others: str = "") -> bool:

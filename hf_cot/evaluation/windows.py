@@ -5,11 +5,11 @@ from typing import Any, cast
 from transformers import PreTrainedModel
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import Reasoning, Task
-from hf_cot.core.task_protocols import AskedInParts
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.evaluator import Evaluator, Model, Row
+from hf_cot.plugins.task import Reasoning, Task
+from hf_cot.plugins.task_protocols import AskedInParts
 
 
 def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:

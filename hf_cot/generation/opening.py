@@ -2,7 +2,6 @@
 
 from importlib.metadata import version
 
-from hf_cot.core.sources import plugin_code
 from hf_cot.generation.generator import Generator
 from hf_cot.generation.kept import KeptOutputs
 from hf_cot.generation.local import LocalGenerator
@@ -11,6 +10,7 @@ from hf_cot.generation.settings import BATCH_SIZE, GenerationSettings
 from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import SavedModel
+from hf_cot.store.sources import plugin_code
 
 
 def open_generator(saved: SavedModel, settings: GenerationSettings, task: str, style: str | None) -> Generator:

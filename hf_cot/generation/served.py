@@ -10,7 +10,6 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import CHAT
 from hf_cot.generation.completions import KEPT_FREE, Client, Completion
 from hf_cot.generation.connection import Connection
 from hf_cot.generation.generator import Continuation, Generator, Prompt, Receiver
@@ -21,6 +20,7 @@ from hf_cot.models.chat import thinking_of
 from hf_cot.models.coupled import is_coupled
 from hf_cot.models.loading import adapter_base, load_configs, saved_runner
 from hf_cot.models.saved import SavedModel, belongs_to_run, run_of
+from hf_cot.plugins.task import CHAT
 
 # With these, a server may apply sampling settings of its own.
 _LOOSE_FORMS = (with_text, with_standard_fields)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import setting
+from hf_cot.plugins.settings import setting
 
 SERVER_KEY = "HF_COT_SERVER_KEY"
 BATCH_SIZE = 32

@@ -8,7 +8,6 @@ from typing import Any
 
 from huggingface_hub import DatasetCard, DatasetCardData
 
-from hf_cot.core.builds import source_names
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import json_text, read_json, read_record, write_json
 from hf_cot.core.hub.local_paths import with_short_sources
@@ -16,6 +15,7 @@ from hf_cot.core.hub.names import HubName, variant_folder
 from hf_cot.data.card import CONFIG_FOLDERS, card_configs, dataset_card
 from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, parquet_files, read_dataset
 from hf_cot.hub.repo import BLANK, CARD, Files, Repo
+from hf_cot.plugins.builds import source_names
 
 # Left in a folder that was pushed, so that the runs trained on it can name it on the Hub.
 _RECEIPT = ".hf_cot_pushed.json"

@@ -5,17 +5,17 @@ import io
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from hf_cot.core.arguments import shown_settings
-from hf_cot.core.builds import build_command
 from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
-from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.runs import RECORD, RunRecord
-from hf_cot.core.scores import ScoreSheet
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.hub.usage import usage
+from hf_cot.plugins.arguments import shown_settings
+from hf_cot.plugins.builds import build_command
+from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.store.runs import RECORD, RunRecord
+from hf_cot.store.scores import ScoreSheet
 
 CURVES = "learning_curves.png"
 _HUB_MEASURES = {"accuracy": "Answer accuracy", "chain_accuracy": "Whole-chain accuracy"}

@@ -7,7 +7,7 @@ from huggingface_hub.errors import RepositoryNotFoundError
 
 from hf_cot.core.hub.faults import hub_faults
 from hf_cot.core.hub.names import hub_name
-from hf_cot.core.runs import RunRecord
+from hf_cot.store.runs import RunRecord
 
 
 def _is_public(name: str, kind: str) -> bool:

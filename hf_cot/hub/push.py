@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.folders import claimed
-from hf_cot.core.runs import RECORD, RunRecord
 from hf_cot.data.folder import MANIFEST
 from hf_cot.hub.dataset_push import DatasetPush
 from hf_cot.hub.repo import Files, Repo, check_repo_id, sizes
 from hf_cot.hub.run_push import Notify, complete_checkpoints, open_run_repo, planned_revisions, push_run
+from hf_cot.store.folders import claimed
+from hf_cot.store.runs import RECORD, RunRecord
 
 
 def _summary(kind: str, repo_id: str, repo: Repo | None, revisions: dict[str, Files]) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core import runs
-from hf_cot.core.builds import source_names
-from hf_cot.core.checkpoints import read_checkpoint_record
 from hf_cot.core.errors import require
 from hf_cot.core.files import json_text, read_json
 from hf_cot.core.hub.local_paths import is_local, local, public_config, public_settings, with_short_sources
-from hf_cot.core.runs import RunRecord
 from hf_cot.hub.dataset_push import published_as
 from hf_cot.hub.model_card import CURVES, curves_image, model_card
 from hf_cot.hub.repo import CARD, Files
+from hf_cot.plugins.builds import source_names
+from hf_cot.store import runs
+from hf_cot.store.checkpoints import read_checkpoint_record
+from hf_cot.store.runs import RunRecord
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "adapter_model.safetensors")
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")

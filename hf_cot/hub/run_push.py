@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hf_cot.core.checkpoints import damage
 from hf_cot.core.errors import require
 from hf_cot.core.hub.names import revision_steps, step_revision
-from hf_cot.core.runs import RECORD, RunRecord, checkpoint_folders
 from hf_cot.hub.public_sources import has_public_sources
 from hf_cot.hub.repo import BLANK, Files, Repo
 from hf_cot.hub.run_files import check_publishable, checkpoint_files, is_run_file, main_files, weights_digest
+from hf_cot.store.checkpoints import damage
+from hf_cot.store.runs import RECORD, RunRecord, checkpoint_folders
 
 Notify = Callable[[str], None]
 

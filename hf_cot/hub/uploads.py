@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.checkpoints import CheckpointKeeper, remove_checkpoint
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import RunRecord
 from hf_cot.hub.repo import visibility_note
 from hf_cot.hub.run_push import complete_checkpoints, open_run_repo, push_checkpoint, push_run
+from hf_cot.store.checkpoints import CheckpointKeeper, remove_checkpoint
+from hf_cot.store.runs import RunRecord
 
 
 class Uploads(CheckpointKeeper):

@@ -1,9 +1,9 @@
 """How a run's card says to call its model, with stock transformers if that will do."""
 
 from hf_cot.core.hub.names import step_revision
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.task import CHAT
 from hf_cot.data.card import fenced, literal
+from hf_cot.plugins.task import CHAT
+from hf_cot.store.runs import RunRecord
 
 _COUPLED = (
     "**This model has coupled positions, so a plain `generate` gives wrong answers.** The `model` of `hf_cot.load_run` "

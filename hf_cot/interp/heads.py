@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import suggests_keywords
 from hf_cot.figures.panels import Panel, colour_limit, draw_panels, panels_size
 from hf_cot.figures.results import axes_for
 from hf_cot.interp.layer_grid import TargetGrid
@@ -29,6 +28,7 @@ from hf_cot.interp.tokens import (
     with_targets,
 )
 from hf_cot.interp.tracer import Patch, Tracer
+from hf_cot.plugins.settings import suggests_keywords
 
 # By layer from 1, what all its heads are to give: (rows or 1, positions, width).
 Outputs = dict[int, Tensor]

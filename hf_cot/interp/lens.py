@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
 from hf_cot.interp.tokens import BATCH_TOKENS, EncodedPrompts, Ids, Texts, batches, check_ids, with_targets
 from hf_cot.interp.tracer import Tracer
+from hf_cot.plugins.settings import suggests_keywords
 
 
 @suggests_keywords

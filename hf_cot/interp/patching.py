@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import suggests_keywords
 from hf_cot.interp.layer_grid import LayerGrid
 from hf_cot.interp.structure import Component, check_component
 from hf_cot.interp.tokens import (
@@ -23,6 +22,7 @@ from hf_cot.interp.tokens import (
     with_targets,
 )
 from hf_cot.interp.tracer import Patch, Readout, Trace, Tracer
+from hf_cot.plugins.settings import suggests_keywords
 
 Direction = Literal["donor_to_prompt", "prompt_to_donor"]
 

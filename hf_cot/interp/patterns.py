@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import suggests_keywords
 from hf_cot.figures.results import Result, axes_for
 from hf_cot.figures.text import set_ticks
 from hf_cot.interp.heads import head_count
@@ -22,6 +21,7 @@ from hf_cot.interp.structure import forward, unsupported
 from hf_cot.interp.tokens import BATCH_TOKENS, Ids, Texts, as_rows, batches, check_ids
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.token_text import token_text
+from hf_cot.plugins.settings import suggests_keywords
 
 _MOST_WEIGHTS = 2**29
 

@@ -8,12 +8,12 @@ from random import Random
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.method import Method
-from hf_cot.core.registry import register_method
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.registry import register_method
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Reasoning
 from hf_cot.training.config import RunConfig
 from hf_cot.training.examples import Example
 

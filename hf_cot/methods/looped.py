@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hf_cot.core.arguments import MAX_BLOCKS
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.method import Method
-from hf_cot.core.registry import register_method
-from hf_cot.core.settings import setting
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.fast.plans import IGNORED
 from hf_cot.models.looped import unrolled
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import Runner, has_cached_tokens
+from hf_cot.plugins.arguments import MAX_BLOCKS
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.registry import register_method
+from hf_cot.plugins.settings import setting
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.registry import register_method
-from hf_cot.core.settings import setting
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings, RewardTrainer
 from hf_cot.models.encoding import end_token_id
+from hf_cot.plugins.registry import register_method
+from hf_cot.plugins.settings import setting
 from hf_cot.training.config import RunConfig
 from hf_cot.training.examples import Example
 

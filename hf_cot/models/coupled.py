@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.registry import TASKS
-from hf_cot.core.task import START, Reasoning, Task
-from hf_cot.core.task_protocols import positioned
 from hf_cot.models.runner import POSITIONS_KEY, Runner, has_cached_tokens
 from hf_cot.models.target_loss import placed
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task import START, Reasoning, Task
+from hf_cot.plugins.task_protocols import positioned
 
 
 def is_coupled(model: Any) -> bool:

@@ -5,8 +5,8 @@ from itertools import accumulate
 
 from transformers import PreTrainedTokenizerBase
 
-from hf_cot.core.task import CHAT, MARK
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
+from hf_cot.plugins.task import CHAT, MARK
 
 
 def _encode(tokenizer: PreTrainedTokenizerBase, texts: list[str], style: str | None) -> list[list[int]]:

@@ -23,12 +23,12 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import read_json, read_record
 from hf_cot.core.hub.faults import causes, explain
 from hf_cot.core.hub.names import HubName, model_name
-from hf_cot.core.hub.pull import model_file
-from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import METHOD_WEIGHTS, RUNNER, RUNNER_FORMAT_VERSION
 from hf_cot.models.coupled import CoupledRunner, is_coupled
 from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
 from hf_cot.models.runner import runner_of
+from hf_cot.plugins.registry import METHODS
+from hf_cot.store.pull import model_file
+from hf_cot.store.runs import METHOD_WEIGHTS, RUNNER, RUNNER_FORMAT_VERSION
 
 ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
@@ -45,8 +45,8 @@ def _loading(what: str, name: str, revision: str | None) -> Iterator[tuple[str, 
     except Exception as error:  # transformers, safetensors and the Hub clients share no narrower base
         # An adapter's base model may be the one that is gated or gone.
         base = next(filter(None, (getattr(cause, "repo_id", None) for cause in causes(error))), None)
-        asked = HubName(base) if base and not (on_hub and on_hub.repo == base) else on_hub
-        if asked and (fault := explain(error, asked)):
+        at_fault = HubName(base) if base and not (on_hub and on_hub.repo == base) else on_hub
+        if at_fault and (fault := explain(error, at_fault)):
             raise HfCotError(f"Could not load the {what} of {name}. {fault}") from None
         fix = "Check the folder." if Path(name).exists() else "There is no such folder: check the path or the Hub id."
         raise HfCotError(f"Could not load the {what} of {name} ({shorten(first_line(error), 400)}). {fix}") from None

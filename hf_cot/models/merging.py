@@ -10,14 +10,14 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from hf_cot.core.errors import require
-from hf_cot.core.folders import claimed, replacing
-from hf_cot.core.runs import METHOD_WEIGHTS, TRAINED_QUESTIONS, RunRecord, matching
-from hf_cot.core.task import CHAT
 from hf_cot.models.chat import stop_at_end_of_turn
 from hf_cot.models.identity import check_base
 from hf_cot.models.loading import load_model, load_tokenizer
 from hf_cot.models.runner import runner_of
 from hf_cot.models.saved import belongs_to_run, open_weights
+from hf_cot.plugins.task import CHAT
+from hf_cot.store.folders import claimed, replacing
+from hf_cot.store.runs import METHOD_WEIGHTS, TRAINED_QUESTIONS, RunRecord, matching
 
 # Of the largest logit. Rounding in float32 stays far below it.
 _TOLERANCE = 1e-3

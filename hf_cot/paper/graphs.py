@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from hf_cot.analysis.circuit.report import BRIDGE_COLUMNS, bridge_rows, traced_alike
 from hf_cot.core.blocks import Block, Rows, Table
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import over_seeds
-from hf_cot.core.study import Cell, Saved, Study
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import over_seeds
+from hf_cot.store.study import Cell, Saved, Study
 from hf_cot.tasks.composition.settings import PAPER_RATIO
 
 SPLITS = ("atomic_id", "atomic_ood", "train_sample", "test_id", "test_ood")

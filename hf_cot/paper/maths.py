@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Table
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import ScoreSheet, over_seeds
-from hf_cot.core.study import Study, untuned_label
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import ScoreSheet, over_seeds
+from hf_cot.store.study import Study, untuned_label
 
 # Table 4: GSM8K accuracy in percent.
 _MATH = {

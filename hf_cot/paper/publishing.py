@@ -8,11 +8,11 @@ from pathlib import Path
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.hub.faults import is_rate_limit
-from hf_cot.core.runs import RECORD, RunRecord
 from hf_cot.hub.push import push_folder
 from hf_cot.hub.repo import Repo, check_repo_id
 from hf_cot.hub.run_push import Notify, open_run_repo
 from hf_cot.paper.datasets import Builders
+from hf_cot.store.runs import RECORD, RunRecord
 
 _LONGEST_NAME = 96
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hf_cot.core.blocks import Block
-from hf_cot.core.study import Study
 from hf_cot.paper import graphs, maths, two_hop
+from hf_cot.store.study import Study
 
 _BY_TASK = {"composition": graphs.results, "math": maths.results, "twohop": two_hop.results}
 

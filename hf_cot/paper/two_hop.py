@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Table
-from hf_cot.core.study import Study
+from hf_cot.store.study import Study
 
 # E.1, under the names of a dataset's counts.
 _PAPER_COUNTS = {"rows_read": 82_020, "train_subset": 6_442, "test_subset": 2_320}

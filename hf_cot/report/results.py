@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_labels
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import nearest
-from hf_cot.core.study import Study, run_label, untuned_label
 from hf_cot.evaluation.scores import history_rows
+from hf_cot.plugins.settings import nearest
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.study import Study, run_label, untuned_label
 
 
 def _about_runs(study: Study) -> Iterator[tuple[RunRecord, Record]]:

@@ -12,13 +12,13 @@ from typing import Any
 
 from hf_cot.core.blocks import Block, Numbers, Picture, Rows, Table, distinct
 from hf_cot.core.files import read_json, write_json, write_text
-from hf_cot.core.folders import claimed, files_under, replacing
-from hf_cot.core.runs import REPORT
-from hf_cot.core.study import Study
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
 from hf_cot.report.sections import analyses, gradients, learning, methods, samples, scores, settings, sizes
+from hf_cot.store.folders import claimed, files_under, replacing
+from hf_cot.store.runs import REPORT
+from hf_cot.store.study import Study
 
 PAGE = "report.html"
 # Lists what a report wrote, so that the next one replaces those files and no others.

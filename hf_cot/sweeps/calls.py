@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.folders import remove_files
-from hf_cot.core.registry import ANALYSES, TASKS
-from hf_cot.core.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, RunRecord
-from hf_cot.core.saved_analyses import saved_result
 from hf_cot.evaluation.any_model import result_identity, sources_of_model
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import check_windows
+from hf_cot.plugins.registry import ANALYSES, TASKS
+from hf_cot.store.folders import remove_files
+from hf_cot.store.runs import EVAL_RESULTS, EVAL_SETTINGS, RECORD, RunRecord
+from hf_cot.store.saved_analyses import saved_result
 from hf_cot.sweeps.datasets import model_of
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.processes import Call

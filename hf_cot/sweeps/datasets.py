@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from hf_cot import api
-from hf_cot.core.builds import build_settings, builder, demo_task
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.migrations import was_built_otherwise
 from hf_cot.core.notices import notify
-from hf_cot.core.settings import typed_values
 from hf_cot.data.building import Build
 from hf_cot.data.folder import MANIFEST, AnotherDataset, read_manifest
+from hf_cot.plugins.builds import build_settings, builder, demo_task
+from hf_cot.plugins.settings import typed_values
+from hf_cot.store.migrations import was_built_otherwise
 from hf_cot.training.flags import typed_settings
 
 

@@ -10,12 +10,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.builds import Noise, build_settings, builders
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.registry import ANALYSES
-from hf_cot.core.settings import Setting, as_record, check_names, make_settings, settings_of
 from hf_cot.core.yaml_files import read_yaml
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.plugins.builds import Noise, build_settings, builders
+from hf_cot.plugins.registry import ANALYSES
+from hf_cot.plugins.settings import Setting, as_record, check_names, make_settings, settings_of
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.sweeps.slurm import SlurmSettings, read_slurm
 from hf_cot.training.flags import FLAGS, RENAMED, flag_names, override, typed_settings

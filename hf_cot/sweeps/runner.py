@@ -7,9 +7,9 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_record, write_json
-from hf_cot.core.folders import claimed
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import (
+from hf_cot.store.folders import claimed
+from hf_cot.store.runs import (
     EVAL_RESULTS,
     EVAL_SETTINGS,
     EXTENDED,

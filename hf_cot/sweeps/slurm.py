@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.settings import make_settings, settings_of
+from hf_cot.plugins.settings import make_settings, settings_of
 
 # The options of sbatch that a sweep cannot pass on, each with what to do instead.
 _NOT_PASSED = {

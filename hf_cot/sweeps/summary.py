@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.blocks import Rows, distinct
-from hf_cot.core.fairness import like_runs
-from hf_cot.core.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, saved_scores
-from hf_cot.core.scores import NOT_SCORED, RARE_COUNTS, over_seeds, score_key
-from hf_cot.core.study import APART
+from hf_cot.store.fairness import like_runs
+from hf_cot.store.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, saved_scores
+from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, over_seeds, score_key
+from hf_cot.store.study import APART
 from hf_cot.sweeps.grid import Sweep
 
 

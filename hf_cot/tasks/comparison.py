@@ -13,9 +13,9 @@ from statistics import median
 from typing import Any
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.registry import register_task
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Reading
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 TEST_ROWS, MAX_FACTS, MAX_QUESTIONS, MAX_VALUES = 3000, 5_000_000, 20_000_000, 10_000

@@ -16,9 +16,9 @@ from random import Random
 from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.registry import register_task
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Reading
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Reading
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 MAX_LENGTH = 1000

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from hf_cot.training.usage import answer_help
 
 if TYPE_CHECKING:
-    from hf_cot.core.runs import RunRecord
     from hf_cot.data.provenance import SourcedDataset
+    from hf_cot.store.runs import RunRecord
     from hf_cot.training.config import RunConfig
 
 __all__ = ["load_training_data", "parse_config", "train"]

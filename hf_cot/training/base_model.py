@@ -10,7 +10,6 @@ from trl import get_peft_config
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import CHAT, COUPLED
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import changed_steps_note
 from hf_cot.models.chat import stop_at_end_of_turn, turn_ending
@@ -20,6 +19,7 @@ from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
 from hf_cot.models.positions import position_limit
 from hf_cot.models.symbols import check_symbols
+from hf_cot.plugins.task import CHAT, COUPLED
 from hf_cot.training.config import RunConfig, loads_once
 from hf_cot.training.ranks import is_main
 from hf_cot.training.rows import RowLimit
@@ -65,9 +65,9 @@ class BaseModel:
 
     def row_limit(self, spare_positions: int = 0) -> RowLimit:
         """`spare_positions` are kept free for the tokens that a method adds to a row."""
-        room, asked = position_limit(self.model) - spare_positions, self.config.trainer.max_length
-        is_lower = bool(asked) and asked < room
-        return RowLimit(asked if is_lower else room, is_lower, self.same_rows)
+        room, max_length = position_limit(self.model) - spare_positions, self.config.trainer.max_length
+        is_lower = bool(max_length) and max_length < room
+        return RowLimit(max_length if is_lower else room, is_lower, self.same_rows)
 
     def lora(self) -> LoraConfig | None:
         lora = get_peft_config(self.config.model)

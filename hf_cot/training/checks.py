@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hf_cot.core.arguments import RULES, out_of_mode
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.method import Method
-from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import make_settings, settings_of
+from hf_cot.plugins.arguments import RULES, out_of_mode
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import make_settings, settings_of
 from hf_cot.training.flags import FLAGS
 
 _COMPILING = ("torch_compile", "torch_compile_backend", "torch_compile_mode")

@@ -13,7 +13,10 @@ from accelerate.utils import parse_flag_from_env
 from transformers.integrations import get_available_reporting_integrations
 from trl import ModelConfig, SFTConfig
 
-from hf_cot.core.arguments import (
+from hf_cot.core.errors import HfCotError, first_line, require
+from hf_cot.core.hub.names import model_name
+from hf_cot.models.loading import default_device
+from hf_cot.plugins.arguments import (
     PRETRAINED_DEFAULTS,
     RULES,
     SCRATCH_DEFAULTS,
@@ -22,12 +25,9 @@ from hf_cot.core.arguments import (
     ScratchArguments,
     flags_of,
 )
-from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.hub.names import model_name
-from hf_cot.core.method import DEFAULT_METHOD, Method
-from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import as_record, settings_of
-from hf_cot.models.loading import default_device
+from hf_cot.plugins.method import DEFAULT_METHOD, Method
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import as_record, settings_of
 from hf_cot.training.checks import check_given, check_honoured, check_resolved, honoured_by, method_settings
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FLAGS, override

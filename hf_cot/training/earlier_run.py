@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.arguments import flags_of
 from hf_cot.core.errors import require
-from hf_cot.core.hub.pull import locate_run
-from hf_cot.core.method import Method
-from hf_cot.core.runs import TRAIN_RESULTS, RunRecord
 from hf_cot.models.identity import check_base, files_digest
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import open_weights
+from hf_cot.plugins.arguments import flags_of
+from hf_cot.plugins.method import Method
+from hf_cot.store.pull import locate_run
+from hf_cot.store.runs import TRAIN_RESULTS, RunRecord
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_cot.core.task import Reasoning, Task
 from hf_cot.models.coupled import fitted, task_positions
 from hf_cot.models.fast.plans import IGNORED
+from hf_cot.plugins.task import Reasoning, Task
 
 
 class Example(NamedTuple):

@@ -13,12 +13,12 @@ from typing import Any, NoReturn, Union, get_args, get_origin, get_type_hints
 
 from trl import ModelConfig, SFTConfig
 
-from hf_cot.core.arguments import PRETRAINED_DEFAULTS, RULES, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.library_flags import Flag
-from hf_cot.core.registry import METHODS
-from hf_cot.core.settings import Setting, UnknownSetting, default_of, settings_of
 from hf_cot.core.yaml_files import read_yaml
+from hf_cot.plugins.arguments import PRETRAINED_DEFAULTS, RULES, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
+from hf_cot.plugins.library_flags import Flag
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import Setting, UnknownSetting, default_of, settings_of
 
 RENAMED = {
     "warmup_ratio": "warmup_steps (a value below 1 is a share of the steps)",

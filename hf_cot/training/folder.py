@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hf_cot.core import runs
-from hf_cot.core.arguments import KEPT_DEFAULTS, RULES
-from hf_cot.core.checkpoints import remove_checkpoint
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
-from hf_cot.core.folders import check_folder, move_files, remove_files
-from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import settings_of
-from hf_cot.core.sources import SOURCE_NAMES
+from hf_cot.plugins.arguments import KEPT_DEFAULTS, RULES
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import settings_of
+from hf_cot.store import runs
+from hf_cot.store.checkpoints import remove_checkpoint
+from hf_cot.store.folders import check_folder, move_files, remove_files
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.sources import SOURCE_NAMES
 from hf_cot.training.checks import ignored_flags
 from hf_cot.training.own_files import evaluation_files, later_results, run_files
 

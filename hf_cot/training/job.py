@@ -8,14 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_cot.core.arguments import KEPT_DEFAULTS, ChainArguments
-from hf_cot.core.checkpoints import CheckpointKeeper, flush_to_disk
-from hf_cot.core.fairness import making_of
 from hf_cot.core.files import write_json, write_json_lines
-from hf_cot.core.folders import claimed
-from hf_cot.core.migrations import check_facts
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import EXTENDED, HISTORY, KEPT_OUTPUTS, RECORD, SCORING, TRAIN_RESULTS, RunRecord
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.groups import size_record
 from hf_cot.data.provenance import SourcedDataset
@@ -30,6 +24,12 @@ from hf_cot.hub.uploads import Uploads
 from hf_cot.interp.gradients import GradientNormCallback
 from hf_cot.models.isolation import without_progress_bars
 from hf_cot.models.saved import SavedModel
+from hf_cot.plugins.arguments import KEPT_DEFAULTS, ChainArguments
+from hf_cot.store.checkpoints import CheckpointKeeper, flush_to_disk
+from hf_cot.store.fairness import making_of
+from hf_cot.store.folders import claimed
+from hf_cot.store.migrations import check_facts
+from hf_cot.store.runs import EXTENDED, HISTORY, KEPT_OUTPUTS, RECORD, SCORING, TRAIN_RESULTS, RunRecord
 from hf_cot.training import folder
 from hf_cot.training.config import RunConfig
 from hf_cot.training.earlier_run import EarlierRun

@@ -12,8 +12,6 @@ from torch import Tensor
 from transformers import set_seed
 
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.task import COUPLED, Chain, Reasoning
-from hf_cot.core.task_protocols import shuffles_positions
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast.matmul import fast_matmul_if_large
@@ -21,6 +19,8 @@ from hf_cot.models.loading import grow_embeddings
 from hf_cot.models.runner import causal_model, runner_of
 from hf_cot.models.symbols import encode_words
 from hf_cot.models.target_loss import LossRunner
+from hf_cot.plugins.task import COUPLED, Chain, Reasoning
+from hf_cot.plugins.task_protocols import shuffles_positions
 from hf_cot.training.base_model import BaseModel
 from hf_cot.training.batches import Placed, Placement, on_device, width_of
 from hf_cot.training.chain_trainer import ChainTrainer
@@ -218,14 +218,15 @@ class MethodTrainer(ChainTrainer):
         before, counts = self.stage, dict(self.counts)
         self.enter(stage)
         try:
-            self.pool: Any = self.examples(stage) if self._overrides("examples") else self.encoded
+            listed = self.examples(stage) if self._overrides("examples") else None
         except CutShort:  # the resumed run makes the stage's examples from the start
             self.counts = counts
             self.enter(before)
             raise
         if stage != before and self.restarts_optimizer:
             self.optimizer.state.clear()
-        self.flat: Any = self.pool if self.pool is self.encoded else self._with_positions(Examples.of(self.pool))
+        self.flat = self.encoded if listed is None else self._with_positions(Examples.of(listed))
+        self.pool = self.flat if listed is None else listed
         self.order = self.order_of(self.flat.lengths, self.flat.facts, self.global_batch)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:

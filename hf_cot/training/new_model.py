@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerFast, TrainingArguments, set_seed
 
-from hf_cot.core.arguments import ScratchArguments
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import COUPLED, Reasoning
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.generated import unknown_word_notes, unknown_words
 from hf_cot.models.coupled import CoupledRunner, is_coupled, task_positions
@@ -25,6 +23,8 @@ from hf_cot.models.symbols import (
     symbol_tokenizer,
     untrained_model,
 )
+from hf_cot.plugins.arguments import ScratchArguments
+from hf_cot.plugins.task import COUPLED, Reasoning
 from hf_cot.training.config import RunConfig, uses_fsdp
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.examples import Examples

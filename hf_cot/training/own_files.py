@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hf_cot.core import runs
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.registry import ANALYSES
-from hf_cot.core.runs import RunRecord, result_folders, saved_scores
-from hf_cot.core.saved_analyses import analysis_files, figure_files, saved_in
+from hf_cot.plugins.registry import ANALYSES
+from hf_cot.store import runs
+from hf_cot.store.runs import RunRecord, result_folders, saved_scores
+from hf_cot.store.saved_analyses import analysis_files, figure_files, saved_in
 
 
 def evaluation_files(folder: Path, splits: list[str]) -> list[str]:

@@ -8,20 +8,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.builds import builders
 from hf_cot.core.errors import require
-from hf_cot.core.registry import METHODS
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.settings import settings_of
-from hf_cot.core.sources import plugin_code
-from hf_cot.core.task import COUPLED, Reasoning, check_style
-from hf_cot.core.task_protocols import positioned
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
 from hf_cot.models.coupled import task_positions
 from hf_cot.models.identity import base_identity
 from hf_cot.models.symbols import named_config
+from hf_cot.plugins.builds import builders
+from hf_cot.plugins.registry import METHODS
+from hf_cot.plugins.settings import settings_of
+from hf_cot.plugins.task import COUPLED, Reasoning, check_style
+from hf_cot.plugins.task_protocols import positioned
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.sources import plugin_code
 from hf_cot.training.checks import check_noise_is_seen
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")

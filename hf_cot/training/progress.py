@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
 
-from hf_cot.core.scores import score_key
+from hf_cot.store.scores import score_key
 
 
 class Progress(TrainerCallback):

@@ -30,6 +30,10 @@ def gather(value: Any) -> list[Any]:
     return values
 
 
+def wait_for_all() -> None:
+    gather(None)
+
+
 def largest(value: int) -> int:
     if not dist.is_initialized():
         return value

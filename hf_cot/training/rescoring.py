@@ -2,9 +2,9 @@
 
 import shutil
 
-from hf_cot.core.runs import EVAL_RESULTS, EVALUATIONS, SCORING, RunRecord
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.lineage import for_run
+from hf_cot.store.runs import EVAL_RESULTS, EVALUATIONS, SCORING, RunRecord
 from hf_cot.training.own_files import evaluation_files
 
 

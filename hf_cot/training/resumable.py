@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from hf_cot.core.checkpoints import CheckpointKeeper, damage, mark_complete, read_checkpoint_record, remove_checkpoint
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import write_json_lines
-from hf_cot.core.folders import files_under
 from hf_cot.core.notices import notify
-from hf_cot.core.runs import HISTORY, TRAINED_QUESTIONS, checkpoint_folders, matching
 from hf_cot.generation.local import cut_off_when
-from hf_cot.training.ranks import gather, is_main, largest, together
+from hf_cot.store.checkpoints import CheckpointKeeper, damage, mark_complete, read_checkpoint_record, remove_checkpoint
+from hf_cot.store.folders import files_under
+from hf_cot.store.runs import HISTORY, TRAINED_QUESTIONS, checkpoint_folders, matching
+from hf_cot.training.ranks import gather, is_main, largest, together, wait_for_all
 from hf_cot.training.stock_methods import check_stock_methods
 from hf_cot.training.stopping import CutShort, Interrupted, StopOnSignal
 
@@ -205,7 +205,7 @@ class ResumableTrainer(Trainer):
                     others = files_under(folder)
             with writing(folder.name, self.folder, self.is_fsdp_enabled):
                 super()._save_checkpoint(model, trial)
-            largest(0)  # every rank's files are there before they are hashed
+            wait_for_all()  # every rank's files are there before they are hashed
             with writing(folder.name, self.folder):
                 if is_main():
                     for name in matching(self.folder, [TRAINED_QUESTIONS]):  # for a checkpoint that is copied away

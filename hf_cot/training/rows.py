@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.core.task import Chain, Reasoning
 from hf_cot.data.chains import before_noise, row_batches
+from hf_cot.plugins.task import Chain, Reasoning
 from hf_cot.training.examples import Example, Examples
 
 

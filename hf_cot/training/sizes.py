@@ -7,9 +7,9 @@ import psutil
 import torch
 from transformers import PreTrainedTokenizerFast
 
-from hf_cot.core.arguments import MAX_BLOCKS
 from hf_cot.core.errors import require
 from hf_cot.models.symbols import untrained_model
+from hf_cot.plugins.arguments import MAX_BLOCKS
 
 # In float32: the weight, its gradient, and AdamW's two moments.
 _BYTES_PER_PARAMETER = 16

@@ -2,7 +2,7 @@
 
 import sys
 
-from hf_cot.core.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
+from hf_cot.plugins.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS, ChainArguments, ScratchArguments
 
 _USAGE = """\
 Usage: hf-cot train [--config FILE.yaml] [flags]

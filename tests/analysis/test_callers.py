@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import hf_cot
-from hf_cot.core.registry import ANALYSES
-from hf_cot.core.settings import settings_of
+from hf_cot.plugins.registry import ANALYSES
+from hf_cot.plugins.settings import settings_of
 from tests.support import refusal, weights
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

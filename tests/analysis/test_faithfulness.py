@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM
 import hf_cot
 from hf_cot.analysis.faithfulness.changes import Changes, Edit, OwnChain
 from hf_cot.analysis.faithfulness.measuring import _verdict
-from hf_cot.core.registry import TASKS
 from hf_cot.evaluation.intervals import share
 from hf_cot.generation.generator import Continuation
 from hf_cot.generation.local import LocalGenerator
+from hf_cot.plugins.registry import TASKS
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

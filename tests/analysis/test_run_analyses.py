@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from hf_cot import load_run
 from hf_cot.analysis.bounds import divergence
 from hf_cot.analysis.shared.inputs import graph_tokens
-from hf_cot.core.runs import RunRecord
 from hf_cot.data.provenance import recorded_dataset
+from hf_cot.store.runs import RunRecord
 from hf_cot.tasks.shared.facts import paths_of
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, train, weights
 

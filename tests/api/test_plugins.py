@@ -9,11 +9,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_cot
 from hf_cot import HfCotError
-from hf_cot.core.registry import METHODS
 from hf_cot.data.groups import size_record
 from hf_cot.data.noise import add_noise
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.models.coupled import task_positions
+from hf_cot.plugins.registry import METHODS
 from tests.support import cli, jobs_in_this_process, read, refusal
 
 PLUGIN = Path(__file__).parent / "plugin" / "running_max.py"
@@ -167,7 +167,7 @@ def test_without_its_plug_in_a_run_is_refused_by_name_and_still_reported(monkeyp
     hf_cot.analyze(run, "circuit", examples=2, split="test_id")
 
     monkeypatch.delenv("HF_COT_PLUGINS")
-    del hf_cot.core.registry.TASKS.known["running_max"], hf_cot.core.registry.ANALYSES.known["embedding_norm"]
+    del hf_cot.plugins.registry.TASKS.known["running_max"], hf_cot.plugins.registry.ANALYSES.known["embedding_norm"]
     for words in (["evaluate", "run"], ["circuit", "run"], ["data", "running_max"]):
         assert "Unknown task 'running_max'" in (message := refusal(*words))
         assert "HF_COT_PLUGINS" in message

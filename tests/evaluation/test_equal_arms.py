@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, LlamaConfig
 
 import hf_cot
-from hf_cot.core.task import CHAT
 from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.folder import read_dataset
@@ -17,6 +16,7 @@ from hf_cot.evaluation.run import Scores
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.generation.generator import Continuation, Generator
 from hf_cot.generation.local import decoded
+from hf_cot.plugins.task import CHAT
 from tests.models.test_chat import TEMPLATES, chat_tokenizer
 from tests.support import TINY_MODEL, cli, read, refusal, text_tokenizer, train_words
 

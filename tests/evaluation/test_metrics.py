@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from hf_cot.core.scores import wilson_interval
 from hf_cot.evaluation import metrics
+from hf_cot.store.scores import wilson_interval
 
 
 def stock(name):

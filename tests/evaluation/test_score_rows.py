@@ -6,12 +6,12 @@ import pytest
 from scipy.stats import binomtest
 
 import hf_cot
-from hf_cot.core.migrations import migrated_settings, scores_from_keys
-from hf_cot.core.registry import TASKS
-from hf_cot.core.runs import RunRecord, saved_scores
-from hf_cot.core.scores import ScoreSheet
-from hf_cot.core.study import open_study
 from hf_cot.data.sameness import question_id
+from hf_cot.plugins.registry import TASKS
+from hf_cot.store.migrations import migrated_settings, scores_from_keys
+from hf_cot.store.runs import RunRecord, saved_scores
+from hf_cot.store.scores import ScoreSheet
+from hf_cot.store.study import open_study
 from tests.support import REPOSITORY, TINY_MODEL, cli, read, refusal, train, train_words
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

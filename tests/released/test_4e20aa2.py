@@ -23,8 +23,8 @@ EXPECTED, SURFACE = read(RELEASED / "expected.json"), read(RELEASED / "surface.j
 MOVED = {
     "hf_cot.analysis.patching:back_patch": "hf_cot:back_patch",
     "hf_cot.report.lens:heat_map": "hf_cot:heat_map",
-    "hf_cot:Task.corrupter": "hf_cot.core.task_protocols:Noisy.corrupter",
-    "hf_cot:Task.can_corrupt": "hf_cot.core.task_protocols:PartlyNoisy.can_corrupt",
+    "hf_cot:Task.corrupter": "hf_cot.plugins.task_protocols:Noisy.corrupter",
+    "hf_cot:Task.can_corrupt": "hf_cot.plugins.task_protocols:PartlyNoisy.can_corrupt",
 }
 
 

@@ -9,11 +9,11 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import Score, ScoreSheet
-from hf_cot.core.study import open_study
 from hf_cot.figures.curves import compared_curves, learning_curves
 from hf_cot.paper import graphs
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import Score, ScoreSheet
+from hf_cot.store.study import open_study
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, level_curve, read, refusal, snapshot, train
 
 SWEEP = r"""

@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from hf_cot import HfCotError, Task, format_cot, format_direct, register_task
-from hf_cot.core.task import Reading
+from hf_cot.plugins.task import Reading
 
 CHAIN = {"task": "composition", "style": "symbols", "question": "e1 r1 r2", "steps": ["e2"], "answer": "e3"}
 SUM = {"task": "math", "style": "alpaca", "question": "2+2?", "steps": ["2+2=4."], "answer": "4"}

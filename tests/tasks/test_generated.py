@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_cot
-from hf_cot.core.registry import TASKS
 from hf_cot.data.building import Build
+from hf_cot.plugins.registry import TASKS
 from hf_cot.tasks.shared.sizes import splits_by_size
 from tests.support import REPOSITORY, cli, read, refusal
 

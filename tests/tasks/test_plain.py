@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_cot
-from hf_cot.core.registry import TASKS
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.models.symbols import symbol_tokenizer
+from hf_cot.plugins.registry import TASKS
 from tests.support import cli, read, refusal, train
 
 TINY = "--n_embd 16 --n_head 2 --n_layer 1 --max_steps 2 --warmup_steps 0 --per_device_train_batch_size 4"

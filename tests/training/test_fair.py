@@ -8,10 +8,10 @@ from datasets import load_dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_cot import format_cot, format_direct
-from hf_cot.core.runs import RunRecord
 from hf_cot.data.folder import read_dataset
 from hf_cot.evaluation.measures import Measures
 from hf_cot.hub.model_card import model_card
+from hf_cot.store.runs import RunRecord
 from hf_cot.tasks.composition import Composition
 from hf_cot.tasks.math import Math
 from hf_cot.training import parse_config

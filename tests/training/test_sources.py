@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import hf_cot
-from hf_cot.core.fairness import like_runs
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.study import open_study
 from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.store.fairness import like_runs
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.study import open_study
 from hf_cot.sweeps import runner
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, read, refusal, train, train_words
 

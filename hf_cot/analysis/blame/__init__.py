@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.shared.checks import GraphAnalysis
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, Table, share_text
-from hf_cot.core.registry import register_analysis
-from hf_cot.core.runs import RunRecord
+from hf_cot.plugins.analysis import measured
+from hf_cot.plugins.registry import register_analysis
+from hf_cot.store.runs import RunRecord
 
 _EXAMPLES = 5
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.shared.checks import GraphAnalysis
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Numbers, Record, Rows, Table
-from hf_cot.core.registry import register_analysis
-from hf_cot.core.settings import as_record, setting
+from hf_cot.plugins.analysis import measured
+from hf_cot.plugins.registry import register_analysis
+from hf_cot.plugins.settings import as_record, setting
 
 
 def _divergences(record: Record) -> Rows:

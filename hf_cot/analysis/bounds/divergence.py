@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from hf_cot.analysis.shared.inputs import graph_tokens, is_cot, log_probabilities
 from hf_cot.core.errors import require
-from hf_cot.core.hub.pull import locate_run
 from hf_cot.data.chains import evenly_spaced
 from hf_cot.evaluation.bounds import Bound, cot_bound, divergence_bound, noise_bound
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import evaluate_weights
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.store.pull import locate_run
 from hf_cot.tasks.shared.facts import Path, paths_of
 from hf_cot.tasks.shared.graph_tokens import COPY, GraphTokens
 from hf_cot.tasks.shared.subtasks import flatten

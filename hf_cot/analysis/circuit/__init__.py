@@ -10,8 +10,8 @@ from hf_cot.analysis.shared.checks import SubtaskAnalysis
 from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.analysis.shared.roles import stages_of
 from hf_cot.core.blocks import Block, Record, Table
-from hf_cot.core.registry import register_analysis
-from hf_cot.core.settings import setting
+from hf_cot.plugins.registry import register_analysis
+from hf_cot.plugins.settings import setting
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from hf_cot.analysis.circuit.tracing import Contrast, ContrastBatches, Flips, co
 from hf_cot.analysis.shared.added_tokens import is_added
 from hf_cot.analysis.shared.inputs import rows_by_length, usual_splits
 from hf_cot.analysis.shared.subtasks import Subtasks, writes
-from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.settings import as_record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.merging import merge_into_blocks
+from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.plugins.settings import as_record
 from hf_cot.tasks.shared.subtasks import Subtask, flatten
 
 _LARGE = 10_000_000

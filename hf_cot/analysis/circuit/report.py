@@ -8,10 +8,10 @@ from hf_cot.analysis.circuit.drawing import bridge_figure
 from hf_cot.analysis.circuit.tables import input_table, stage_table
 from hf_cot.analysis.shared.results import figure_of
 from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, each_seed, spread, stacked
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.study import Saved
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.study import Saved
 
 Traced = list[tuple[Label, list[tuple[RunRecord, Record]]]]
 BRIDGE_COLUMNS = ["setting", "split", "bridge", "read at", "seeds", "layer, for each seed", "of", "highest share"]

@@ -1,8 +1,8 @@
 """A saved circuit as rows."""
 
 from hf_cot.analysis.shared.roles import stages_of
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Rows, share_text
+from hf_cot.plugins.analysis import measured
 
 
 def stage_table(record: Record) -> Rows:

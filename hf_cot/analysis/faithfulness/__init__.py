@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.faithfulness import tables
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Block, Record, Table
 from hf_cot.core.errors import require
-from hf_cot.core.registry import register_analysis
-from hf_cot.core.settings import setting
 from hf_cot.generation.settings import GenerationSettings
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.plugins.registry import register_analysis
+from hf_cot.plugins.settings import setting
 
 
 @dataclass(frozen=True)

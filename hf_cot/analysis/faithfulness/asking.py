@@ -5,7 +5,6 @@ from collections import Counter
 from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.changes import Changes, OwnChain, Start
 from hf_cot.core.blocks import Record
-from hf_cot.core.task import Chain
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import open_evaluator
@@ -14,6 +13,7 @@ from hf_cot.generation.generator import Continuation, Prompt
 from hf_cot.generation.local import decoded
 from hf_cot.models.encoding import encode_rows, prompt_texts
 from hf_cot.models.symbols import reads_whole_words
+from hf_cot.plugins.task import Chain
 
 # Once it is asked for the answer, a model may write so many tokens more than twice the bytes of its own.
 _SPARE_TOKENS = 24

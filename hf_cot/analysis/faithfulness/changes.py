@@ -7,9 +7,9 @@ from random import Random
 from typing import NamedTuple
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import COUPLED, Chain
-from hf_cot.core.task_protocols import FollowsSteps
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, with_steps
+from hf_cot.plugins.task import COUPLED, Chain
+from hf_cot.plugins.task_protocols import FollowsSteps
 from hf_cot.tasks.shared.completions import cut_completion
 
 _DOTS = "..."

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Table, share_text, spread
+from hf_cot.plugins.analysis import measured
 
 MEASURES = {
     "follows_edit": "follows an edit",

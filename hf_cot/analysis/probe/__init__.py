@@ -7,10 +7,10 @@ from typing import Any
 
 from hf_cot.analysis.shared.checks import SubtaskAnalysis
 from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.analysis import measured
 from hf_cot.core.blocks import Record, Table, distinct, share_text
-from hf_cot.core.registry import register_analysis
-from hf_cot.core.settings import setting
+from hf_cot.plugins.analysis import measured
+from hf_cot.plugins.registry import register_analysis
+from hf_cot.plugins.settings import setting
 
 _MOST_DRAWN = 4
 _MEASURES = ("probe", "control", "untrained", "lens")

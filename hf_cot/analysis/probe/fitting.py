@@ -22,12 +22,12 @@ from hf_cot.analysis.shared.layers import spaced_layers
 from hf_cot.analysis.shared.subtasks import BATCH_TOKENS, Subtasks
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
-from hf_cot.core.task_protocols import size_rule
 from hf_cot.data.chains import before_noise, evenly_spaced, with_steps
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.tokens import batches
 from hf_cot.interp.tracer import Tracer
+from hf_cot.plugins.task_protocols import size_rule
 from hf_cot.tasks.shared.subtasks import Pieces, flatten
 
 _MOST_PROBES = 5000

@@ -1,11 +1,11 @@
 """Which runs an analysis can explain, as far as their records say."""
 
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.errors import require
-from hf_cot.core.registry import TASKS
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.task import CHAT
-from hf_cot.core.task_protocols import HasGraphStyles, WalksGraph
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task import CHAT
+from hf_cot.plugins.task_protocols import HasGraphStyles, WalksGraph
+from hf_cot.store.runs import RunRecord
 
 
 class GraphAnalysis(Analysis):

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import HOP
-from hf_cot.core.task_protocols import WalksGraph
 from hf_cot.data.chains import ChainDataset, before_noise
 from hf_cot.data.groups import rows_by_size
 from hf_cot.evaluation.run import Run
 from hf_cot.models.runner import as_asked, runner_of
+from hf_cot.plugins.task import HOP
+from hf_cot.plugins.task_protocols import WalksGraph
 from hf_cot.tasks.shared.graph_tokens import GraphTokens
 
 _LOGITS_AT_ONCE = 1 << 22

@@ -6,9 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.figures.results import Result, axes_for, bar_chart
+from hf_cot.plugins.analysis import Analysis
 
 
 def figure_of(analysis: Analysis, record: Record, ax: Axes | None = None, **options: Any) -> Figure:

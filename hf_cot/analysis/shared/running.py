@@ -8,16 +8,16 @@ from typing import Any
 
 from hf_cot.analysis.shared.results import AnalysisResult
 from hf_cot.analysis.shared.saving import by_step, save_in_usual_place, save_over_training, save_results
-from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.folders import claimed_if_named, remove_files
 from hf_cot.core.notices import is_first_rank
-from hf_cot.core.runs import ANALYSES, KEPT_OUTPUTS
-from hf_cot.core.saved_analyses import FORMAT_VERSION, identity
 from hf_cot.evaluation.any_model import AnyModel
 from hf_cot.evaluation.run import Run
 from hf_cot.models.saved import open_weights
+from hf_cot.plugins.analysis import HEADER, Analysis
+from hf_cot.store.folders import claimed_if_named, remove_files
+from hf_cot.store.runs import ANALYSES, KEPT_OUTPUTS
+from hf_cot.store.saved_analyses import FORMAT_VERSION, identity
 
 
 def _as_saved(name: str, value: Any) -> Any:

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.analysis.shared.results import figure_of
-from hf_cot.core.analysis import Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.files import write_json
-from hf_cot.core.folders import locked, replacing
-from hf_cot.core.saved_analyses import figure_files, files_to_replace, place_for
 from hf_cot.figures.saving import save_figure
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.store.folders import locked, replacing
+from hf_cot.store.saved_analyses import figure_files, files_to_replace, place_for
 
 
 def _save(analysis: Analysis, records: dict[str, Record], folder: Path, drawn: bool = True) -> list[Path]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from hf_cot.analysis.shared.added_tokens import WithAddedTokens
 from hf_cot.analysis.shared.inputs import graph_tokens, is_cot
-from hf_cot.core.task_protocols import WalksGraph
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import next_tokens
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.runner import as_asked
+from hf_cot.plugins.task_protocols import WalksGraph
 from hf_cot.tasks.shared.facts import path_of
 from hf_cot.tasks.shared.graph_subtasks import graph_subtasks
 from hf_cot.tasks.shared.row_subtasks import row_subtasks

@@ -1,1 +1,1 @@
-"""Names on the Hub, its faults, and pulling from it."""
+"""Names on the Hub, and its faults."""

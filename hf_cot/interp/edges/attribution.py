@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.settings import check_at_least, suggests_keywords
 from hf_cot.figures.results import Result, axes_for
 from hf_cot.figures.style import BLUE, GREY, WIDTH, plain_axes
 from hf_cot.interp.edges.graph import EdgeGraph
@@ -22,6 +21,7 @@ from hf_cot.interp.hooks import evaluating
 from hf_cot.interp.structure import agree
 from hf_cot.interp.tokens import EncodedPrompts, Ids, Texts, as_rows, batches, check_pairs, stack_rows, with_targets
 from hf_cot.interp.tracer import Tracer
+from hf_cot.plugins.settings import check_at_least, suggests_keywords
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.registry import register_method
-from hf_cot.core.settings import make_settings, setting
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings
+from hf_cot.plugins.registry import register_method
+from hf_cot.plugins.settings import make_settings, setting
 
 
 @dataclass(frozen=True)

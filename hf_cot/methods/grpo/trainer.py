@@ -12,7 +12,6 @@ from transformers import TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import COUPLED
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.grpo import Grpo, GrpoSettings
 from hf_cot.methods.shared.rewards import RewardTrainer
@@ -20,6 +19,7 @@ from hf_cot.methods.shared.trl_adapter import TrlAdapter
 from hf_cot.models.dropout import switch_off_dropout
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model
+from hf_cot.plugins.task import COUPLED
 from hf_cot.training.config import RunConfig
 
 

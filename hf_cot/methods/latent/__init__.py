@@ -6,16 +6,16 @@ from random import Random
 from typing import Any, Literal
 
 from hf_cot.core.errors import require
-from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
-from hf_cot.core.registry import register_method
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Chain, Reasoning
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.latent.runner import LATENT, LatentRunner, reads_only_embeddings
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.encoding import encode_prompts
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.registry import register_method
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Chain, Reasoning
 from hf_cot.tasks.shared.completions import cut_completion
 from hf_cot.training.config import RunConfig
 from hf_cot.training.examples import Example

@@ -1,11 +1,11 @@
 """Supervised training, with or without the chain."""
 
-from hf_cot.core.method import Method
-from hf_cot.core.plugin import NoSettings
-from hf_cot.core.registry import register_method
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.sft.finetune import FineTuner
 from hf_cot.methods.sft.own_steps import OwnStepsTrainer
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.plugin import NoSettings
+from hf_cot.plugins.registry import register_method
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Chain
 from hf_cot.data.chains import ChainDataset
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Chain
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.method import Method
 from hf_cot.core.notices import notify
-from hf_cot.core.settings import setting
 from hf_cot.evaluation.evaluator import Attempt
 from hf_cot.evaluation.settings import LEAST_TEMPERATURE
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.settings import setting
 from hf_cot.training.method_trainer import MethodTrainer
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from hf_cot.core.task import Reasoning
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.plugins.task import Reasoning
 
 
 class StepCount(NamedTuple):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from hf_cot.core.blocks import Block, Picture, Rows, Table, stacked, text_rows
-from hf_cot.core.registry import ANALYSES
-from hf_cot.core.saved_analyses import analysis_files, saved_settings
-from hf_cot.core.study import Saved, Study, plain
+from hf_cot.plugins.registry import ANALYSES
 from hf_cot.report.results import analysis_results
+from hf_cot.store.saved_analyses import analysis_files, saved_settings
+from hf_cot.store.study import Saved, Study, plain
 
 
 def _tables(name: str, saved: Saved) -> Iterable[Table | str]:

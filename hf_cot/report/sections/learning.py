@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Picture, Table, distinct, each_seed
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.study import Cell, Record, Study, cell_label
 from hf_cot.figures.curves import compared_curves, learning_curves
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.study import Cell, Record, Study, cell_label
 
 LEARNT = 0.9
 _COMPARED = ("test_id", "test_ood", "test")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from hf_cot.core.blocks import Block, Record, Table, distinct
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.scores import ScoreSheet, over_seeds
-from hf_cot.core.study import Study
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.scores import ScoreSheet, over_seeds
+from hf_cot.store.study import Study
 
 
 def _tests(results: list[ScoreSheet]) -> list[str]:

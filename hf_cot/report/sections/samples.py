@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from hf_cot.core.blocks import Block, Table
 from hf_cot.core.files import read_json_lines
-from hf_cot.core.registry import TASKS
-from hf_cot.core.runs import PREDICTIONS, RunRecord
-from hf_cot.core.study import Record, Study, run_label
+from hf_cot.plugins.registry import TASKS
+from hf_cot.store.runs import PREDICTIONS, RunRecord
+from hf_cot.store.study import Record, Study, run_label
 
 _OF_EACH_KIND = 2
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, spread, stacked, text_rows
-from hf_cot.core.runs import SCORING, RunRecord, SavedEvaluation
-from hf_cot.core.scores import ScoreSheet, over_seeds
-from hf_cot.core.study import Study, run_label, untuned_label
 from hf_cot.evaluation.scores import sampled_ks, score_notes, score_table
 from hf_cot.evaluation.settings import setting_words
 from hf_cot.report.results import score_results
+from hf_cot.store.runs import SCORING, RunRecord, SavedEvaluation
+from hf_cot.store.scores import ScoreSheet, over_seeds
+from hf_cot.store.study import Study, run_label, untuned_label
 
 # Each row's label, with the scores of its seeds.
 Groups = list[tuple[str, list[ScoreSheet]]]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hf_cot.core.arguments import shown_settings
 from hf_cot.core.blocks import Block, Table, distinct
 from hf_cot.core.hub.local_paths import public_config
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.study import Study
+from hf_cot.plugins.arguments import shown_settings
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.study import Study
 
 
 def _text(value: Any) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hf_cot.core.blocks import Block, Picture, Table
-from hf_cot.core.scores import over_seeds
-from hf_cot.core.study import Cell, Study
 from hf_cot.evaluation.scores import best_shortcut
 from hf_cot.figures.sizes import size_figure
+from hf_cot.store.scores import over_seeds
+from hf_cot.store.study import Cell, Study
 
 
 class _Series(NamedTuple):

@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from hf_cot.core.errors import require
-from hf_cot.core.registry import register_task
-from hf_cot.core.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
 from hf_cot.tasks.shared.noise import swapping

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_label
-from hf_cot.core.settings import as_record, setting
+from hf_cot.plugins.settings import as_record, setting
 from hf_cot.tasks.composition.first_names import FIRST_NAMES, TIES
 
 SplitBy = Literal["fact", "pair", "relation"]

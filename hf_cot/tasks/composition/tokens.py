@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import START
 from hf_cot.data.chains import ChainDataset
+from hf_cot.plugins.task import START
 from hf_cot.tasks.composition import question_in_words
 from hf_cot.tasks.shared.facts import Facts, atomic_rows, paths_of
 from hf_cot.tasks.shared.graph_tokens import COPY, GraphTokens, TextTokens

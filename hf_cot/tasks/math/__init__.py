@@ -9,9 +9,9 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from hf_cot.core.hub.local_paths import source_labels
-from hf_cot.core.registry import register_task
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning
 from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from hf_cot.core.alpaca import COT_CUE, bare_question
 from hf_cot.core.errors import require
-from hf_cot.core.registry import TASKS
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
 from hf_cot.data.cells import as_list, as_object, as_text, cell, has_column, is_total, spreadsheet_error
 from hf_cot.data.column_names import QUESTION
 from hf_cot.data.sources import read_source
+from hf_cot.plugins.registry import TASKS
 from hf_cot.tasks.math import IN_ORDER, Math
 from hf_cot.tasks.math.answers import ANSWER_MARKER
 from hf_cot.tasks.math.gold_answers import check_separators

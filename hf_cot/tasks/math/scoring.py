@@ -9,11 +9,11 @@ import numpy as np
 from scipy.stats import binomtest, permutation_test
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.scores import wilson_interval
 from hf_cot.data.groups import rows_by_type
 from hf_cot.data.sameness import first_of_each, row_hashes
 from hf_cot.evaluation.intervals import by_question, paired_interval
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
+from hf_cot.store.scores import wilson_interval
 from hf_cot.tasks.math import RULES, Math, rule_verdicts
 from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings

@@ -3,7 +3,7 @@
 import re
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import MARK, Chain, Reasoning, Task
+from hf_cot.plugins.task import MARK, Chain, Reasoning, Task
 
 
 def cut_completion(task: Task, row: Chain, reasoning: Reasoning, style: str) -> list[str]:

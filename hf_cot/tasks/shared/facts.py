@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.schema import CHAIN_SCHEMA
-from hf_cot.core.task import Chain
+from hf_cot.plugins.task import Chain
 
 GRAPH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("entities", pa.list_(pa.string())), ("relations", pa.list_(pa.string()))])
 

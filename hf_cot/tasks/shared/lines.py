@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from hf_cot.core.task import Reading
+from hf_cot.plugins.task import Reading
 
 ANSWER_MARKER = "The answer is:"
 _STEP_LABEL = re.compile(r"^Step \d+: *")

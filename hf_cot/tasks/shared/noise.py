@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from random import Random
 
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget
+from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget
 
 
 def _another_of(values: list[str]) -> Callable[[str, Random], str]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
-from hf_cot.core.task_protocols import noise_rule, noisy
+from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.plugins.task_protocols import noise_rule, noisy
 from hf_cot.tasks.shared.symbol_task import OWN_WORDS, SymbolTask, vocabulary
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Problems in words that come from a user's files, in Alpaca form (D.8) or as a chat."""
 
 from hf_cot.core.alpaca import ALPACA_PROMPT, COT_CUE
-from hf_cot.core.task import CHAT, Chain, Reasoning, Task
+from hf_cot.plugins.task import CHAT, Chain, Reasoning, Task
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
 from hf_cot.tasks.shared.plain import PLAIN_STYLES, PlainText
 

@@ -8,8 +8,8 @@ from textwrap import shorten
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import require
-from hf_cot.core.task import Chain, Reasoning, Task
 from hf_cot.models.encoding import cut_tokens
+from hf_cot.plugins.task import Chain, Reasoning, Task
 from hf_cot.tasks.shared.completions import cut_completion
 from hf_cot.tasks.shared.subtasks import Pieces, Subtask, flatten
 

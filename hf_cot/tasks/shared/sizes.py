@@ -5,8 +5,8 @@ from itertools import islice
 from random import Random
 
 from hf_cot.core.errors import require
-from hf_cot.core.settings import check_at_least
-from hf_cot.core.task import Chain
+from hf_cot.plugins.settings import check_at_least
+from hf_cot.plugins.task import Chain
 
 DEFAULT_TRAIN_ROWS, DEFAULT_TEST_ROWS = 50_000, 200
 MAX_ROWS = 20_000_000

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
+from hf_cot.plugins.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.shared.lines import has_answer_line, read_lines, token_limit, write_lines
 from hf_cot.tasks.shared.noise import swapping
 from hf_cot.tasks.shared.sizes import splits_by_size

@@ -8,9 +8,9 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from hf_cot.core.errors import require
-from hf_cot.core.registry import register_task
 from hf_cot.core.replies import BLANK, own_turn
-from hf_cot.core.task import Chain, Corrupter, NoiseTarget, Reading
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget, Reading
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
 from hf_cot.tasks.shared.plain import WORDS
 from hf_cot.tasks.shared.problems import WordProblems

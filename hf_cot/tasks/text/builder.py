@@ -10,9 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.registry import TASKS
 from hf_cot.core.schema import CHAIN_SCHEMA
-from hf_cot.core.task import Task
 from hf_cot.data.cells import column_key
 from hf_cot.data.chains import ChainDataset, row_batches, table_of
 from hf_cot.data.column_names import REFERENCE
@@ -21,6 +19,8 @@ from hf_cot.data.generated import ready_for_scratch
 from hf_cot.data.importer import Importer, Source, with_original
 from hf_cot.data.misread import scores_own_chain
 from hf_cot.data.sameness import ORIGINAL
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task import Task
 from hf_cot.tasks.math import IN_ORDER
 from hf_cot.tasks.math.gold_answers import check_separators, damage, gold_warnings, marks_missing
 from hf_cot.tasks.math.numbers import number_value, tidy

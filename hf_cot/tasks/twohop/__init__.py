@@ -8,10 +8,10 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from hf_cot.core.registry import register_task
-from hf_cot.core.settings import setting
-from hf_cot.core.task import Chain, Reading, Reasoning, Task
 from hf_cot.generation.settings import GenerationSettings
+from hf_cot.plugins.registry import register_task
+from hf_cot.plugins.settings import setting
+from hf_cot.plugins.task import Chain, Reading, Reasoning, Task
 
 _SHORT = 3
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from hf_cot.core.errors import require
-from hf_cot.core.runs import KEPT_OUTPUTS
 from hf_cot.data.chains import ChainDataset
 from hf_cot.generation.generator import Prompt
 from hf_cot.generation.opening import open_generator
 from hf_cot.models.encoding import encode_prompts
 from hf_cot.models.saved import SavedModel
+from hf_cot.store.runs import KEPT_OUTPUTS
 from hf_cot.tasks.twohop import TwoHop, first_line
 from hf_cot.tasks.twohop.queries import read_queries, select_subsets
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import datasets
 import evaluate
 
-from hf_cot.core.registry import TASKS
-from hf_cot.core.scores import ScoreSheet
 from hf_cot.data import sameness
 from hf_cot.evaluation.intervals import by_question
 from hf_cot.evaluation.measures import accuracy
+from hf_cot.plugins.registry import TASKS
+from hf_cot.store.scores import ScoreSheet
 
 
 class AnswerAccuracy(evaluate.Metric):

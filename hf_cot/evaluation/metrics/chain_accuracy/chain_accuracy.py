@@ -3,8 +3,8 @@
 import datasets
 import evaluate
 
-from hf_cot.core.scores import ScoreSheet
 from hf_cot.evaluation.measures import chain_accuracies
+from hf_cot.store.scores import ScoreSheet
 
 
 class ChainAccuracy(evaluate.Metric):

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from hf_cot.core.builds import Noise
-from hf_cot.core.library_flags import LIBRARY_FLAGS, MAX_SIZE, Flag
-from hf_cot.core.method import DEFAULT_METHOD
+from hf_cot.plugins.builds import Noise
+from hf_cot.plugins.library_flags import LIBRARY_FLAGS, MAX_SIZE, Flag
+from hf_cot.plugins.method import DEFAULT_METHOD
 
 MAX_BLOCKS = 1000
 

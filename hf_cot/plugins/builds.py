@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.core.registry import TASKS
-from hf_cot.core.settings import SEED_RULES, Setting, setting, settings_of
-from hf_cot.core.task import NoiseTarget, Task
-from hf_cot.core.task_protocols import BuildsInFolder, Noisy
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.settings import SEED_RULES, Setting, setting, settings_of
+from hf_cot.plugins.task import NoiseTarget, Task
+from hf_cot.plugins.task_protocols import BuildsInFolder, Noisy
 
 
 @dataclass(frozen=True, kw_only=True)

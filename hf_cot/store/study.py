@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from hf_cot.core.blocks import Label, Record, distinct
 from hf_cot.core.errors import require
-from hf_cot.core.fairness import like_runs, unfairness
 from hf_cot.core.files import read_record
 from hf_cot.core.hub.local_paths import public_config, public_settings
-from hf_cot.core.runs import (
+from hf_cot.store.fairness import like_runs, unfairness
+from hf_cot.store.runs import (
     EXTENDED,
     RECORD,
     SWEEP_FORMAT_VERSION,
@@ -22,9 +22,9 @@ from hf_cot.core.runs import (
     RunRecord,
     saved_scores,
 )
-from hf_cot.core.saved_analyses import saved_results, saved_settings
-from hf_cot.core.scores import ScoreSheet
-from hf_cot.core.sources import SOURCE_NAMES
+from hf_cot.store.saved_analyses import saved_results, saved_settings
+from hf_cot.store.scores import ScoreSheet
+from hf_cot.store.sources import SOURCE_NAMES
 
 # The columns of tidy results that are no settings.
 RESULT_COLUMNS = ("run", "seed", "step", "final", "split", "measure", "value", "low", "high", "n")

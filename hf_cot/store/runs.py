@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
-from hf_cot.core.method import DEFAULT_METHOD
-from hf_cot.core.migrations import (
+from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.plugins.task import Reasoning
+from hf_cot.store.migrations import (
     migrated_log,
     migrated_run,
     migrated_scores,
     migrated_settings,
     migrated_train_results,
 )
-from hf_cot.core.scores import ScoreSheet
-from hf_cot.core.task import Reasoning
+from hf_cot.store.scores import ScoreSheet
 
 FORMAT_VERSION = 2
 # The rules by which outputs become scores: the judge, the default limits, and which questions are left out.

@@ -7,7 +7,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.task import COUPLED, Chain, Corrupter, NoiseTarget, Reasoning, Task
+from hf_cot.plugins.task import COUPLED, Chain, Corrupter, NoiseTarget, Reasoning, Task
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,7 +1,7 @@
 """Which plug-in code gave a result."""
 
-from hf_cot.core.registry import METHODS, TASKS
-from hf_cot.core.runs import RunRecord
+from hf_cot.plugins.registry import METHODS, TASKS
+from hf_cot.store.runs import RunRecord
 
 # How a message names each of a run's `sources`.
 SOURCE_NAMES = {

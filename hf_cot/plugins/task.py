@@ -8,7 +8,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from hf_cot.core.errors import HfCotError, require
-from hf_cot.core.plugin import Plugin
+from hf_cot.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,7 +14,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_record
-from hf_cot.core.scores import Score, ScoreSheet, wilson_interval
+from hf_cot.store.scores import Score, ScoreSheet, wilson_interval
 
 Record = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.registry import TASKS
-from hf_cot.core.settings import suggests_keywords
-from hf_cot.core.task import CHAT, Chain, Reasoning, check_style
+from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.settings import suggests_keywords
+from hf_cot.plugins.task import CHAT, Chain, Reasoning, check_style
 
 
 def for_trl(prompt: str, completion: str, style: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hf_cot.core.registry import TASKS, load_plugins
+from hf_cot.plugins.registry import TASKS, load_plugins
 
 PLUGIN = '''
 import re
@@ -147,7 +147,7 @@ def test_it_is_the_same_after_use_and_in_another_process(hash_after, tmp_path):
     before = hash_after()
     assert not TASKS.get("mine").same_answer("x", "x")
     assert TASKS.code("mine") == before
-    script = "from hf_cot.core.registry import TASKS; print(TASKS.code('mine'), TASKS.code('math'))"
+    script = "from hf_cot.plugins.registry import TASKS; print(TASKS.code('mine'), TASKS.code('math'))"
     paths = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "0"), os.environ.get("PYTHONPATH", "")])}
     found = subprocess.run([sys.executable, "-c", script], env=os.environ | paths, capture_output=True, text=True)
     assert found.stdout.split() == [before, "None"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.core.hub.local_paths import source_label
-from hf_cot.core.settings import as_record
+from hf_cot.plugins.settings import as_record
 
 
 @dataclass(frozen=True)

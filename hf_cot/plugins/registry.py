@@ -12,13 +12,13 @@ from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from hf_cot.core.analysis import Analysis
-from hf_cot.core.code_hash import CodeHash
 from hf_cot.core.errors import HfCotError, first_line, require
-from hf_cot.core.method import Method
-from hf_cot.core.plugin import Plugin
-from hf_cot.core.settings import nearest, settings_of
-from hf_cot.core.task import Task
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.plugins.code_hash import CodeHash
+from hf_cot.plugins.method import Method
+from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.settings import nearest, settings_of
+from hf_cot.plugins.task import Task
 
 VARIABLE, GROUP = "HF_COT_PLUGINS", "hf_cot.plugins"
 _Kind = TypeVar("_Kind", bound=Plugin)

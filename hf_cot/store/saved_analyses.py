@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hf_cot.core import registry
-from hf_cot.core.analysis import HEADER, Analysis
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_record
-from hf_cot.core.migrations import migrated_about, migrated_analysis
-from hf_cot.core.runs import ANALYSES, RunRecord
-from hf_cot.core.settings import make_settings, settings_of
-from hf_cot.core.sources import SOURCE_NAMES, changed_code
+from hf_cot.plugins import registry
+from hf_cot.plugins.analysis import HEADER, Analysis
+from hf_cot.plugins.settings import make_settings, settings_of
+from hf_cot.store.migrations import migrated_about, migrated_analysis
+from hf_cot.store.runs import ANALYSES, RunRecord
+from hf_cot.store.sources import SOURCE_NAMES, changed_code
 
 FORMAT_VERSION = 2
 

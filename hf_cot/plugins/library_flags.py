@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hf_cot.core.settings import Rules
+from hf_cot.plugins.settings import Rules
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hf_cot.analysis.shared.saving import save_in_usual_place
-from hf_cot.core.analysis import Analysis
-from hf_cot.core.folders import remove_files
+from hf_cot.plugins.analysis import Analysis
+from hf_cot.store.folders import remove_files
 from hf_cot.tasks.composition import builder
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, snapshot, train
 from tests.training.children import Child

@@ -8,8 +8,8 @@ import pytest
 
 import hf_cot
 from hf_cot import HfCotError, setting
-from hf_cot.core.arguments import RULES, shown_settings
-from hf_cot.core.settings import make_settings
+from hf_cot.plugins.arguments import RULES, shown_settings
+from hf_cot.plugins.settings import make_settings
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.training.config import resolve
 from hf_cot.training.flags import FLAGS

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from hf_cot.core.runs import RunRecord
-from hf_cot.core.sources import SOURCE_NAMES
+from hf_cot.store.runs import RunRecord
+from hf_cot.store.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
 
@@ -73,8 +73,8 @@ def unfairness(runs: Labelled) -> Iterator[str]:
             )
         if limits := _by_value(arms, lambda run: run.settings["max_eval_samples"] or "all"):
             yield f"These runs were scored on different numbers of test rows: {limits}."
-        elif asked := _by_value([(label, run) for label, run in arms if run.finished], _questions_scored):
-            yield f"These runs were scored on different questions, since what each was trained on is left out: {asked}."
+        elif sizes := _by_value([(label, run) for label, run in arms if run.finished], _questions_scored):
+            yield f"These runs were scored on different questions, since what each was trained on is left out: {sizes}."
         if code := _by_value(arms, lambda run: run.sources.get("task_code", "not recorded")):
             yield f"These runs had different code for their task: {code}."
         if prompts := _by_value(arms, _prompts):

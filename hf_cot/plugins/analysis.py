@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hf_cot.core.blocks import Block, Record, Table, text_rows
-from hf_cot.core.plugin import Plugin
-from hf_cot.core.runs import RunRecord
+from hf_cot.plugins.plugin import Plugin
 
 # What every saved result has beside its own keys.
 HEADER = ("format_version", "step", "reasoning", "dataset", "analysis")
@@ -40,10 +39,10 @@ class Analysis(Plugin):
     def compute(self, run: Any, settings: Any) -> Record:
         """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
 
-    def check(self, run: RunRecord) -> None:
-        """Raise an HfCotError for a run that this could never explain. A sweep asks before it trains."""
+    def check(self, run: Any) -> None:
+        """Raise an HfCotError for the record of a run that this could never explain. A sweep asks before it trains."""
 
-    def applies_to(self, run: RunRecord) -> bool:
+    def applies_to(self, run: Any) -> bool:
         """Whether a sweep, whose grid may mix all kinds of run, should analyse this one."""
         return True
 

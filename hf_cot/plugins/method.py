@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.core.plugin import Plugin
-from hf_cot.core.task import Reasoning
+from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.task import Reasoning
 
 DEFAULT_METHOD = "sft"
 
