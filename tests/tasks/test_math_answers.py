@@ -189,6 +189,11 @@ def test_a_worker_thread_is_refused_and_not_scored_as_wrong():
         pool.submit(same_value, "\\sqrt{121}", "11").result()
 
 
+def test_a_worker_thread_compares_numbers_and_units_as_the_main_one_does():
+    with ThreadPoolExecutor(1) as pool:
+        assert list(pool.map(same_value, ["0.007 g", "7 g", "14/2"], ["7 mg"] * 3)) == [True, False, True]
+
+
 def test_every_math500_solution_scores_as_right(real_data):
     for row in read(real_data / "math500/math500_test.json"):
         assert same_value(final_answer(row["solution"]), row["answer"])

@@ -68,7 +68,7 @@ VALUES = [
     *((f"42 {unit}", ["42"], ["2", "-42"]) for unit in ("años", "€", "m/s", "m/s^2", "km/h", "cm²", "kg/m^3", "N")),
     *((f"42{unit}", ["42"], ["2"]) for unit in ("个", " рублей", "kg", "^\\circ", " \\text{ cm}^2", "\\,\\mathrm{m}")),
     *((f"2{variable}", [], ["2"]) for variable in ("t", "h", " ab", "\\mathrm{i}")),
-    ("5 mg", ["5", "5 milligrams", "0.005 g", "5mg", "5 \\text{ mg}"], ["5 g", "5 Mg", "5 ml", "5 tablets", "5%"]),
+    ("5 mg", ["5", "5 milligrams", "0.005 g", "5mg", "5 \\text{ mg}"], ["5 g", "5 Mg", "5 ml", "5 IU", "5%"]),
     ("5g", ["5", "5 grams", "5 g"], ["5 mg", "5 kg"]),
     ("5m", ["5 meters", "500 cm"], ["5", "5 cm"]),
     ("180 minutes", ["3 hours", "180 min"], ["180 hours", "3", "180 seconds"]),
@@ -82,9 +82,25 @@ VALUES = [
     ("20°C", ["20 degrees Celsius", "20 degrees", "20"], ["20°F", "20 K"]),
     ("90^\\circ", ["90 degrees"], ["90 radians"]),
     ("25 percent", ["25%", "0.25", "25"], ["25 kg"]),
-    ("3 red boxes", ["3 boxes", "3 box"], ["3 bottles", "3 blue boxes"]),
+    ("18 pupils", ["18 students", "18 pupil", "18"], ["19 pupils"]),
+    *((f"18 {words}", ["$18", "18 eggs", "18 kg"], ["19"]) for words in ("every day", "left", "more", "cats", "pins")),
+    ("24 sq. cm", ["24 cm^2", "24 sq. cm."], ["24 cm", "24 sq. ft."]),
+    ("24 cu. ft", ["24 cubic feet"], ["24 ft", "24 sq ft"]),
+    ("50 EUR", ["€50", "50 euros"], ["$50", "£50"]),
+    ("50 US dollars", ["$50", "50 bucks"], ["50 yen"]),
+    ("50 pence", ["£0.50"], ["£50"]),
+    ("5 l", ["5 L", "5000 cc"], ["5 mL"]),
+    ("5 mSv", ["0.005 sieverts", "5 millisieverts"], ["5 sieverts"]),
+    ("5 Mb", ["5 Mb"], ["5 MB", "5 kb"]),
+    ("5 mg/day", ["5 mg", "5 mg per day"], ["5 mg/week", "5 g/day"]),
+    ("3 hours longer", ["3 hours more", "180 minutes"], ["3 hours less", "3 hours shorter"]),
+    ("$18 loss", ["$18"], ["$18 profit"]),
+    ("90 degrees clockwise", ["90°"], ["90 degrees counterclockwise"]),
+    ("$1,200 or $1200", ["1200", "$1,200"], ["200", "1"]),
+    ("1,200 and 3,400", ["3400, 1200"], ["1, 200, 3, 400"]),
     ("3 hours 20 minutes", ["3 hours 20 minutes"], ["20 hours 3 minutes", "3 hours 20 seconds", "20"]),
     ("3 cm, 5 cm", ["5 cm, 30 mm"], ["3", "3 m, 5 m"]),
+    ("3 pens and 5 cats", ["3, 5"], ["3", "5"]),
     ("5, -2", ["-2, 5", "x = -2 or x = 5", "x_1 = -2, x_2 = 5"], ["(-2, 5)", "5, 2"]),
     ("x = 2, y = 1", ["2, 1", "y = 1, x = 2"], ["1, 2", "x = 1, y = 2"]),
     ("a:b = 4:9", ["4:9"], ["9:4"]),
@@ -146,7 +162,6 @@ def test_a_number_in_a_sentence_is_read_whole(output, value):
         "It is 5 pens or 6 pens.",
         "It is COVID-19.",
         "The answer is: not 5\nSo 5 it is.",
-        "The answer is: 3 pens and 5 cats",
     ],
 )
 def test_a_reading_that_is_in_doubt_is_unparsed(output):
@@ -165,6 +180,11 @@ def test_a_reading_that_is_in_doubt_is_unparsed(output):
         "{}, possibly {}",
         "{}, but it could also be {}",
         "either {} or {}",
+        "{} and/or {}",
+        "{}, though it might be {}",
+        "{}, but maybe {}",
+        "{} if x is odd, or {} if not",
+        "{} if n > 2, otherwise {}",
     ],
 )
 @pytest.mark.parametrize(
@@ -177,12 +197,42 @@ def test_a_hedge_gets_nothing(hedge, pair):
 
 
 @pytest.mark.parametrize(
+    "output",
+    [
+        "\\[ \\boxed{5} \\]\nor\n\\[ \\boxed{6} \\]",
+        "$$\n\\boxed{5}\n$$\n\n**or**\n\n$$\n\\boxed{6}\n$$",
+        "\\boxed{5} dollars or \\boxed{6} dollars",
+        "The answer is 5 if Ann counts, and 6 otherwise.",
+        "The answer is: 5 red apples in total or 6",
+        "The answer is: 5, but 6 is also possible.",
+    ],
+)
+def test_a_hedge_over_several_lines_or_clauses_gets_nothing(output):
+    assert [gold for gold in "56" if is_right(output, gold)] == []
+
+
+@pytest.mark.parametrize(
     ("output", "right", "wrong"),
     [
         ("First \\boxed{3}, which is one box.\nThe final answer is $1,240$.", "1240", "3"),
         ("We get \\boxed{x=4}.\nThe answer is option D.", "D", "C"),
         ("So \\boxed{12}. The answer is right for all 3 cases.", "12", "3"),
         ("So \\boxed{12}. If the answer is 13, one is left over.", "12", "13"),
+        ("\\boxed{\\dfrac{1}{3}}\n\n**Answer:** 0.33", "1/3", "0.33"),
+        ("\\boxed{x = \\frac{2}{3}}\nThe answer is 66.7%.", "2/3", "66.7"),
+        ("\\boxed{2\\sqrt{2}}\nThe answer is 2.83 when rounded.", "\\sqrt{8}", "2.83"),
+        ("\\boxed{0.125}\nAnswer: 0.13", "1/8", "0.13"),
+        ("Each gets \\boxed{\\frac{1}{2}}.\nThe final answer is 7.5.", "7.5", "0.5"),
+        ("First \\boxed{4}.\nThe final answer is 5.", "5", "4"),
+        ("\\boxed{5}\nAnswer: 5 g", "5 g", "5 mg"),
+        ("\\boxed{18}\n\nNote: if eggs were $3, the answer is 27.", "18", "27"),
+        ("\\[\\boxed{5}\\]\nand\n\\[\\boxed{-2}\\]", "-2, 5", "-2"),
+        ("\\boxed{120} minutes or \\boxed{2} hours", "2 hours", "2 minutes"),
+        ("She makes $\\boxed{18}$ every day.", "$18", "$19"),
+        ("She has \\boxed{18} left.", "18 eggs", "19 eggs"),
+        ("The answer is: 18 when she sells 9.", "18", "9"),
+        ("The answer is 5. Otherwise 6 would be left.", "5", "6"),
+        ("It has 2 legs. The correct option is B.", "B", "2"),
         ("It weighs $\\boxed{5}$ grams.", "5 g", "5 mg"),
         ("So she pays $5 + $45 = $50.", "$50", "50 cents"),
         ("So $5 + 45 = 50$.", "50 cents", "$5"),

@@ -71,6 +71,11 @@ def test_the_stated_answer_is_found(reply, steps, answer):
         ("choice", "D", ["(D). (A) is too soft.", "D, not A", "(D) A and B", "D. Vitamin C or E", "D, I think"], []),
         ("choice", "A", [], ["A; B; C", "A (tin) or B (zinc)", "A. tin or B. zinc", "A. Or B", "A, C are correct"]),
         ("choice", "A", [], ["A, but it could be B", "A. B is also correct.", "(A) and (C) are right", "A (or B)"]),
+        ("choice", "B", ["B ✅", "zinc (B)", "zinc (option B)", "probably B"], ["tin (A) or zinc (B)", "A, (B)"]),
+        ("choice", "B", ["(B) Carbon (C)", "B) Both (A) and (C)", "B. A, B, and C"], ["not (B)", "(B) zinc (C) lead"]),
+        ("choice", "B", ["(b) f(a)"], ["(b) or (c)", "(b) and (c)", "b. zinc or c. lead", "B and/or C", "(B) x, (C)"]),
+        ("choice", "B", ["B. Vitamins A and C. It fits"], ["B. zinc and C. lead", "B (zinc) and C (lead)"]),
+        ("choice", "B", [], ["B. zinc, C. lead", "B. However, C could be correct", "(B) if it rusts, otherwise C"]),
         ("choice", "A", ["A) yes"], ["A, or maybe B", "(A) is wrong; (B) is right", "A) no B) yes"]),
     ],
 )
@@ -136,12 +141,32 @@ def test_noise_in_the_answer_is_refused():
         ("It rusts.\nThe answer is (D). (A) is too soft.", "choice", "D"),
         ("It is in \\boxed{France}.\nThe answer is Paris.", "normalised", "Paris"),
         ("It is \\boxed{Paris}.\nThe answer is plausible.", "normalised", "Paris"),
+        ("The correct option is B.", "choice", "B"),
+        ("It rusts.\nSo the best choice is:\n(B) zinc", "choice", "B"),
+        ("It rusts.\n### Final Answer\nB", "choice", "B"),
+        ("It rusts.\n**Final Answer**\n\n**B**", "choice", "B"),
+        ("It rusts.\n\n**B. zinc**", "choice", "B"),
+        ("A. tin is soft\nB. zinc fits\nC. lead is heavy\n\n**B. zinc**", "choice", "B"),
+        ("It rusts.\nThe answer is zinc (B).", "choice", "B"),
+        ("It rusts.\nThe answer would be B.", "choice", "B"),
+        ("The answer is (B).\nThe other answer is wrong.", "choice", "B"),
+        ("The answer is Paris.\nThe best option is to fly there.", "normalised", "Paris"),
         (" Paris", "normalised", "Paris"),
         ("The answer is Paris.\nI hope this answer is helpful!", "normalised", "Paris"),
     ],
 )
 def test_an_untuned_models_answer_is_read(output, matcher, gold):
     assert TASK.is_right(TASK.read(output, "chat").answer, {"answer": gold, "matcher": matcher})
+
+
+@pytest.mark.parametrize("output", ["The options:\nA. tin\nB. zinc", "Two fit:\nA\nC", "A. x\nB. y\nA. no\nB. no"])
+def test_the_end_of_a_list_of_choices_is_no_answer(output):
+    assert TASK.read(output, "chat").answer is None
+
+
+@pytest.mark.parametrize("output", ["$\\boxed{A}$ (or $\\boxed{B}$)", "\\[\\boxed{A}\\]\nor\n\\[\\boxed{B}\\]"])
+def test_two_boxed_letters_are_a_hedge(output):
+    assert FORMS["choice"](TASK.read(output, "chat").answer) is None
 
 
 def test_an_answer_while_thinking_is_not_final():

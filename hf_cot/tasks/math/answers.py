@@ -7,12 +7,15 @@ from functools import lru_cache
 from hf_cot.core.replies import BLANK, QUESTION_LABEL, is_quoted, own_turn
 from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, number_value, tidy
 from hf_cot.tasks.math.phrases import first_value, has_value, has_words, last_value, split_unit
+from hf_cot.tasks.math.values import compare_values
 from hf_cot.tasks.shared.choices import HEDGE, choice_letter
 from hf_cot.tasks.shared.lines import ANSWER_MARKER
 
 _PHRASE = rf"(?=(\S[^\n]{{0,{4 * MAX_ANSWER_LENGTH}}}))"
 _MARKER = re.compile(rf"(?:{ANSWER_MARKER}[\s*]*+|(?<!#)####(?!#) *+){_PHRASE}")
-_ANNOUNCED = re.compile(rf"(?<![Ii]f the )(?i:answer)\*?(?: (?i:is)\b\*?:?|(:))[\s*]*+{_PHRASE}")
+_ANNOUNCED = re.compile(
+    rf"(?<![Ii]f the )(?i:answer|correct (?:option|choice))\*?(?: (?i:is)\b\*?:?|(:))[\s*]*+{_PHRASE}"
+)
 _HEADING = re.compile(
     r"[^\w\\(\[{<-]*+(?:[A-Za-z](?! *=)|\d+[.):]\s+\S|\(\w{1,3}\)\W{1,4}[A-Za-z]{2}|\d[\d.]*+\W{1,5}[A-Z][a-z]{2})"
     r"|.*:\s*$"
@@ -21,7 +24,7 @@ _MID_SENTENCE = re.compile(r"(?:[^\W\d][,:]? \(?|[\"'`“(])$")
 _ASKS = re.compile(r"\?|^\W*(?:Find|Solve|Compute|Calculate|Evaluate|Simplify|Write|Explain|Tell|Please|Thanks?)\b")
 _BOX_PARTS = re.compile(r"\\(?:boxed|fbox) *(?:\{|([\w.-]+))|\\.|[{}]")
 _BETWEEN_BOXES = re.compile(
-    rf"\s*(?:\\[(),]|[,;$ ]|\\quad|(?:\\text\{{ *)?(?:and|(?P<or>{HEDGE}))(?: *\}})?)++(?:[a-z]\S{{0,4}} ?= ?)?"
+    rf"(?:(?P<unit> [a-z]++)?[^.\n]{{0,60}}?\s*+\b(?P<or>{HEDGE})\s*|[\s,;]*(?:and\s*|[,; ]))(?:[a-z]\S{{0,4}} ?= ?)?"
 )
 _SIGNS_OF_AN_END = ("###", ANSWER_MARKER, "<", "[", "◁", "**", "Below is an", "You are an", "assistantfinal")
 
@@ -42,14 +45,14 @@ def _boxes(text: str) -> list[tuple[int, int, str]]:
 
 def last_box(text: str) -> str | None:
     """The last box. With those that stand in one list with it, as in `\\boxed{4} and \\boxed{9}`, the list."""
-    contents, separator, next_start = list[str](), ", ", 0
+    listed, contents, next_start = "", set[str](), 0
     for start, end, content in reversed(_boxes(text)):
-        between = _BETWEEN_BOXES.fullmatch(text, end, next_start) if contents else None
+        between = _BETWEEN_BOXES.fullmatch(tidy(text[end:next_start])) if contents else None
         if contents and not between:
             break
-        contents.append(content)
-        separator, next_start = " or " if between and between["or"] else separator, start
-    return contents[0] if len(set(contents)) == 1 else separator.join(reversed(contents)) or None
+        joint = "" if not between else f"{between['unit'] or ''} or " if between["or"] else ", "
+        listed, contents, next_start = content + joint + listed, contents | {content}, start
+    return contents.pop() if len(contents) == 1 else listed or None
 
 
 def _stated(phrase: str | None) -> str | None:
@@ -57,7 +60,7 @@ def _stated(phrase: str | None) -> str | None:
     if not phrase or not (box := last_box(phrase)):
         return first_value(phrase or "")
     after = first_value("1" + phrase[_boxes(phrase)[-1][1] :][:MAX_ANSWER_LENGTH].partition("\n")[0]) or ""
-    goes_on = after.startswith("1 or ") or (number_value(box) is not None and split_unit(after)[0] == "1")
+    goes_on = after[:5] == "1 or " or (number_value(box.split(" or ")[-1]) is not None and split_unit(after)[0] == "1")
     return box + after[1:] if goes_on else box
 
 
@@ -70,13 +73,12 @@ def _markers(text: str) -> Iterator[tuple[re.Match[str], bool]]:
 
 def _marked_phrase(text: str) -> str | None:
     """What follows the first marker. One within a sentence counts only where it ends the reply."""
-    closing = None
+    marker = None
     for marker, opens in _markers(text):
         if opens:
             return marker[1]
-        closing = marker
-    ends = closing and closing.end(1) >= len(text.rstrip()) and not re.search(r"[\"`”]|, [A-Za-z]{1,} ", closing[1])
-    return closing[1] if closing and ends else None
+    ends = marker and marker.end(1) >= len(text.rstrip()) and not re.search(r"[\"`”]|, [A-Za-z]+ ", marker[1])
+    return marker[1] if marker and ends else None
 
 
 def _announced_phrase(text: str) -> str | None:
@@ -160,11 +162,11 @@ def final_answer(output: str) -> str | None:
         if "\n" not in inside and not has_words(inside):
             return _stated(inside[: 4 * MAX_ANSWER_LENGTH])
         text = inside
-    boxes = _boxes(text)
-    phrase = _announced_phrase(text[boxes[-1][1] if boxes else 0 :]) or ""
-    if not boxes:
-        return first_value(phrase) if phrase else last_value(text)
-    # A box may hold a step. An answer that is stated outright after it counts, and a remark on it does not.
+    if not (boxes := _boxes(text)):
+        return first_value(phrase) if (phrase := _announced_phrase(text)) else last_value(text)
+    # A box may hold a step. An answer that is stated outright after it counts, unless it only rounds the box.
+    phrase = _announced_phrase(re.sub(r"(?i)\bif\b[^.\n]*", "", text[boxes[-1][1] :])) or ""
     boxed, letter = _stated(text) or "", choice_letter(phrase)
     outright = first_value(phrase) if has_value(boxed) and has_value(phrase.partition(" ")[0]) else None
-    return f"({letter}) {boxed}" if letter and has_value(boxed) else letter or outright or boxed
+    rounds = outright and split_unit(outright)[0] != boxed and compare_values(outright, boxed, rounded=True)
+    return f"({letter}) {boxed}" if letter and has_value(boxed) else letter or (None if rounds else outright) or boxed

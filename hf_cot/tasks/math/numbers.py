@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 
-from hf_cot.tasks.shared.choices import HEDGE
+from hf_cot.tasks.shared.choices import ALSO_RIGHT, HEDGE
 
 # Longer text is not an answer, and would only run the symbolic comparison into its time limit.
 MAX_ANSWER_LENGTH = 500
@@ -16,11 +16,10 @@ _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "百万": 6, "千万": 7, "�
 # 千米 and 千克 are the kilometre and the kilogram.
 SCALE = rf"(?i:{'|'.join(sorted(_SCALES, key=len, reverse=True))})s?(?![A-Za-z米克瓦卡])"
 
-_WHOLE = r"(?:[1-9]\d{0,2}(?:(?:,\d{3})++|(?: \d{3})++)|\d++)"
-_DECIMAL = rf"(?:{_WHOLE}(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,3}})?"
+WHOLE = r"(?:[1-9]\d{0,2}(?:(?:,\d{3})++|(?: \d{3})++)|\d++)"
+_DECIMAL = rf"(?:{WHOLE}(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,3}})?"
 _PLAIN = rf"(?P<sign>[-+]?)(?:(?P<whole>\d++) (?=\d++/\d++$))?(?P<top>{_DECIMAL})(?:/(?P<bottom>{_DECIMAL}))?"
 _POWER_OF_TEN = r" *(?:\\times|\\cdot|[x*]) *10 ?\^ ?[{(]?(?P<power>[-+]?\d{1,3})[})]?"
-_NO_CURRENCY = str.maketrans("", "", CURRENCIES)
 _PERIOD = r"\.?\\(?:overline|bar)\{(?P<period>\d+)\}"
 _NUMBER = re.compile(rf"{_PLAIN}(?:(?(bottom)(?!))(?:{_POWER_OF_TEN}|{_PERIOD}))?(?: ?(?P<scale>{SCALE}))?")
 
@@ -51,8 +50,8 @@ _SPELLINGS = [
     (re.compile(rf"{_TEXT}\{{(\s*(?:[-+(]*\.?\d[^{{}}]*|(?:and|or|{SCALE}|[ap]\.?m)\b[^{{}}]*|[eix]))\}}"), r"\1"),
     (re.compile(r"(?i)(?<=\d) *+([ap])\.?m\b\.?"), r" \1m"),
     (re.compile(r"(?i)(?<![a-z])(?:negative|minus) (?=[\d\\$])"), "-"),
-    (re.compile(r"[ \t]{2,}|\t"), " "),
-    (re.compile(rf"[,;.]? \(?{HEDGE}(?=[-$]?\d|\\[bdfs])"), " or "),
+    (re.compile(r"[ \t]{2,}|\t|(?<=\bsq|\bcu)\. *"), " "),
+    (re.compile(rf"[,;.]? \(?{HEDGE}(?=[-$]?\d|\\[bdfs])|[,;.] (?:\w+,? )?(?=[-$]?\d\S{{0,20}} {ALSO_RIGHT})"), " or "),
 ]
 
 
@@ -67,38 +66,33 @@ def tidy(text: str) -> str:
     return text
 
 
-def _number(text: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(tidy(text).translate(_NO_CURRENCY).strip()) if len(text) <= MAX_ANSWER_LENGTH else None
-
-
-def _digits(number: str) -> str:
-    return number.replace(",", "").replace(" ", "")
+def _number(text: str) -> dict[str, str] | None:
+    """The parts of a number, without its currency or what parts its thousands."""
+    number = len(text) <= MAX_ANSWER_LENGTH and _NUMBER.fullmatch(re.sub(f"[{CURRENCIES}]", "", tidy(text)).strip())
+    return {name: re.sub("[, ]", "", part) for name, part in number.groupdict("").items()} if number else None
 
 
 def plain_number(text: str) -> str | None:
     """`-$1,200.50` as `-1200.50`; None unless the text is one number, written out."""
-    number = _number(text)
-    if number is None or number["power"] or number["period"] or number["scale"]:
+    if not (number := _number(text)) or number["power"] or number["period"] or number["scale"]:
         return None
-    return number[0].replace(",", "") if number["whole"] else _digits(number[0])
+    return number["sign"] + "{whole} {top}/{bottom}".format_map(number).strip(" /")
 
 
 def number_value(text: str) -> Fraction | None:
-    number = _number(text)
-    if number is None or not (divisor := Fraction(_digits(number["bottom"] or "1"))):
+    if not (number := _number(text)) or not (divisor := Fraction(number["bottom"] or 1)):
         return None
-    power = int(number["power"] or 0) + _SCALES.get((number["scale"] or "").lower().removesuffix("s"), 0)
-    size = Fraction(number["whole"] or 0) + Fraction(_digits(number["top"])) / divisor
+    power = int(number["power"] or 0) + _SCALES.get(number["scale"].lower().removesuffix("s"), 0)
+    size = Fraction(number["whole"] or 0) + Fraction(number["top"]) / divisor
     if period := number["period"]:
         size += Fraction(int(period), 10 ** len(period) - 1) / 10 ** len(number["top"].partition(".")[2])
     return (-size if number["sign"] == "-" else size) * Fraction(10) ** power
 
 
-def last_place(text: str) -> Fraction | None:
-    """What the last digit of a decimal is worth, if it has enough digits to stand for a value that never ends."""
-    number = _number(text)
-    if number is None or number["bottom"] or number["period"] or number["scale"]:
-        return None
-    _, digits, exponent = Decimal(_digits(number["top"])).as_tuple()
+def last_place(text: str, at_least: int = 0) -> Fraction:
+    """What the last digit of a decimal is worth. Zero unless it has `at_least` so many places and digits."""
+    if not (number := _number(text)) or number["bottom"] or number["period"] or number["scale"]:
+        return Fraction(0)
+    _, digits, exponent = Decimal(number["top"]).as_tuple()
     place = int(exponent) + int(number["power"] or 0)
-    return Fraction(10) ** place if len(digits) >= 6 and place <= -6 else None
+    return Fraction(10) ** place if not at_least or min(len(digits), -place) >= at_least else Fraction(0)

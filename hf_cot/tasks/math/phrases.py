@@ -23,11 +23,11 @@ _TOKEN = re.compile(
 _FUNCTION = re.compile(r"sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|ln|exp|pi|mod|inf")
 # After a number, any other one or two letters are variables, as in `2x` and `3 ab`.
 _SHORT_UNIT = re.compile(
-    r"[ckmnμ][mgsLlWJNV]|ft|yd|mi|lbs?|oz|hrs?|min|sec|mph|kph|[kKMGT][Bb]|k?Hz|Pa|eV|sq|st|nd|rd|th|(?i:[ap]m)"
+    r"[ckmnμ][mgsLlWJNV]|ft|yd|mi|lbs?|oz|hrs?|min|sec|mph|kph|[kKMGT][Bb]|k?Hz|Pa|eV|sq|cu|cc|US|st|nd|rd|th|(?i:[ap]m)"
 )
 _SHORT_WORDS = "an|as|at|be|by|He|he|if|in|is|it|of|on|or|do|go|no|so|to|up|we|de|du"
 _LETTER_UNIT = re.compile(
-    rf"(?:(?: [mshNKACFΩ]| ?[gLJWV]){_POWER}(?:(?:/|\\cdot | )[mgshLNK]{_POWER})*|/[smhgL]{_POWER})/?$"
+    rf"(?:(?: [mshlNKACFΩ]| ?[gLJWV]){_POWER}(?:(?:/|\\cdot | )[mgshLNK]{_POWER})*|/[smhgL]{_POWER})/?$"
     r"|(?P<always> ?(?:° ?[CF]?|%)/?$)"
 )
 # A unit ends at the first word that goes on with the sentence.
@@ -41,20 +41,24 @@ _MATHS = re.compile(r"\d|\\(?:pi|infty|frac|sqrt|emptyset)")
 _EQUALS = re.compile(r"(?<![<>!=])=(?![=>])(?![^{}]*\})")
 _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")
 _CLAUSE_END = re.compile(r"\.\s|[,;] (?!and |or )(?=[a-z]{2,} )| \((?=[A-Za-z]{2,}[ )]|[^()=]{1,80}=)")
+# What parts the two cases of `5 if x is odd, and 6 otherwise`.
+_CONDITION = re.compile(
+    r",? \(?(?:if|when|unless) (?:(?!\.\s).){0,80}? (?:or (?=[-$\d\\])|(?=[-$]?\d\S* (?:\w+ )?(?:if|when|otherwise)\b))"
+)
 _EDGES = re.compile(r"^(?:[\s,;:!?*_#&~='•)\]\ufe0f]|\.(?!\d)|\\\\)+|(?:[\s.,;:?*_#&'(\[]|\\\\)++$")
 
 # Beside these, a number is only part of a value: `more than 3`, `3 and a half`.
 _CHANGED_BY_BEFORE = re.compile(r"(?i)(?:\b(?:not|than|twice|(?:root|half|square) of)|n't|[负負])[ }]*$")
 _CHANGED_BY_AFTER = re.compile(
     r"(?i)(?:\\\w+\{)? *(?:squared|cubed|factorial|and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|halves|thirds"
-    r"|(?:ten|hundred|thousand)ths|(?:degrees )?below zero|(?:[mb]|tr)ill?[ij]?(?:[oó]n|o|ard)\w{0,2}|bn|mio"
-    r"|(?:four|fif|six|seven|eigh|nin|twelf)ths|[a-z]{3,6}illion|grand|at (?:most|least)"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|twelf|hundred|thousand)ths|(?:degrees )?below zero|at (?:most|least)"
+    r"|(?:[mb]|tr)ill?[ij]?(?:[oó]n|o|ard)\w{0,2}|[a-z]{3,6}illion|bn|mio|grand"
     r"|or (?:more|less|fewer|one|two|three|four|five|six|seven|eight|nine|ten)"
     r"|-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))\b"
 )
 # These make one value of two numbers: `3 or 5`, `2 out of 3`, `3 hours 20 minutes`.
 _JOINS = re.compile(
-    r"(?i)(?:\\\w+\{)? *(?:and|to|out of|over|point|plus|times|(?:\S+ ){0,2}or|[又点元]|分之|小?时"
+    r"(?i)(?:\\\w+\{)? *(?:and|to|out of|over|point|plus|times|(?:\S+ ){0,2}(?:[a-z]+ ){0,3}or|[又点元]|分之|小?时"
     r"|(?:hours?|hrs?|minutes?|mins?|feet|foot|ft|pounds?|lbs?|dollars?|euros?|years?|weeks?|km|kg)(?: and)?)[ }]*"
 )
 # A loose operator has lost its other side, or is a dash that may be a sign.
@@ -149,7 +153,7 @@ def split_unit(text: str) -> tuple[str, str]:
 
 def first_value(phrase: str) -> str | None:
     """What a phrase gives as the answer: `18 pens` for `18 pens in all.` One that has no value is the answer itself."""
-    clause = _CLAUSE_END.split(phrase, maxsplit=1)[0].strip()
+    clause = _CLAUSE_END.split(_CONDITION.sub(" or ", phrase), maxsplit=1)[0].strip()
     if choice_letter(clause) and (")" in clause or not has_value(clause)):
         return _bare(clause if choice_letter(phrase) else phrase)
     *sums, result = _EQUALS.split(clause)
@@ -159,10 +163,8 @@ def first_value(phrase: str) -> str | None:
         clause = result
     if not (values := _values(clause)):
         return _bare(clause.strip(' "`“”')) or None
-    if len(values) > 1 and values[0][2].strip().isalpha() and values[1][1].startswith((",", ";")):  # `3 cm, 5 cm`
-        return _bare(clause)
-    is_one_of_several = len(values) > 1 and re.fullmatch(r" *\w+(?:,|,? and) *", values[0][2])  # `3 pens and 5 cats`
-    return None if is_one_of_several else _whole(*values[0], in_prose)
+    is_list = len(values) > 1 and re.match(r" *[^\W\d]+ ?(?:[,;]|,? and) *(?![ A-Za-z])", values[0][2] + values[1][1])
+    return _bare(clause) if is_list else _whole(*values[0], in_prose)  # `3 cm, 5 cm` and `3 pens and 5 cats` are lists
 
 
 def last_value(text: str) -> str | None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from hf_cot.core.errors import require
-from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, last_place, number_value, tidy
+from hf_cot.tasks.math.numbers import MAX_ANSWER_LENGTH, WHOLE, last_place, number_value, tidy
 from hf_cot.tasks.math.phrases import has_value, split_unit
 from hf_cot.tasks.math.units import conversions
 from hf_cot.tasks.shared.choices import choice_letter
@@ -22,7 +22,7 @@ _CHOICE = re.compile(r"(?:\\text[a-z]{0,2}\{ *)?\(([A-J])\) *\}? *([^\s}].*)")
 _LABEL = re.compile(r"(?:[^\d=<>!+^,-]|(?<=[_({])\d)+= ?(?=[^=]+$)")
 _UNIT_OR_VARIABLE = re.compile(r"(-?[\d.]+) ?([mshNKM])")
 _WORDS = re.compile(r"(?:\\(?:text|textbf|mbox|mathrm)\{)? *\(?([A-Za-z][A-Za-z ]*)\)?\}?")
-_LIST_PARTS = re.compile(r"[(\[{]|[)\]}]|(?P<comma>(?:[,;] ?|,? (?=and |or ))(?:and |or )?)")
+_LIST_PARTS = re.compile(rf"(?<![\d,.^]){WHOLE}(?!,?\d)|[][(){{}}]|(?P<comma>(?:[,;] ?|,? (?=and |or ))(?:and |or )?)")
 _SET = re.compile(r"\\(?:\{|pm|cup|infty|[lg]e(?!ft))|[<>]")
 _BRACKETED = re.compile(r"(?:\\left)?[({](.*?)(?:\\right)?[)}]")
 # Times, ratios, dates, ranges, bases, repeating decimals and `5 ft 3 in`. math-verify would work out `4:20` and `3-5`,
@@ -36,17 +36,15 @@ _LAYOUT = re.compile(r"[{}]| (?!\d)|(?<!\d) |^0(?=\d:)")
 
 def _items(text: str) -> list[str]:
     """The items of a list that has no brackets around it. Any other text is its own one item."""
-    if number_value(split_unit(text)[0]) is not None:
-        return [text]
-    if re.fullmatch(r"-?[\d.]+(?: -?[\d.]+)+", text):
+    if re.fullmatch(r"-?[\d.]+(?: -?[\d.]+)+", text) and number_value(text) is None:
         return text.split()
     items, depth, start = [], 0, 0
     for part in _LIST_PARTS.finditer(text):
-        depth += 0 if part["comma"] else 1 if part[0] in "([{" else -1
+        depth += (part[0] in "([{") - (part[0] in ")]}")
         if part["comma"] and not depth:
             items.append(text[start : part.start()])
             start = part.end()
-    return [*items, text[start:]]
+    return [*items, text[start:]] if text[start:] else items or [text]
 
 
 def _same_list(answer: str, gold: str, ordered: bool) -> bool:
@@ -84,7 +82,7 @@ def _parsed(text: str) -> Any:
         return found.xreplace({decimal: Rational(str(decimal)) for decimal in found.atoms(Float)})
 
 
-def _same_formula(answer: str, gold: str) -> bool:
+def _same_formula(answer: str, gold: str, within: Fraction) -> bool:
     require(
         threading.current_thread() is threading.main_thread(),
         "math-verify's time limit works only in the main thread. Score there, or in processes instead of threads.",
@@ -98,8 +96,8 @@ def _same_formula(answer: str, gold: str) -> bool:
         given, expected = given.doit(), expected.doit()
         for decimal, exact in ((answer, expected), (gold, given)):
             never_ends = not (exact.is_Rational and 10 ** exact.q.bit_length() % exact.q == 0)
-            if never_ends and (place := last_place(decimal)):
-                return bool(abs(given - expected).evalf(50) <= place / 2)
+            if margin := within or never_ends * last_place(decimal, at_least=6) / 2:
+                return bool(abs(given - expected).evalf(50) < margin)
         # `is_zero` goes by relative size, and so tells any two small numbers apart.
         difference = given - expected
         return given == expected or (difference.is_zero is not False and difference.evalf(_PLACES, chop=True) == 0)
@@ -116,17 +114,17 @@ def _same_formula(answer: str, gold: str) -> bool:
         return False
 
 
-def _same_amount(answer: str, factor: Fraction, gold: str) -> bool:
-    given, expected = number_value(answer), number_value(gold)
+def _same_amount(answer: str, factor: Fraction, gold: str, rounded: bool) -> bool:
+    given, expected, within = number_value(answer), number_value(gold), rounded * last_place(answer) * factor
     if given is not None and expected is not None:
-        return given * factor == expected
+        return given * factor == expected or abs(given * factor - expected) < within
     if any(_NO_ARITHMETIC.search(text) for text, value in ((answer, given), (gold, expected)) if value is None):
         return factor == 1 and _LAYOUT.sub("", answer) == _LAYOUT.sub("", gold)
     scaled = answer if factor == 1 else f"({answer}) \\cdot \\frac{{{factor.numerator}}}{{{factor.denominator}}}"
-    return scaled == gold or _same_formula(scaled, gold)
+    return scaled == gold or _same_formula(scaled, gold, within)
 
 
-def _same(answer: str, gold: str, ordered: bool = False) -> bool:
+def _same(answer: str, gold: str, ordered: bool = False, rounded: bool = False) -> bool:
     answer, gold = answer.strip(), gold.strip()
     if answer == gold or max(len(answer), len(gold)) > MAX_ANSWER_LENGTH:
         return answer == gold != ""
@@ -149,14 +147,14 @@ def _same(answer: str, gold: str, ordered: bool = False) -> bool:
     if any(unit for _, unit in sides):  # beside a unit, the letter of `5m` is one too
         sides = [(hit[1], hit[2]) if (hit := _UNIT_OR_VARIABLE.fullmatch(side[0])) else side for side in sides]
     (answer, unit), (gold, gold_unit) = sides
-    return any(_same_amount(answer, factor, gold) for factor in conversions(unit, gold_unit))
+    return any(_same_amount(answer, factor, gold, rounded) for factor in conversions(unit, gold_unit))
 
 
 @lru_cache(maxsize=1 << 16)
-def compare_values(answer: str, gold: str, ordered: bool = False) -> bool | None:
-    """None if the comparison ran out of time. A bare list matches in any order, unless it is `ordered`."""
+def compare_values(answer: str, gold: str, ordered: bool = False, rounded: bool = False) -> bool | None:
+    """None if time ran out. An `ordered` list keeps its order, and a `rounded` answer is right to its last place."""
     try:
-        return _same(" ".join(tidy(answer).split()), " ".join(tidy(gold).split()), ordered)
+        return _same(" ".join(tidy(answer).split()), " ".join(tidy(gold).split()), ordered, rounded)
     except TimeoutError:
         return None
 

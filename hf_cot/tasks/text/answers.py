@@ -7,14 +7,16 @@ from typing import Literal
 
 from hf_cot.core.replies import BLANK, QUESTION_LABEL
 from hf_cot.tasks.math.answers import last_box
-from hf_cot.tasks.shared.choices import choice_letter
+from hf_cot.tasks.shared.choices import choice_letter, chosen_letter
 
 Matcher = Literal["exact", "normalised", "choice"]
 
 _TAG = re.compile(r"<answer>((?:(?!</?answer>).)*)</answer>", re.DOTALL)
 _STATEMENT = re.compile(
-    r"(?:(?<!hope )(?<!hope that )\b(?:the|my|our) (?:[\w*]{1,20} ){0,2}?|\b(?:final|correct) |(?<!\w)(?<!\w ))"
-    r"answer(?:(?: is\b)?\*{0,2} ?:| is\b(?! not\b))|^#### ",
+    r"(?:(?<!hope )(?<!hope that )\b(?:the|my|our) (?!other)(?:[\w*]{1,20} ){0,2}?|\b(?:final|correct) |(?<!\w)"
+    r"(?<!\w ))answer(?:(?: is\b)?\*{0,2} ?:| (?:is|(?:would|should|must) be(?= \W?(?-i:[A-J])\b))\b(?! not\b))"
+    r"|\b(?:the )?(?:correct|right|best) (?:option|choice)(?: is\b:?|:)(?=\W{1,6}(?-i:[A-J])\b|(?<=is:)\W*$)"
+    r"|^[#* ]{0,9}(?:final |correct )?answer\**$|^#### ",
     re.IGNORECASE,
 )
 _WRAPPED = re.compile(r"(?:\$\$?(.*[^$])\$\$?|\\\((.*)\\\)|\\(?:boxed|text|textbf|mathrm)\{(.*)\})\.?")
@@ -63,7 +65,7 @@ def _last_statement(lines: list[str]) -> tuple[list[str], str] | None:
 def _is_remark(phrase: str, box: str) -> bool:
     """Whether what follows `The answer is` only speaks of an earlier box, as `plausible` does."""
     words = normalised(phrase).split()
-    if phrase == box or choice_letter(phrase) or not re.match(r"[^\W\d]{3}", phrase):
+    if phrase == box or chosen_letter(phrase) or not re.match(r"[^\W\d]{3}", phrase):
         return False
     return set(normalised(box).split()) <= set(words) or (phrase[0].islower() and words[0] not in _VERDICTS)
 
@@ -80,6 +82,14 @@ def split_reply(reply: str) -> tuple[list[str], str | None]:
     return lines, box or None
 
 
+def _ends_in_a_choice(lines: list[str]) -> bool:
+    """Whether the last line picks a choice, as `**B. zinc**` does, and is not the next in a list of them."""
+    if not lines or not (last := choice_letter(lines[-1])):
+        return False
+    listed = list(filter(None, map(choice_letter, lines[:-1])))
+    return not listed or (last in listed and ord(last) != ord(listed[-1]) + 1)
+
+
 def read_reply(reply: str) -> tuple[list[str], str | None]:
     """As `split_reply`, for a model: remarks may follow its answer, and a reply of one line is the answer."""
     steps, answer = split_reply(reply)
@@ -88,7 +98,7 @@ def read_reply(reply: str) -> tuple[list[str], str | None]:
     last = max((number for number, line in enumerate(steps, 1) if _STATEMENT.search(line)), default=0)
     if last:
         return _last_statement(steps[:last]) or _last_statement(steps[: last + 1]) or (steps, None)
-    return ([], _bare(steps[0]) or None) if len(steps) == 1 else (steps, None)
+    return (steps[:-1], _bare(steps[-1]) or None) if len(steps) == 1 or _ends_in_a_choice(steps) else (steps, None)
 
 
 def next_question(reply: str) -> int | None:
@@ -98,17 +108,12 @@ def next_question(reply: str) -> int | None:
     return label.start() if label else None
 
 
-def _unwrapped(text: str) -> str:
-    """B for `$\\boxed{\\text{B}}$`."""
-    for _ in range(3):
-        if wrapped := _WRAPPED.fullmatch(text.strip()):
-            text = wrapped[1] or wrapped[2] or wrapped[3] or text
-    return text
-
-
 def normalised(text: str) -> str:
     """Without case, a leading article or the punctuation of sentences. Signs stay: C# is not C, nor O- O."""
-    plain = unicodedata.normalize("NFC", _unwrapped(text).casefold()).translate(_ONE_SPELLING).strip()
+    for _ in range(3):  # B for `$\boxed{\text{B}}$`
+        if wrapped := _WRAPPED.fullmatch(text.strip()):
+            text = wrapped[1] or wrapped[2] or wrapped[3] or text
+    plain = unicodedata.normalize("NFC", text.casefold()).translate(_ONE_SPELLING).strip()
     if around := _AROUND.fullmatch(plain.removesuffix(".")):
         plain = (around[1] or around[2] or around[4] or plain).strip("* ")
     words = _BETWEEN_WORDS.sub(" ", _WITHIN_A_WORD.sub("", _ARTICLE.sub("", plain.lstrip('"“'))))
@@ -117,4 +122,4 @@ def normalised(text: str) -> str:
 
 
 # Two answers are the same if they have the same form, other than None.
-FORMS: dict[str, Callable[[str], str | None]] = {"exact": str.strip, "normalised": normalised, "choice": choice_letter}
+FORMS: dict[str, Callable[[str], str | None]] = {"exact": str.strip, "normalised": normalised, "choice": chosen_letter}
