@@ -79,7 +79,7 @@ def known_queries(tmp_path, monkeypatch):
         csv.writer(file).writerows([header, *rows])
     known = {f"the country of {r[0]} is": r[1] for r in rows} | {f"the capital of {r[1]} is": r[2] for r in rows}
     known |= {f"the capital of the country of {row[0]} is": row[2] for row in rows[:4]}
-    monkeypatch.setattr(builder, "saved_outputs", lambda name, prompts, *rest: {p: known.get(p, "") for p in prompts})
+    monkeypatch.setattr(builder, "first_lines", lambda prompts, *rest: {p: known.get(p, "") for p in prompts})
 
 
 # Once shrunk, each of these is much the same as another: its twin in `paper/`, or a recipe with the same methods.

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import hf_cot
 from hf_cot.data.building import Build
 from hf_cot.plugins.registry import TASKS
+from hf_cot.plugins.task_protocols import size_rule
 from hf_cot.tasks.shared.sizes import splits_by_size
 from tests.support import REPOSITORY, cli, read, refusal
 
@@ -251,7 +252,7 @@ def test_a_task_goes_from_data_to_circuit_and_report(name, style, group, tmp_pat
     rows = (
         row
         for row in data[re.sub(r"_\d.*", "", group)]
-        if name == "comparison" or f"_{run.chains.task.size(row)}" in group
+        if name == "comparison" or f"_{size_rule(run.chains.task)(row)}" in group
     )
     assert len(circuit["splits"][group]) == len(next(rows)["steps"]) + 1
     assert any(stage["bridges"] for stage in circuit["splits"][group]) == (name != "multiply")
@@ -265,7 +266,8 @@ def test_a_task_goes_from_data_to_circuit_and_report(name, style, group, tmp_pat
 def test_a_run_is_tested_on_other_sizes_but_never_on_what_it_was_trained_on(tmp_path):
     run = hf_cot.train(hf_cot.build("state", out=tmp_path / "a", length=6, test_length=7), out=tmp_path / "run", **TINY)
     other = hf_cot.build("state", out=tmp_path / "b", length=9, min_length=8, test_length=(5, 10), test_rows=20, seed=1)
-    unseen = [q for q in other["test_ood"]["question"] if q not in set(run.dataset["train"]["question"])]
+    trained = list(run.dataset["train"]["question"])
+    unseen = [q for q in other["test_ood"]["question"] if not any(each.startswith(q) for each in trained)]
     assert 20 <= len(unseen) < 25
     assert hf_cot.evaluate(run, other)["eval_test_ood_n"] == len(unseen)
 

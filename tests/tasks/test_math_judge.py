@@ -82,6 +82,7 @@ VALUES = [
     ("20°C", ["20 degrees Celsius", "20 degrees", "20"], ["20°F", "20 K"]),
     ("90^\\circ", ["90 degrees"], ["90 radians"]),
     ("25 percent", ["25%", "0.25", "25"], ["25 kg"]),
+    ("7 mg", ["7 units", "7 daily"], ["7 tablets"]),
     ("18 pupils", ["18 students", "18 pupil", "18"], ["19 pupils"]),
     *((f"18 {words}", ["$18", "18 eggs", "18 kg"], ["19"]) for words in ("every day", "left", "more", "cats", "pins")),
     ("24 sq. cm", ["24 cm^2", "24 sq. cm."], ["24 cm", "24 sq. ft."]),

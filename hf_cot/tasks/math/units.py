@@ -11,6 +11,8 @@ _SYNONYMS |= {"usd": "dollar", "bucks": "dollar", "eur": "euro", "gbp": "pound",
 _MONEY = ("dollar", "euro", "rupee", "yen", "won", "yuan", "peso", "franc")
 # pint lets any unit take any prefix, and would read `cats` as hundredths of a technical atmosphere.
 _PREFIXED = {"meter", "gram", "second", "liter", "mole", "calorie", "bar", "ohm", "bit", "baud", "barn"}
+# A number of things, as in `5 tablets`, is no measure. Two such words may well be synonyms.
+_COUNTED = re.compile(r"(?!(?:units|points|times|[a-z]+wards)$)[a-z]{2,}[^\Wsui]s")
 # The groups of one pattern exclude each other.
 _OPPOSITES = (
     r"(north)|(south)|(east)|(west)|\b(?:(left)|(right)|(am)|(pm)|(bce?)|(ad|ce)|(c|celsius)|(f|fahrenheit))\b",
@@ -65,5 +67,7 @@ def conversions(unit: str, target: str) -> set[Fraction]:
             sides = (_registry().get_root_units(_registry().UnitsContainer(side)) for side in (measure, target_measure))
             (size, base), (target_size, target_base) = sides
             return {Fraction(size) / Fraction(target_size)} if base == target_base else set()
+        if (measure and _COUNTED.fullmatch(target)) or (target_measure and _COUNTED.fullmatch(unit)):
+            return set()
     # `25%` answers both "what percentage?" (25) and "what share?" (0.25).
     return {Fraction(1), Fraction(100) ** (target.startswith("percent") - unit.startswith("percent"))}
