@@ -86,8 +86,12 @@ class Runner:
         )
 
 
+def has_runner(model: Any) -> bool:
+    return hasattr(model, "hf_cot_runner")
+
+
 def runner_of(model: Any) -> Runner | None:
-    runner = getattr(model, "hf_cot_runner", None)
+    runner = model.hf_cot_runner if has_runner(model) else None
     config = getattr(model, "config", None)
     way = "coupled positions" if hasattr(config, POSITIONS_KEY) else None
     way = f"the {getattr(config, _CONFIG_KEY)} method" if hasattr(config, _CONFIG_KEY) else way

@@ -16,7 +16,7 @@ from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
-from hf_cot.models.runner import causal_model, runner_of
+from hf_cot.models.runner import causal_model, has_runner
 from hf_cot.models.symbols import encode_words
 from hf_cot.models.target_loss import LossRunner
 from hf_cot.plugins.task import COUPLED, Chain, Reasoning
@@ -134,13 +134,13 @@ class MethodTrainer(ChainTrainer):
     # The start of a run.
 
     def _check_fits_method(self) -> None:
-        method, has_runner = self.config.method, self.config.method.can("runner")
+        method = self.config.method
         require(
-            not uses_fsdp() or (self.runs_under_fsdp and not has_runner),
+            not uses_fsdp() or (self.runs_under_fsdp and not method.can("runner")),
             f"--method {method.name} does not run under FSDP, since ranks call the model unequally. Launch with DDP.",
         )
         require(
-            self.style != COUPLED or not (has_runner or self.new_tokens or "writes" in self.config.settings),
+            self.style != COUPLED or not (method.can("runner") or self.new_tokens or "writes" in self.config.settings),
             f"The task gives coupled positions to the tokens that it writes, and --method {method.name} changes those "
             "or how they are run. Choose another --chain_style.",
         )
@@ -174,7 +174,7 @@ class MethodTrainer(ChainTrainer):
     def trainer_arguments(self, model: Any) -> dict[str, Any]:
         sample = None
         # FSDP gathers a block's weights only when the block itself is called, and a runner has to be called too.
-        if not (self.base or uses_fsdp() or (runner_of(model) and self.style != COUPLED)):
+        if not (self.base or uses_fsdp() or (has_runner(model) and self.style != COUPLED)):
             longest = np.argsort(-self.encoded.lengths, kind="stable")[:8]
             sample = on_device(self.encoded.padded(longest, self.encoded.width, 0), torch.device("cpu"))
         LossRunner(model, self.is_static, sample)

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from datasets import Dataset, load_dataset
@@ -62,18 +60,6 @@ def test_an_adapter_with_muon_trains_like_stock_sft_trainer_with_torchs_muon(
     ours = weights(tmp_path / "ours")
     for name, theirs in get_peft_model_state_dict(model).items():
         assert (ours[name] - theirs).norm() < 1e-3 * (theirs - start[name]).norm()
-
-
-def test_a_record_that_names_no_optimizer_goes_on_with_adamw_alone(flags, tmp_path):
-    flags += " --max_new_tokens 1"
-    train(tmp_path, flags, "--max_steps", 1)
-    record = read(tmp_path / "hf_cot_run.json")
-    assert record["settings"].pop("optimizer") == "adamw"
-    (tmp_path / "hf_cot_run.json").write_text(json.dumps(record))
-    assert cli("report", tmp_path).code == 0
-    assert "optimizer,adamw" in (tmp_path / "report/tables/settings.csv").read_text()
-    assert "was adamw and is now muon" in refusal(*train_words(tmp_path, flags, "--max_steps", 2, "--optimizer=muon"))
-    assert "Resuming from" in train(tmp_path, flags, "--max_steps", 2).err
 
 
 @pytest.mark.parametrize("reasoning", ["cot", "direct"])

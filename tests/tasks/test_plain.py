@@ -54,7 +54,7 @@ def test_chains_train_from_scratch_with_no_further_flag(answers, tmp_path):
     hf_cot.build("chains", out=tmp_path / "data", **sources)
     outcome = train(tmp_path / "run", TINY, "--dataset_name", tmp_path / "data")
     assert "1 words of test (9) occur in no training row" in outcome.err
-    assert "2 questions of test occur in training, and are not scored" in outcome.err
+    assert "test: 2 rows are left out, since the model was trained on their question" in outcome.out
     run = hf_cot.load_run(tmp_path / "run")
     assert (run.settings["chain_style"], run.scores["eval_test_n"], run.scores["eval_test_unknown_words"]) == (
         "plain",

@@ -45,6 +45,7 @@ def signal_after(target, call, number=signal.SIGKILL):
         return result
 
     setattr(owner, name, wrapped)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 
 def limit_file_size(size):
