@@ -49,6 +49,7 @@ bench: install
 	$(BIN)/python -m benchmarks.building
 	$(BIN)/python -m benchmarks.math_data
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.methods
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.heads
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)

@@ -10,7 +10,7 @@ COLLECTED = "HF_COT_SPEED_UPS"
 
 
 def report(title: str, rows: list[list[str]]) -> None:
-    """The first row is the header, with a column `speed-up`."""
+    """The first row is the header. A benchmark that `gpu_check` runs has a column `speed-up`."""
     print_table(f"{title} ({hardware()})", rows)
     if path := os.environ.get(COLLECTED):
         with open(path, "a", encoding="utf-8") as file:

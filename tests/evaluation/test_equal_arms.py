@@ -108,7 +108,7 @@ def test_the_marker_stands_outside_a_models_thinking(math_folder, template):
 def test_a_direct_arm_that_reasons_is_reported_as_such(math_folder, output, reasoned):
     scores = Scripted(read_dataset(math_folder), text_tokenizer(), "direct", "alpaca", 8).scores(lambda _: output)
     assert scores.get("eval_test_reasoned", 0) == reasoned
-    assert any("not a direct arm" in note for note in score_notes(scores.sheet)) == bool(reasoned)
+    assert any("more than an answer" in note for note in score_notes(scores.sheet)) == bool(reasoned)
 
 
 def test_no_constant_answer_beats_the_best_shortcut():
