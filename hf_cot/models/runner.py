@@ -77,7 +77,7 @@ class Runner:
         if self.needs_ids:
             require(input_ids is not None, f"A model of the {self.method} method needs `input_ids`. Pass them.")
         if self.own_weights:
-            self.own_weights.to(self.model.device)
+            self.own_weights.to(self.model.device).train(self.model.training)
         return self.forward(input_ids, **inputs)
 
     def save(self, folder: Path) -> None:

@@ -45,32 +45,43 @@ class LossRunner(Runner):
 
         With `is_static`, no shape depends on a batch's values and none is read from the host, as CUDA graphs need.
         """
-        self.model, self.is_static = model, is_static
+        self.model, self.is_static, self.modules = model, is_static, list(model.modules())
         self.is_gpt2 = bool(sample) and gpt2.supports(model)
         self.is_packed = sample is not None and not (self.is_gpt2 or is_static) and packed.supports(model, sample)
         self.shares_prefixes = (self.is_gpt2 or self.is_packed) and not is_static and not _is_random(model)
         self.take_over(model)
 
+    def _is_watched(self) -> bool:
+        """Whether a user has hooks on the model, which the fast kernels would pass by or show other shapes."""
+        hooks = (
+            hook for each in self.modules for hook in (*each._forward_hooks.values(), *each._forward_pre_hooks.values())
+        )
+        return any(
+            not getattr(hook, "func", hook).__module__.startswith(("hf_cot.", "transformers.")) for hook in hooks
+        )
+
     def _scored(self, input_ids: Tensor, targets: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """Some cells of the batch, with their logits and their targets. They include all that have a target."""
         positions, embedded = inputs.get("position_ids"), inputs.get("inputs_embeds")
         # Padding is on the right, where causal attention never looks.
-        stock = {"input_ids": input_ids} if embedded is None else {"inputs_embeds": embedded}
-        stock |= {"use_cache": False, **placed(positions)}
-        if self.is_static:
-            plan = static_plan(targets)
-        elif self.is_gpt2 or (self.is_packed and embedded is None):
-            plan = sparse_plan(input_ids, targets, self.shares_prefixes, positions)
-        else:
+        stock = (
+            ({"input_ids": input_ids} if embedded is None else {}) | placed(positions) | inputs | {"use_cache": False}
+        )
+        is_fast = self.is_gpt2 or (self.is_packed and embedded is None)
+        is_fast = is_fast and input_ids is not None and "attention_mask" not in inputs and not self._is_watched()
+        if not (is_fast or self.is_static):
             labelled = targets != IGNORED
             logits = logits_at(self.model, labelled, lambda: self.stock_forward(**stock))
             return labelled.flatten().nonzero()[:, 0], logits, targets[labelled]
-        if self.is_gpt2:
-            logits = gpt2.scored_logits(self.model, input_ids, plan, positions, embedded)
-        elif self.is_packed:
-            logits = packed.scored_logits(self.model, input_ids, plan, positions)
-        else:
+        plan = (
+            static_plan(targets) if self.is_static else sparse_plan(input_ids, targets, self.shares_prefixes, positions)
+        )
+        if not is_fast:
             logits = self.stock_forward(**stock).logits.float().flatten(0, 1)
+        elif self.is_gpt2:
+            logits = gpt2.scored_logits(self.model, input_ids, plan, positions, embedded)
+        else:
+            logits = packed.scored_logits(self.model, input_ids, plan, positions)
         return plan.scored, logits, plan.targets
 
     def forward(self, input_ids: Tensor, targets: Any = None, per_token: bool = False, **inputs: Any) -> Any:

@@ -55,16 +55,22 @@ class Placed:
     """A model that is called with a batch's positions, so that a method's loss need not know of them."""
 
     def __init__(self, model: Any, positions: Tensor) -> None:
-        self.model, self.positions = model, positions
+        self._model, self._positions, self.is_used = model, positions, False
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.model, name)
+        return getattr(self._model, name)
+
+    def take_positions(self) -> Tensor:
+        self.is_used = True
+        return self._positions
 
     def __call__(self, input_ids: Tensor | None = None, **inputs: Any) -> Any:
         given = inputs["inputs_embeds"] if input_ids is None else input_ids
+        positions = inputs.get("position_ids", self.take_positions())
         require(
-            "position_ids" in inputs or given.shape[:2] == self.positions.shape,
+            given.shape[:2] == positions.shape,
             "This run moves each row's positions. To call the model on a part of a batch, pass the same part of "
             "`self.positions` as `position_ids`.",
         )
-        return self.model(input_ids=input_ids, **placed(inputs.get("position_ids", self.positions)) | inputs)
+        own = {"position_ids": positions} if "targets" in inputs else placed(positions)
+        return self._model(input_ids=input_ids, **own | inputs)

@@ -168,12 +168,16 @@ class ChainTrainer(ResumableTrainer):
     def train_or_resume(self, earlier: Path | None = None) -> None:
         """`earlier` holds the weights that a run of the same method ended with."""
         runner = runner_of(self.model)
-        self.own_weights = self.own_weights or (runner.own_weights if runner else None)
+        if runner and runner.own_weights:
+            require(
+                self.own_weights in (None, runner.own_weights), "Give `own_weights` to the runner or the trainer alone."
+            )
+            self.own_weights = runner.own_weights
+            if earlier:  # a trainer's own may be of its rows, so only a runner's are handed on
+                load_model(runner.own_weights, earlier / METHOD_WEIGHTS)
         if self.own_weights:
             require(not self.is_fsdp_enabled, "FSDP cannot train a method's own weights. Launch with DDP.")
             self.add_callback(OwnWeightsCallback(self.own_weights.to(self.args.device)))
-            if earlier and (earlier / METHOD_WEIGHTS).is_file():
-                load_model(self.own_weights, earlier / METHOD_WEIGHTS)
         try:
             super().train_or_resume()
         finally:

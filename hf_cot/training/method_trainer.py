@@ -55,20 +55,19 @@ class MethodTrainer(ChainTrainer):
     runs_under_fsdp: bool = True
     """FSDP needs every rank to call the model equally often."""
 
-    positions: Tensor | None = None
-    """During `summed_loss`, the batch's `position_ids`, if the run moves them. Its `model` is given them unasked."""
+    _placed: Placed | None = None
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: Any = None) -> None:
         self.config, self.data, self.settings = config, data, settings
         self.task, self.style, self.reasoning = data.task, data.run_style or data.style, config.chains.reasoning
         self._check_fits_method()
-        self.base = BaseModel(config, data, self.style) if config.model.model_name_or_path else None
-        self.vocabulary = self.base.tokenizer if self.base else scratch_tokenizer(config, data, self.style)
+        self._base = BaseModel(config, data, self.style) if config.model.model_name_or_path else None
+        self.vocabulary = self._base.tokenizer if self._base else scratch_tokenizer(config, data, self.style)
         self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
-        limit = self.base.row_limit(self.spare_positions) if self.base else RowLimit()
+        limit = self._base.row_limit(self.spare_positions) if self._base else RowLimit()
         self.table, encoded = fitting_rows(data.splits["train"], self._as_written, self.reasoning, limit)
-        self.encoded = self._with_positions(encoded)
-        self.is_static = config.trainer.torch_compile or not (self.base or config.trainer.device.type == "cpu")
+        self._encoded = self._with_positions(encoded)
+        self._is_static = config.trainer.torch_compile or not (self._base or config.trainer.device.type == "cpu")
         self.stage, self.counts = 0, {"train_tokens": 0}
         self.order: Any = None
         model = self._model()
@@ -79,17 +78,17 @@ class MethodTrainer(ChainTrainer):
             raise
         except ValueError as error:  # TRL's and peft's own checks of the settings
             raise HfCotError(f"The model cannot be trained with these settings: {first_line(error)}") from None
-        if self.base:
-            self.base.finish(self.model)
-        self.row_count, self.placement = len(self.table), self._placement()
+        if self._base:
+            self._base.finish(self.model)
+        self.row_count, self._placement = len(self.table), self._new_placement()
         # So that a share of facts which does not fit the batch is refused before the run begins.
-        self.order_of(self.encoded.lengths, self.encoded.facts, self.global_batch)
+        self._order_of(self._encoded.lengths, self._encoded.facts, self.global_batch)
 
     # What a method overrides.
 
     def examples(self, stage: int) -> list[Example]:
         """Those to draw the batches of a stage from. Every rank must give the same."""
-        return list(self.encoded)
+        return [example for rows in self.rows() for example in self.encode(rows)]
 
     def vary(self, example: Example, rng: Random) -> Example:
         """`rng` depends on the seed and the step alone."""
@@ -121,7 +120,7 @@ class MethodTrainer(ChainTrainer):
         """`write` gives a row's prompt and completion. By default the task does, with the run's reasoning."""
         texts = [write(row) if write else self.task.write(row, self.reasoning, self.style) for row in rows]
         prompts, completions = [prompt for prompt, _ in texts], [completion for _, completion in texts]
-        if self.base:
+        if self._base:
             pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.close_thinking)
         else:
             pairs = encode_words(self.vocabulary, prompts, completions)
@@ -130,6 +129,11 @@ class MethodTrainer(ChainTrainer):
     def token_losses(self, model: Any, input_ids: Tensor, targets: Tensor) -> Tensor:
         """(rows, positions), with 0 outside the loss. It is as fast as the plain loss, unlike taking all the logits."""
         return model(input_ids=input_ids, targets=targets, per_token=True)
+
+    @property
+    def positions(self) -> Tensor | None:
+        """During `summed_loss`, the batch's `position_ids`, if the run moves them. Its `model` gets them unasked."""
+        return self._placed.take_positions() if self._placed else None
 
     # The start of a run.
 
@@ -154,17 +158,17 @@ class MethodTrainer(ChainTrainer):
                 )
             return texts
 
-        return self.encode(rows, write)
+        return MethodTrainer.encode(self, rows, write)
 
     def _with_positions(self, examples: Examples) -> Examples:
         return examples.coupled(self.task, self.reasoning, self.vocabulary) if self.style == COUPLED else examples
 
     def _model(self) -> Any:
-        if self.base:
-            model = self.base.model
+        if self._base:
+            model = self._base.model
         else:
             model = scratch_model(
-                self.config, self.data, self.style, self.vocabulary, self.encoded, self.spare_positions
+                self.config, self.data, self.style, self.vocabulary, self._encoded, self.spare_positions
             )
         if self.new_tokens:
             grow_embeddings(model, len(self.vocabulary))
@@ -174,16 +178,16 @@ class MethodTrainer(ChainTrainer):
     def trainer_arguments(self, model: Any) -> dict[str, Any]:
         sample = None
         # FSDP gathers a block's weights only when the block itself is called, and a runner has to be called too.
-        if not (self.base or uses_fsdp() or (has_runner(model) and self.style != COUPLED)):
-            longest = np.argsort(-self.encoded.lengths, kind="stable")[:8]
-            sample = on_device(self.encoded.padded(longest, self.encoded.width, 0), torch.device("cpu"))
-        LossRunner(model, self.is_static, sample)
-        model = self.base.adapted(model, self.new_tokens) if self.base else model
+        if not (self._base or uses_fsdp() or (has_runner(model) and self.style != COUPLED)):
+            longest = np.argsort(-self._encoded.lengths, kind="stable")[:8]
+            sample = on_device(self._encoded.padded(longest, self._encoded.width, 0), torch.device("cpu"))
+        LossRunner(model, self._is_static, sample)
+        model = self._base.adapted(model, self.new_tokens) if self._base else model
         return {"model": model, "train_dataset": range(len(self.table))}
 
-    def _placement(self) -> Placement:
+    def _new_placement(self) -> Placement:
         options = self.config.scratch
-        seed = [self.data_seed, 1 + has_own_share(self.encoded.facts, options.atomic_share)]  # past those of the rows
+        seed = [self.data_seed, 1 + has_own_share(self._encoded.facts, options.atomic_share)]  # past those of the rows
         if self.style != COUPLED:
             return Placement(self.global_batch, seed, options.position_offset)
         shuffles = shuffles_positions(self.task, self.table.slice(len(self.table) - 1).to_pylist()[0], self.reasoning)
@@ -201,49 +205,53 @@ class MethodTrainer(ChainTrainer):
         self.stage_steps = self.stage_steps or max(1, self.planned_steps // (2 * max(1, self.last_stage)))
         return min(step // self.stage_steps, self.last_stage)
 
-    def order_of(self, lengths: Any, facts: Any, batch: int) -> Callable[[int], np.ndarray]:
+    def order_of(self, lengths: list[int], facts: list[bool], batch: int) -> Callable[[int], list[int]]:
         """From a step to the indices of its rows, given each row's tokens and whether it is a fact."""
+        order = self._order_of(np.array(lengths), np.array(facts), batch)
+        return lambda step: order(step).tolist()
+
+    def _order_of(self, lengths: np.ndarray, facts: np.ndarray, batch: int) -> Callable[[int], np.ndarray]:
         if not len(lengths):
             return lambda step: np.arange(0)
-        if self.base:
+        if self._base:
             grouped = self.config.trainer.train_sampling_strategy == "group_by_length"
-            return EpochOrder(np.asarray(lengths), batch, self.data_seed, grouped).at
-        return FactOrder(np.asarray(facts), self.config.scratch.atomic_share, batch, self.data_seed).at
+            return EpochOrder(lengths, batch, self.data_seed, grouped).at
+        return FactOrder(facts, self.config.scratch.atomic_share, batch, self.data_seed).at
 
-    def _overrides(self, name: str) -> bool:
-        return getattr(getattr(self, name), "__func__", None) is not getattr(MethodTrainer, name)
+    def _overrides(self, *names: str) -> bool:
+        return any(getattr(getattr(self, name), "__func__", None) is not getattr(MethodTrainer, name) for name in names)
 
     def _begin_stage(self, stage: int) -> None:
         """The default examples never become Python objects, which for millions of rows would take gigabytes."""
         before, counts = self.stage, dict(self.counts)
         self.enter(stage)
         try:
-            listed = self.examples(stage) if self._overrides("examples") else None
+            listed = self.examples(stage) if self._overrides("examples", "rows", "encode") else None
         except CutShort:  # the resumed run makes the stage's examples from the start
             self.counts = counts
             self.enter(before)
             raise
         if stage != before and self.restarts_optimizer:
             self.optimizer.state.clear()
-        self.flat = self.encoded if listed is None else self._with_positions(Examples.of(listed))
-        self.pool = self.flat if listed is None else listed
-        self.order = self.order_of(self.flat.lengths, self.flat.facts, self.global_batch)
+        self._flat = self._encoded if listed is None else self._with_positions(Examples.of(listed))
+        self.pool = self._flat if listed is None else listed
+        self.order = self.order_of(self._flat.lengths.tolist(), self._flat.facts.tolist(), self.global_batch)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
         """This rank's micro-batches for the step that comes next, and the targets that all ranks have in it."""
         step = self.state.global_step
         if (stage := self.stage_at(step)) != self.stage or self.order is None:
             self._begin_stage(stage)
-        examples, rows = self.flat, (drawn := np.asarray(self.order(step), int))
+        examples, rows = self._flat, (drawn := np.asarray(self.order(step), int))
         if self._overrides("vary"):
             rng = Random(f"{self.data_seed} {step}")
             examples = self._with_positions(Examples.of([self.vary(self.pool[index], rng) for index in drawn]))
             rows = np.arange(len(drawn))
         batches = []
         for places in self.my_slices(np.arange(len(rows))):
-            width = width_of(examples, rows[places], self.flat.width if self.args.torch_compile else 0)
+            width = width_of(examples, rows[places], self._flat.width if self.args.torch_compile else 0)
             batch = examples.padded(rows[places], width, self.vocabulary.pad_token_id)
-            self.placement.move(batch, step, places)
+            self._placement.move(batch, step, places)
             batches.append(on_device(batch | self.batch_columns(drawn[places]), self.args.device))
         self.counts["train_tokens"] += (tokens := int(examples.lengths[rows].sum()))
         return batches, tokens - int(examples.prompt_lengths[rows].sum())
@@ -263,12 +271,17 @@ class MethodTrainer(ChainTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], num_items_in_batch: Any) -> Tensor:
         columns = {name: values for name, values in inputs.items() if name not in ("input_ids", "targets")}
-        self.positions = columns.pop("position_ids", None)
+        positions = columns.pop("position_ids", None)
+        self._placed = None if positions is None else Placed(model, positions)
         if self.args.torch_compile:
             torch.compiler.cudagraph_mark_step_begin()
         with self._fast_products():
-            model = model if self.positions is None else Placed(model, self.positions)
-            loss = self.summed_loss(model, inputs["input_ids"], inputs["targets"], **columns)
+            loss = self.summed_loss(self._placed or model, inputs["input_ids"], inputs["targets"], **columns)
+        require(
+            not self._placed or self._placed.is_used,
+            "This run moves each row's positions, and the method's loss did not use them. Call the `model` that "
+            "`summed_loss` is given, or pass `self.positions` as `position_ids`.",
+        )
         return loss / num_items_in_batch * self.args.world_size  # DDP averages the ranks' gradients
 
     # Scores, costs and checkpoints.
@@ -289,10 +302,10 @@ class MethodTrainer(ChainTrainer):
         self.stage_steps, self.counts = progress["stage_steps"], progress["counts"]
         self.enter(progress["stage"])
         if not self.counts:  # the checkpoint has none, so the steps so far are drawn again
-            order = self.order_of(self.encoded.lengths, self.encoded.facts, self.global_batch)
+            order = self._order_of(self._encoded.lengths, self._encoded.facts, self.global_batch)
             steps = range(self.state.global_step)
-            self.counts = {"train_tokens": sum(int(self.encoded.lengths[order(step)].sum()) for step in steps)}
+            self.counts = {"train_tokens": sum(int(self._encoded.lengths[order(step)].sum()) for step in steps)}
 
     def train_results(self) -> dict[str, float]:
-        too_long = {"train_rows_too_long": self.data.sizes["train"] - self.row_count} if self.base else {}
+        too_long = {"train_rows_too_long": self.data.sizes["train"] - self.row_count} if self._base else {}
         return super().train_results() | too_long

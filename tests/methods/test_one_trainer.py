@@ -114,7 +114,10 @@ def test_a_method_has_columns_and_weights_of_its_own_which_resume_and_load(hops_
     train(tmp_path / "whole", flags)
     shift = load_file(tmp_path / "whole" / METHOD_WEIGHTS)["shift"]
     assert shift.all()
-    assert torch.equal(hf_cot.load_run(tmp_path / "whole").model.hf_cot_runner.own_weights["shift"], shift)
+    run = hf_cot.load_run(tmp_path / "whole")
+    run.ask("e1 r1")
+    assert torch.equal(run.model.hf_cot_runner.own_weights["shift"], shift)
+    assert not run.model.hf_cot_runner.own_weights.training
 
     stopped = shutil.copytree(tmp_path / "whole", tmp_path / "stopped")
     shutil.rmtree(stopped / "checkpoint-6")
@@ -122,6 +125,60 @@ def test_a_method_has_columns_and_weights_of_its_own_which_resume_and_load(hops_
     record.write_text(record.read_text().replace('"finished": true', '"finished": false'))
     assert "checkpoint-3" in train(stopped, flags).err
     assert torch.equal(load_file(stopped / METHOD_WEIGHTS)["shift"], shift)
+
+
+class TwoHops(hf_cot.MethodTrainer):
+    def rows(self):
+        return ([row for row in rows if len(row["steps"]) == 1] for rows in super().rows())
+
+
+class Direct(hf_cot.MethodTrainer):
+    def encode(self, rows, write=None):
+        return super().encode(rows, lambda row: self.task.write(row, "direct", self.style))
+
+
+class Halves(hf_cot.MethodTrainer):
+    def order_of(self, lengths, facts, batch):
+        half = super().order_of(lengths, facts, batch // 2)
+        return lambda step: half(step) + half(step)
+
+
+def test_overrides_of_the_rows_their_encoding_and_their_order_reach_the_batch(make_trainer, hops_folder):
+    def targets(kind):
+        register(kind.__name__, kind)
+        trainer = make_trainer(f"--method {kind.__name__} --dataset_name {hops_folder} --n_embd 16")
+        return trainer.get_batch_samples()[0][0]["targets"]
+
+    assert set((targets(TwoHops) != -100).sum(1).tolist()) == {3}
+    assert set((targets(Direct) != -100).sum(1).tolist()) == {2}
+    assert torch.equal(*targets(Halves).view(2, 128, -1))
+
+
+def test_a_hook_or_a_mask_takes_the_stock_path(make_trainer, hops_folder):
+    trainer, seen = make_trainer(f"--dataset_name {hops_folder} --n_embd 16"), []
+    [batch], _ = trainer.get_batch_samples()
+    model, fast = trainer.model, trainer.model(**batch)
+    with model.transformer.h[0].register_forward_hook(lambda block, given, _: seen.append(given[0].shape[:2])):
+        torch.testing.assert_close(model(**batch), fast)
+    assert seen == [batch["input_ids"].shape]
+    mask = torch.ones_like(batch["input_ids"]).index_fill(1, torch.tensor(1), 0)
+    masked = F.cross_entropy(
+        model(batch["input_ids"], attention_mask=mask).logits.mT, batch["targets"], reduction="sum"
+    )
+    torch.testing.assert_close(model(**batch, attention_mask=mask), masked)
+    torch.testing.assert_close(
+        model(inputs_embeds=model.transformer.wte(batch["input_ids"]), targets=batch["targets"]), fast
+    )
+
+
+def test_a_loss_that_passes_by_the_moved_positions_is_refused(hops_folder, tmp_path):
+    class Body(hf_cot.MethodTrainer):
+        def summed_loss(self, model, input_ids, targets):
+            return model.transformer(input_ids).last_hidden_state.sum()
+
+    register("body", Body)
+    flags = f"{FLAGS} --dataset_name {hops_folder} --method body --position_offset 3"
+    assert "did not use them" in refusal(*train_words(tmp_path, flags))
 
 
 def test_coupled_positions_are_refused_only_where_a_method_changes_the_tokens(hops_folder, tmp_path):

@@ -53,7 +53,7 @@ class GrpoTrainer(RewardTrainer, TrlAdapter, GRPOTrainer):
         self.beta = self.args.beta = settings.beta
         if self.beta and (config.earlier or not config.model.use_peft):
             self.ref_model = deepcopy(self.model).requires_grad_(False).eval()
-        self.order = self.order_of([0] * self.row_count, self.encoded.facts.tolist(), batch // self.repeats)
+        self.order = self.order_of([0] * self.row_count, self._encoded.facts.tolist(), batch // self.repeats)
 
     def trainer_arguments(self, model: Any) -> dict[str, Any]:
         shared = [*(field.name for field in fields(TrainingArguments) if field.init), *Grpo.special_flags]
@@ -66,7 +66,7 @@ class GrpoTrainer(RewardTrainer, TrlAdapter, GRPOTrainer):
         args._n_gpu = self.config.trainer.n_gpu
         rows = datasets.Dataset.from_dict({"prompt": [""] * len(self.table)})  # only their number is read
         own = {"args": args, "train_dataset": rows, "reward_funcs": judge, "rollout_func": self._rollouts}
-        return own | {"model": self.base.adapted(model, ()) if self.base else model}
+        return own | {"model": self._base.adapted(model, ()) if self._base else model}
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], None]:
         """TRL takes this rank's part of the whole step in each micro-batch, and samples at the first."""
@@ -75,7 +75,7 @@ class GrpoTrainer(RewardTrainer, TrlAdapter, GRPOTrainer):
 
     def _rollouts(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         step, start = self.state.global_step, self.args.process_index * len(prompts)
-        sampled = self.sample(self.order(step).tolist(), str(step))
+        sampled = self.sample(self.order(step), str(step))
         self.counts["train_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each, _ in sampled)
         mine = sampled[start : start + len(prompts)]
         return {

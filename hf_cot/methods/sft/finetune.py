@@ -36,21 +36,21 @@ class FineTuner(TrlAdapter, SFTTrainer):
         super().__init__(config, data)
         # TRL may have packed the rows.
         lengths = pc.list_value_length(self.train_dataset.with_format("arrow")[:]["input_ids"]).to_numpy()
-        self.order = self.order_of(lengths, [], self.global_batch)
+        self.order = self.order_of(lengths.tolist(), [], self.global_batch)
         if not self.is_fsdp_enabled:
             self._check_packed_rows_stay_apart()
 
     def trainer_arguments(self, model: Any) -> dict[str, Any]:
-        args, base = self.config.trainer, self.base
+        args, base = self.config.trainer, self._base
         assert base
         if args.packing:
-            usual = max(self.encoded.width + 1, _SHORTEST_PACK)
+            usual = max(self._encoded.width + 1, _SHORTEST_PACK)
             args.max_length = min(args.max_length or usual, base.row_limit().tokens)
         else:  # nothing is left for SFTTrainer to prepare or to cut
             args.dataset_kwargs, args.max_length = {"skip_prepare_dataset": True}, None
         return {
             "model": model,
-            "train_dataset": labelled_rows(self.encoded, self.data.fingerprint),
+            "train_dataset": labelled_rows(self._encoded, self.data.fingerprint),
             "peft_config": base.lora(),
         }
 
@@ -81,7 +81,7 @@ class FineTuner(TrlAdapter, SFTTrainer):
         super().begin()
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], Tensor]:
-        rows = self.train_dataset.__getitems__(self.order(self.state.global_step).tolist())
+        rows = self.train_dataset.__getitems__(self.order(self.state.global_step))
         self.counts["train_tokens"] += sum(len(row["labels"]) for row in rows)
         labels = torch.tensor(sum(label != IGNORED for row in rows for label in row["labels"]), device=self.args.device)
         return [self.data_collator(part) for part in self.my_slices(rows)], labels

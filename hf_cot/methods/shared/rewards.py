@@ -38,7 +38,7 @@ class RewardTrainer(MethodTrainer):
             raise HfCotError(f"A step of the {data.task.name} task has no one right value. Use --reward answer.")
         super().__init__(config, data, settings)
         self.counts["sampled_tokens"] = 0
-        if not (config.earlier or self.base):
+        if not (config.earlier or self._base):
             notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
 
     def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
