@@ -70,9 +70,10 @@ def python_names():
 
 
 def write_sweep_and_surface():
+    from hf_cot.training.arguments import ChainArguments, ScratchArguments
+
     from hf_cot.cli import app
     from hf_cot.sweeps.datasets import Datasets
-    from hf_cot.training.arguments import ChainArguments, ScratchArguments
 
     Path("sweep.yaml").write_text(SWEEP)
     assert cli("sweep", "sweep.yaml", "--out", "sweep", "--jobs", 1).code == 0
