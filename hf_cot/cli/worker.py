@@ -30,8 +30,12 @@ def make_calls(calls: list[tuple[str, dict[str, Any]]]) -> None:
         getattr(api, name)(**keywords)
 
 
-if __name__ == "__main__":
+def work(lock: str, calls: list[tuple[str, dict[str, Any]]]) -> None:
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
     # A killed sweep's process for this run may still be saving.
-    with clean_exit(), FileLock(sys.argv[1]) if is_first_rank() else nullcontext():
-        make_calls(json.loads(sys.argv[2]))
+    with clean_exit(), FileLock(lock) if is_first_rank() else nullcontext():
+        make_calls(calls)
+
+
+if __name__ == "__main__":
+    work(sys.argv[1], json.loads(sys.argv[2]))

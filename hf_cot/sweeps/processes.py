@@ -2,12 +2,13 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,17 +46,18 @@ def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
     return [threads | ({"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus else {}) for slot in range(count)]
 
 
-def _command(job: Job, ranks: int) -> list[str]:
-    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
-    return [sys.executable, *launcher, "-m", "hf_cot.cli.worker", str(job.lock), json.dumps(job.calls)]
+def _start(
+    arguments: list[str], environment: dict[str, str], log: Path, descriptors: tuple[int, ...] = ()
+) -> subprocess.Popen[bytes]:
+    """A Python process whose standard input is a pipe that closes when this process ends, however it ends."""
+    with log.open("ab") as file:
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": file, "stderr": file, "pass_fds": descriptors}
+        return subprocess.Popen([sys.executable, *arguments], env=os.environ | environment, **streams)
 
 
 def start(job: Job, environment: dict[str, str], ranks: int = 1) -> subprocess.Popen[bytes]:
-    """Its standard input is a pipe that closes when this process ends, however it ends."""
-    with job.log.open("ab") as log:
-        return subprocess.Popen(
-            _command(job, ranks), stdout=log, stderr=log, stdin=subprocess.PIPE, env=os.environ | environment
-        )
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
+    return _start([*launcher, "-m", "hf_cot.cli.worker", str(job.lock), json.dumps(job.calls)], environment, job.log)
 
 
 @contextmanager
@@ -80,28 +82,79 @@ def beside(calls: list[Call]) -> Iterator[Callable[[], bool]]:
             torch.set_num_threads(threads)
 
 
-def run_jobs(jobs: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Job, int]]:
+class _Place:
+    """Where one job runs at a time.
+
+    On a Linux CPU, each is forked from a process that has made the imports. A GPU's driver does not survive a fork.
+    """
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment = environment
+        self.forks = sys.platform == "linux" and "CUDA_VISIBLE_DEVICES" not in environment
+        self.job: Job | None = None
+        self._process: Any = None
+        self._statuses: int | None = None
+
+    def begin(self, job: Job) -> None:
+        self.job = job
+        if not self.forks:
+            self._process = start(job, self.environment)
+            return
+        self._process = self._process or self._start_forker(job.log)
+        with suppress(BrokenPipeError):  # the forker has ended, which `status` reports
+            self._process.stdin.write(f"{json.dumps([str(job.log), str(job.lock), job.calls])}\n".encode())
+            self._process.stdin.flush()
+
+    def _start_forker(self, log: Path) -> subprocess.Popen[bytes]:
+        self._statuses, written = os.pipe()
+        try:
+            return _start(["-m", "hf_cot.cli.forker", str(written)], self.environment, log, (written,))
+        finally:
+            os.close(written)
+
+    def status(self) -> int | None:
+        """The job's exit status, once it has ended."""
+        pipe = self._statuses
+        if pipe is not None and select.select([pipe], [], [], 0)[0] and (line := os.read(pipe, 16)):
+            return int(line)
+        if (status := self._process.poll()) is not None:
+            self.wait()
+        return status
+
+    def stop(self) -> None:
+        """A job saves and ends when its input closes."""
+        if self._process:
+            with suppress(BrokenPipeError):
+                self._process.stdin.close()
+
+    def wait(self) -> None:
+        self.stop()
+        if self._process:
+            self._process.wait()
+        if self._statuses is not None:
+            os.close(self._statuses)
+        self._process = self._statuses = None
+
+
+def run_jobs(jobs: list[Job], environments: list[dict[str, str]]) -> Iterator[tuple[Job, int]]:
     """Each job with its exit status, as it ends. On a signal, those still running save before this raises."""
     from hf_cot.training.stopping import Interrupted, StopOnSignal  # with transformers, which `beside` need not await
 
-    waiting, stop = list(reversed(jobs)), StopOnSignal()
-    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
+    waiting, places, stop = list(reversed(jobs)), list(map(_Place, environments)), StopOnSignal()
     with stop.listening():
         try:
-            while (waiting or running) and not stop.received:
-                for slot, place in enumerate(places):
-                    if slot in running and (status := running[slot][1].poll()) is not None:
-                        job, process = running.pop(slot)
-                        process.communicate()
+            while (waiting or any(place.job for place in places)) and not stop.received:
+                for place in places:
+                    if (job := place.job) and (status := place.status()) is not None:
+                        place.job = None
                         yield job, status
-                    if slot not in running and waiting:
-                        job = waiting.pop()
-                        running[slot] = job, start(job, place)
-                time.sleep(0.1)
+                    if not place.job and waiting:
+                        place.begin(waiting.pop())
+                time.sleep(0.05)
         finally:
-            for _, process in running.values():
-                process.terminate()
-            for _, process in running.values():
-                process.communicate()
+            for place in places:
+                place.stop()
+            for place in places:
+                place.wait()
     if stop.received:
         raise Interrupted("The sweep was stopped. Run the same command to resume it.", stop.received)

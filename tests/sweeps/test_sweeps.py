@@ -1,7 +1,6 @@
 import csv
 import json
 import shutil
-import sys
 import time
 
 import numpy as np
@@ -87,16 +86,40 @@ def test_no_finished_run_leaves_the_record_while_others_wait_or_its_analysis_fai
     assert listed == [[0, 0], [1, 0], [1, 1], [1, 1]]
 
 
-def test_processes_run_side_by_side_and_each_failure_has_its_cause(tmp_path, monkeypatch):
-    programs = {
-        "fine": "pass",
-        "refused": "raise SystemExit('Error: No.')",
-        "killed": "import os; os.kill(os.getpid(), 9)",
-    }
-    monkeypatch.setattr("hf_cot.sweeps.processes._command", lambda job, _: [sys.executable, "-c", programs[job.name]])
-    jobs = [Job(name, [], tmp_path / name) for name in programs]
-    ends = {job.name: status and _failure(job, status) for job, status in run_jobs(jobs, [{}, {}])}
-    assert (ends["fine"], ends["refused"], ends["killed"][:25]) == (0, "No.", "It was killed by signal 9")
+MEDDLER = """
+import dataclasses, json, os, hf_cot
+
+class Meddler(hf_cot.SymbolTask):
+    name = "meddler"
+
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        signal: int = 0
+
+    def build(self, settings, rng):
+        os.kill(os.getpid(), settings.signal)
+        if hasattr(json, "meddled"):
+            raise hf_cot.HfCotError("An earlier run was here.")
+        json.meddled = True
+        return {name: [{"question": name, "steps": ["1"], "answer": "2"}] for name in ("train", "test")}
+
+hf_cot.register_task(Meddler())
+"""
+
+
+@pytest.mark.parametrize("place", [{}, {"CUDA_VISIBLE_DEVICES": ""}], ids=["forked", "started anew"])
+def test_no_run_disturbs_the_next_and_each_failure_has_its_cause(tmp_path, place):
+    (tmp_path / "meddler.py").write_text(MEDDLER)
+
+    def job(name, signal=0, times=1):
+        keywords = {"name": "meddler", "folder": None, "overwrite": False, "settings": {"signal": signal}}
+        return Job(name, [("build_chains", keywords)] * times, tmp_path / name)
+
+    jobs = [job("first"), job("killed", signal=9), job("twice", times=2), job("last")]
+    places = [place | {"HF_COT_PLUGINS": str(tmp_path / "meddler.py")}]
+    ends = {job.name: status and _failure(job, status) for job, status in run_jobs(jobs, places)}
+    assert ends.pop("killed").startswith("It was killed by signal 9")
+    assert ends == {"first": 0, "twice": "An earlier run was here.", "last": 0}
 
 
 def test_the_grid_is_every_combination(tmp_path):
@@ -176,7 +199,7 @@ def test_a_killed_sweeps_run_saves_and_stops_and_the_next_sweep_finishes_it(tmp_
     while not list(tmp_path.glob("out/runs/*/checkpoint-*")):
         assert first.process.is_alive()
         time.sleep(0.05)
-    [orphan] = psutil.Process(first.process.pid).children()
+    orphan = psutil.Process(first.process.pid).children(recursive=True)[-1]
     orphan.suspend()  # so that it is still there when the next sweep starts
     first.process.kill()
     second = Child(words, tmp_path / "log")
