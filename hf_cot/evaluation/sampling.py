@@ -87,6 +87,7 @@ def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
     answer = prediction["predicted_answer"] and evaluator.task.read_chain(reply, row, evaluator.style).answer
     chain = evaluator.measures.has_whole_chain(prediction)
     kept = {key: prediction[key] for key in ("output", "correct", "cut_off")}
+    kept |= {"steps": prediction["predicted_steps"]} if evaluator.task.exact_steps else {}
     return kept | {"answer": answer} | ({} if chain is None else {"chain": chain})
 
 
