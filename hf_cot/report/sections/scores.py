@@ -65,7 +65,7 @@ def final_scores(study: Study) -> Iterator[Block]:
     yield Table("results", "Every score at every step, a row each", text_rows(score_results(study), False), shown=False)
 
 
-def _sets_apart(run: RunRecord, saved: SavedEvaluation) -> list[str]:
+def sets_apart(run: RunRecord, saved: SavedEvaluation) -> list[str]:
     """What a reader must know of an evaluation, beside its run."""
     settings, dataset = saved.settings, saved.settings["dataset_fingerprint"][:8]
     words = [f"{settings['hops_at_once']} at once"] if settings.get("hops_at_once") else []
@@ -82,7 +82,7 @@ def _further_evaluations(study: Study, in_parts: bool) -> tuple[Groups, list[str
     for cell, run in study.runs():
         for saved in run.later_evaluations():
             if bool(saved.settings.get("hops_at_once")) == in_parts:
-                label = Label(", ".join([cell.label, *_sets_apart(run, saved)]), cell.columns)
+                label = Label(", ".join([cell.label, *sets_apart(run, saved)]), cell.columns)
                 by_run[label][run.folder] = saved.scores
     groups: Groups = [(label, list(runs.values())) for label, runs in by_run.items()]
     return groups, distinct(part for _, found in groups for part in found[0].main_parts if part.startswith("test"))
