@@ -55,3 +55,4 @@ bench: install
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)
 	$(BIN)/python -m benchmarks.generation --gsm8k $(GSM8K)
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.browser

@@ -1,0 +1,1 @@
+"""The page beside a report in which every prediction can be read."""
