@@ -35,3 +35,4 @@ def test_the_wheel_holds_every_file_and_works_away_from_the_checkout(tmp_path):
     report = [environment / "bin/hf-cot", "report", REPOSITORY / "tests/released/4e20aa2/finished", "--out", "report"]
     subprocess.run(report, cwd=tmp_path, env=clean, check=True)
     assert ">Circuits</h2>" in (tmp_path / "report/report.html").read_text()
+    assert (tmp_path / "report/browser/browser.js").is_file()

@@ -15,7 +15,7 @@ from hf_cot.core.files import read_json, write_json, write_text
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
-from hf_cot.report.sections import analyses, gradients, learning, methods, samples, scores, settings, sizes
+from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes
 from hf_cot.store.folders import claimed, files_under, replacing
 from hf_cot.store.runs import REPORT
 from hf_cot.store.study import Study
@@ -35,7 +35,7 @@ class Report:
     tables: list[Path] = field(default_factory=list)
 
 
-def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
+def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
     yield "Cost and stages", methods.methods(study)
     yield "By size", sizes.by_size(study)
@@ -45,7 +45,7 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Learning", learning.learning(study)
     yield from (analyses.analysis_section(study, name) for name in study.analyses)
     yield "Gradients", gradients.gradients(study)
-    yield "Sample outputs", samples.samples(study)
+    yield "Predictions", predictions.predictions(study, draft)
     yield "Settings", settings.settings(study)
 
 
@@ -111,7 +111,7 @@ def write_report(study: Study, out: Path | None = None) -> Report:
     with claimed(out, "a report", _MANIFEST):
         earlier = [*read_json(out / _MANIFEST), PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
         with replacing(out, earlier, _MANIFEST) as draft:
-            saved = [(title, [_save(block, draft) for block in blocks]) for title, blocks in _sections(study)]
+            saved = [(title, [_save(block, draft) for block in blocks]) for title, blocks in _sections(study, draft)]
             sections = [
                 (title, [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])])
                 for title, blocks in saved

@@ -88,7 +88,7 @@ def test_a_csv_file_has_one_number_in_a_cell(swept):
 
 def test_the_page_stands_alone_and_users_text_stays_text(swept):
     page = Page(swept / "report/report.html")
-    assert {link[:5] for link in page.links} == {"data:", "#sect"}
+    assert {link[:5] for link in page.links} == {"data:", "#sect", "brows"}
     assert not page.tags & {"b", "script", "link"}
     assert {r"<i>$\nope$</i>", r"_<b>$\nope$"} <= set(page.texts)
     assert table(swept / "report", "accuracy")[1]["setting"] == "'=1+1"
@@ -146,23 +146,16 @@ def test_an_unfinished_run_is_in_no_mean_and_only_the_reports_own_files_are_repl
     assert table(record.parent / "report", "learnt-step")[0]["test_ood"] == "not yet"
 
 
-def test_entities_appear_as_typed(tmp_path):
+def test_a_graph_of_your_own_is_not_set_beside_the_paper(tmp_path):
     names = ["<b>", "$x$", "=cmd", "a&amp;b", "é", "NA"]
     facts = [f"{head}\tr{step}\t{names[(at + step) % 6]}" for at, head in enumerate(names) for step in range(1, 6)]
     (tmp_path / "graph.tsv").write_text("\n".join(["head\trelation\ttail", *facts]), encoding="utf-8")
     assert cli("data", "composition", "--triples", tmp_path / "graph.tsv", "--out", tmp_path / "data").code == 0
     train(tmp_path / "run", f"{TINY_MODEL} --max_steps 2", "--dataset_name", tmp_path / "data")
-    path = tmp_path / "run/predictions/test_ood.jsonl"
-    written = {"question": "%3Cb> r1 r2", "output": " São▁Paulo %3Cb>"}
-    rows = [read(path)[0] | written | {"answer": name, "correct": at < 2} for at, name in enumerate(names[:4])]
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert cli("report", tmp_path / "run").code == 0
     page = Page(tmp_path / "run/report/report.html")
-    assert {*names[:4], "<b> r1 r2", "São Paulo · <b>"} <= set(page.texts)
     assert "b" not in page.tags
     assert "Beside the paper" not in page.texts
-    shown = [row["true answer"] for row in table(tmp_path / "run/report", "samples") if row["split"] == "test_ood"]
-    assert shown == ["<b>", "$x$", "'=cmd", "a&amp;b"]
 
 
 def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path):
