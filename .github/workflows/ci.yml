@@ -20,6 +20,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: |
+          .ci/programs &
+          make install
+          wait
       - run: make demo
       - run: make lint
       - run: make test
