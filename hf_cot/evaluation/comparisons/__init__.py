@@ -1,0 +1,1 @@
+"""Whether two arms really differ. Nothing here needs torch."""
