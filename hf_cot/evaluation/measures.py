@@ -40,7 +40,10 @@ class Measures:
     def of_splits(
         self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]], not_scored: dict[str, dict[str, int]]
     ) -> ScoreSheet:
-        """Each split and, if it has several sizes or types, each group of its rows: `2hop`, `gsm8k`."""
+        """Each split and, if it has several sizes or types, each group of its rows: `2hop`, `gsm8k`.
+
+        Each prediction is marked with its `groups`.
+        """
         whole = {
             split: self._score(predictions[split]) + _counts(not_scored[split], len(chains[split])) for split in chains
         }
@@ -64,6 +67,8 @@ class Measures:
                 group, scores = free_group(split, name), self._score([predictions[split][at] for at in members])
                 scores += [] if size is None or self.task.size_unit == HOP else [Score("size", size, len(members))]
                 rows += [score._replace(split=split, group=group, size=size) for score in scores]
+                for prediction in (predictions[split][at] for at in members):  # a comparison has no dataset to ask
+                    prediction["groups"] = [*prediction.get("groups", ()), group]
         for split in (split for split in not_scored if split not in chains):
             rows += [score._replace(split=split) for score in _counts({"n": 0} | not_scored[split], 0)]
         return ScoreSheet(rows)
