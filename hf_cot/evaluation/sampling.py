@@ -1,9 +1,5 @@
-"""Several sampled outputs for each question: pass@k (Chen et al., 2021), and majority voting."""
+"""Several sampled outputs for each question: their pass@k, and majority voting."""
 
-import math
-from collections import Counter
-from functools import cache
-from random import Random
 from statistics import fmean
 
 from tqdm import tqdm
@@ -14,35 +10,12 @@ from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
 from hf_cot.evaluation.measures import accuracy
 from hf_cot.evaluation.scores import reported_ks
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.evaluation.votes import majority, pass_at
 from hf_cot.generation.generator import Generator
-from hf_cot.plugins.task import Task
 from hf_cot.store.scores import Score, ScoreSheet
 
 # Outputs are generated about so many at a time, or a batch if that is more.
 _AT_ONCE = 4096
-
-
-@cache
-def pass_at(k: int, right: int, samples: int) -> float:
-    """The unbiased estimate of the chance that one or more of k samples is right."""
-    return 1 - math.comb(samples - right, k) / math.comb(samples, k)
-
-
-def majority(task: Task, row: Row, samples: list[Row]) -> Row | None:
-    """A sample with the commonest answer, whatever their order. One with no answer has no vote.
-
-    Agreement need not be transitive: `40%` agrees with `40` and with `0.4`. So the commonest spellings gather their
-    votes first. A tie is settled by a lot that the question seeds, which favours neither small nor short answers.
-    """
-    spellings = Counter(sample["answer"] for sample in samples if sample["answer"])
-    votes: Counter[str] = Counter()
-    for answer in sorted(spellings, key=lambda answer: (-spellings[answer], answer)):
-        votes[next((other for other in votes if task.agree(answer, other, row)), answer)] += spellings[answer]
-    if not votes:
-        return None
-    most = max(votes.values())
-    winner = Random(row.get("question", "")).choice([answer for answer in votes if votes[answer] == most])
-    return next(sample for sample in samples if sample["answer"] == winner)
 
 
 def _guessing_rates(data: ChainDataset, rows: list[Row]) -> list[float]:

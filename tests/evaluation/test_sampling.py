@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_cot
-from hf_cot.evaluation.sampling import _pass_rates, majority, pass_at
+from hf_cot.evaluation.sampling import _pass_rates
+from hf_cot.evaluation.votes import majority, pass_at
 from hf_cot.plugins.registry import TASKS
 from tests.support import cli, generated, read, refusal
 
