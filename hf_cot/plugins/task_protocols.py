@@ -103,6 +103,16 @@ class HasCardNote(Protocol):
 
 
 @runtime_checkable
+class JudgesFiles(Protocol):
+    def judge_file(self, source: str, columns: Mapping[str, str]) -> tuple[list[dict[str, Any]], list[str]]:
+        """For `compare`: the rows of a file of outputs that another program saved, and warnings about them.
+
+        A row has its `place` in words, `question`, `answer`, `correct` and `verdicts`. `columns` has those of
+        `output_column`, `answer_column` and `prompt_column` that were given.
+        """
+
+
+@runtime_checkable
 class HasCommands(Protocol):
     def commands(self) -> Iterable[Callable[..., None]]:
         """Further `hf-cot` commands, as typer takes them."""
