@@ -79,7 +79,7 @@ def simulate(
     for accuracy, scale in zip(accuracies, kind.scales, strict=True):
         effects = scale * kind.shape(kind.shared**0.5 * common + (1 - kind.shared) ** 0.5 * normal(seeds, 1))
         levels = _level(accuracy, scale * kind.shape(_QUANTILES)) + effects + ease + 0.5 * normal(1, questions)
-        arms.append(sum(levels + normal(seeds, questions) > 0 for _ in range(outputs)) / np.float64(outputs))
+        arms.append(np.mean([levels + normal(seeds, questions) > 0 for _ in range(outputs)], axis=0))
     return arms
 
 

@@ -17,23 +17,6 @@ def by_question(questions: Iterable[Hashable], right: Iterable[float]) -> list[f
     return [fmean(values) for values in rows.values()]
 
 
-def paired_interval(both: float, only_first: float, only_second: float, neither: float) -> tuple[float, float]:
-    """For the second share minus the first, on the same rows: Newcombe's (1998) score interval, his method 10."""
-    n, first, second = round(both + only_first + only_second + neither), both + only_first, both + only_second
-    agreement, spread = both * neither - only_first * only_second, first * (n - first) * second * (n - second)
-    correlation = (max(agreement - n / 2, 0) if agreement > 0 else agreement) / math.sqrt(spread) if spread > 0 else 0
-    (first_low, first_high), (second_low, second_high) = wilson_interval(first, n), wilson_interval(second, n)
-
-    def margin(a: float, b: float) -> float:
-        return math.sqrt(max(a * a - 2 * correlation * a * b + b * b, 0))
-
-    difference = (second - first) / n
-    return (
-        difference - margin(second / n - second_low, first_high - first / n),
-        difference + margin(second_high - second / n, first / n - first_low),
-    )
-
-
 def share(count: float, n: int) -> dict[str, Any]:
     """With its 95% interval. Nothing measured is null, never 0."""
     if n == 0:

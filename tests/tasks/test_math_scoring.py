@@ -5,9 +5,7 @@ import sys
 from itertools import count
 
 import pytest
-from scipy.stats import chi2, multinomial
 
-from hf_cot.evaluation.intervals import paired_interval
 from tests.support import cli, refusal
 
 QUESTION = "Ann has 3 pens and .5 cats. What is 2 + 16?"
@@ -46,7 +44,11 @@ def test_the_papers_saved_outputs_give_table_4_and_show_what_was_format(real_dat
     assert "measure format" in untuned["warnings"][0]
     gain = score(base, cot)
     assert (gain["n"], gain["first"]["unpaired"]) == (1312, 7)
-    assert 0.04 < gain["difference"]["flexible_low"] < gain["difference"]["flexible_high"] < 0.12
+    assert [f"{100 * gain['difference'][f'flexible{key}']:.1f}" for key in ("", "_low", "_high")] == [
+        "8.2",
+        "5.7",
+        "10.6",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -133,8 +135,9 @@ def test_two_files_are_paired_by_question_in_any_order(saved):
     difference = result["difference"]
     assert (result["n"], result["first"]["unpaired"], result["first"]["flexible"]) == (50, 1, 0.44)
     assert [difference[f"flexible{key}"] for key in ("", "_only_first", "_only_second")] == [0.2, 2, 12]
-    assert (difference["flexible_low"], difference["flexible_high"]) == paired_interval(20, 2, 12, 16)
-    assert difference["flexible_p"] == pytest.approx(2 * (1 + 14 + 91) / 2**14)
+    # Newcombe (1998) has this table, and McNemar's test gives it 0.008, or 0.013 in its exact form.
+    assert (difference["flexible_low"], difference["flexible_high"]) == pytest.approx((0.0562, 0.3292), abs=1e-4)
+    assert 0.005 < difference["flexible_p"] < 0.013
     assert "+0.2000" in cli("score", first, second).out
 
 
@@ -155,8 +158,12 @@ def test_each_question_weighs_the_same_however_many_samples_it_has(saved):
 
     assert score(saved(*answers([0], [0]) * 9, *answers([], [1])))["flexible"] == 0.5
     difference = score(saved(*samples(0, 1, 1, 2)), saved(*samples(4, 4, 3, 1)))["difference"]
-    # Of the 16 ways to sign the gains 4, 3, 2 and 1, four have a sum of size 8 or more.
-    assert (difference["flexible"], difference["flexible_p"]) == (0.5, 0.25)
+    assert (difference["flexible"], difference["flexible_only_first"], difference["flexible_only_second"]) == (
+        0.5,
+        1,
+        3,
+    )
+    assert difference["flexible_low"] < 0 < difference["flexible_p"] - 0.05
 
 
 def test_one_instruction_with_different_gold_answers_is_not_one_question(saved):
@@ -170,18 +177,6 @@ def test_units_and_a_lists_order_count_in_saved_outputs(saved):
     assert rules(score(saved(*rows))) == (0, 0, 1)
     roots = {"output": "#### 5, -2", "answer": "-2, 5"}
     assert [score(saved(row))["flexible"] for row in (roots, roots | {"matcher": "in_order"})] == [1, 0]
-
-
-@pytest.mark.parametrize("cells", [(0.4, 0.1, 0.3, 0.2), (0.7, 0.05, 0.05, 0.2), (0.1, 0.5, 0.1, 0.3)])
-def test_the_paired_interval_covers_the_true_difference_95_times_in_100(cells):
-    tables = multinomial.rvs(60, cells, size=500, random_state=0).tolist()
-    intervals = (paired_interval(*table) for table in tables)
-    assert 0.92 < sum(low <= cells[2] - cells[1] <= high for low, high in intervals) / 500 < 0.985
-
-
-def test_on_many_rows_the_paired_interval_is_the_normal_one():
-    margin = (chi2.ppf(0.95, 1) * (0.4 - 0.2**2) / 100_000) ** 0.5
-    assert paired_interval(40_000, 10_000, 30_000, 20_000) == pytest.approx((0.2 - margin, 0.2 + margin), abs=2e-5)
 
 
 def test_files_that_cannot_be_scored_or_paired_are_refused(saved):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -74,6 +74,12 @@ class Math(WordProblems):
         from hf_cot.tasks.math.score_command import score
 
         return [score]
+
+    def judge_file(self, source: str, columns: Mapping[str, str]) -> tuple[list[dict[str, Any]], list[str]]:
+        from hf_cot.tasks.math.saved_outputs import read_outputs
+        from hf_cot.tasks.math.scoring import judged_rows
+
+        return judged_rows(read_outputs(source, **columns))
 
     def read(self, output: str, style: str) -> Reading:
         working = output.partition(ANSWER_MARKER)[0]

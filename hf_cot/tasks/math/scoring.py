@@ -2,16 +2,15 @@
 
 import math
 import re
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest, permutation_test
 
-from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.groups import rows_by_type
-from hf_cot.data.sameness import first_of_each, row_hashes
-from hf_cot.evaluation.intervals import by_question, paired_interval
+from hf_cot.evaluation.comparisons.estimator import paired_estimate
+from hf_cot.evaluation.comparisons.pairing import Paired, question_numbers
+from hf_cot.evaluation.comparisons.parts import Asked, part_of
+from hf_cot.evaluation.intervals import by_question
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.store.scores import wilson_interval
 from hf_cot.tasks.math import RULES, Math, rule_verdicts
@@ -20,7 +19,7 @@ from hf_cot.tasks.math.gold_answers import gold_warnings
 from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
 from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
-from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values, same_value
+from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
 
@@ -38,19 +37,9 @@ class Judged(NamedTuple):
     timed_out: bool
 
 
-def _askers(rows: list[SavedOutput]) -> list[int]:
-    """For each row, the first row with its question's text. A row that names no question stands alone."""
-    asked = ({"question": row.question or f"\0{number}", "answer": row.gold} for number, row in enumerate(rows))
-    return first_of_each(row_hashes(Math(), asked)).tolist()
-
-
-def _questions(rows: list[SavedOutput]) -> list[int]:
-    """For each row, the first row with its question. One text with two gold answers is only part of two questions."""
-    firsts: dict[int, dict[str, int]] = defaultdict(dict)
-    numbers = []
-    for number, (asker, row) in enumerate(zip(_askers(rows), rows, strict=True)):
-        numbers.append(firsts[asker].setdefault(str(number_value(row.gold) or row.gold), number))
-    return numbers
+def _gold(row: SavedOutput) -> str:
+    """The same for every spelling of a number."""
+    return str(number_value(row.gold) or row.gold)
 
 
 def _judge(row: SavedOutput, question: int) -> Judged:
@@ -64,6 +53,11 @@ def _judge(row: SavedOutput, question: int) -> Judged:
     mid_sentence = row.reached_limit is None and not ended and len(row.reply.split()) > 3
     timed_out = answers[1] is not None and compare_values(answers[1], row.gold, row.ordered) is None
     return Judged(question, right, parsed, cut_off, mid_sentence, timed_out)
+
+
+def _judge_all(rows: list[SavedOutput]) -> list[Judged]:
+    [questions] = question_numbers([[Asked(row.place, row.question, _gold(row)) for row in rows]], Math())
+    return list(map(_judge, rows, questions))
 
 
 def _shares(judged: list[Judged], rule: str) -> list[float]:
@@ -125,65 +119,41 @@ def _summary(rows: list[SavedOutput], judged: list[Judged], left_out: list[str])
 
 def score_outputs(saved: SavedOutputs) -> dict[str, Any]:
     """docs/reference/scoring.md lists the keys."""
-    return _summary(saved.rows, list(map(_judge, saved.rows, _questions(saved.rows))), saved.left_out)
+    return _summary(saved.rows, _judge_all(saved.rows), saved.left_out)
 
 
-def _require_same_gold(one: SavedOutput, other: SavedOutput) -> None:
-    if not same_value(one.gold, other.gold):
-        raise HfCotError(
-            f"{one.place} is paired with {other.place}, but their gold answers are {one.gold[:40]} and "
-            f"{other.gold[:40]}. Compare outputs on the same questions, in one order or with a `question` column."
-        )
+def _as_prediction(row: SavedOutput, judged: Judged) -> dict[str, Any]:
+    asked = {"place": row.place, "question": row.question, "answer": _gold(row), "type": row.type}
+    return asked | {"correct": judged.right["flexible"], "verdicts": judged.right}
 
 
-def _shared_questions(first: list[SavedOutput], second: list[SavedOutput]) -> tuple[list[int], list[int]]:
-    """The number of each row's question, which is the same in both files."""
-    fix, rows = "Give both files a `question` column with the bare question.", first + second
-    if not all(row.question for row in rows):
-        require(
-            len(first) == len(second),
-            f"The files have {len(first):,} and {len(second):,} rows, and no questions to pair them by. {fix}",
-        )
-        for one, other in zip(first, second, strict=True):
-            _require_same_gold(one, other)
-        numbers = _questions(first if any(row.question for row in first) else second)
-        return numbers, numbers
-    numbers, askers = _questions(rows), _askers(rows)
-    for index in range(len(first), len(rows)):
-        if askers[index] < len(first) <= numbers[index]:  # the first file spells the gold answer otherwise
-            _require_same_gold(rows[askers[index]], rows[index])
-            numbers[index] = askers[index]
-    require(min(numbers[len(first) :]) < len(first), f"The two files have no question in common. {fix}")
-    return numbers[: len(first)], numbers[len(first) :]
+def judged_rows(saved: SavedOutputs) -> tuple[list[dict[str, Any]], list[str]]:
+    """The rows as a comparison takes them, and the warnings about them."""
+    judged = _judge_all(saved.rows)
+    return list(map(_as_prediction, saved.rows, judged)), _summary(saved.rows, judged, saved.left_out)["warnings"]
 
 
-def _p_value(gains: np.ndarray) -> float:
-    """Of the mean gain, were each question's gain as likely to be a loss. With gains of one size it is McNemar's."""
-    gains = gains[gains != 0]
-    if len(set(np.abs(gains).round(9))) > 1:
-        return float(permutation_test((gains,), np.mean, permutation_type="samples", batch=100, rng=0).pvalue)
-    return float(binomtest(int((gains > 0).sum()), len(gains)).pvalue) if len(gains) else 1.0
-
-
-def _difference(first: list[Judged], second: list[Judged], rule: str) -> dict[str, Any]:
-    one, other = np.array(_shares(first, rule)), np.array(_shares(second, rule))
-    gains, both = other - one, np.minimum(one, other)
-    cells = both, one - both, other - both, 1 - np.maximum(one, other)
-    low, high = paired_interval(*map(math.fsum, cells))
-    better = {"only_first": int((gains < 0).sum()), "only_second": int((gains > 0).sum())}
-    measures = {"low": low, "high": high, "p": _p_value(gains), **better}
-    return {rule: float(gains.mean())} | {f"{rule}_{key}": value for key, value in measures.items()}
+def _difference(paired: Paired, rule: str) -> dict[str, Any]:
+    first, second = paired.values(f"{rule}_accuracy")
+    found = paired_estimate(first, second)
+    better = {"only_first": int((second < first).sum()), "only_second": int((second > first).sum())}
+    measures = {"low": found.low, "high": found.high, "p": found.p, **better}
+    return {rule: found.difference} | {f"{rule}_{key}": value for key, value in measures.items()}
 
 
 def compare_outputs(first: SavedOutputs, second: SavedOutputs) -> dict[str, Any]:
     """Both files on the questions that they share. Under each rule's name is the second minus the first."""
-    numbers = _shared_questions(first.rows, second.rows)
-    shared, summaries, judged = set(numbers[0]) & set(numbers[1]), [], []
-    for saved, questions in zip((first, second), numbers, strict=True):
-        rows = [row for row, question in zip(saved.rows, questions, strict=True) if question in shared]
-        judged.append(list(map(_judge, rows, (question for question in questions if question in shared))))
-        summaries.append(_summary(rows, judged[-1], saved.left_out) | {"unpaired": len(saved.rows) - len(rows)})
-    difference = {key: value for rule in RULES for key, value in _difference(judged[0], judged[1], rule).items()}
+    judged, summaries = [_judge_all(saved.rows) for saved in (first, second)], []
+    one, other = (
+        part_of(list(map(_as_prediction, saved.rows, own)), Math())
+        for saved, own in zip((first, second), judged, strict=True)
+    )
+    paired = Paired([one], [other], Math())
+    for saved, own, columns in zip((first, second), judged, paired.columns, strict=True):
+        kept = np.flatnonzero(columns >= 0)
+        rows, verdicts = [saved.rows[at] for at in kept], [own[at]._replace(question=columns[at]) for at in kept]
+        summaries.append(_summary(rows, verdicts, saved.left_out) | {"unpaired": len(saved.rows) - len(rows)})
+    difference = {key: value for rule in RULES for key, value in _difference(paired, rule).items()}
 
     unpaired, warnings = [summary["unpaired"] for summary in summaries], []
     if any(unpaired):
@@ -197,7 +167,7 @@ def compare_outputs(first: SavedOutputs, second: SavedOutputs) -> dict[str, Any]
                 "`flexible`: the gap between the two is format, not reasoning."
             )
     return {
-        "n": len(shared),
+        "n": paired.n,
         "first": summaries[0],
         "second": summaries[1],
         "difference": difference,
