@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hf_cot.analysis.shared.results import AnalysisResult
     from hf_cot.data.chains import ChainDataset
     from hf_cot.data.splits import Splits
+    from hf_cot.evaluation.comparisons.result import Comparison
     from hf_cot.evaluation.run import Run, Scores
 
 # A folder or, as text, also a name on the Hub.
@@ -131,6 +132,42 @@ def evaluate(
     options = make_settings(EvaluationSettings, trust | settings, "evaluate")
     with isolated():
         return evaluate_saved(_name(run, "a run"), _dataset_name(dataset, run), options, _folder(out))
+
+
+def _side_names(side: Any) -> list[str]:
+    """A run stands for its saved scores, without its weights, and an evaluation for its folder."""
+    if isinstance(side, list | tuple):
+        require(side, "A side of the comparison is empty. Give at least one run.")
+        return [name for each in side for name in _side_names(each)]
+    scores = side.scores if hasattr(type(side), "scores") else side
+    return [_name(getattr(scores, "folder", scores), "a run, an evaluation, a file of outputs")]
+
+
+@suggests_keywords
+def compare(
+    first: Run | Scores | Place | Sequence[Run | Scores | Place],
+    second: Run | Scores | Place | Sequence[Run | Scores | Place],
+    *,
+    output_column: str | None = None,
+    answer_column: str | None = None,
+    prompt_column: str | None = None,
+) -> Comparison:
+    """The second arm minus the first, paired by question, with a 95% interval and a p over questions and seeds.
+
+    A side is a run, an evaluation or a file of outputs, or the seeds of one arm as a list, a folder or a pattern.
+    `to_frame()` has `split`, `measure`, `first`, `second`, `difference`, `low`, `high`, `p`, `n` and `seeds`.
+    `notes` says what to know before quoting it, `questions()` how each arm did on each question, and `sampled` where
+    the curves of pass@k cross. The columns are those of a file, as in `hf-cot score`.
+    """
+    from hf_cot.evaluation.comparisons.arms import open_arms
+    from hf_cot.evaluation.comparisons.result import Comparison
+
+    columns = {"output_column": output_column, "answer_column": answer_column, "prompt_column": prompt_column}
+    given = {name: column for name, column in columns.items() if column}
+    found = Comparison(*open_arms(_side_names(first), _side_names(second), given))
+    for note in found.notes:
+        notify(f"Note: {note}")
+    return found
 
 
 def analyze(

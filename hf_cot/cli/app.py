@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from hf_cot.cli.analyses import analysis_command
 from hf_cot.cli.building import build_command
+from hf_cot.cli.compare import compare
 from hf_cot.cli.demo import demo
 from hf_cot.cli.evaluate import evaluate
 from hf_cot.cli.lens import lens
@@ -78,6 +79,6 @@ def make_app() -> typer.Typer:
         command for task in TASKS.all().values() if isinstance(task, HasCommands) for command in task.commands()
     )
     analyses = map(analysis_command, ANALYSES.all().values())
-    for command in (evaluate, *of_tasks, sweep, report, merge, push, lens, *analyses):
+    for command in (evaluate, compare, *of_tasks, sweep, report, merge, push, lens, *analyses):
         _add(app, command)
     return app
