@@ -12,11 +12,14 @@ from hf_cot.core.printing import print_json, print_table
 from hf_cot.store.runs import saved_scores
 
 
-def _write(folder: Path, out: Path | None = None) -> Any:
+def _write(folder: Path, out: Path | None = None, baseline: list[str] | None = None) -> Any:
+    from hf_cot.evaluation.comparisons.baseline import named_baseline
     from hf_cot.report.study_page import write_report
     from hf_cot.store.study import open_study
 
     study = open_study(folder)
+    if baseline:
+        study.baseline = named_baseline(baseline, [cell.settings for cell in study.cells])
     for reason in study.unfair:
         notify(f"Warning: {reason}")
     return write_report(study, out)
@@ -62,11 +65,15 @@ def report(
     folder: Annotated[str, typer.Argument(help="A sweep, a run, a folder of runs, or a run's Hub id.")],
     out: Annotated[Path | None, typer.Option(help="Default: FOLDER/report. An earlier report is replaced.")] = None,
     as_json: Json = False,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(help="The arm to set the others against: a variant, a run's folder name, or AXIS=VALUE; repeats."),
+    ] = None,
 ) -> None:
     """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
     from hf_cot.store.pull import locate_run
 
-    written = _write(locate_run(folder, results_only=True), out and out.expanduser())
+    written = _write(locate_run(folder, results_only=True), out and out.expanduser(), baseline)
     if as_json:
         files = {
             kind: list(map(str, paths)) for kind, paths in (("figures", written.figures), ("tables", written.tables))

@@ -16,6 +16,7 @@ from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
 from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes
+from hf_cot.report.sections.differences import differences
 from hf_cot.store.folders import claimed, files_under, replacing
 from hf_cot.store.runs import REPORT
 from hf_cot.store.study import Study
@@ -37,6 +38,7 @@ class Report:
 
 def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
+    yield "Differences", differences(study)
     yield "Cost and stages", methods.methods(study)
     yield "By size", sizes.by_size(study)
     yield "Further evaluations", scores.further_evaluations(study)

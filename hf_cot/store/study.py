@@ -96,6 +96,8 @@ class Study:
     """`model`, and its `results` as a `ScoreSheet`."""
 
     warnings: list[str] = field(default_factory=list)
+    baseline: dict[str, str] = field(default_factory=dict)
+    """The values, by axis, of the cells that the others are set against."""
 
     def runs(self) -> Iterator[tuple[Cell, RunRecord]]:
         return ((cell, run) for cell in self.cells for run in cell.runs)
@@ -172,7 +174,8 @@ def _sweep(folder: Path) -> Study:
     # An error may hold local paths, and a report is for sharing.
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
     untuned = [entry | {"results": saved_scores(folder / entry["folder"])} for entry in summary["untuned"]]
-    return Study(summary["title"] or folder.resolve().name, folder, cells, untuned, warnings)
+    title = summary["title"] or folder.resolve().name
+    return Study(title, folder, cells, untuned, warnings, summary.get("baseline", {}))
 
 
 def _is_merged(run: RunRecord) -> bool:

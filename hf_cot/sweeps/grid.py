@@ -16,6 +16,7 @@ from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.plugins.builds import Noise, build_settings, builders
 from hf_cot.plugins.registry import ANALYSES
 from hf_cot.plugins.settings import Setting, as_record, check_names, make_settings, settings_of
+from hf_cot.sweeps.baseline import read_baseline
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.sweeps.slurm import SlurmSettings, read_slurm
 from hf_cot.training.flags import FLAGS, RENAMED, flag_names, override, typed_settings
@@ -31,6 +32,8 @@ SECTIONS = {
     "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
     "`init_from` may name an earlier variant.",
     "seeds": "Training seeds. The data and the noise keep theirs, unless the grid varies `data.seed` or `noise_seed`.",
+    "baseline": "The arm that the report sets the others against: a variant's name, or values of the grid as in "
+    "`{reasoning: direct}`. On the axes that it does not name, an arm's baseline has the arm's values.",
     "analyses": "What follows each run: names, each alone or with settings, as in `[NAME, {NAME: {examples: 50}}]`. "
     "An analysis passes over the runs that it does not apply to.",
     "evaluate": "The settings of a further evaluation of each run, as in `{samples: 128, max_samples: 100}`.",
@@ -76,6 +79,8 @@ class Sweep:
     axes: list[str]
     seeds: list[int]
     runs: list[PlannedRun]
+    baseline: dict[str, str]
+    """Its value on each axis that names it. Empty if there is none."""
     analyses: list[tuple[str, dict[str, Any]]]
     """Each with its settings."""
     evaluate: dict[str, Any]
@@ -220,6 +225,11 @@ def _analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, as_record(make_settings(ANALYSES.get(name).Settings, values, name))
 
 
+def _baseline(given: Any, grids: list[Axes]) -> dict[str, str]:
+    places = [dict(zip(axes, labels, strict=True)) for axes in grids for labels in product(*axes.values())]
+    return read_baseline({str(key): _label(given[key]) for key in given} if isinstance(given, dict) else given, places)
+
+
 def _expand(file: dict[str, Any]) -> Sweep:
     for key in file:
         require(key in SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(SECTIONS)}.")
@@ -234,6 +244,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
         runs=_linked([run for axes in grids for run in _runs(file, axes, seeds)]),
+        baseline=_baseline(file.get("baseline"), grids),
         analyses=list(_analyses(file.get("analyses") or [])),
         evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),

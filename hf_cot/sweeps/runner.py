@@ -18,6 +18,7 @@ from hf_cot.store.runs import (
     SWEEP_RUNS,
     saved_scores,
 )
+from hf_cot.sweeps.baseline import check_shared_questions
 from hf_cot.sweeps.calls import run_calls, untuned_calls
 from hf_cot.sweeps.cluster import Cluster
 from hf_cot.sweeps.datasets import Datasets
@@ -130,6 +131,7 @@ def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None, executor: str = 
             progress.save()
         (out / "logs").mkdir(exist_ok=True)
         datasets = Datasets(out / "data")
+        check_shared_questions(sweep.baseline, sweep.runs, datasets)
         for depth in sorted({plan.depth for plan in sweep.runs}):
             plans = [plan for plan in sweep.runs if plan.depth == depth]
             pending = _pending(progress, plans, datasets)

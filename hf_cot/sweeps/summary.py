@@ -42,6 +42,7 @@ def summarise(
         "title": sweep.title,
         "grid": sweep.axes,
         "seeds": sweep.seeds,
+        "baseline": sweep.baseline,
         "cells": cells,
         "untuned": untuned,
         "failed": [{"run": name, "error": error} for name, error in failed.items()],
