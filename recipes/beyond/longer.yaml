@@ -19,4 +19,5 @@ variants:
   no positions: {model_config: recipes/models/nope.json}
 grid:
   chain_style: [symbols, restated]
+baseline: {variant: learned, chain_style: symbols}
 seeds: [0, 1, 2]

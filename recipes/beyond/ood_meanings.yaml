@@ -10,4 +10,5 @@ variants:
   relations: {split_by: relation, ood_fraction: 0.25}
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

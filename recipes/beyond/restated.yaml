@@ -19,4 +19,5 @@ variants:
   no offsets: {chain_style: restated, position_offset: 0, weight_decay: 0.4}
   no decay: {chain_style: restated, position_offset: 16, weight_decay: 0.0}
 analyses: [circuit]
+baseline: restated
 seeds: [0, 1, 2]

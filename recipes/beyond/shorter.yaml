@@ -15,4 +15,5 @@ train:
 variants:
   symbols: {chain_style: symbols}
   restated with offsets: {chain_style: restated, position_offset: 24}
+baseline: symbols
 seeds: [0, 1, 2]

@@ -20,4 +20,5 @@ train:
 grid:
   reasoning: [cot, direct]
 analyses: [circuit]
+baseline: direct
 seeds: [0, 1, 2]

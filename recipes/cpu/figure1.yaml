@@ -14,4 +14,5 @@ train:
 grid:
   reasoning: [cot, direct]
 analyses: [bounds]
+baseline: direct
 seeds: [0, 1, 2]

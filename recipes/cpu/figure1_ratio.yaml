@@ -11,4 +11,5 @@ train:
   eval_steps: 50
 grid:
   ratio: [0.001, 0.9, 1.8, 3.6, 7.2, 12.6]
+baseline: {ratio: 3.6}
 seeds: [0, 1, 2]

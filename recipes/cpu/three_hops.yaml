@@ -15,4 +15,5 @@ variants:
   trained on three too: {hops: [2, 3], ratio: [7.2, 3.6]}
 hops_at_once: [2]
 analyses: [circuit]
+baseline: trained on two hops
 seeds: [0, 1, 2]

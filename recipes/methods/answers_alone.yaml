@@ -20,4 +20,5 @@ variants:
   pauses: {latent_input: pause, end_token_share: 0.03}
   three hops:
     {hops: [2, 3], ratio: [7.2, 7.2], atomic_share: 0.4, learning_rate: 5.0e-3, max_steps: 1500, end_token_from: 1050, end_token_share: 1}
+baseline: small graph
 seeds: [0, 1, 2]

@@ -24,4 +24,5 @@ variants:
   rejection: {method: rejection, init_from: cot, num_generations: 4, rounds: 2}
   grpo: {method: grpo, init_from: cot, learning_rate: 3.0e-4, weight_decay: 0, max_steps: 100}
 analyses: [{circuit: {split: [test_id, test_ood], examples: 200}}]
+baseline: direct
 seeds: [0, 1, 2]

@@ -15,4 +15,5 @@ variants:
   a loop for each hop: {method: looped}
   two loops always: {n_loops: 2}
 analyses: [{circuit: {split: [test_id, test_ood], examples: 200}}]
+baseline: two loops always
 seeds: [0, 1, 2]

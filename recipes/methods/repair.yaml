@@ -19,4 +19,5 @@ variants:
   more noisy steps: {init_from: noisy, noise_ratio: 0.1, max_steps: 2600}
   clean steps: {init_from: noisy, max_steps: 500}
 evaluate: {samples: 128, max_samples: 100}
+baseline: noisy
 seeds: [0, 1, 2]

@@ -14,4 +14,5 @@ variants:
   cot: {}
   direct: {reasoning: direct}
   more decay: {weight_decay: 0.25}
+baseline: cot
 seeds: [0, 1, 2]

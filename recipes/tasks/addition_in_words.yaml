@@ -12,4 +12,5 @@ train:
   max_new_tokens: 110
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

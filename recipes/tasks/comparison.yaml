@@ -15,4 +15,5 @@ variants:
 data: {ood_fraction: 0.2, ratio: 12.6}
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

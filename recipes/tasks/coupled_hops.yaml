@@ -20,4 +20,5 @@ train:
   max_eval_samples: 2000
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

@@ -10,4 +10,5 @@ train:
   eval_strategy: "no"
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

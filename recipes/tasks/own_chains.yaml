@@ -12,4 +12,5 @@ train:
   eval_strategy: "no"
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

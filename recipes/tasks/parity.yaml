@@ -11,4 +11,5 @@ train:
 grid:
   chain_style: [coupled, symbols]
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

@@ -11,4 +11,5 @@ train:
   eval_strategy: "no"
 grid:
   reasoning: [cot, direct]
+baseline: direct
 seeds: [0, 1, 2]

@@ -67,7 +67,7 @@ def shrunk(recipe, small):
         else name
         for name in (next(iter(each)) if isinstance(each, dict) else each for each in recipe.get("analyses", []))
     ]
-    return recipe | {"train": recipe["train"] | small, "seeds": [0], "analyses": analyses}
+    return recipe | {"train": recipe["train"] | small, "seeds": [0], "analyses": analyses, "baseline": None}
 
 
 @pytest.fixture
