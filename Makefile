@@ -52,6 +52,7 @@ bench: install
 	$(BIN)/python -m benchmarks.methods
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.heads
+	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)
 	$(BIN)/python -m benchmarks.generation --gsm8k $(GSM8K)
 	$(BIN)/python -m benchmarks.commands

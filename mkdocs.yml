@@ -24,6 +24,7 @@ nav:
       - how-to/train.md
       - how-to/evaluate.md
       - how-to/sweeps.md
+      - how-to/compare.md
       - how-to/analyses.md
       - how-to/any-model.md
       - how-to/python.md
@@ -36,6 +37,7 @@ nav:
       - results/ood.md
       - results/tasks.md
       - results/methods.md
+      - results/comparisons.md
       - results/inside.md
       - results/real-data.md
       - results/performance.md
@@ -52,6 +54,7 @@ nav:
       - reference/training.md
       - reference/methods.md
       - reference/measures.md
+      - reference/comparisons.md
       - reference/scoring.md
       - reference/analyses.md
       - reference/lens.md
