@@ -13,7 +13,8 @@ from hf_cot.evaluation.comparisons.result import Comparison
 from hf_cot.evaluation.comparisons.tables import difference_table, solved_table
 from hf_cot.evaluation.settings import setting_words
 from hf_cot.figures.differences import difference_figure
-from hf_cot.store.runs import SCORING, RunRecord, SavedEvaluation
+from hf_cot.report.sections.scores import sets_apart
+from hf_cot.store.runs import RunRecord, SavedEvaluation
 from hf_cot.store.study import Cell, Study, cell_label
 
 _SIDES = ("baseline", "arm")
@@ -39,13 +40,9 @@ class _Found(NamedTuple):
 
 
 def _scoring(run: RunRecord, saved: SavedEvaluation) -> _Scoring:
-    settings, dataset = saved.settings, saved.settings["dataset_fingerprint"][:8]
-    words = [] if saved.is_final else [f"step {settings['step']}"]
-    words += [f"{name} {code[:8]}" for name, code in settings["sources"].items() if code != run.sources.get(name, code)]
-    words += [] if settings["scoring"] == SCORING else [f"scoring {settings['scoring']}"]
-    return _Scoring(
-        "" if run.dataset["fingerprint"].startswith(dataset) else dataset, (*words, *setting_words(settings))
-    )
+    dataset, own = saved.settings["dataset_fingerprint"][:8], run.dataset["fingerprint"]
+    words = sets_apart(run, saved._replace(settings=saved.settings | {"dataset_fingerprint": own}))
+    return _Scoring("" if own.startswith(dataset) else dataset, tuple(words))
 
 
 def _scorings(cell: Cell) -> dict[_Scoring, Arm]:
