@@ -229,6 +229,9 @@ def test_a_split_under_another_name_is_found_by_its_questions(swept, tmp_path):
     assert row_of(hf_cot.compare(first, renamed), "test_id_graph") == expected | {"split": "test_id_graph"}
     for file in (second / "predictions/test_id.jsonl", shutil.copy(second / "predictions/test_id.jsonl", tmp_path)):
         assert row_of(hf_cot.compare(first, file), "test_id") == expected
+    assert "no question in common" in refusal(
+        "compare", *(first / f"predictions/{name}.jsonl" for name in ("test_id", "train_sample"))
+    )
     (renamed / "predictions/test_ood.jsonl").write_text("")
     assert "do not give its scores" in refusal("compare", first, renamed)
 

@@ -20,7 +20,8 @@ class Unpaired(HfCotError):
 
 
 class NothingShared(Unpaired):
-    """No question is in all of them."""
+    def __init__(self) -> None:
+        super().__init__("The two have no question in common. Compare outputs on one dataset.")
 
 
 def _texts(rows: Sequence[Asked], task: Task | None) -> Sequence[Hashable]:
@@ -91,7 +92,7 @@ class Paired:
         numbers = list(map(np.array, question_numbers([part.asked for part in self.parts], task)))
         shared = np.unique(reduce(np.intersect1d, numbers))
         if not len(shared):
-            raise NothingShared("The two have no question in common. Compare outputs on one dataset.")
+            raise NothingShared
         self.n = len(shared)
         self.columns = [np.where(np.isin(own, shared), np.searchsorted(shared, own), -1) for own in numbers]
         """For each seed, the first arm's first: the column of each of its rows, or -1 for one that is left out."""

@@ -2,7 +2,8 @@
 
 import html
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -45,6 +46,15 @@ def _splits(arm: Arm) -> dict[str, list[Split]]:
     return {name: [seed.splits[name] for seed in arm.seeds] for name in names}
 
 
+def _split_pairs(first: Collection[str], second: Collection[str]) -> Iterator[tuple[str, str]]:
+    """A split with no namesake may ask another's questions, as a mixture's asks its part's. A test needs a test."""
+    yield from ((name, name) for name in first if name in second)
+    for one, other in product(first, second):
+        are_alike = UNNAMED in (one, other) or one.startswith("test") == other.startswith("test")
+        if are_alike and (one not in second or other not in first):
+            yield one, other
+
+
 def _listed(names: list[str]) -> str:
     return ", ".join(distinct(names))
 
@@ -64,12 +74,9 @@ class Comparison(Result):
         self.notes = distinct([*self._notes_on_arms(), *self.notes])
 
     def _compare(self, first: dict[str, list[Split]], second: dict[str, list[Split]]) -> None:
-        """A split with no namesake is set against those that ask its questions, as a mixture's is with its part's."""
-        pairs = [(name, name) for name in first if name in second]
-        pairs += [(one, other) for one in first for other in second if one not in second or other not in first]
         compared: dict[str, tuple[str, str]] = {}
         faults = []
-        for one, other in pairs:
+        for one, other in _split_pairs(first, second):
             # The name that only one side has says the most.
             name = max((one, other), key=lambda name: (name != UNNAMED, (name in first) != (name in second), len(name)))
             name = f"{one} and {other}" if name in compared else name or _OF_FILES
@@ -83,7 +90,7 @@ class Comparison(Result):
             if one != other and UNNAMED not in (one, other):
                 self.notes.append(f"The first's {one} is set against the second's {other}, which asks its questions.")
         if not compared:
-            raise min(faults, key=lambda error: isinstance(error, NothingShared))
+            raise min(faults, key=lambda error: isinstance(error, NothingShared), default=NothingShared())
         for at, (side, own, others) in enumerate((("first", first, second), ("second", second, first))):
             used = {names[at] for names in compared.values()}
             if alone := [name for name in own if name not in used and name not in others]:
