@@ -62,7 +62,7 @@ def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
 
 
 def size_record(data: ChainDataset) -> dict[str, Any] | None:
-    """What a report needs to draw accuracy against size: the `trained` range, and the splits that have one size."""
+    """What a report needs for accuracy against size: the `trained` range with any `gaps`, and splits of one size."""
     task = data.task
 
     def sizes(table: pa.Table) -> set[int]:
@@ -75,4 +75,6 @@ def size_record(data: ChainDataset) -> dict[str, Any] | None:
         return None
     trained, tested = sizes(data.splits["train"]), {name: sizes(rows) for name, rows in data.evaluation_splits.items()}
     of_splits = {split: min(found) for split, found in tested.items() if len(found) == 1}
-    return {"unit": task.size_unit, "trained": [min(trained), max(trained)], "splits": of_splits}
+    record = {"unit": task.size_unit, "trained": [min(trained), max(trained)], "splits": of_splits}
+    gaps = [size for size in range(min(trained), max(trained)) if size not in trained]
+    return record | ({"gaps": gaps} if gaps else {})
