@@ -259,6 +259,8 @@ def test_a_task_goes_from_data_to_circuit_and_report(name, style, group, tmp_pat
     assert cli("report", tmp_path / "run").code == 0
     page = (tmp_path / "run/report/report.html").read_text()
     assert "What shortcuts score" in page
+    assert "bridge" not in re.sub(r"base64,[^\"]*", "", page)
+    assert ("The first layer where a step is" in page) == (name != "multiply")
     assert ("By size" in page) == (name != "comparison")
     assert read(tmp_path / "run/hf_cot_run.json")["dataset"]["shortcuts"][group] == data.shortcuts[group]
 

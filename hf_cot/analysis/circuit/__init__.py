@@ -61,8 +61,9 @@ class Circuit(SubtaskAnalysis):
                 yield f"{split}, stage {number}: no circuit, as {stage['reason']}."
         title = f"One piece changed; it counts when clearly above {settings['threshold']:g}"
         yield Table("inputs", title, tables.input_table(result), labels=4)
-        title = f"The first layer where a bridge is the top token for {settings['resolved_share']:.0%} of the examples"
-        yield Table("bridges", title, tables.bridge_table(result), labels=3)
+        word = tables.step_word(result)
+        title = f"The first layer where a {word} is the top token for {settings['resolved_share']:.0%} of the examples"
+        yield Table(tables.layers_name(word), title, tables.bridge_table(result), labels=3)
 
     def draw(self, result: Record, ax: Any, split: str | None = None) -> None:
         from hf_cot.analysis.circuit.drawing import draw_circuit

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hf_cot.analysis.circuit.drawing import bridge_figure
-from hf_cot.analysis.circuit.tables import input_table, stage_table
+from hf_cot.analysis.circuit.tables import input_table, layers_name, stage_table, step_word
 from hf_cot.analysis.shared.results import figure_of
 from hf_cot.analysis.shared.roles import Roles
-from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, each_seed, spread, stacked
+from hf_cot.core.blocks import Block, Label, Picture, Record, Rows, Table, distinct, each_seed, spread, stacked
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.study import Saved
@@ -78,8 +78,11 @@ def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
     )
     yield Table("stages", "Stages", _stages(traced), labels=5)
     rule = f"the top token for {traced[0][1][0][1]['settings']['resolved_share']:.0%} of the examples"
-    bridges = [row for label, records in traced for row in bridge_rows(label, records)]
-    yield Table("bridges", f"The first layer where a bridge is {rule}", [BRIDGE_COLUMNS, *bridges], labels=5)
+    for word in distinct(step_word(records[0][1]) for _, records in traced):
+        alike = ((label, records) for label, records in traced if step_word(records[0][1]) == word)
+        header = [word if name == "bridge" else name for name in BRIDGE_COLUMNS]
+        layers = [header, *(row for label, records in alike for row in bridge_rows(label, records))]
+        yield Table(layers_name(word), f"The first layer where a {word} is {rule}", layers, labels=5)
     for name, title, table in (("stages", "Every stage", stage_table), ("inputs", "Every changed token", input_table)):
         rows = stacked(
             (
@@ -97,4 +100,4 @@ def circuits(analysis: Analysis, results: list[Saved]) -> Iterator[Block]:
             yield Picture(f"circuit-{label}-{split}", title, figure_of(analysis, record, split=split))
         # With two layers, the table says all that this figure would.
         if record["layers"][-1] > 2 and (figure := bridge_figure([record for _, record in records], label)):
-            yield Picture(f"bridge-{label}", f"{label}: the bridge by layer", figure)
+            yield Picture(f"{step_word(record)}-{label}", f"{label}: the {step_word(record)} by layer", figure)

@@ -1,6 +1,6 @@
 """A saved circuit as rows."""
 
-from hf_cot.analysis.shared.roles import stages_of
+from hf_cot.analysis.shared.roles import Roles, stages_of
 from hf_cot.core.blocks import Record, Rows, share_text
 from hf_cot.plugins.analysis import measured
 
@@ -26,8 +26,17 @@ def input_table(record: Record) -> Rows:
     return rows
 
 
+def step_word(record: Record) -> str:
+    return Roles.of(next(iter(record["splits"].values()), [])).step
+
+
+def layers_name(word: str) -> str:
+    """That of the table of the layers at which bridges, or other steps, resolve."""
+    return "bridges" if word == "bridge" else "step-layers"
+
+
 def bridge_table(record: Record) -> Rows:
-    rows = [["split", "bridge", "read at", "resolves at layer", "highest share", "n"]]
+    rows = [["split", step_word(record), "read at", "resolves at layer", "highest share", "n"]]
     for split, _, stage, roles in stages_of(record):
         for found in stage["bridges"]:
             layer = "none" if found["layer"] is None else str(found["layer"])

@@ -25,6 +25,11 @@ class Roles:
     def of(cls, stages: Sequence[Record]) -> "Roles":
         return cls(stages[-1]["target"] if stages else "")
 
+    @property
+    def step(self) -> str:
+        """The word for what lies between question and answer. Only the steps of a graph are bridges."""
+        return "bridge" if re.fullmatch(r"e\d+", self.answer) else "step"
+
     def _role(self, piece: re.Match[str]) -> str:
         kind, number, copy = piece[1], int(piece[2]), " (copy)" * bool(piece[3])
         if kind != "e":
