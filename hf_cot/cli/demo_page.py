@@ -10,7 +10,7 @@ from hf_cot.analysis.shared.results import AnalysisResult
 from hf_cot.core.blocks import Table
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.scores import score_notes, score_table
-from hf_cot.figures.curves import curves_side_by_side
+from hf_cot.figures.accuracy import curves_side_by_side
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.interp.lens import logit_lens
 from hf_cot.plugins.registry import ANALYSES

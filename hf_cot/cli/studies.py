@@ -62,7 +62,9 @@ def sweep(
 
 
 def report(
-    folder: Annotated[str, typer.Argument(help="A sweep, a run, a folder of runs, or a run's Hub id.")],
+    folder: Annotated[
+        str, typer.Argument(help="A sweep, a run, an evaluation, a folder of runs or evaluations, or a run's Hub id.")
+    ],
     out: Annotated[Path | None, typer.Option(help="Default: FOLDER/report. An earlier report is replaced.")] = None,
     as_json: Json = False,
     baseline: Annotated[
@@ -70,7 +72,7 @@ def report(
         typer.Option(help="The arm to set the others against: a variant, a run's folder name, or AXIS=VALUE; repeats."),
     ] = None,
 ) -> None:
-    """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV."""
+    """Write one HTML page from saved results, with each figure as PDF and PNG and each table as CSV and LaTeX."""
     from hf_cot.store.pull import locate_run
 
     written = _write(locate_run(folder, results_only=True), out and out.expanduser(), baseline)
@@ -78,6 +80,7 @@ def report(
         files = {
             kind: list(map(str, paths)) for kind, paths in (("figures", written.figures), ("tables", written.tables))
         }
-        print_json({"page": str(written.page), **files})
+        latex = [str(path.with_suffix(".tex")) for path in written.tables]
+        print_json({"page": str(written.page), **files, "latex": latex})
     else:
         print(f"{written.page}\nBeside it: {len(written.figures)} figures, and {len(written.tables)} tables.")

@@ -2,35 +2,46 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any
 
-import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hf_cot.figures.results import axes_for
-from hf_cot.figures.style import WIDTH, line_looks, plain_axes, readable, split_looks
+from hf_cot.figures.style import ID_OR_OOD, MARKERS, WIDTH, ordered_colours, plain_axes, readable, split_looks
 from hf_cot.figures.text import as_typed
 
 # For each seed, its evaluations in the order of training, each with its `step` and its `scores`.
 Curves = Sequence[Sequence[Mapping[str, Any]]]
+# In order along the axis, each place with the values of its seeds.
+Points = Sequence[tuple[float, Sequence[float]]]
 
 # With more evaluations than this, the early ones would be lost on a linear axis.
 _MOST_LINEAR = 200
 
 
-def draw_seeds(axes: Axes, seeds: Sequence[Mapping[int, float]], **look: Any) -> Any:
-    """Only where every seed has a value, so that a mean is always over the same runs."""
-    steps = sorted(set(seeds[0]).intersection(*seeds))
-    values = np.array([[seed[step] for step in steps] for seed in seeds])
-    [line] = axes.plot(steps, values.mean(0), **look)
-    if len(seeds) > 1:
-        axes.fill_between(steps, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
+def draw_band(axes: Axes, points: Points, **look: Any) -> Any:
+    """The mean of each point's seeds, within their range. A line of one point is a marker with a bar."""
+    places, seeds = [place for place, _ in points], [values for _, values in points]
+    if len(points) == 1:
+        look = {"marker": MARKERS[look.get("linestyle", "-")], "markersize": 5} | look | {"linestyle": "none"}
+    [line] = axes.plot(places, list(map(fmean, seeds)), **look)
+    lows, highs = list(map(min, seeds)), list(map(max, seeds))
+    if len(points) == 1:
+        axes.vlines(places, lows, highs, color=line.get_color(), linewidth=1)
+    elif any(values[1:] for values in seeds):
+        axes.fill_between(places, lows, highs, color=line.get_color(), alpha=0.2, linewidth=0)
     plain_axes(axes)
     return line
+
+
+def draw_seeds(axes: Axes, seeds: Sequence[Mapping[int, float]], **look: Any) -> Any:
+    """Only where every seed has a value, so that a mean is always over the same runs."""
+    places = sorted(set(seeds[0]).intersection(*seeds))
+    return draw_band(axes, [(place, [seed[place] for seed in seeds]) for place in places], **look)
 
 
 def draw_shares(axes: Axes, places: list[float], shares: Sequence[Mapping[str, Any]], **look: Any) -> Any:
@@ -44,8 +55,8 @@ def draw_shares(axes: Axes, places: list[float], shares: Sequence[Mapping[str, A
 
 def add_labels(
     figure: Figure | Axes, lines: Mapping[str, Any], title: str | None, columns: int = 3, **place: Any
-) -> None:
-    """Under a figure, or in a caller's axes. matplotlib would hide a label that starts with `_`."""
+) -> int:
+    """Under a figure, or in a caller's axes. Gives the lines of text that the legend takes."""
     labels = list(map(readable, lines))
     if isinstance(figure, Figure):
         letters = int(13 * figure.get_figwidth())
@@ -53,10 +64,12 @@ def add_labels(
         place = {"loc": "outside lower center", "ncols": max(1, min(columns, letters // (5 + max(map(len, labels)))))}
         if title:
             as_typed(figure.suptitle(textwrap.fill(readable(title), letters - 8), fontsize=10.5))
+    # matplotlib would hide a label that starts with `_`.
     legend = figure.legend(lines.values(), ["-"] * len(lines), frameon=False, columnspacing=1.2, **place)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
         as_typed(text)
+    return math.ceil(sum(1 + label.count("\n") for label in labels) / place.get("ncols", 1))
 
 
 @contextmanager
@@ -73,57 +86,54 @@ def side_by_side(ax: Axes, count: int) -> Iterator[tuple[list[Axes], dict[str, A
         add_labels(ax, lines, None, loc="upper center", bbox_to_anchor=(0.5, 0.12), ncols=min(4, count + 2), fontsize=9)
 
 
-Lines = Mapping[str, tuple[Curves, str, dict[str, Any]]]
+def step_axis(axes: Axes, lines: Sequence[Points]) -> None:
+    """For steps or any other cost. It is logarithmic for long curves, and where one is far shorter than another."""
+    places = [own for points in lines if (own := [place for place, _ in points if place])]
+    first, ends = min((own[0] for own in places), default=1), [own[-1] for own in places] or [1]
+    margin = 1.1 if any(len(points) == 1 for points in lines) else 1  # for a point's marker
+    if max(map(len, lines), default=0) > _MOST_LINEAR + 1 or max(ends) >= 10 * min(ends):
+        axes.set_xscale("log", nonpositive="mask")
+        axes.set_xlim(first / margin**2, max(ends) * margin**2)
+    else:
+        axes.set_xlim(0, max(ends) * margin)
 
 
-def _draw_accuracies(axes: Axes, lines: Lines) -> dict[str, Any]:
-    drawn = {}
-    for label, (curves, split, look) in lines.items():
-        seeds = [{point["step"]: point["scores"].value(split) for point in points} for points in curves]
-        drawn[label] = draw_seeds(axes, seeds, **look)
-    steps = sorted({point["step"] for curves, _, _ in lines.values() for point in curves[0]} - {0})
-    axes.set(xlabel="training step", ylabel="answer accuracy", ylim=(-0.02, 1.02))
-    axes.set(xscale="log", xlim=(steps[0], steps[-1])) if len(steps) > _MOST_LINEAR else axes.set_xlim(0, steps[-1])
-    return drawn
+def accuracy_points(curves: Curves, part: str, place: Callable[[int, Any], float | None]) -> Points:
+    """`place` gives where an evaluation of the seed with that index lies, or None if that is not known.
+
+    There is a point for each step at which every seed has a score and a place, and it lies at the mean of those places.
+    """
+    seeds = [{point["step"]: point for point in points} for points in curves]
+    found = []
+    for step in sorted(set(seeds[0]).intersection(*seeds)):
+        scores = [seed[step]["scores"].get(part, "accuracy") for seed in seeds]
+        places = [at for index, seed in enumerate(seeds) if (at := place(index, seed[step])) is not None]
+        if all(scores) and len(places) == len(seeds):
+            found.append((fmean(places), [score.value for score in scores]))
+    return found
 
 
-def _accuracies(lines: Lines, title: str | None, ax: Axes | None = None) -> Figure:
-    figure, axes = axes_for(ax, (WIDTH, 2.9 + 0.22 * math.ceil(len(lines) / 2)))
-    add_labels(ax or figure, _draw_accuracies(axes, lines), title)
-    return figure
-
-
-def _by_split(curves: Curves) -> Lines:
+def split_lines(curves: Curves) -> dict[str, Points]:
     """Where hop counts are mixed, the ID and OOD tests have a line for each count, and the other tests have none."""
     scores = curves[0][0]["scores"]
     splits = scores.main_parts
     by_hops = {row.part: row.split for row in scores.counts if row.size is not None and row.part in splits}
-    hidden = {split for split, whole in by_hops.items() if whole not in ("test_id", "test_ood")}
-    hidden |= {whole for whole in by_hops.values() if whole in ("test_id", "test_ood", "test_mixed")}
-    looks = split_looks(split for split in splits if split not in hidden)
-    return {split: (curves, split, look) for split, look in looks.items()}
+    hidden = {split for split, whole in by_hops.items() if not ID_OR_OOD.match(whole)}
+    hidden |= {whole for whole in by_hops.values() if ID_OR_OOD.match(whole) or whole == "test_mixed"}
+    shown = (split for split in splits if split not in hidden)
+    lines = {split: accuracy_points(curves, split, lambda seed, point: point["step"]) for split in shown}
+    return {split: points for split, points in lines.items() if points}
 
 
 def learning_curves(curves: Curves, title: str | None = None, ax: Axes | None = None) -> Figure:
     """A line for each split."""
-    return _accuracies(_by_split(curves), title, ax)
-
-
-def curves_side_by_side(settings: Mapping[str, Curves]) -> Figure:
-    """A panel of learning curves for each setting, over one legend."""
-    figure = Figure(figsize=(0.4 + 3.2 * len(settings), 3.2), layout="constrained")
-    for axes, (title, curves) in zip(figure.subplots(1, len(settings), sharey=True), settings.items(), strict=True):
-        drawn = _draw_accuracies(axes, _by_split(curves))
-        as_typed(axes.set_title(readable(title), fontsize=11))
-        axes.label_outer()
-    add_labels(figure, drawn, None)
+    lines = split_lines(curves)
+    figure, axes = axes_for(ax, (WIDTH, 2.9 + 0.22 * math.ceil(len(lines) / 2)))
+    drawn = {split: draw_band(axes, lines[split], **look) for split, look in split_looks(lines).items()}
+    axes.set(xlabel="training step", ylabel="answer accuracy", ylim=(-0.02, 1.02))
+    step_axis(axes, list(lines.values()))
+    add_labels(ax or figure, drawn, title)
     return figure
-
-
-def compared_curves(settings: Sequence[tuple[str, Curves]], split: str, title: str) -> Figure:
-    """One split, with a line for each setting."""
-    looks = line_looks()
-    return _accuracies({label: (curves, split, next(looks)) for label, curves in settings}, title)
 
 
 def gradient_figure(seeds: Sequence[Mapping[tuple[int, int, str], float]], title: str) -> Figure:
@@ -134,9 +144,8 @@ def gradient_figure(seeds: Sequence[Mapping[tuple[int, int, str], float]], title
     figure, lines = Figure(figsize=(5.2, 1.2 + 1.9 * rows + 0.05 * len(layers)), layout="constrained"), {}
     for index, matrix in enumerate(matrices):
         axes = figure.add_subplot(rows, columns, index + 1)
-        for layer in layers:
+        for layer, colour in zip(layers, ordered_colours(len(layers)), strict=True):
             norms = [{key[0]: norm for key, norm in seed.items() if key[1:] == (layer, matrix)} for seed in seeds]
-            colour = colormaps["viridis"](0.9 * layers.index(layer) / max(1, len(layers) - 1))
             lines[f"layer {layer}"] = draw_seeds(axes, norms, color=colour)
         as_typed(axes.set_title(matrix, fontsize=10))
         axes.set(ylabel="" if index % columns else "nuclear norm", ylim=(0, None))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hf_cot.core.blocks import Block, Table
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.scores import ScoreSheet, over_seeds
-from hf_cot.store.study import Study, untuned_label
+from hf_cot.store.study import Study
 
 # Table 4: GSM8K accuracy in percent.
 _MATH = {
@@ -43,8 +43,9 @@ def results(study: Study) -> Iterator[Block]:
     if not arms:
         return
     before = [
-        (untuned_label(entry), arms[0][1], [entry["results"]], math_figures(entry["model"], "untuned"))
-        for entry in study.untuned
+        (each.label, arms[0][1], [each.scores], math_figures(each.settings["model"], "untuned"))
+        for each in study.evaluations
+        if each.is_untuned
     ]
     rows = [["setting", "whose", "the paper's rule", "flexible"]]
     for label, split, scores, published in before + arms:

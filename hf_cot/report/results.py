@@ -7,8 +7,9 @@ from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.evaluation.scores import history_rows
 from hf_cot.plugins.settings import nearest
+from hf_cot.store.evaluations import Evaluated
 from hf_cot.store.runs import RunRecord
-from hf_cot.store.study import Study, run_label, untuned_label
+from hf_cot.store.study import Study, run_label
 
 
 def _about_runs(study: Study) -> Iterator[tuple[RunRecord, Record]]:
@@ -18,12 +19,17 @@ def _about_runs(study: Study) -> Iterator[tuple[RunRecord, Record]]:
         yield run, {"run": run.pulled_from or names[str(run.folder)], **run_label(cell, run).columns}
 
 
+def _rows_of(each: Evaluated) -> list[Record]:
+    """Only a run has a final model. Any other is at step 0."""
+    is_final = "model" not in each.settings and not each.settings.get("of_checkpoint")
+    about = {"run": str(each.label), **each.label.columns}
+    about |= {} if each.is_untuned else {"evaluation": each.folder.resolve().name}
+    return [about | {"step": each.settings["step"], "final": is_final} | row for row in each.scores.tidy()]
+
+
 def score_results(study: Study) -> list[Record]:
     rows = [about | row for run, about in _about_runs(study) for row in history_rows(run)]
-    for entry in study.untuned:
-        about = {"run": untuned_label(entry), "step": 0, "final": False}
-        rows += [about | row for row in entry["results"].tidy()]
-    return rows
+    return rows + [row for each in study.evaluations for row in _rows_of(each)]
 
 
 def evaluation_results(study: Study) -> list[Record]:
@@ -33,7 +39,7 @@ def evaluation_results(study: Study) -> list[Record]:
         for saved in run.later_evaluations():
             place = {"evaluation": saved.folder.name, "step": saved.settings["step"], "final": saved.is_final}
             rows += [about | place | row for row in saved.scores.tidy()]
-    return rows
+    return rows + [row for each in study.evaluations if not each.is_untuned for row in _rows_of(each)]
 
 
 def analysis_results(study: Study, name: str) -> list[Record]:

@@ -15,13 +15,15 @@ from hf_cot.core.files import read_json, write_json, write_text
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
-from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes
+from hf_cot.report.latex import latex_document, latex_table
+from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes, swept
 from hf_cot.report.sections.differences import differences
 from hf_cot.store.folders import claimed, files_under, replacing
 from hf_cot.store.runs import REPORT
 from hf_cot.store.study import Study
 
 PAGE = "report.html"
+DOCUMENT = "tables.tex"
 # Lists what a report wrote, so that the next one replaces those files and no others.
 _MANIFEST = ".hf_cot_report.json"
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
@@ -34,12 +36,14 @@ class Report:
     """The PNG files. Each has a PDF beside it."""
 
     tables: list[Path] = field(default_factory=list)
+    """The CSV files. Each has a LaTeX file beside it."""
 
 
 def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
     yield "Differences", differences(study)
     yield "Cost and stages", methods.methods(study)
+    yield "By setting", swept.by_setting(study)
     yield "By size", sizes.by_size(study)
     yield "Further evaluations", scores.further_evaluations(study)
     yield "Questions in parts", scores.scores_in_parts(study)
@@ -49,6 +53,11 @@ def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]
     yield "Gradients", gradients.gradients(study)
     yield "Predictions", predictions.predictions(study, draft)
     yield "Settings", settings.settings(study)
+
+
+def _has_content(block: Block) -> bool:
+    """A table with only its header is of something that the study does not have."""
+    return not isinstance(block, Table) or len(block.rows) > 1
 
 
 def _as_numbers(table: Table) -> Rows:
@@ -81,7 +90,7 @@ def _inert(text: str) -> str:
 
 
 def _free_path(folder: Path, name: str, suffix: str) -> Path:
-    stem = "-".join(re.findall(r"[a-z0-9_]+(?:\.[0-9]+)?", name.lower()))[:120]
+    stem = "-".join(re.findall(r"[a-z0-9_]+(?:\.[0-9]+)?", name.lower()))[:120] or "unnamed"
     paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
     folder.mkdir(exist_ok=True)
     return next(path for path in paths if not path.exists())
@@ -104,8 +113,15 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
         path = _free_path(folder / "tables", block.name, ".csv")
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8
             csv.writer(file).writerows(map(_inert, row) for row in _csv_rows(block))
+        path.with_suffix(".tex").write_text(latex_table(block, path.stem), encoding="utf-8")
         return {"kind": "tables", "table": block, "file": f"tables/{path.name}"}
     return {"kind": "text", "text": block}
+
+
+def _document(saved: list[tuple[str, list[dict[str, Any]]]]) -> str:
+    """It has the tables that the page shows."""
+    tables = (block for _, blocks in saved for block in blocks if block["kind"] == "tables")
+    return latex_document([block["file"].removesuffix(".csv") + ".tex" for block in tables if block["table"].shown])
 
 
 def write_report(study: Study, out: Path | None = None) -> Report:
@@ -113,12 +129,16 @@ def write_report(study: Study, out: Path | None = None) -> Report:
     with claimed(out, "a report", _MANIFEST):
         earlier = [*read_json(out / _MANIFEST), PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
         with replacing(out, earlier, _MANIFEST) as draft:
-            saved = [(title, [_save(block, draft) for block in blocks]) for title, blocks in _sections(study, draft)]
+            saved = [
+                (title, [_save(block, draft) for block in blocks if _has_content(block)])
+                for title, blocks in _sections(study, draft)
+            ]
             sections = [
                 (title, [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])])
                 for title, blocks in saved
                 if blocks
             ]
+            write_text(draft / DOCUMENT, _document(saved))
             write_json(draft / _MANIFEST, files_under(draft))
             write_text(draft / PAGE, render("study.html.jinja", study=study, sections=sections))
     files = [out / block["file"] for _, blocks in saved for block in blocks if "file" in block]

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from hf_cot.store.runs import RunRecord
+from hf_cot.store.evaluations import Evaluated
+from hf_cot.store.runs import SCORING, RunRecord
+from hf_cot.store.scores import ScoreSheet
 from hf_cot.store.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
 
 
-def _by_value(runs: Labelled, value: Callable[[RunRecord], object]) -> str:
+def _by_value(runs: list[tuple[str, Any]], value: Callable[[Any], object]) -> str:
     """Empty if all runs have the same value."""
     labels = defaultdict(list)
     for label, run in runs:
@@ -56,8 +59,12 @@ def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
     return dict(groups)
 
 
+def _questions(scores: ScoreSheet) -> str:
+    return " + ".join(f"{row.n:,}" for row in scores.counts if not row.group and row.split != "train_sample")
+
+
 def _questions_scored(run: RunRecord) -> str:
-    return " + ".join(f"{row.n:,}" for row in run.scores().counts if not row.group and row.split != "train_sample")
+    return _questions(run.scores())
 
 
 def unfairness(runs: Labelled) -> Iterator[str]:
@@ -79,3 +86,17 @@ def unfairness(runs: Labelled) -> Iterator[str]:
             yield f"These runs had different code for their task: {code}."
         if prompts := _by_value(arms, _prompts):
             yield f"These runs wrote their prompts or targets in different ways: {prompts}."
+
+
+def unlike_evaluations(evaluations: list[Evaluated], runs: Labelled) -> Iterator[str]:
+    """Their scores share a table with the runs', under the splits' names. A sweep makes its own fit its runs."""
+    if not (apart := [each for each in evaluations if not each.is_untuned]):
+        return
+    scored = [(str(each.label), (each.settings.get("dataset_fingerprint"), each.scores)) for each in apart]
+    scored += [(label, (run.dataset["source"]["fingerprint"], run.scores())) for label, run in runs if run.has_scores]
+    if datasets := _by_value(scored, lambda found: found[0][:8] if found[0] else "not recorded"):
+        yield f"These scores are of different datasets, whatever their splits are called: {datasets}."
+    elif sizes := _by_value(scored, lambda found: _questions(found[1])):
+        yield f"These scores are of different numbers of questions: {sizes}."
+    if stale := [each.label for each in apart if each.settings["scoring"] < SCORING]:
+        yield f"The scores of {'; '.join(stale)} are by earlier rules, and may include trained questions."

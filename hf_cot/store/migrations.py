@@ -203,3 +203,9 @@ def migrated_settings(path: Path, fingerprint: str, final_step: int | None) -> R
         if found := re.search(f"-{pattern}", path.parent.name):
             settings[setting] = kind(found[1])
     return settings | {"sources": {}, "scoring": 1}
+
+
+def migrated_own_settings(path: Path) -> Record:
+    """Those of an evaluation that is read without its run. In format 1, that of a run records only its server."""
+    stored = read_json(path) if path.is_file() else {}
+    return {"step": 0 if "model" in stored else None, "sources": {}, "scoring": 1} | stored

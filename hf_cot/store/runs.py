@@ -1,6 +1,7 @@
 """Run and sweep folders: the names of their files, and the record that says how a run was made."""
 
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -249,6 +250,12 @@ class RunRecord:
     def train_rows(self) -> int:
         """The rows that it trains on, which are fewer than its dataset's if some are too long."""
         return self.dataset["rows_trained"]
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows of one step, on all ranks. With packing, each holds several."""
+        sizes = ("per_device_train_batch_size", "gradient_accumulation_steps", "world_size")
+        return math.prod(self.settings[name] for name in sizes)
 
     @property
     def pulled_from(self) -> str | None:

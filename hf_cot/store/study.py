@@ -1,4 +1,4 @@
-"""What a report is about: a run, a sweep or a folder of runs, as cells that each hold the seeds of one setting."""
+"""What a report is about: runs, as cells that each hold the seeds of one setting, and evaluations of other models."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,17 +11,10 @@ from typing import Any, NamedTuple
 from hf_cot.core.blocks import Label, Record, distinct
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_record
-from hf_cot.core.hub.local_paths import public_config, public_settings
-from hf_cot.store.fairness import like_runs, unfairness
-from hf_cot.store.runs import (
-    EXTENDED,
-    RECORD,
-    SWEEP_FORMAT_VERSION,
-    SWEEP_RECORD,
-    SWEEP_RUNS,
-    RunRecord,
-    saved_scores,
-)
+from hf_cot.core.hub.local_paths import public_settings
+from hf_cot.store.evaluations import Evaluated, evaluations_in, give_labels, holds_evaluation
+from hf_cot.store.fairness import like_runs, unfairness, unlike_evaluations
+from hf_cot.store.runs import EVALUATIONS, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, RunRecord
 from hf_cot.store.saved_analyses import saved_results, saved_settings
 from hf_cot.store.scores import ScoreSheet
 from hf_cot.store.sources import SOURCE_NAMES
@@ -52,6 +45,11 @@ class Cell:
     @property
     def label(self) -> Label:
         return Label(cell_label(self.settings) or self.runs[0].kind, self.columns)
+
+    def column_of(self, axis: str) -> str:
+        """An axis may be written with dashes, or with its section."""
+        name = axis.replace("-", "_")
+        return name if name in self.columns else name.rpartition(".")[2]
 
     @cached_property
     def results(self) -> list[ScoreSheet]:
@@ -92,8 +90,8 @@ class Study:
     """Where its report goes."""
 
     cells: list[Cell]
-    untuned: list[Record] = field(default_factory=list)
-    """`model`, and its `results` as a `ScoreSheet`."""
+    evaluations: list[Evaluated] = field(default_factory=list)
+    """Those that belong to none of its runs, such as a sweep's of its model before tuning."""
 
     warnings: list[str] = field(default_factory=list)
     baseline: dict[str, str] = field(default_factory=dict)
@@ -104,7 +102,8 @@ class Study:
 
     @property
     def unfair(self) -> list[str]:
-        return list(unfairness([(cell.label, run) for cell, run in self.runs()]))
+        runs = [(str(cell.label), run) for cell, run in self.runs()]
+        return [*unfairness(runs), *unlike_evaluations(self.evaluations, runs)]
 
     @cached_property
     def analyses(self) -> dict[str, list[Saved]]:
@@ -173,13 +172,22 @@ def _sweep(folder: Path) -> Study:
     require(cells, f"No run of the sweep in {folder} has finished. Run `hf-cot sweep` again to resume it.")
     # An error may hold local paths, and a report is for sharing.
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
-    untuned = [entry | {"results": saved_scores(folder / entry["folder"])} for entry in summary["untuned"]]
+    untuned = [Evaluated.open(folder / entry["folder"], is_untuned=True) for entry in summary["untuned"]]
     title = summary["title"] or folder.resolve().name
     return Study(title, folder, cells, untuned, warnings, summary.get("baseline", {}))
 
 
 def _is_merged(run: RunRecord) -> bool:
     return "merged_from" in run.settings
+
+
+def _evaluations(folder: Path, beside_runs: bool) -> list[Evaluated]:
+    """Beside runs, only those of other models count, so that no run has its scores twice."""
+    if beside_runs:
+        return [each for each in evaluations_in(folder) if "model" in each.settings]
+    if holds_evaluation(folder):
+        return [Evaluated.open(folder)]
+    return evaluations_in(folder) + evaluations_in(folder / EVALUATIONS)
 
 
 def _runs(folder: Path) -> Study:
@@ -191,26 +199,32 @@ def _runs(folder: Path) -> Study:
     else:
         runs = [RunRecord.open(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
         cells = [Cell({"variant": run.folder.name}, [run]) for run in runs if not _is_merged(run)]
-        require(cells, f"{folder} is no run, sweep or folder of runs. Name one of those.")
+        evaluations = _evaluations(folder, beside_runs=bool(cells))
+        require(cells or evaluations, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
         left_out = [f"{run.folder.name} {_MERGED}, so it is left out." for run in runs if _is_merged(run)]
-        study = Study(folder.resolve().name, folder, cells, warnings=left_out)
+        study = Study(folder.resolve().name, folder, cells, evaluations, left_out)
     unfinished = (cell.label for cell, run in study.runs() if not run.finished)
     study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
     return study
 
 
 def _open(folder: Path) -> Study:
-    require(folder.is_dir(), f"There is no folder {folder}. Name a run or a sweep.")
+    require(folder.is_dir(), f"There is no folder {folder}. Name a run, a sweep or an evaluation.")
     return _sweep(folder) if (folder / SWEEP_RECORD).is_file() else _runs(folder)
+
+
+def _folders(study: Study) -> set[Path]:
+    return {run.folder.resolve() for _, run in study.runs()} | {each.folder.resolve() for each in study.evaluations}
 
 
 def open_study(folder: Path, *others: Path) -> Study:
     study = _open(folder)
     for other in map(_open, others):
-        twice = {run.folder.resolve() for _, run in study.runs()} & {run.folder.resolve() for _, run in other.runs()}
+        twice = _folders(study) & _folders(other)
         require(not twice, f"{min(twice, default=None)} is named twice, and would count twice. Name each run once.")
-        study.cells, study.untuned = study.cells + other.cells, study.untuned + other.untuned
+        study.cells, study.evaluations = study.cells + other.cells, study.evaluations + other.evaluations
         study.warnings += other.warnings
+    give_labels(study.evaluations)
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
     if stale := [run_label(cell, run) for cell, run in study.runs() if run.finished and run.judged_by_earlier_rules]:
         study.warnings.append(
@@ -220,10 +234,6 @@ def open_study(folder: Path, *others: Path) -> Study:
     study.warnings += study.unfair
     _give_columns(study.cells)
     return study
-
-
-def untuned_label(entry: Record) -> str:
-    return f"{public_config(entry['model'], 'model_name_or_path')}, untuned"
 
 
 def run_label(cell: Cell, run: RunRecord) -> Label:

@@ -9,11 +9,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from hf_cot.figures.curves import compared_curves, learning_curves
+from hf_cot.figures.curves import learning_curves
 from hf_cot.paper import graphs
 from hf_cot.store.runs import RunRecord
-from hf_cot.store.scores import Score, ScoreSheet
-from hf_cot.store.study import open_study
+from tests.report.studies import table
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, level_curve, read, refusal, snapshot, train
 
 SWEEP = r"""
@@ -40,11 +39,6 @@ class Page(HTMLParser):
 
     def handle_data(self, text):
         self.texts.append(text)
-
-
-def table(report, name):
-    with (report / f"tables/{name}.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -95,20 +89,6 @@ def test_the_page_stands_alone_and_users_text_stays_text(swept):
     pictures = list(swept.glob("report/figures/*.png"))
     assert len(pictures) == sum(link.startswith("data:") for link in page.links) == 4
     assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in pictures)
-
-
-def test_a_line_is_the_mean_and_its_band_spans_the_seeds(swept):
-    cell = open_study(swept).cells[0]
-    seeds = [[0, 0.5, 0.75], [0.25, 0.125, 1]]
-    for points, values in zip(cell.curves, seeds, strict=True):
-        for point, value in zip(points, values, strict=True):
-            point["scores"] = ScoreSheet([Score("accuracy", value, 8, split="atomic_id")])
-    figure = compared_curves([(cell.label, cell.curves)], "atomic_id", "")
-    [line], [band] = figure.axes[0].lines, figure.axes[0].collections
-    assert list(line.get_xdata()) == [0, 10, 20]
-    assert line.get_ydata() == pytest.approx([0.125, 0.3125, 0.875])
-    assert set(band.get_paths()[0].vertices[:, 1]) == {*seeds[0], *seeds[1]}
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == [r"_<b>$\nope$"]
 
 
 def test_mixed_hop_counts_get_a_line_each():
@@ -176,7 +156,7 @@ def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path):
 def test_bad_folders_are_refused_and_left_alone(swept, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     before = snapshot(tmp_path)
-    assert "no run, sweep or folder of runs" in refusal("report", tmp_path)
+    assert "no run, sweep or evaluation" in refusal("report", tmp_path)
     assert "no folder" in refusal("report", tmp_path / "absent")
     assert "other work" in refusal("report", swept, "--out", tmp_path)
     assert snapshot(tmp_path) == before

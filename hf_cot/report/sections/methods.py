@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from hf_cot.core.blocks import Block, Record, Table, distinct
+from hf_cot.report.arms import is_test
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.scores import ScoreSheet, over_seeds
 from hf_cot.store.study import Study
 
 
 def _tests(results: list[ScoreSheet]) -> list[str]:
-    return distinct(split for scores in results for split in scores.main_parts if split.startswith("test"))
+    return distinct(split for scores in results for split in scores.main_parts if is_test(split))
 
 
 def _mean(values: list[float | None]) -> str:
@@ -23,18 +24,18 @@ def _costs(study: Study) -> Table:
     splits = _tests([cell.results[0] for cell in cells])
     totals = [False, True] if any(run.settings["init_from"] for _, run in study.runs()) else [False]
     names = [f"{name}{', with earlier runs' * total}" for total in totals for name in ("tokens", "seconds")]
-    rows = [["setting", "method", *splits, "steps", *names]]
+    rows = [["setting", "method", "reasoning", *splits, "steps", *names]]
     for cell in cells:
         runs = [run for run in cell.runs if run.finished]
         costs = (_mean([run.cost(total)[name] for run in runs]) for total in totals for name in ("tokens", "seconds"))
         accuracies = (over_seeds(cell.results, split) for split in splits)
         steps = _mean([run.train_results()["train_steps"] for run in runs])
-        rows.append([cell.label, runs[0].kind, *accuracies, steps, *costs])
+        rows.append([cell.label, runs[0].method, runs[0].settings["reasoning"], *accuracies, steps, *costs])
     note = (
         "Means over seeds. Tokens are those trained on and those sampled, each once, however many passes or loops it "
         "takes. Seconds leave out evaluation, and compare only runs on one machine."
     )
-    return Table("cost", "Answer accuracy and cost", rows, note, labels=2)
+    return Table("cost", "Answer accuracy and cost", rows, note, labels=3)
 
 
 def stage_ends(run: RunRecord) -> dict[int, Record]:

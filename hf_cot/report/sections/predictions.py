@@ -8,13 +8,13 @@ from markupsafe import Markup
 from hf_cot.core.blocks import Block
 from hf_cot.report.browser.page import FOLDER, PAGE, Source, write_browser
 from hf_cot.report.sections.scores import sets_apart
-from hf_cot.store.study import Study, run_label, untuned_label
+from hf_cot.store.study import Study, run_label
 
 
 def _sources(study: Study) -> list[Source]:
     runs = [(run_label(cell, run), run) for cell, run in study.runs()]
     sources = [Source(label, run.folder, run) for label, run in runs if run.has_scores]
-    sources += [Source(untuned_label(entry), study.folder / entry["folder"]) for entry in study.untuned]
+    sources += [Source(each.label, each.folder, settings=each.settings) for each in study.evaluations]
     for label, run in runs:
         for saved in run.later_evaluations():
             words = sets_apart(run, saved) or ["evaluated again"]

@@ -10,7 +10,7 @@ from hf_cot.evaluation.settings import setting_words
 from hf_cot.report.results import score_results
 from hf_cot.store.runs import SCORING, RunRecord, SavedEvaluation
 from hf_cot.store.scores import ScoreSheet, over_seeds
-from hf_cot.store.study import Study, run_label, untuned_label
+from hf_cot.store.study import Study, run_label
 
 # Each row's label, with the scores of its seeds.
 Groups = list[tuple[str, list[ScoreSheet]]]
@@ -44,7 +44,7 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
 
 
 def final_scores(study: Study) -> Iterator[Block]:
-    before = [(untuned_label(entry), entry["results"]) for entry in study.untuned]
+    before = [(evaluated.label, evaluated.scores) for evaluated in study.evaluations]
     each = before + [(run_label(cell, run), run.scores()) for cell, run in study.runs() if run.finished]
     if not each:
         return
@@ -105,7 +105,8 @@ def further_evaluations(study: Study) -> Iterator[Block]:
     groups, splits = _further_evaluations(study, in_parts=False)
     if groups:
         yield Table("evaluations", "Answer accuracy", _over_seeds(groups, "accuracy", splits))
-    for split in splits:
+    groups += [(each.label, [each.scores]) for each in study.evaluations]
+    for split in distinct([*splits, *(split for each in study.evaluations for split in each.scores.scored_splits)]):
         yield from _pass_rates([(label, results) for label, results in groups if sampled_ks(results[0], split)], split)
 
 

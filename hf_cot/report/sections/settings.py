@@ -16,17 +16,16 @@ def _text(value: Any) -> str:
 
 def _settings(run: RunRecord) -> dict[str, str]:
     given, noise = public_config(run.settings), run.dataset["noise"] or {}
-    batch = given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * given["world_size"]
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.train_rows}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
     values |= {name: given[name] for name in ("model_name_or_path", "use_peft") if given["model_name_or_path"]}
     values |= shown_settings(given) | run.method_settings
-    values |= {"rows a step": batch} | (run.versions or {})
+    values |= {"rows a step": run.batch_rows} | (run.versions or {})
     return {key: _text(value) for key, value in values.items() if value not in (None, [])}
 
 
-def settings(study: Study) -> Iterator[Block]:
+def _of_runs(study: Study) -> Iterator[Block]:
     each = [_settings(cell.runs[0]) for cell in study.cells]
     keys = distinct(key for found in each for key in found)
     varied = [key for key in keys if len({found.get(key) for found in each}) > 1]
@@ -38,3 +37,15 @@ def settings(study: Study) -> Iterator[Block]:
     seeds = ["training seeds", ", ".join(distinct(str(run.settings["seed"]) for _, run in study.runs()))]
     shared = [[key, each[0][key]] for key in keys if key not in varied]
     yield Table("settings", "Those that all runs share", [["name", "value"], seeds, *shared], labels=2)
+
+
+def _of_evaluations(study: Study) -> Table:
+    rows = [
+        [each.label, key, _text(value)] for each in study.evaluations for key, value in each.public_settings.items()
+    ]
+    return Table("settings-of-evaluations", "Those of each evaluation", [["setting", "name", "value"], *rows], labels=3)
+
+
+def settings(study: Study) -> Iterator[Block]:
+    yield from _of_runs(study) if study.cells else ()
+    yield _of_evaluations(study)
