@@ -215,7 +215,7 @@ def analyze(
 def load_results(
     runs: Run | Place | Sequence[Run | Place], analysis: str | None = None, *, evaluations: bool = False
 ) -> pd.DataFrame:
-    """A row for each score, at every step, of a sweep, a folder of runs, or runs. With `analysis`, its numbers.
+    """A row for each score, at every step, of a sweep, runs, evaluations or their folder. With `analysis`, its numbers.
 
     The columns are `run`, `seed`, each setting that varies, `step`, `final`, `split`, `measure`, `value`, the ends
     `low` and `high` of its 95% interval, and `n`. With `evaluations`, the rows are those that `evaluate` saved.
