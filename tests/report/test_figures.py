@@ -136,8 +136,10 @@ def test_runs_without_a_grid_are_joined_only_if_they_differ_in_one_number(tmp_pa
         write_run(
             tmp_path / f"other/{width}-{seed}", curve(value), n_embd=width, seed=seed, data={"fingerprint": str(seed)}
         )
-    [axes] = figures(blocks(by_setting, tmp_path / "alike"))["accuracy-by-n_embd"].axes
-    assert lines(axes) == [([16, 32], [0.5, 1])]
+    write_run(tmp_path / "alike/apart", curve(0), n_embd=64, reasoning="direct")
+    picture = blocks(by_setting, tmp_path / "alike")[0]
+    assert (picture.name, lines(picture.figure.axes[0])) == ("accuracy-by-n_embd", [([16, 32], [0.5, 1])])
+    assert picture.title.endswith("differ in more: apart")
     assert blocks(by_setting, tmp_path / "unlike") == blocks(by_setting, tmp_path / "other") == []
 
 

@@ -39,12 +39,13 @@ def _are_seeds(cells: list[Cell]) -> bool:
 
 
 def _lines(cells: list[Cell], column: str | None, number: Callable[[Cell], float | None]) -> Lines:
-    """Empty unless some cells differ in the column alone."""
+    """Empty unless some cells differ in the column alone. Beside an axis of the grid, a line may be a single point."""
     is_axis = any(cell.column_of(axis) == column for cell in cells for axis in cell.settings)
     lines: Lines = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         if (place := number(cell)) is not None:
             lines[tuple(_others(cell, column, is_axis).items())][place].append(cell)
+    lines = {key: line for key, line in lines.items() if is_axis or len(line) > 1}
     points = [cells for line in lines.values() for cells in line.values()]
     if len(points) == len(lines) or not all(len(cells) == 1 or _are_seeds(cells) for cells in points):
         return {}
@@ -150,6 +151,6 @@ def by_setting(study: Study) -> Iterator[Block]:
         across = Across(name.replace("_", " "), is_swept=True)
         title = f"Final accuracy against {words}: the mean over seeds, within their range"
         if left_out := distinct(cell.label for cell in cells if not any(cell is other for other in drawn)):
-            title += f". These have no number for it: {'; '.join(left_out)}"
+            title += f". Left out, as they have no number for it or differ in more: {'; '.join(left_out)}"
         yield from (Picture(f"accuracy-by-{name}", title, each) for each in arm_figures(arms, across))
         yield from _tables(name, words, lines, tests)
