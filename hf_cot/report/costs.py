@@ -22,7 +22,7 @@ def _tokens(run: RunRecord, point: Record) -> float | None:
     """Those trained on and those sampled, with those of the runs that it started from."""
     if "train_tokens" not in point and point["step"] == run.final_step:  # a history may lack what the totals have
         point = run.train_results()
-    earlier = 0
+    earlier: float | None = 0
     if run.settings["init_from"]:
         earlier = run.train_results().get("earlier_tokens") if run.finished else None
     if point.get("train_tokens") is None or earlier is None:
