@@ -30,7 +30,9 @@ def analysis_command(analysis: Analysis) -> Callable[..., None]:
         runs: Annotated[list[str], typer.Argument(help="A run, or some of its checkpoints: folders or ID[@REVISION].")],
         *,
         all_checkpoints: Annotated[bool, typer.Option("--all-checkpoints", help="Analyse each of them.")] = False,
-        dataset: Annotated[str | None, typer.Option(help="Other tests of the run's task. Default: its own.")] = None,
+        dataset: Annotated[
+            str | None, typer.Option(help="Other tests, or part:NAME for a part of its mixture. Default: its own.")
+        ] = None,
         out: Annotated[Path | None, typer.Option(help="Default: a folder under RUN/analyses.")] = None,
         trust_remote_code: TrustRemoteCode = False,
         as_json: Json = False,

@@ -1,6 +1,5 @@
 """From a task and its settings to a dataset, with every cheap check before the long work."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,14 +9,13 @@ from typing import Any, Self
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.folder import MANIFEST, check_same, write_dataset
+from hf_cot.data.folder import check_same, claimed_for_dataset, write_dataset
 from hf_cot.data.generated import generated_dataset
 from hf_cot.data.noise import add_noise
 from hf_cot.plugins.builds import Noise, build_settings, builder
 from hf_cot.plugins.settings import settings_of, typed_values
 from hf_cot.plugins.task import Task
 from hf_cot.plugins.task_protocols import BuildsInFolder
-from hf_cot.store.folders import claimed
 
 # A test split this small has a 95% interval up to 0.2 wide.
 _FEW_ROWS = 100
@@ -65,8 +63,7 @@ class Build:
         return add_noise(data, noise.noise_ratio, noise.noise_target, noise.noise_seed)
 
     def write(self, folder: Path, overwrite: bool = False) -> ChainDataset:
-        # Under a launcher every rank runs the same script, so they take turns.
-        with claimed(folder, "an hf_cot dataset", MANIFEST, wait="RANK" in os.environ):
+        with claimed_for_dataset(folder):
             if not overwrite:
                 check_same(folder, self.record)
             write_dataset(data := self.chains(folder), folder, overwrite)

@@ -1,6 +1,7 @@
 """A dataset folder's card: what `load_dataset` needs to find its configs, and what a reader needs to know."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from huggingface_hub import DatasetCard, DatasetCardData
@@ -8,7 +9,9 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from hf_cot.core.hub.names import variant_folder
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
-from hf_cot.plugins.builds import build_command, builders, source_names
+from hf_cot.data.mixture import PART
+from hf_cot.plugins.builds import EDITED_FROM, builders, source_names
+from hf_cot.plugins.rebuilding import build_commands, was_edited
 from hf_cot.plugins.task import CHAT, COUPLED
 from hf_cot.plugins.task_protocols import HasCardNote
 
@@ -43,23 +46,42 @@ def card_configs(data: ChainDataset, variant: str | None = None) -> list[dict[st
     ]
 
 
+def _about_splits(data: ChainDataset) -> Iterator[str]:
+    """What a task says of its splits holds for the rows that it built, so edited ones are only counted."""
+    holds, notes = {"train": "what the model is trained on"}, []
+    for name, part in (data.parts or {"": data}).items():
+        if EDITED_FROM not in part.build:
+            task, settings = builders().get(part.build["command"], part.task), part.build["settings"]
+            holds |= {split: task.describe_split(split.removesuffix(f"_{name}"), settings) for split in part.splits}
+            if isinstance(task, HasCardNote) and (note := task.card_note(settings)):
+                notes.append(f"`{name}`: {note}" if name else note)
+    rows = (f"| `{name}` | {n:,} | {holds.get(name, 'edited rows')} |" for name, n in data.sizes.items())
+    yield "\n".join(["| split | rows | holds |", "| --- | ---: | --- |", *rows])
+    if data.is_mixture:
+        total = data.sizes["train"]
+        rows = (
+            f"| `{name}` | {part.task.name} | {part.style} | {part.sizes['train'] / total:.1%} |"
+            for name, part in data.parts.items()
+        )
+        yield "\n".join(["| part | task | style | of the training rows |", "| --- | --- | --- | ---: |", *rows])
+        yield (
+            f"The column `{PART}` names a row's part. A weight repeats training rows, and drops none. What a test "
+            "holds is said of its own part alone, and a question that any part trains on is not scored."
+        )
+    yield from notes
+
+
 def dataset_card(data: ChainDataset) -> str:
     metadata = DatasetCardData(
         task_categories=["text-generation"], tags=["hf_cot", "chain-of-thought"], configs=card_configs(data)
     )
-    task, settings = builders().get(data.build["command"], data.task), data.build["settings"]
     parts = [
-        f"# Chains of the {data.task.name} task",
+        f"# Chains of the {' and '.join(data.task_names)} task{'s' * (len(data.task_names) > 1)}",
         f"Built with hf_cot, which implements {PAPER}. "
         "The default config has `question`, `steps` and `answer`. The configs `cot` and `direct` have "
         "`prompt` and `completion`, ready for TRL's `SFTTrainer`.",
-        "\n".join(
-            ["| split | rows | holds |", "| --- | ---: | --- |"]
-            + [f"| `{name}` | {n:,} | {task.describe_split(name, settings)} |" for name, n in data.sizes.items()]
-        ),
+        *_about_splits(data),
     ]
-    if isinstance(task, HasCardNote) and (note := task.card_note(settings)):
-        parts.append(note)
     if data.noise:
         parts.append(
             f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
@@ -74,7 +96,10 @@ def dataset_card(data: ChainDataset) -> str:
     example = data.splits["train"].slice(len(data.splits["train"]) - 1).to_pylist()[0]
     for reasoning in ("cot", "direct"):
         parts += [f"## A row of `{reasoning}`", fenced(between.join(data.task.write(example, reasoning, data.style)))]
-    parts += ["## Rebuild", fenced(build_command(data.build, data.noise))]
+    parts += [
+        "## Origin" if was_edited(data.build) else "## Rebuild",
+        fenced("\n".join(build_commands(data.build, data.noise))),
+    ]
     if sources := source_names(data.build):
         parts.append("Run it in the folder that holds the sources, unless they are Hub ids.")
         parts += ["## Sources", f"Built from {', '.join(map(literal, sources))}.", *credit_lines(credits_of(data))]

@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.errors import require
+from hf_cot.data.mixture import OWN_STYLES, PART, Mixture, part_names, rows_by_part
+from hf_cot.data.own_style import in_run_style
 from hf_cot.data.sameness import are_first, is_among, trained_hashes
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import Reasoning, Task
+from hf_cot.store.runs import is_training
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
-# The splits that hold training rows by design. Every other is a test.
-TRAINING = ("train", "train_sample")
 # Follows a split's name among a dataset's counts.
 LEFT_OUT_AS_TRAINED = "questions_left_out_as_trained"
 
@@ -43,7 +44,8 @@ class LeftOut(NamedTuple):
 class ChainDataset:
     splits: dict[str, pa.Table]
     build: dict[str, Any] = field(default_factory=dict)
-    """`command` (the word after `hf-cot data`) and its `settings`."""
+    """`command` (the word after `hf-cot data`) and its `settings`; and the records of any datasets that it mixes, as
+    `parts`, or that it was `edited_from`."""
 
     graph_fingerprint: str | None = None
     """Of the facts, what is held out and the tests' seed. The same for any λ, noise and hop counts."""
@@ -73,7 +75,10 @@ class ChainDataset:
 
     @cached_property
     def task(self) -> Task:
-        task = TASKS.get(self.splits["train"]["task"][0].as_py()).in_style(self.run_style or self.style)
+        if self.is_mixture:
+            return Mixture({name: part.task for name, part in self._parts.items()}, self.style)
+        task = TASKS.get(self.splits["train"]["task"][0].as_py())
+        task = in_run_style(task, self.run_style or self.style, self.style)
         return _with_direct_prompts(task) if self.same_prompt else task
 
     def written_for(self, settings: Mapping[str, Any]) -> "ChainDataset":
@@ -81,9 +86,53 @@ class ChainDataset:
         flags = {name: settings[name] for name in ("same_prompt", "close_thinking")}
         return replace(self, run_style=settings["chain_style"], **flags)
 
-    @property
+    def as_built(self) -> "ChainDataset":
+        """Its rows and their record, with nothing of any run."""
+        return ChainDataset(self.splits, self.build, self.graph_fingerprint, self.noise, self.counts)
+
+    @cached_property
     def style(self) -> str:
-        return self.splits["train"]["style"][0].as_py()
+        styles = self.splits["train"]["style"]
+        return OWN_STYLES if self.is_mixture and len(styles.unique()) > 1 else styles[0].as_py()
+
+    @property
+    def is_mixture(self) -> bool:
+        return PART in self.splits["train"].column_names
+
+    @cached_property
+    def _parts(self) -> dict[str, "ChainDataset"]:
+        parts = {}
+        for name, train in rows_by_part(self.splits["train"]).items():
+            own = {
+                split: rows for split, rows in self.splits.items() if split != "train" and part_names(rows) == [name]
+            }
+            origin = self.build.get("parts", {}).get(name, {})
+            parts[name] = replace(
+                self,
+                splits={split: rows.drop_columns(PART) for split, rows in ({"train": train} | own).items()},
+                build=origin.get("build", self.build),
+                graph_fingerprint=origin.get("graph_fingerprint"),
+                run_style=self.run_style or self.style,
+            )
+        return parts
+
+    @cached_property
+    def parts(self) -> dict[str, "ChainDataset"]:
+        """Those of a mixture, as datasets. Their splits keep their names, and all parts count as trained."""
+        return {name: replace(part, trained=self.trained_questions) for name, part in self._parts.items()}
+
+    @property
+    def each(self) -> list["ChainDataset"]:
+        """Its parts, or itself."""
+        return list(self.parts.values()) or [self]
+
+    @property
+    def task_names(self) -> list[str]:
+        return self.splits["train"]["task"].unique().to_pylist()
+
+    def part_for(self, row: Mapping[str, Any]) -> "ChainDataset":
+        """The part that a row is of, or itself."""
+        return self.parts[row[PART]] if self.is_mixture else self
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -91,7 +140,11 @@ class ChainDataset:
 
     @cached_property
     def trained_questions(self) -> np.ndarray:
-        return trained_hashes(self.task, self.splits["train"]) if self.trained is None else self.trained
+        if self.trained is not None:
+            return self.trained
+        if self.is_mixture:
+            return np.unique(np.concatenate([part.trained_questions for part in self._parts.values()]))
+        return trained_hashes(self.task, self.splits["train"])
 
     def without_facts(self, table: pa.Table, chosen: np.ndarray) -> np.ndarray:
         """A choice of rows, less the facts among them. Those are tested as they were trained."""
@@ -103,6 +156,10 @@ class ChainDataset:
 
     def sift(self, table: pa.Table, is_training: bool = False) -> Sifted:
         """The one place that says which rows a model is scored on: each question once, and none that was trained."""
+        if self.is_mixture:
+            names = part_names(table)
+            require(len(names) == 1 and names[0] in self.parts, f"Give the rows of one part: {', '.join(self.parts)}.")
+            return self.parts[names[0]].sift(table, is_training)
         trained = np.zeros(len(table), bool)
         if not is_training:
             trained = self.without_facts(table, is_among(self.task, table, self.trained_questions))
@@ -114,7 +171,7 @@ class ChainDataset:
     @cached_property
     def sifted(self) -> dict[str, Sifted]:
         """Every split but `train`. Trained questions that the build left out are counted too."""
-        found = {name: self.sift(table, name in TRAINING) for name, table in self.splits.items() if name != "train"}
+        found = {name: self.sift(table, is_training(name)) for name, table in self.splits.items() if name != "train"}
         for name, (_, not_scored) in found.items():
             if at_build := self.counts.get(f"{name}_{LEFT_OUT_AS_TRAINED}"):
                 not_scored["trained"] = not_scored.get("trained", 0) + at_build
@@ -127,7 +184,7 @@ class ChainDataset:
 
     @property
     def has_only_trained_tests(self) -> bool:
-        tests = self.splits.keys() - TRAINING
+        tests = {split for split in self.splits if not is_training(split)}
         return bool(tests) and tests.isdisjoint(self.evaluation_splits)
 
     def check_tests(self) -> None:

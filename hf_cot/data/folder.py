@@ -1,7 +1,8 @@
 """Dataset folders: a Hub dataset repo of Parquet files, with a card and a manifest."""
 
+import os
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.sources import looks_like_hub_id
 from hf_cot.plugins.formats import for_trl
 from hf_cot.plugins.task import Reasoning
-from hf_cot.store.folders import check_folder, replacing
+from hf_cot.store.folders import check_folder, claimed, replacing
 from hf_cot.store.migrations import migrated_dataset
 
 FORMAT_VERSION = 2
@@ -34,6 +35,7 @@ class AnotherDataset(HfCotError):
 
 def describe(data: ChainDataset) -> dict[str, Any]:
     """What identifies a dataset and rebuilds it. Runs record this too."""
+    parts = {name: {"task": part.task.name, "style": part.style} for name, part in data.parts.items()}
     return {
         "task": data.task.name,
         "style": data.style,
@@ -43,7 +45,7 @@ def describe(data: ChainDataset) -> dict[str, Any]:
         "fingerprint": data.fingerprint,
         "graph_fingerprint": data.graph_fingerprint,
         "counts": data.counts,
-    }
+    } | ({"parts": parts} if parts else {})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -117,6 +119,17 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
             write_text(staged / _CARD, card := dataset_card(data))
             if (folder / _CARD).exists():
                 _keep_edited_card(folder, card)
+
+
+def claimed_for_dataset(folder: Path) -> AbstractContextManager[None]:
+    """Under a launcher every rank runs the same script, so they take turns."""
+    return claimed(folder, "an hf_cot dataset", MANIFEST, wait="RANK" in os.environ)
+
+
+def save_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> None:
+    """`write_dataset`, for rows that are there already."""
+    with claimed_for_dataset(folder):
+        write_dataset(data, folder, overwrite)
 
 
 def _hub_folder(name: HubName, patterns: list[str]) -> Path:

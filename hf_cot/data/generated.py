@@ -12,7 +12,6 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.data.chains import (
     LEFT_OUT_AS_TRAINED,
-    TRAINING,
     ChainDataset,
     evenly_spaced,
     row_batches,
@@ -22,7 +21,7 @@ from hf_cot.data.chains import (
 from hf_cot.data.misread import with_misread_counted
 from hf_cot.data.sameness import is_trained
 from hf_cot.plugins.task import Chain, Task, check_style
-from hf_cot.store.runs import check_split_name
+from hf_cot.store.runs import check_split_name, is_training
 
 TRAIN_SAMPLE_ROWS = 1000
 _NEEDED = ("question", "steps", "answer")
@@ -68,7 +67,7 @@ def _without_trained(data: ChainDataset) -> ChainDataset:
     """Test questions that occur in `train` are left out, and counted."""
     splits, counts, notes = dict(data.splits), dict(data.counts), list(data.notes)
     for split, table in data.splits.items():
-        if split not in TRAINING:
+        if not is_training(split):
             trained = data.without_facts(table, is_trained(data.task, data.splits["train"], table))
             require(not trained.all(), f"Every question of {split} occurs in training. Train on fewer, or ask others.")
             splits[split] = table.filter(~trained)
@@ -107,8 +106,8 @@ def ready_for_scratch(data: ChainDataset) -> ChainDataset:
     return replace(data, counts=counts, notes=(*data.notes, *unknown_word_notes(unknown)))
 
 
-def _facts_fingerprint(data: ChainDataset) -> str | None:
-    """Of the facts in each split. A model can be tested only on a dataset that has the facts that it learnt."""
+def facts_fingerprint(data: ChainDataset) -> str | None:
+    """Of the facts in each split. It tells whether a dataset has the facts that a model learnt."""
     if not data.task.can("is_fact"):
         return None
     rows = ((split, row) for split, table in data.splits.items() for batch in row_batches(table) for row in batch)
@@ -123,4 +122,4 @@ def generated_dataset(task: Task, built: Any, style: str) -> ChainDataset:
     )
     splits = {split: _table(task, split, rows, check_style(task, style)) for split, rows in built.items()}
     data = ready_for_scratch(ChainDataset(splits))
-    return with_misread_counted(replace(data, graph_fingerprint=_facts_fingerprint(data)))
+    return with_misread_counted(replace(data, graph_fingerprint=facts_fingerprint(data)))

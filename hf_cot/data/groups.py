@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches
+from hf_cot.data.mixture import PART, Mixture
 from hf_cot.plugins.task import HOP, Chain, Task
 from hf_cot.plugins.task_protocols import HasSizes, size_rule
+from hf_cot.store.runs import is_sample
 
 # A column with more values than this is no list of sources.
 MAX_TYPES = 12
@@ -33,10 +35,18 @@ def rows_by_size(task: Task, rows: Sequence[Chain]) -> list[Group]:
 
 def row_groups(task: Task, splits: Mapping[str, Sequence[Chain]]) -> dict[str, list[Group]]:
     """Hop counts are told apart where a split mixes them. Other sizes are in every test, if the splits have two."""
+    if isinstance(task, Mixture):
+        by_part = {
+            name: {split: rows for split, rows in splits.items() if rows[0][PART] == name} for name in task.parts
+        }
+        found = {
+            split: own for name, rows in by_part.items() for split, own in row_groups(task.parts[name], rows).items()
+        }
+        return {split: found[split] for split in splits}
     sizes = {split: rows_by_size(task, rows) if task.exact_steps else [] for split, rows in splits.items()}
     several, groups = len({group.size for found in sizes.values() for group in found}) > 1, {}
     for split, rows in splits.items():
-        apart = len(sizes[split]) > 1 if task.size_unit == HOP else several and split != "train_sample"
+        apart = len(sizes[split]) > 1 if task.size_unit == HOP else several and not is_sample(split)
         types = rows_by_type([row.get("type") for row in rows])
         groups[split] = [*(sizes[split] if apart else ()), *(Group(*each) for each in types.items())]
     return groups
@@ -62,7 +72,13 @@ def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
 
 
 def size_record(data: ChainDataset) -> dict[str, Any] | None:
-    """What a report needs for accuracy against size: the `trained` range with any `gaps`, and splits of one size."""
+    """What a report needs for accuracy against size: the `trained` range with any `gaps`, and splits of one size.
+
+    A mixture has a record for each of its `parts`, with the names of its `tests`.
+    """
+    if data.is_mixture:
+        records = ((size_record(part), list(part.evaluation_splits)) for part in data.each)
+        return {"parts": [record | {"tests": tests} for record, tests in records if record]}
     task = data.task
 
     def sizes(table: pa.Table) -> set[int]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.mixture import task_of
 from hf_cot.plugins.task import Chain, Task
 
 MISREAD = "rows_whose_own_chain_scores_as_wrong"
@@ -10,7 +11,7 @@ _NAMED_ROWS = 3
 
 
 def scores_own_chain(task: Task, row: Chain, style: str) -> bool:
-    answer = task.read(task.write(row, "cot", style)[1], style).answer
+    answer = task_of(task, row).read(task.write(row, "cot", style)[1], style).answer
     return bool(answer and task.is_right(answer, row))
 
 

@@ -10,20 +10,24 @@ import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.mixture import PART
 from hf_cot.plugins.task import NoiseTarget
 from hf_cot.plugins.task_protocols import noise_rule, noisy
+from hf_cot.store.runs import is_sample
 
 
-def _steps_changed(clean: list[str], noisy: list[str]) -> int:
+def steps_changed(clean: list[str], noisy: list[str]) -> int:
     """Steps that were rewritten or moved or, where the chain got shorter, are gone."""
     if len(clean) == len(noisy):
         return sum(map(str.__ne__, clean, noisy))
     return (Counter(clean) - Counter(noisy)).total()
 
 
-def _whole(rows: pa.Table) -> pa.ChunkedArray:
-    """Each chain as one text. A question alone may have several chains."""
-    return pc.binary_join_element_wise(rows["question"], pc.binary_join(rows["steps"], "\n"), rows["answer"], "\n\n")
+def whole_chains(rows: pa.Table) -> pa.ChunkedArray:
+    """Each chain as one text. A question alone may have several chains, and two parts may have the same one."""
+    part = [rows[PART]] if PART in rows.column_names else []
+    steps = pc.binary_join(rows["steps"], "\n")
+    return pc.binary_join_element_wise(*part, rows["question"], steps, rows["answer"], "\n\n")
 
 
 def changed_steps_note(noise: dict[str, Any]) -> str:
@@ -53,15 +57,15 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
             if row["steps"] and (corrupted := corrupt(row, rng)) != clean:
                 row["clean_steps"], row["clean_answer"] = clean
                 row["steps"], row["answer"] = corrupted
-                counts["steps_changed"] += _steps_changed(clean[0], corrupted[0])
+                counts["steps_changed"] += steps_changed(clean[0], corrupted[0])
         for name, chunks in columns.items():
             chunks.append(pa.array([row[name] for row in rows], train.schema.field(name).type))
     for name, chunks in columns.items():
         train = train.set_column(train.column_names.index(name), name, pa.chunked_array(chunks))
 
     splits = data.splits | {"train": train}
-    if "train_sample" in splits:
-        splits["train_sample"] = train.take(pc.index_in(_whole(splits["train_sample"]), _whole(data.splits["train"])))
+    for sample in filter(is_sample, data.splits):
+        splits[sample] = train.take(pc.index_in(whole_chains(splits[sample]), whole_chains(data.splits["train"])))
     changed = len(train) - train["clean_answer"].null_count
     noise = {"ratio": ratio, "target": target, "seed": seed, "rows": changed, **counts}
     return replace(data, splits=splits, noise=noise)

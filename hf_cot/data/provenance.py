@@ -1,7 +1,7 @@
 """Where a run's rows came from, and getting the same rows back later."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ from hf_cot.data.building import Build
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credits_of
 from hf_cot.data.folder import MANIFEST, describe, locate_dataset, read_dataset
+from hf_cot.data.mixing import mixed_dataset
 from hf_cot.data.noise import add_noise
-from hf_cot.plugins.builds import build_command, builders, demo_task, source_names
+from hf_cot.plugins.builds import EDITED_FROM, builders, demo_task, origins, source_names
 from hf_cot.plugins.registry import TASKS
 
 
@@ -42,14 +43,23 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
     return SourcedDataset(chains, source | {"fingerprint": chains.fingerprint})
 
 
-def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
+def as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
     noise = recorded["noise"]
     return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
 
 
 def _is_generated(build: dict[str, Any]) -> bool:
+    if "parts" in build:
+        return all(_is_generated(part["build"]) for part in origins(build))
     task = builders().get(build["command"])
-    return bool(task and task.generated and not source_names(build))
+    return bool(task and task.generated and not source_names(build) and EDITED_FROM not in build)
+
+
+def _built_again(build: dict[str, Any]) -> ChainDataset:
+    if "parts" not in build:
+        return Build.of(build["command"], build["settings"]).chains()
+    parts = {name: as_trained(_built_again(part["build"]), part) for name, part in build["parts"].items()}
+    return mixed_dataset(parts, build["settings"]["weights"])
 
 
 def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
@@ -67,7 +77,8 @@ def _from_hub(source: dict[str, Any], required: bool) -> ChainDataset | None:
 def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset:
     """The rows that a run was trained on: from beside the run, under the name typed, from the Hub, or rebuilt."""
     source, build = recorded["source"], recorded["build"]
-    TASKS.get(recorded["task"])  # a missing plug-in is the cause to name
+    for part in recorded.get("parts", {"": recorded}).values():
+        TASKS.get(part["task"])  # a missing plug-in is the cause to name
     places = [] if source["path"] is None else [run_folder / source["path"], Path(source["name"]).expanduser()]
     found = [
         folder
@@ -81,34 +92,12 @@ def recorded_dataset(recorded: dict[str, Any], run_folder: Path) -> ChainDataset
     elif chains_on_hub := _from_hub(source, required=not rebuildable):
         chains = chains_on_hub
     elif rebuildable:
-        chains = Build.of(build["command"], build["settings"]).chains()
+        chains = _built_again(build)
     else:
         raise HfCotError(f"The dataset of this run, {source['name']}, has been moved or changed. {fix}")
-    chains = _as_trained(chains, recorded)
+    chains = as_trained(chains, recorded)
     require(
         chains.fingerprint == recorded["fingerprint"],
         f"The dataset of this run is gone, and rebuilding it gave other rows (its task or NumPy has changed). {fix}",
     )
     return chains
-
-
-def other_dataset(name: str, recorded: dict[str, Any], run_folder: Path, style: str) -> ChainDataset:
-    """A dataset to test a run on. On a graph it must be the run's own graph, with the same part held out."""
-    chains = read_dataset(locate_dataset(name)[0])
-    if chains.fingerprint in (recorded["fingerprint"], recorded["source"]["fingerprint"]):
-        return _as_trained(chains, recorded)
-    require(
-        chains.task.name == recorded["task"],
-        f"{name} holds the {chains.task.name} task, but the run's is {recorded['task']}. Name such a dataset.",
-    )
-    require(
-        chains.graph_fingerprint == recorded["graph_fingerprint"],
-        f"{name} has another graph, or another part of it held out, than the run was trained on, so its scores would "
-        f"mean nothing. Start from the run's own: {build_command(recorded['build'], None)}",
-    )
-    # Its training sample, and what it left out as trained, are not this run's.
-    splits = {split: rows for split, rows in chains.splits.items() if split != "train_sample"}
-    task = chains.task.in_style(style)
-    if not task.generated and task.symbols(splits["train"].slice(0, 1), style):
-        splits["train"] = recorded_dataset(recorded, run_folder).splits["train"]  # which gave the run its vocabulary
-    return replace(chains, splits=splits, counts={})

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_cot.data.mixture import task_of
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import Chain, Task
 from hf_cot.plugins.task_protocols import HasInnerQuestions
@@ -67,7 +68,8 @@ def _hashes(task: Task, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
 
 def question_id(task: Task, row: Chain) -> str:
     """The same in every run, style and dataset. Rows share one if they ask the same, and agree on the answer."""
-    task, style = TASKS.get(task.name), task.styles[0]
+    task = TASKS.get(task_of(task, row).name)
+    style = task.styles[0]
     prompt = task.in_style(style).write(row, "direct", style)[0]  # which may hold more than the `question`
     if task.generated:
         return _hashed(" ".join(prompt.split())).hex()

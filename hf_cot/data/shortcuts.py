@@ -45,6 +45,8 @@ def _best_constant(task: Task, rows: list[Chain]) -> float:
 
 def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Shortcuts:
     """The accuracy of each rule, on the rows that evaluation takes. The rules see training as it is without noise."""
+    if data.is_mixture:
+        return {name: own for part in data.each for name, own in shortcut_scores(part, max_samples).items()}
     task, train = data.task, data.splits["train"]
     for name in ("steps", "answer") if data.noise else ():
         train = train.set_column(train.column_names.index(name), name, pc.coalesce(train[f"clean_{name}"], train[name]))

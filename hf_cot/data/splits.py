@@ -1,46 +1,107 @@
-"""A dataset as `datasets` holds it, for a notebook."""
+"""A dataset as `datasets` holds it, for a notebook, and the way back from what a user has made of it."""
 
-from functools import cached_property
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import datasets
+import pyarrow as pa
 
 from hf_cot.core.errors import require
+from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.folder import MANIFEST, check_same, write_dataset
+from hf_cot.data.edits import edited_dataset
+from hf_cot.data.folder import MANIFEST, check_same, describe, save_dataset
 from hf_cot.data.shortcuts import Shortcuts, shortcut_scores
+from hf_cot.plugins.builds import is_derived
+
+# Starts the line of a split's description that says where it is from. `filter`, `map` and the others hand that on.
+_MARK = "hf_cot dataset: "
+
+
+def _origins(rows: datasets.Dataset) -> Iterator[dict[str, Any]]:
+    """The datasets that some rows were taken from. Rows from `load_dataset` do not say."""
+    for line in (rows.info.description or "").splitlines():
+        if line.startswith(_MARK):
+            yield json.loads(line.removeprefix(_MARK))
+
+
+def _table(split: str, rows: Any) -> pa.Table:
+    require(isinstance(rows, datasets.Dataset), f"{split} is a {type(rows).__name__}. Give each split as a Dataset.")
+    require(rows.format["type"] != "custom", f"{split} has a transform, which would not be saved. Use `map`.")
+    return rows.with_format("arrow")[:]
+
+
+def _checked(given: Mapping[str, Any]) -> ChainDataset:
+    tables = {str(split): _table(split, rows) for split, rows in given.items()}
+    chains = edited_dataset(tables, [origin for rows in given.values() for origin in _origins(rows)])
+    for note in chains.notes:
+        notify(note)
+    return chains
+
+
+def chains_of(given: Mapping[str, Any]) -> ChainDataset:
+    """The rows of a DatasetDict as they stand, checked."""
+    return given.chains.as_built() if isinstance(given, Splits) else _checked(given)
+
+
+def _usual_folder(chains: ChainDataset) -> Path:
+    """Different edits or mixtures may give the same rows, and each has a record of its own."""
+    mark = chains.fingerprint
+    if is_derived(chains.build):
+        mark = hashlib.sha256(json.dumps([mark, chains.build], sort_keys=True).encode()).hexdigest()
+    return Path("data", f"{chains.task.name}-{mark[:8]}")
 
 
 class Splits(datasets.DatasetDict):
-    """A DatasetDict that knows its `folder`, and so can be trained and tested on."""
+    """A DatasetDict that knows its `folder`. Once a split is replaced or dropped, it is another dataset in another."""
 
-    chains: ChainDataset
-    folder: Path
+    _chains: ChainDataset
+    _folder: Path
     _given: dict[str, Any]
 
     @classmethod
     def of(cls, chains: ChainDataset, folder: Path | None = None, as_scored: bool = False) -> "Splits":
         """Rows that have no folder get one under `data/` when they are used."""
         tables = chains.splits | ({name: rows for name, (rows, _) in chains.sifted.items()} if as_scored else {})
-        marks = {name: f"{chains.fingerprint}-{name[:30]}-{len(rows)}" for name, rows in tables.items()}
-        splits = cls({name: datasets.Dataset(rows, fingerprint=marks[name]) for name, rows in tables.items()})
-        splits.chains, splits._given = chains, dict(splits)
-        splits.folder = (folder or Path("data", f"{chains.task.name}-{chains.fingerprint[:8]}")).absolute()
+        about, splits = _MARK + json.dumps(describe(chains)), cls()
+        for name, rows in tables.items():
+            mark = f"{chains.fingerprint}-{name[:30]}-{len(rows)}"
+            splits[name] = datasets.Dataset(rows, datasets.DatasetInfo(description=about), fingerprint=mark)
+        splits._stand_for(chains, folder)
         return splits
 
-    @cached_property
+    def _stand_for(self, chains: ChainDataset, folder: Path | None = None) -> None:
+        self._chains, self._given, self._folder = chains, dict(self), (folder or _usual_folder(chains)).absolute()
+
+    def _follow_changes(self) -> None:
+        same = (self[name] is rows and rows.format["type"] != "custom" for name, rows in self._given.items())
+        if not (self.keys() == self._given.keys() and all(same)):
+            chains = _checked(self)
+            self._stand_for(chains, self._folder if chains.fingerprint == self._chains.fingerprint else None)
+
+    @property
+    def chains(self) -> ChainDataset:
+        self._follow_changes()
+        return self._chains
+
+    @property
+    def folder(self) -> Path:
+        self._follow_changes()
+        return self._folder
+
+    @property
     def shortcuts(self) -> Shortcuts:
         """By split and rule, the accuracy of the commonest answer and of the task's cheap rules."""
         return shortcut_scores(self.chains)
 
     def __fspath__(self) -> str:
         """The folder, which holds these very rows."""
-        require(
-            self.keys() == self._given.keys() and all(self[name] is rows for name, rows in self._given.items()),
-            "This dataset was changed after it was built. Build the rows that you want, with a task of your own.",
-        )
         if not (self.folder / MANIFEST).exists():
-            write_dataset(self.chains, self.folder)
+            save_dataset(self.chains.as_built(), self.folder)
+            if is_derived(self.chains.build):
+                notify(f"The rows are saved in {self.folder}. Keep it with the runs that use them.")
         check_same(self.folder, self.chains.build, self.chains.fingerprint)
         return str(self.folder)

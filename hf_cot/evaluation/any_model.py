@@ -29,7 +29,7 @@ def is_other_model(name: str) -> bool:
 
 def sources_of_model(name: str, data: ChainDataset) -> dict[str, str]:
     """As a run's `sources`, for a model that is no run."""
-    return {f"model_{key}": value for key, value in model_identity(name).items()} | plugin_code(data.task.name)
+    return {f"model_{key}": value for key, value in model_identity(name).items()} | plugin_code(*data.task_names)
 
 
 def result_identity(name: str, data: ChainDataset, *more: Any) -> str:

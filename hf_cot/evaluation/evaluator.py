@@ -9,6 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
+from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
 from hf_cot.evaluation.limits import TokenLimits
@@ -98,8 +99,8 @@ class Evaluator:
         if isinstance(rows, str):
             require(rows in self.data.splits, f"The dataset has no split {rows!r}. {nearest(rows, self.data.splits)}")
             return self.data.sifted.get(rows) or self.data.sift(self.data.splits[rows], is_training=True)
-        rows = list(rows)
-        is_task = rows and all(row.get("task") == self.task.name for row in rows)
+        rows, tasks = list(rows), self.data.task_names
+        is_task = rows and all(row.get("task") in tasks for row in rows)
         require(is_task, f"Give rows of the {self.task.name} task, as a dataset's default config has them.")
         return self.data.sift(table_of(rows))
 
@@ -143,7 +144,12 @@ class Evaluator:
         splits = {split: self._as_asked(model, questions) for split, questions in (splits or self.splits).items()}
         for questions in splits.values():
             tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
-            try_judge(self.task, [question.row for question in tried], questions[0].reasoning, self.style)
+            try_judge(
+                task_of(self.task, tried[0].row),
+                [question.row for question in tried],
+                questions[0].reasoning,
+                self.style,
+            )
         self.measures.check_keys(
             {name: [each.row for each in asked] for name, asked in self.splits.items()}, self.style
         )
@@ -157,7 +163,7 @@ class Evaluator:
         return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
-        return self.task.has_answered(self._reply(output, question))
+        return task_of(self.task, question.row).has_answered(self._reply(output, question))
 
     def _prompt(self, question: Question, seed: str | None = None) -> Prompt:
         return Prompt(question.ids, question.prompt, question.limit, partial(self._has_answered, question), seed)
@@ -210,24 +216,26 @@ class Evaluator:
         return self._read(question, *self._generator(model).generate([self._prompt(question)]))
 
     def _read(self, question: Question, written: Continuation) -> Reply:
-        reply = self._reply(written.text, question)
-        reading, cut_off = self.task.read(reply, self.style), written.cut_off and not self.task.is_settled(reply)
+        task, reply = task_of(self.task, question.row), self._reply(written.text, question)
+        reading, cut_off = task.read(reply, self.style), written.cut_off and not task.is_settled(reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
         return Reply(reading.steps, None if cut_off else reading.answer, written.text, cut_off)
 
     def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
         ids = written.ids or self.tokenizer.encode(written.text, add_special_tokens=False)
-        return has_reasoned(self.task, reply, question.row, self.style, len(ids) - question.needed)
+        return has_reasoned(
+            task_of(self.task, question.row), reply, question.row, self.style, len(ids) - question.needed
+        )
 
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
         row, (steps, answer, output, cut_off) = question.row, self._read(question, written)
-        reply = self._reply(output, question)
-        verdicts = verdicts_of(self.task, reply, row, question.reasoning, self.style)
-        if reply != output and self.task.whole_output_verdicts:
-            of_whole = verdicts_of(self.task, output, row, question.reasoning, self.style)
-            verdicts |= {name: of_whole[name] for name in self.task.whole_output_verdicts}
+        task, reply = task_of(self.task, row), self._reply(output, question)
+        verdicts = verdicts_of(task, reply, row, question.reasoning, self.style)
+        if reply != output and task.whole_output_verdicts:
+            of_whole = verdicts_of(task, output, row, question.reasoning, self.style)
+            verdicts |= {name: of_whole[name] for name in task.whole_output_verdicts}
         if cut_off:
-            verdicts |= dict.fromkeys(self.task.answer_verdicts, False)
+            verdicts |= dict.fromkeys(task.answer_verdicts, False)
         troubles = {
             "no_room": not question.has_room(positions),
             "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
@@ -235,8 +243,8 @@ class Evaluator:
             "unknown_words": question.has_unknown,
         }
         return {
-            "task": self.task.name,
-            **{name: row[name] for name in ("type", "matcher") if row.get(name)},
+            "task": task.name,
+            **{name: row[name] for name in (PART, "type", "matcher") if row.get(name)},
             "question_id": question_id(self.task, row),
             "question": row["question"],
             "prompt": question.prompt,

@@ -13,7 +13,7 @@ from hf_cot.data.provenance import recorded_dataset
 from hf_cot.models.loading import adapter_base
 from hf_cot.models.saved import belongs_to_run, run_of
 from hf_cot.store.pull import model_file, pulled_record
-from hf_cot.store.runs import TRAINED_QUESTIONS, RunRecord
+from hf_cot.store.runs import TRAINED_QUESTIONS, RunRecord, is_sample
 
 NO_QUESTIONS = np.empty(0, "<u8")
 
@@ -76,7 +76,7 @@ def for_run(run: RunRecord, data: ChainDataset) -> ChainDataset:
 def for_other_model(name: str, data: ChainDataset) -> ChainDataset:
     """A model that is no run is asked what a run on this dataset is asked, so that the two can be compared."""
     known = NO_QUESTIONS if (found := _of_model(name)) is None else found
-    splits = {split: rows for split, rows in data.splits.items() if split != "train_sample"}
+    splits = {split: rows for split, rows in data.splits.items() if not is_sample(split)}
     data = replace(data, splits=splits, trained=np.union1d(data.trained_questions, known))
     if data.has_only_trained_tests:
         data = replace(data, trained=known)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from hf_cot.data.groups import free_name, row_groups
+from hf_cot.data.mixture import PART, task_of
 from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
 from hf_cot.plugins.task import HOP, Reasoning, Task
 from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
@@ -63,9 +64,10 @@ class Measures:
         rows = []
         for split, groups in row_groups(self.task, chains).items():
             rows += [score._replace(split=split) for score in whole[split]]
+            unit = task_of(self.task, chains[split][0]).size_unit
             for name, members, size in groups:
                 group, scores = free_group(split, name), self._score([predictions[split][at] for at in members])
-                scores += [] if size is None or self.task.size_unit == HOP else [Score("size", size, len(members))]
+                scores += [] if size is None or unit == HOP else [Score("size", size, len(members))]
                 rows += [score._replace(split=split, group=group, size=size) for score in scores]
                 for prediction in (predictions[split][at] for at in members):  # a comparison has no dataset to ask
                     prediction["groups"] = [*prediction.get("groups", ()), group]
@@ -82,7 +84,7 @@ class Measures:
                 self.task, self.task.write(row, self.reasoning, style)[1], row, self.reasoning, style
             )
             judged: Row = {"predicted_steps": [], "predicted_answer": None, "correct": False, "cut_off": False}
-            chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts}
+            chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts, PART: row.get(PART)}
             rows += [score._replace(split=split) for score in self._score([chain | judged])]
         ScoreSheet(rows).keyed()
 
@@ -92,19 +94,19 @@ class Measures:
             return prediction["verdicts"]["chain"] and prediction["correct"]
         written = [*prediction["predicted_steps"], prediction["predicted_answer"]]
         true = [*(prediction["steps"] if self.reasoning == "cot" else ()), prediction["answer"]]
-        return written == true if self.task.exact_steps else None
+        return written == true if task_of(self.task, prediction).exact_steps else None
 
     def _score(self, rows: list[Row]) -> list[Score]:
-        n = len(rows)
+        n, task = len(rows), task_of(self.task, rows[0])
         scores = [Score("n", n, n), accuracy([row["correct"] for row in rows])]
-        check_same_names(self.task, [row["verdicts"] for row in rows])
+        check_same_names(task, [row["verdicts"] for row in rows])
         for name in (name for name in rows[0]["verdicts"] if name != "chain"):
             values = [row["verdicts"][name] for row in rows]
             is_share = all(isinstance(value, bool) for value in values)
             scores.append(accuracy(values, f"{name}_accuracy") if is_share else Score(f"{name}_mean", fmean(values), n))
-        if self.task.exact_steps or "chain" in rows[0]["verdicts"]:
+        if task.exact_steps or "chain" in rows[0]["verdicts"]:
             scores.append(accuracy([bool(self.has_whole_chain(row)) for row in rows], "chain_accuracy"))
-        if self.task.exact_steps and self.reasoning == "cot" and self.task.size_unit == HOP:
+        if task.exact_steps and self.reasoning == "cot" and task.size_unit == HOP:
             _, *hops = chain_accuracies(
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
                 references=[[*row["steps"], row["answer"]] for row in rows],

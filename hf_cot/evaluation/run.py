@@ -14,8 +14,10 @@ from matplotlib.figure import Figure
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_json_lines
+from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset
-from hf_cot.data.provenance import other_dataset, recorded_dataset
+from hf_cot.data.other_tests import has_other_graph, other_dataset
+from hf_cot.data.provenance import recorded_dataset
 from hf_cot.data.splits import Splits
 from hf_cot.evaluation.evaluator import Evaluator, Reply
 from hf_cot.evaluation.lineage import for_run
@@ -24,7 +26,7 @@ from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
 from hf_cot.models.saved import SavedModel, open_weights
 from hf_cot.plugins.settings import check_at_least, nearest, suggests_keywords
-from hf_cot.plugins.task import Chain
+from hf_cot.plugins.task import COUPLED, Chain
 from hf_cot.store.pull import pull_files
 from hf_cot.store.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord
 from hf_cot.store.scores import ScoreSheet
@@ -93,9 +95,20 @@ class Run(Result):
     @cached_property
     def chains(self) -> ChainDataset:
         """Its whole dataset, as Arrow tables. `scored_rows(split)` gives those of `dataset`."""
-        recorded, folder, style = self.record.dataset, self.record.folder, self.settings["chain_style"]
-        data = other_dataset(self.tests, recorded, folder, style) if self.tests else recorded_dataset(recorded, folder)
+        if not self.tests:
+            return for_run(self.record, recorded_dataset(self.record.dataset, self.record.folder))
+        data = other_dataset(self.tests, self.record)
+        if has_other_graph(data, self.record):
+            notify(
+                f"Warning: {self.tests} has another graph, or another part of it held out, than the run's own dataset. "
+                "The model may never have met its facts, and its ID and OOD are not those of this run."
+            )
         return for_run(self.record, data)
+
+    @property
+    def tested_tasks(self) -> list[str]:
+        """Those of the dataset that takes the place of its own."""
+        return self.chains.task_names if self.tests else []
 
     @cached_property
     def dataset(self) -> Splits:
@@ -144,13 +157,30 @@ class Run(Result):
         require(split in splits, f"The run was not scored on a split {split!r}. {nearest(split, splits)}")
         return pd.DataFrame(read_json_lines(self.folder / PREDICTIONS / f"{split}.jsonl"))
 
+    def _task_and_style(self, question: str | Chain, part: str | None) -> Record:
+        parts = self.record.parts
+        if part is not None:
+            require(part in parts, f"The run's dataset has no part {part!r}. {nearest(part, parts)}")
+            return parts[part]
+        if isinstance(question, Mapping) and {"task", "style"} <= question.keys():
+            return {name: question[name] for name in ("task", "style")}
+        first, *others = parts.values() or [
+            {"task": self.record.dataset["task"], "style": self.settings["chain_style"]}
+        ]
+        require(all(other == first for other in others), f"Say which `part` the question is of: {', '.join(parts)}.")
+        return first
+
     @suggests_keywords
-    def ask(self, question: str | Chain, *, max_new_tokens: int | None = None) -> Reply:
-        """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset."""
+    def ask(self, question: str | Chain, *, max_new_tokens: int | None = None, part: str | None = None) -> Reply:
+        """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset.
+
+        After training on a mixture of tasks or styles, a text needs the name of its `part`.
+        """
         require(isinstance(question, str | Mapping), f"A question is a text or a row, and not {question!r:.60}.")
         check_at_least(1, max_new_tokens=max_new_tokens)
         reasoning, style = self.record.writes, self.settings["chain_style"]
-        about = {"task": self.record.dataset["task"], "style": style}
+        about = self._task_and_style(question, part)
+        require(style != COUPLED or about["task"] in self.record.tasks, "Coupled positions suit only the run's task.")
         no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}).written_for(self.settings)
         row = no_rows.task.row_for(question) if isinstance(question, str) else question
         limit = max_new_tokens or self.settings["max_new_tokens"] or max(_ASK_TOKENS, self.record.token_limit)

@@ -36,7 +36,7 @@ def _scores(evaluator: Evaluator, split: str, drawn: list[list[Row]]) -> list[Sc
     scores = _pass_rates("pass_at", [sum(sample["correct"] for sample in each) for each in drawn], count)
     if "chain" in drawn[0][0]:
         scores += _pass_rates("chain_pass_at", [sum(sample["chain"] for sample in each) for each in drawn], count)
-    rates = _guessing_rates(evaluator.data, rows)
+    rates = _guessing_rates(evaluator.data.part_for(rows[0]), rows)
     scores += [
         Score(f"chance_pass_at_{k}", fmean(1 - (1 - rate) ** k for rate in rates), n) for k in reported_ks(count)
     ]

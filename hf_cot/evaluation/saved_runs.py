@@ -1,5 +1,6 @@
 """Evaluating a run, a checkpoint or an untuned model from its files. Training ends with this too."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.notices import is_first_rank
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.other_tests import stored_fingerprint
 from hf_cot.evaluation.any_model import AnyModel, is_other_model
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.run import Run, Scores
@@ -52,7 +54,7 @@ def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSe
     check_symbols(saved.tokenizer, data.task.symbols(data.splits["train"], style), name)
     options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, settings.max_samples, limit, bool(run)
     evaluator = WindowEvaluator(*options, hops=settings.hops_at_once) if settings.hops_at_once else Evaluator(*options)
-    return evaluator, open_generator(saved, settings, data.task.name, style)
+    return evaluator, open_generator(saved, settings, data.task_names, style)
 
 
 def evaluate_weights(
@@ -77,16 +79,21 @@ def save_evaluation(evaluation: Evaluation, folder: Path, settings: dict[str, An
     (folder / KEPT_OUTPUTS).unlink(missing_ok=True)
 
 
-def evaluation_folder(run: RunRecord, weights: str, fingerprint: str, settings: EvaluationSettings) -> Path:
-    """By the name of the weights, the dataset, any code that the run did not have, and the settings."""
-    words = [weights, fingerprint[:8], *changed_code(run).values(), *setting_words(settings.record())]
+def evaluation_folder(
+    run: RunRecord, weights: str, fingerprint: str, settings: EvaluationSettings, tested: Sequence[str] = ()
+) -> Path:
+    """By the name of the weights, the dataset, any code that the run did not have, and the settings.
+
+    `tested` are the dataset's tasks, if it is not the run's own.
+    """
+    words = [weights, fingerprint[:8], *changed_code(run, tested).values(), *setting_words(settings.record())]
     return run.results_folder / EVALUATIONS / "-".join(words)
 
 
 def settings_record(run: Run, fingerprint: str, settings: EvaluationSettings) -> dict[str, Any]:
     """What an evaluation stores beside its scores: which weights, rows and code gave them, and how."""
     weights = {"run_id": run.record.id, "step": run.step, "of_checkpoint": run.is_checkpoint}
-    sources = run.record.sources | code_in_use(run.record)
+    sources = run.record.sources | code_in_use(run.record, run.tested_tasks)
     return weights | {"dataset_fingerprint": fingerprint, "sources": sources, "scoring": SCORING} | settings.record()
 
 
@@ -99,11 +106,13 @@ def _evaluate_run(
     data.check_tests()
     settings = replace(settings, max_new_tokens=settings.max_new_tokens or record.settings["max_new_tokens"])
     stored = settings_record(run, data.fingerprint, settings)
-    so_far = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings)
+    if dataset and data.fingerprint != record.dataset["fingerprint"]:
+        stored["dataset_source"] = stored_fingerprint(dataset) or data.fingerprint
+    so_far = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings, run.tested_tasks)
     saved = SavedModel(str(weights), settings.trust_remote_code, record, typed, settings.attn_implementation)
     saved.kept_in = so_far / KEPT_OUTPUTS
     evaluation = evaluate_weights(saved, data, settings, is_first_rank())
-    out = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings)
+    out = out or evaluation_folder(record, run.results_name(), data.fingerprint, settings, run.tested_tasks)
     if is_first_rank():
         save_evaluation(evaluation, out, stored)
         remove_files(so_far, [KEPT_OUTPUTS])  # another folder, if the run has gone on meanwhile

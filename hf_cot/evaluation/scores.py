@@ -44,7 +44,10 @@ def shortcut_table(shortcuts: Record) -> Rows:
     rules = distinct(rule for scores in shortcuts.values() for rule in scores)
     return [
         ["split", *rules],
-        *([split, *(f"{scores[rule]:.3f}" for rule in rules)] for split, scores in shortcuts.items()),
+        *(
+            [split, *(f"{scores[rule]:.3f}" if rule in scores else "" for rule in rules)]
+            for split, scores in shortcuts.items()
+        ),
     ]
 
 

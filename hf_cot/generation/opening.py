@@ -13,11 +13,11 @@ from hf_cot.models.saved import SavedModel
 from hf_cot.store.sources import plugin_code
 
 
-def open_generator(saved: SavedModel, settings: GenerationSettings, task: str, style: str | None) -> Generator:
-    """Outputs are kept by the `task` and its code too, since that says when one has answered."""
+def open_generator(saved: SavedModel, settings: GenerationSettings, tasks: list[str], style: str | None) -> Generator:
+    """Outputs are kept by the `tasks` and their code too, since those say when one has answered."""
     runner = saved_runner(saved.name)
-    code = plugin_code(task, runner["method"] if runner else None)
-    origin: list[object] = [model_identity(saved.name), runner, task, code, style, saved.attention, version("hf_cot")]
+    code = plugin_code(*tasks, method=runner["method"] if runner else None)
+    origin: list[object] = [model_identity(saved.name), runner, *tasks, code, style, saved.attention, version("hf_cot")]
     generator: Generator
     if settings.server:
         generator = ServedGenerator(saved, style, settings)

@@ -12,8 +12,8 @@ from hf_cot.data.credits import credit_lines
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.hub.usage import usage
 from hf_cot.plugins.arguments import shown_settings
-from hf_cot.plugins.builds import build_command
 from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.plugins.rebuilding import build_commands, was_edited
 from hf_cot.store.runs import RECORD, RunRecord
 from hf_cot.store.scores import ScoreSheet
 
@@ -64,15 +64,16 @@ def _results(run: RunRecord, scores: ScoreSheet, has_curves: bool) -> list[str]:
 def _data(run: RunRecord) -> list[str]:
     data, source = run.dataset, run.dataset["source"]
     size, trained = data["splits"]["train"], run.train_rows
-    text = f"{size:,} training rows of the {literal(data['task'])} task"
+    text = f"{size:,} training rows of the {' and '.join(map(literal, run.tasks))} task{'s' * (len(run.tasks) > 1)}"
     if trained < size:
         text = f"The {trained:,} that fit `max_length`, of {text}"
     if source["revision"]:
         text += f", from {literal(str(HubName(source['name'], source['variant'], source['revision'])))}"
     if noise := data["noise"]:
         text += f". Noise (target {literal(noise['target'])}, ratio {noise['ratio']:g}) changed {noise['rows']:,}"
-    command = fenced(build_command(data["build"], data["noise"]))
-    return ["## Data", f"{text}. This builds them:", command, *credit_lines(data["credits"])]
+    command = fenced("\n".join(build_commands(data["build"], data["noise"])))
+    how = "This is where they came from" if was_edited(data["build"]) else "This builds them"
+    return ["## Data", f"{text}. {how}:", command, *credit_lines(data["credits"])]
 
 
 def _settings(run: RunRecord) -> list[str]:

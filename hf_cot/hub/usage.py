@@ -32,8 +32,9 @@ def _coupled_lines(positions: list[int], limit: int) -> list[str]:
 
 def _with_hf_cot(run: RunRecord, repo_id: str) -> list[str]:
     name = repo_id + (f"@{step_revision(run.checkpoint['step'])}" if run.checkpoint else "")
-    question = run.dataset["example"]["question"]
-    lines = ["import hf_cot", "", f"run = hf_cot.load_run({name!r})", f"print(run.ask({question!r}).output)"]
+    example = run.dataset["example"]
+    asked = repr(example["question"]) + (f", part={example['part']!r}" if "part" in example else "")
+    lines = ["import hf_cot", "", f"run = hf_cot.load_run({name!r})", f"print(run.ask({asked}).output)"]
     warning = (
         f"**Answering needs hf_cot.** The weights load in stock transformers, but the method {literal(run.method)} "
         "runs them in a way of its own, so a plain `generate` may give other answers than were scored."

@@ -11,6 +11,11 @@ from hf_cot.plugins.settings import SEED_RULES, Setting, setting, settings_of
 from hf_cot.plugins.task import NoiseTarget, Task
 from hf_cot.plugins.task_protocols import BuildsInFolder, Noisy
 
+# The command of a mixture, whose build has its `parts`.
+MIX = "mix"
+# The key under which the build of an edited dataset lists those that its rows came from.
+EDITED_FROM = "edited_from"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
@@ -52,21 +57,32 @@ def build_settings(task: Task) -> dict[str, Setting]:
     return own | {each.name: each for each in common if each.name not in own} | noise
 
 
+def is_derived(build: Mapping[str, Any]) -> bool:
+    """Whether it is of an edited or a mixed dataset, whose settings do not say what its rows are."""
+    return "parts" in build or EDITED_FROM in build
+
+
+def origins(build: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The records of the datasets that it mixes, or that it was edited from."""
+    return [*build.get("parts", {}).values(), *build.get(EDITED_FROM, ())]
+
+
 def source_names(build: Mapping[str, Any]) -> list[str]:
     """The files, folders and Hub ids that a build read. Further tests are written NAME=SOURCE."""
     task = builders().get(build["command"])
     given = (build["settings"].get(key) or [] for key in (task.source_settings if task else ()))
     names = (name for value in given for name in (value if isinstance(value, list) else [value]))
-    return list(dict.fromkeys(re.sub(r"^\w+=", "", name) for name in names))
+    inherited = (name for origin in origins(build) for name in source_names(origin["build"]))
+    return list(dict.fromkeys([*(re.sub(r"^\w+=", "", name) for name in names), *inherited]))
 
 
-def build_command(build: dict[str, Any], noise: dict[str, Any] | None) -> str:
+def build_command(build: dict[str, Any], noise: dict[str, Any] | None, out: str = "DIR") -> str:
     settings = dict(build["settings"])
     if noise:
         settings |= {f"noise_{key}": noise[key] for key in ("ratio", "target", "seed")}
         if settings["noise_target"] == "steps":
             del settings["noise_target"]
-    words = ["hf-cot", "data", build["command"], "--out", "DIR"]
+    words = ["hf-cot", "data", build["command"], "--out", out]
     for key, values in settings.items():
         for value in values if isinstance(values, list) else [values]:
             flag = f"--{key.replace('_', '-')}"

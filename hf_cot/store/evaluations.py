@@ -14,7 +14,7 @@ _MAY_BE_PATHS = ("model", "dataset", "server_model")
 # A server's address is not for sharing, and the others have columns of their own in tidy results.
 _NOT_SHOWN = ("server", "sources", "step", "of_checkpoint")
 # These are hashes or follow from other settings, so they would only lengthen a label.
-_NOT_IN_A_LABEL = ("model", "run_id", "dataset_fingerprint", "server_id", "dtype")
+_NOT_IN_A_LABEL = ("model", "run_id", "dataset_fingerprint", "dataset_source", "server_id", "dtype")
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hf_cot.store.evaluations import Evaluated
-from hf_cot.store.runs import SCORING, RunRecord
+from hf_cot.store.runs import SCORING, RunRecord, is_sample
 from hf_cot.store.scores import ScoreSheet
 from hf_cot.store.sources import SOURCE_NAMES
 
@@ -60,7 +60,7 @@ def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
 
 
 def _questions(scores: ScoreSheet) -> str:
-    return " + ".join(f"{row.n:,}" for row in scores.counts if not row.group and row.split != "train_sample")
+    return " + ".join(f"{row.n:,}" for row in scores.counts if not row.group and not is_sample(row.split))
 
 
 def _questions_scored(run: RunRecord) -> str:

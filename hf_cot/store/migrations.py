@@ -50,6 +50,8 @@ def _settings_from_1(record: Record, folder: Path) -> Record:
     if not settings["model_name_or_path"]:
         defaults |= {"n_positions": None, "max_length": settings["max_length"]}
     ways = _first_ways(record, folder) if _has_first_rows(record["dataset"]) else {}
+    if settings["init_from"] and not (settings["model_name_or_path"] or settings.get("model_config")):
+        ways |= {"n_positions": _saved_positions(folder)}  # its GPT-2 never grew
     settings = defaults | settings | ways
     left = [name for name, value in (defaults | ways).items() if settings[name] == value]
     return settings | {"left_to_default": [*_BY_MACHINE, *left]}

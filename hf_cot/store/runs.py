@@ -123,6 +123,21 @@ class SavedEvaluation(NamedTuple):
     scores: ScoreSheet
     is_final: bool
 
+    @property
+    def dataset(self) -> str:
+        """The start of its dataset's fingerprint, as that dataset's own record has it."""
+        return self.settings.get("dataset_source", self.settings["dataset_fingerprint"])[:8]
+
+
+def is_sample(split: str) -> bool:
+    """Whether it is a sample of the training rows. A mixture has one for each part."""
+    return split == "train_sample" or split.startswith("train_sample_")
+
+
+def is_training(split: str) -> bool:
+    """Whether it holds training rows by design. Every other split is a test."""
+    return split == "train" or is_sample(split)
+
 
 def check_split_name(split: str) -> None:
     require(
@@ -229,6 +244,15 @@ class RunRecord:
     def is_plain(self) -> bool:
         """Whether it was trained in the paper's way: supervised, and not from an earlier run."""
         return self.method == DEFAULT_METHOD and not self.settings["init_from"]
+
+    @property
+    def parts(self) -> dict[str, dict[str, str]]:
+        """By name, the `task` and `style` of each part of its dataset. Empty unless that is a mixture."""
+        return self.dataset.get("parts", {})
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(part["task"] for part in self.parts.values())) or [self.dataset["task"]]
 
     @property
     def noise(self) -> tuple[str, float]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,21 +58,25 @@ def saved_results(run: RunRecord) -> Iterator[tuple[Path, Record, bool]]:
             yield folder, record, run.is_final(record["step"], record["analysis"]["of_checkpoint"])
 
 
-def identity(analysis: Analysis, settings: object, run: RunRecord) -> Record:
+def identity(analysis: Analysis, settings: object, run: RunRecord, tested: Iterable[str] = ()) -> Record:
     """What tells one result from another: the settings, a plug-in's `code`, and any that the run did not have."""
     code = registry.ANALYSES.code(analysis.name)
-    return analysis.recorded(settings) | ({"code": code} if code else {}) | changed_code(run)
+    return analysis.recorded(settings) | ({"code": code} if code else {}) | changed_code(run, tested)
 
 
-def saved_result(run: RunRecord, analysis: Analysis, given: Record) -> Record | None:
-    """With these settings, on the run's own rows. A setting that a result does not record is taken for the default."""
+def saved_result(run: RunRecord, analysis: Analysis, given: Record, rows: str | None = None) -> Record | None:
+    """With these settings, on the run's own rows or on those with the fingerprint `rows`.
+
+    A setting that a result does not record is taken for the default.
+    """
+    rows = rows or run.dataset["fingerprint"]
     wanted = identity(analysis, make_settings(analysis.Settings, given, analysis.name), run)
     defaults = {name: setting.default for name, setting in settings_of(analysis.Settings).items()}
     defaults = json.loads(json.dumps(defaults, default=repr))  # as a record holds them
     unchanged = dict.fromkeys(SOURCE_NAMES)
     wanted, defaults = unchanged | wanted, unchanged | defaults
     for _, record, is_final in saved_results(run):
-        is_own = record["analysis"]["name"] == analysis.name and record["dataset"] == run.dataset["fingerprint"]
+        is_own = record["analysis"]["name"] == analysis.name and record["dataset"] == rows
         if is_final and is_own and wanted.items() <= (defaults | saved_settings(record)).items():
             return record
     return None

@@ -13,6 +13,7 @@ from transformers import set_seed
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.mixture import PART, rows_by_part
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
@@ -190,7 +191,10 @@ class MethodTrainer(ChainTrainer):
         seed = [self.data_seed, 1 + has_own_share(self._encoded.facts, options.atomic_share)]  # past those of the rows
         if self.style != COUPLED:
             return Placement(self.global_batch, seed, options.position_offset)
-        shuffles = shuffles_positions(self.task, self.table.slice(len(self.table) - 1).to_pylist()[0], self.reasoning)
+        last_rows = (
+            rows.slice(len(rows) - 1).to_pylist()[0] for rows in rows_by_part(self.table).values() or [self.table]
+        )
+        shuffles = all(shuffles_positions(self.task, row, self.reasoning) for row in last_rows)
         return Placement(self.global_batch, seed, 0, self.model.config.n_positions, shuffles)
 
     # Stages and batches.
@@ -211,12 +215,24 @@ class MethodTrainer(ChainTrainer):
         return lambda step: order(step).tolist()
 
     def _order_of(self, lengths: np.ndarray, facts: np.ndarray, batch: int) -> Callable[[int], np.ndarray]:
+        parts = None if self._base else self._parts_of(facts)
         if not len(lengths):
             return lambda step: np.arange(0)
         if self._base:
             grouped = self.config.trainer.train_sampling_strategy == "group_by_length"
             return EpochOrder(lengths, batch, self.data_seed, grouped).at
-        return FactOrder(facts, self.config.scratch.atomic_share, batch, self.data_seed).at
+        return FactOrder(facts, self.config.scratch.atomic_share, batch, self.data_seed, parts).at
+
+    def _parts_of(self, facts: np.ndarray) -> np.ndarray | None:
+        """For a mixture in which facts have a share of their own, the number of each example's part."""
+        if not (self.data.is_mixture and has_own_share(self._encoded.facts, self.config.scratch.atomic_share)):
+            return None
+        require(
+            np.array_equal(facts, self._encoded.facts),
+            f"--method {self.config.method.name} makes examples of its own, so a share of facts would undo the weights "
+            "of the mixture's parts. Set --atomic_share 0.",
+        )
+        return self.table[PART].combine_chunks().dictionary_encode().indices.to_numpy()
 
     def _overrides(self, *names: str) -> bool:
         return any(getattr(getattr(self, name), "__func__", None) is not getattr(MethodTrainer, name) for name in names)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from hf_cot.core.errors import require
+from hf_cot.data.derived import stretched
 
 # Length grouping sorts this many batches at a time: little padding is left, and every epoch mixes other rows.
 _GROUPED_BATCHES = 50
@@ -36,10 +37,26 @@ def has_own_share(facts: np.ndarray, share: float) -> bool:
     return bool(share and facts.any() and not facts.all())
 
 
-class FactOrder:
-    """The rows where `facts` holds make up `share` of each batch, unless that is 0."""
+def _rows_by_shares(facts: np.ndarray, share: float, parts: np.ndarray) -> np.ndarray:
+    """Row numbers, repeated so that each part keeps its share of them, and its facts have `share` of that."""
+    pools = []
+    for part in np.unique(parts):
+        rows = np.flatnonzero(parts == part)
+        own = facts[rows]
+        kinds = [(rows[own], share), (rows[~own], 1 - share)] if has_own_share(own, share) else [(rows, 1.0)]
+        pools += [(kind, len(rows) * of_part) for kind, of_part in kinds]
+    scale = max(len(rows) / weight for rows, weight in pools)
+    return np.concatenate([rows[stretched(len(rows), round(scale * weight))] for rows, weight in pools])
 
-    def __init__(self, facts: np.ndarray, share: float, batch: int, seed: int) -> None:
+
+class FactOrder:
+    """The rows where `facts` holds make up `share` of each batch, unless that is 0.
+
+    In a mixture, where `parts` numbers each row's, that holds within each part and on average, so that the parts keep
+    their weights.
+    """
+
+    def __init__(self, facts: np.ndarray, share: float, batch: int, seed: int, parts: np.ndarray | None = None) -> None:
         pools = [(np.arange(len(facts)), batch)]
         if has_own_share(facts, share):
             count = round(share * batch)
@@ -49,6 +66,7 @@ class FactOrder:
                 "trained. Enlarge the batch, or set --atomic_share 0.",
             )
             pools = [(np.flatnonzero(facts), count), (np.flatnonzero(~facts), batch - count)]
+            pools = pools if parts is None else [(_rows_by_shares(facts, share, parts), batch)]
         self.streams = [RowStream(rows, per_step, [seed, index]) for index, (rows, per_step) in enumerate(pools)]
 
     def at(self, step: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
 from hf_cot.models.coupled import task_positions
@@ -23,6 +24,7 @@ from hf_cot.plugins.task_protocols import positioned
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.sources import plugin_code
 from hf_cot.training.checks import check_noise_is_seen
+from hf_cot.training.earlier_run import EarlierRun
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
 
@@ -51,17 +53,25 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
         "prompt": prompt,
         "max_new_tokens": task.max_new_tokens(row | {"style": style}),
     }
+    example |= {"part": row[PART]} if data.is_mixture else {}
     if style != COUPLED:
         return example
-    rule = inspect.cleandoc(positioned(task).positions.__doc__ or "")
+    rule = inspect.cleandoc(positioned(task_of(task, row)).positions.__doc__ or "")
     return example | {"positions": task_positions(task, prompt.split(), reasoning), "positions_rule": rule}
 
 
 def _style(settings: dict[str, Any], data: ChainDataset) -> str:
-    """The dataset's, unless that has no vocabulary to train from scratch on and its builder knows one that has."""
-    style, first = settings["chain_style"] or data.style, data.splits["train"].slice(0, 1)
-    if not (settings["chain_style"] or settings["model_name_or_path"] or data.task.symbols(first, style)):
-        style = builders().get(data.build.get("command", ""), data.task).scratch_style or style
+    """The dataset's, unless that has no vocabulary to train from scratch on and its builder knows one that has.
+
+    An earlier run's style is handed on only to a task that has it.
+    """
+    asked, earlier = settings["chain_style"], settings["init_from"]
+    if earlier and asked not in data.task.styles and asked == EarlierRun.open(earlier).record.settings["chain_style"]:
+        asked = None
+    style, first = asked or data.style, data.splits["train"].slice(0, 1)
+    if not (asked or settings["model_name_or_path"] or data.task.symbols(first, style)):
+        makers = (builders().get(part.build.get("command", ""), part.task) for part in data.each)
+        style = next((maker.scratch_style for maker in makers if maker.scratch_style), style)
     return check_style(data.task, style)
 
 
@@ -80,7 +90,7 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
         }
         digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
         settings = settings | {"model_config_hash": digest}
-    sources = plugin_code(data.chains.task.name, method.name)
+    sources = plugin_code(*data.chains.task_names, method=method.name)
     # A run that goes on from all the weights of another never reads the base model.
     if (base := settings["model_name_or_path"]) and (settings["use_peft"] or not settings["init_from"]):
         sources |= base_identity(base, settings["model_revision"])

@@ -4,7 +4,7 @@ import shutil
 
 from hf_cot.data.chains import ChainDataset
 from hf_cot.evaluation.lineage import for_run
-from hf_cot.store.runs import EVAL_RESULTS, EVALUATIONS, SCORING, RunRecord
+from hf_cot.store.runs import EVAL_RESULTS, EVALUATIONS, SCORING, RunRecord, is_sample
 from hf_cot.training.own_files import evaluation_files
 
 
@@ -13,7 +13,7 @@ def needs_rescoring(run: RunRecord, data: ChainDataset) -> bool:
     if run.scoring == SCORING or run.judged_by_earlier_rules:
         return run.judged_by_earlier_rules
     data = for_run(run, data)
-    return any(len(rows) < data.sizes[split] for split, (rows, _) in data.sifted.items() if split != "train_sample")
+    return any(len(rows) < data.sizes[split] for split, (rows, _) in data.sifted.items() if not is_sample(split))
 
 
 def keep_earlier_scores(run: RunRecord) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import GraphAnalysis
+from hf_cot.analysis.shared.checks import TrainingSetAnalysis
 from hf_cot.core.blocks import Record, Rows, Table, share_text
 from hf_cot.plugins.analysis import measured
 from hf_cot.plugins.registry import register_analysis
@@ -41,7 +41,7 @@ def _examples(record: Record) -> Rows:
     return rows
 
 
-class Blame(GraphAnalysis):
+class Blame(TrainingSetAnalysis):
     """For each wrong chain, find the noisy training rows that teach its first wrong entity."""
 
     name, title = "blame", "Blaming the noise"

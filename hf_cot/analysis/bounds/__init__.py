@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hf_cot.analysis.shared.checks import GraphAnalysis
+from hf_cot.analysis.shared.checks import TrainingSetAnalysis
 from hf_cot.core.blocks import Numbers, Record, Rows, Table
 from hf_cot.plugins.analysis import measured
 from hf_cot.plugins.registry import register_analysis
@@ -35,7 +35,7 @@ def _bounds(record: Record) -> Rows:
     return rows
 
 
-class Bounds(GraphAnalysis):
+class Bounds(TrainingSetAnalysis):
     """Estimate the terms of Theorems 1 to 3, and show each bound beside the observed gap."""
 
     name, title = "bounds", "Bounds"

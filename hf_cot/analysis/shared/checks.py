@@ -1,11 +1,20 @@
 """Which runs an analysis can explain, as far as their records say."""
 
+from dataclasses import replace
+
 from hf_cot.core.errors import require
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import CHAT
 from hf_cot.plugins.task_protocols import HasGraphStyles, WalksGraph
 from hf_cot.store.runs import RunRecord
+
+
+def check_with(analysis: Analysis, run: RunRecord, task: str, style: str) -> None:
+    """The analysis's own check, of a run that is asked the rows of this task, which were built in this style."""
+    asked = run.settings["chain_style"]
+    settings = run.settings | {"chain_style": asked if asked in TASKS.get(task).styles else style}
+    analysis.check(replace(run, settings=settings, dataset=run.dataset | {"task": task}))
 
 
 class GraphAnalysis(Analysis):
@@ -16,6 +25,14 @@ class GraphAnalysis(Analysis):
             f"`{self.name}` needs a graph in a style with one token for each entity, and this run's task is "
             f"{task.name} in the style {style}. Use such a run.",
         )
+
+
+class TrainingSetAnalysis(GraphAnalysis):
+    """It reads the whole training set, as that of one graph."""
+
+    def check(self, run: RunRecord) -> None:
+        require(not run.parts, f"`{self.name}` takes all training rows for those of one graph, so no mixture will do.")
+        super().check(run)
 
 
 class SubtaskAnalysis(Analysis):

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hf_cot.analysis.shared.checks import check_with
 from hf_cot.analysis.shared.results import AnalysisResult
 from hf_cot.analysis.shared.saving import by_step, save_in_usual_place, save_over_training, save_results
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.notices import is_first_rank
+from hf_cot.data.other_tests import OWN_PART
 from hf_cot.evaluation.any_model import AnyModel
 from hf_cot.evaluation.run import Run
 from hf_cot.models.saved import open_weights
@@ -30,7 +32,8 @@ def _as_saved(name: str, value: Any) -> Any:
 
 def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     name, fingerprint = analysis.name, run.chains.fingerprint
-    about = {"name": name, "settings": identity(analysis, settings, run.record), "of_checkpoint": run.is_checkpoint}
+    recorded = identity(analysis, settings, run.record, run.tested_tasks)
+    about = {"name": name, "settings": recorded, "of_checkpoint": run.is_checkpoint}
     header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     found = analysis.compute(run, settings)
     require(
@@ -43,6 +46,19 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
     require(are_tidy, f"Each of the `rows` of {name} must be a dict with `measure` and `value`.")
     about |= {"rows": [{"split": None} | row for row in rows], "figures": list(analysis.figures(record))}
     return record | {"analysis": _as_saved(name, about)}
+
+
+def _check(analysis: Analysis, run: Run) -> None:
+    """An analysis takes the rows of one task."""
+    if not run.tests:
+        names = " or ".join(OWN_PART + name for name in run.record.parts)
+        require(not names, f"A mixture is analysed one part at a time. Add --dataset {names}.")
+        return analysis.check(run.record)
+    require(
+        not run.chains.is_mixture,
+        f"{run.tests} is a mixture, which is analysed one part at a time. Name one of the datasets that it mixes.",
+    )
+    return check_with(analysis, run.record, run.chains.task.name, run.chains.style)
 
 
 @contextmanager
@@ -65,11 +81,11 @@ def run_analysis(
         len(weights) == 1 or not getattr(settings, "server_model", None),
         "--server-model names one set of weights, and these are several. Analyse them one at a time.",
     )
-    analysis.check(owners[0])
+    _check(analysis, run := Run(weights[0], trust, tests))
     parent, records, files, ending = owners[0].results_folder / ANALYSES, {}, [], ""
     with _under_way(f"{analysis.name}-{weights[0].name}", out, parent) as kept:
         for owner, path in zip(owners, weights, strict=True):
-            run = Run(path, trust, tests)
+            run = run if run.folder == path.absolute() else Run(path, trust, tests)
             run.saved.kept_in = kept
             record, name = _record(analysis, run, settings), run.results_name()
             records[name] = record
@@ -86,7 +102,7 @@ def run_analysis(
 
 
 def run_on_any_model(analysis: Analysis, settings: Any, model: AnyModel, out: Path | None) -> AnalysisResult:
-    analysis.check(model.record)
+    _check(analysis, model)
     with _under_way(analysis.name, out, model.folder) as model.saved.kept_in:
         record, files = _record(analysis, model, settings), []
         if is_first_rank() and out:

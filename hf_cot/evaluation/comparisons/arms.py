@@ -20,7 +20,10 @@ _SEEDS = ("seed", "data_seed", "noise_seed", "init_weights")
 # These say where a run's inputs lay and what it ran on. The dataset's fingerprint and the earlier run stand for them.
 _NO_PART_OF_AN_ARM = ("dataset_name", "dataset_config", "dataset_revision", "left_to_default", "world_size")
 # These say which weights and samples an evaluation is of.
-_OF_ONE_EVALUATION = ("run_id", "model", "step", "of_checkpoint", "seed", "sources", "dataset", "dataset_fingerprint")
+_OF_ONE_EVALUATION = (
+    *("run_id", "model", "step", "of_checkpoint", "seed", "sources"),
+    *("dataset", "dataset_fingerprint", "dataset_source"),
+)
 _MOST_NAMED = 3
 
 

@@ -31,11 +31,12 @@ class RewardMethod(Method):
 
 class RewardTrainer(MethodTrainer):
     def __init__(self, config: Any, data: Any, settings: RewardSettings) -> None:
-        row, style = data.splits["train"].slice(0, 1).to_pylist()[0], data.run_style or data.style
-        reasoning = config.chains.reasoning
-        verdicts = data.task.verdicts(data.task.write(row, reasoning, style)[1], row, reasoning, style)
-        if settings.reward == "chain" and not (data.task.exact_steps or "chain" in verdicts):
-            raise HfCotError(f"A step of the {data.task.name} task has no one right value. Use --reward answer.")
+        reasoning, style = config.chains.reasoning, data.run_style or data.style
+        for part in data.each:
+            task, row = part.task, part.splits["train"].slice(0, 1).to_pylist()[0]
+            verdicts = task.verdicts(task.write(row, reasoning, style)[1], row, reasoning, style)
+            if settings.reward == "chain" and not (task.exact_steps or "chain" in verdicts):
+                raise HfCotError(f"A step of the {task.name} task has no one right value. Use --reward answer.")
         super().__init__(config, data, settings)
         self.counts["sampled_tokens"] = 0
         if not (config.earlier or self._base):

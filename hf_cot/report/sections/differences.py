@@ -40,7 +40,7 @@ class _Found(NamedTuple):
 
 
 def _scoring(run: RunRecord, saved: SavedEvaluation) -> _Scoring:
-    dataset, own = saved.settings["dataset_fingerprint"][:8], run.dataset["fingerprint"]
+    dataset, own = saved.dataset, run.dataset["fingerprint"]
     words = sets_apart(run, saved._replace(settings=saved.settings | {"dataset_fingerprint": own}))
     return _Scoring("" if own.startswith(dataset) else dataset, tuple(words))
 

@@ -30,7 +30,7 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
         seeds = [run.shortcuts for run in cell.runs if run.finished]
         tried = [distinct(rule for scores in own.values() for rule in scores) for own in seeds]
         for rule in (rule for rule in tried[0] if all(rule in rules for rules in tried)):
-            found = ([own[split][rule] for own in seeds if split in own] for split in splits)
+            found = ([own[split][rule] for own in seeds if rule in own.get(split, ())] for split in splits)
             alike[rule, *(spread(values if len(set(values)) > 1 else values[:1]) for values in found)].append(
                 cell.label
             )
@@ -70,7 +70,7 @@ def sets_apart(run: RunRecord, saved: SavedEvaluation) -> list[str]:
     settings, dataset = saved.settings, saved.settings["dataset_fingerprint"][:8]
     words = [f"{settings['hops_at_once']} at once"] if settings.get("hops_at_once") else []
     words += [] if saved.is_final else [f"step {settings['step']}"]
-    words += [] if run.dataset["fingerprint"].startswith(dataset) else [f"dataset {dataset}"]
+    words += [] if run.dataset["fingerprint"].startswith(dataset) else [f"dataset {saved.dataset}"]
     words += [f"{name} {code[:8]}" for name, code in settings["sources"].items() if code != run.sources.get(name)]
     words += [] if settings["scoring"] == SCORING else [f"scoring {settings['scoring']}"]
     return words + setting_words(settings | {"hops_at_once": None})

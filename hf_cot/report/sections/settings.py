@@ -6,6 +6,7 @@ from typing import Any
 from hf_cot.core.blocks import Block, Table, distinct
 from hf_cot.core.hub.local_paths import public_config
 from hf_cot.plugins.arguments import shown_settings
+from hf_cot.plugins.rebuilding import data_settings
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.study import Study
 
@@ -16,7 +17,7 @@ def _text(value: Any) -> str:
 
 def _settings(run: RunRecord) -> dict[str, str]:
     given, noise = public_config(run.settings), run.dataset["noise"] or {}
-    values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
+    values = {f"data: {key}": value for key, value in data_settings(run.dataset).items()}
     values |= {"training rows": run.train_rows}
     values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
     values |= {name: given[name] for name in ("model_name_or_path", "use_peft") if given["model_name_or_path"]}

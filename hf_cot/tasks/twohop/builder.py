@@ -21,7 +21,7 @@ def first_lines(texts: list[str], folder: Path, settings: TwoHop.Settings) -> di
     saved, task = SavedModel(settings.model, settings.trust_remote_code, kept_in=folder / KEPT_OUTPUTS), TwoHop()
     encoded = zip(encode_prompts(saved.tokenizer, texts), texts, strict=True)
     prompts = [Prompt(ids, text, NEW_TOKENS, task.has_answered) for ids, text in encoded]
-    generator = open_generator(saved, settings, task.name, None)
+    generator = open_generator(saved, settings, [task.name], None)
     longest = max(prompts, key=lambda prompt: len(prompt.ids))
     require(
         len(longest.ids) + NEW_TOKENS + generator.spare_positions <= generator.positions,
