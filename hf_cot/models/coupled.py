@@ -48,9 +48,14 @@ class CoupledRunner(Runner):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         coupling = getattr(model.config, POSITIONS_KEY)
         self.task, self.reasoning = TASKS.get(coupling["task"]), coupling["reasoning"]
-        self.model, self.count = model, model.config.n_positions
+        self.model = model
         self.take_over(model.base_model)
         model.hf_cot_runner, model.prepare_inputs_for_generation = self, self.prepare_inputs_for_generation
+        self.read_sizes(tokenizer)
+
+    def read_sizes(self, tokenizer: Any) -> None:
+        """Take the words and the number of positions as they are now. A model that has grown calls it again."""
+        self.count = self.model.config.n_positions
         self.words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         self.start = self.words.index(START)
 

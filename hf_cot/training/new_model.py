@@ -11,23 +11,17 @@ from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.generated import unknown_word_notes, unknown_words
 from hf_cot.models.coupled import CoupledRunner, is_coupled, task_positions
-from hf_cot.models.loading import load_tokenizer, load_weights
+from hf_cot.models.loading import load_weights
 from hf_cot.models.looped import share_blocks
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import POSITIONS_KEY
-from hf_cot.models.symbols import (
-    MIN_POSITIONS,
-    check_symbols,
-    gpt2_config,
-    named_config,
-    symbol_tokenizer,
-    untrained_model,
-)
+from hf_cot.models.symbols import MIN_POSITIONS, gpt2_config, named_config, untrained_model
 from hf_cot.plugins.arguments import ScratchArguments
 from hf_cot.plugins.task import COUPLED, Reasoning
 from hf_cot.training.config import RunConfig, uses_fsdp
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.examples import Examples
+from hf_cot.training.growing import add_positions, add_words, tokenizer_for
 from hf_cot.training.sizes import check_model_size
 
 # The lens checks a model on five tokens.
@@ -99,7 +93,7 @@ def longest_test_row(data: ChainDataset, reasoning: Reasoning, style: str) -> in
 
 
 def scratch_tokenizer(config: RunConfig, data: ChainDataset, style: str) -> PreTrainedTokenizerFast:
-    """A token for each of the task's symbols, or the earlier run's tokenizer."""
+    """A token for each of the task's symbols, after those of any earlier run."""
     symbols = data.task.symbols(data.splits["train"], style)
     if not symbols:
         first = data.splits["train"].slice(0, 1)
@@ -109,20 +103,34 @@ def scratch_tokenizer(config: RunConfig, data: ChainDataset, style: str) -> PreT
             f"These {data.task.name} rows are ordinary text, which a model cannot learn from scratch here. Name a "
             f"pretrained one, as in --model_name_or_path HuggingFaceTB/SmolLM2-135M{or_style}."
         )
-    for note in unknown_word_notes(unknown_words(data, style, symbols)):
+    tokenizer = tokenizer_for(symbols, config.earlier.weights if config.earlier else None)
+    for note in unknown_word_notes(unknown_words(data, style, list(tokenizer.get_vocab()))):
         notify(note)
-    if not config.earlier:
-        return symbol_tokenizer(symbols)
-    tokenizer = load_tokenizer(str(config.earlier.weights))
-    check_symbols(tokenizer, symbols, config.earlier.name)
     return tokenizer
 
 
-def _earlier_model(config: RunConfig, earlier: EarlierRun, style: str) -> PreTrainedModel:
+def _grow(config: RunConfig, model: PreTrainedModel, tokenizer: Any, needed: int) -> None:
+    """Positions are added only where no flag has fixed their number."""
+    options, seed = config.scratch, config.trainer.seed
+    if added := add_words(model, tokenizer.vocab_size, seed):  # that size leaves out the tokens that a method adds
+        notify(f"The model gains {added:,} words that the earlier run lacks.")
+    if not (options.model_config or options.n_positions) and needed > model.config.n_positions:
+        add_positions(model, needed + is_coupled(model), seed)  # a new model's coupled ones have one to spare too
+        notify(f"The model now has {model.config.n_positions:,} positions, since these rows need more.")
+    if is_coupled(model):
+        model.hf_cot_runner.read_sizes(tokenizer)
+
+
+def _earlier_model(config: RunConfig, earlier: EarlierRun, style: str, task: str) -> PreTrainedModel:
     model, reasoning = load_weights(str(earlier.weights), dtype="float32"), config.chains.reasoning
-    placed_for = getattr(model.config, POSITIONS_KEY, {}).get("reasoning")
+    coupling = getattr(model.config, POSITIONS_KEY, {})
     require(
-        placed_for == (reasoning if style == COUPLED else None),
+        coupling.get("task", task) == task,
+        f"{earlier.name} has the coupled positions of the {coupling.get('task')} task, and so can go on only with "
+        "that task. Start from a run in another style.",
+    )
+    require(
+        coupling.get("reasoning") == (reasoning if style == COUPLED else None),
         f"With coupled positions, a run keeps the --chain_style and the --reasoning of {earlier.name}. Leave them out.",
     )
     if config.scratch.n_loops > 1:
@@ -146,8 +154,11 @@ def scratch_model(
     )
     tested = longest_test_row(data, reasoning, style)
     if config.earlier:
-        model = _earlier_model(config, config.earlier, style)
-        fix = "Start from a run with a larger --n_positions."
+        model = _earlier_model(config, config.earlier, style, data.task.name)
+        _grow(config, model, tokenizer, max(trained + options.position_offset, tested) + spare)
+        fix = "Start from a run with more" + (
+            " in --model_config." if options.model_config else ", or with no --n_positions."
+        )
     elif style == COUPLED:
         return _coupled_model(options, args, tokenizer, data.task.name, reasoning, max(trained, tested))
     else:
