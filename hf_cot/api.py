@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +28,15 @@ if TYPE_CHECKING:
 
 # A folder or, as text, also a name on the Hub.
 Place = str | os.PathLike[str]
+# A place, or a DatasetDict of chains: as `build` gave it, or as the functions of `datasets` have changed it.
+Data = Place | Mapping[str, Any]
 
 
 def _name(given: Any, what: str) -> str:
     """A run and a dataset stand for their folders, as paths do."""
     require(
         isinstance(given, str | os.PathLike),
-        f"Give {what}, a folder or a Hub name, and not a {type(given).__name__}. A task of your own builds other rows.",
+        f"Give {what}, a folder or a Hub name, and not a {type(given).__name__}.",
     )
     return given if isinstance(given, str) else str(Path(given).expanduser().absolute())
 
@@ -46,7 +48,13 @@ def _run_names(runs: Any) -> list[str]:
 
 def _dataset_name(dataset: Any, run: Any = None) -> str | None:
     """Within an analysis of other tests, a run brings those."""
-    return getattr(run, "tests", None) if dataset is None else _name(dataset, "what hf_cot.build returns")
+    if dataset is None:
+        return getattr(run, "tests", None)
+    if isinstance(dataset, Mapping) and not isinstance(dataset, os.PathLike):
+        from hf_cot.data.splits import Splits, chains_of
+
+        dataset = Splits.of(chains_of(dataset))
+    return _name(dataset, "a DatasetDict")
 
 
 def _folder(out: Place | None) -> Path | None:
@@ -70,20 +78,76 @@ def build_chains(name: str, folder: Path | None, overwrite: bool, settings: dict
     return chains
 
 
-def build(task: str | Task, /, *, out: Place | None = None, overwrite: bool = False, **settings: Any) -> Splits:
+def build(
+    task: str | Task | Mapping[str, Any], /, *, out: Place | None = None, overwrite: bool = False, **settings: Any
+) -> Splits:
     """A task's dataset, as a DatasetDict. `settings` are the flags of `hf-cot data TASK`.
 
-    Without `out`, nothing is written until the dataset is trained on. It then gets a folder under `data/`.
+    Without `out`, nothing is written until the dataset is trained on. It then gets a folder under `data/`. In place of
+    a task it takes a dataset that `filter`, `map` or the like has changed, and checks it and saves it in the same way.
     """
-    from hf_cot.data.splits import Splits
+    from hf_cot.data.folder import save_dataset
+    from hf_cot.data.splits import Splits, chains_of
 
+    if isinstance(task, Mapping):
+        _check_keywords(settings, build, (), "a dataset that has its rows already")
+        chains = chains_of(task)
+        if folder := _folder(out):
+            save_dataset(chains, folder, overwrite)
+        return Splits.of(chains, folder)
     name = task if isinstance(task, str) else TASKS.add(task)
     return Splits.of(build_chains(name, _folder(out), overwrite, settings), _folder(out))
 
 
-def train(
-    data: Splits | Place | None = None, *, out: Place | None = None, config: Place | None = None, **flags: Any
-) -> Run:
+def mix_chains(
+    parts: Mapping[str, Data], weights: Mapping[str, float] | None, folder: Path | None, overwrite: bool
+) -> ChainDataset:
+    """`mix` as Arrow tables."""
+    from hf_cot.data.folder import locate_dataset, read_dataset, save_dataset
+    from hf_cot.data.mixing import check_parts, mixed_dataset
+
+    def rows_of(name: str, part: Data) -> ChainDataset:
+        if isinstance(part, Mapping):
+            from hf_cot.data.splits import chains_of
+
+            chains, place = chains_of(part), getattr(part, "folder", None)
+        else:
+            chains = read_dataset(place := locate_dataset(_name(part, "a DatasetDict"))[0])
+        require(
+            not (folder and place and folder.resolve() == place.resolve()),
+            f"{folder} holds the part {name}. Write the mixture to another folder.",
+        )
+        return chains
+
+    require(isinstance(parts, Mapping), 'Give the parts by name, as in {"sums": first, "parity": second}.')
+    check_parts(list(parts), weights)
+    chains = mixed_dataset({name: rows_of(name, part) for name, part in parts.items()}, weights)
+    if folder:
+        save_dataset(chains, folder, overwrite)
+    for note in chains.notes:
+        notify(note)
+    return chains
+
+
+@suggests_keywords
+def mix(
+    parts: Mapping[str, Data],
+    *,
+    weights: Mapping[str, float] | None = None,
+    out: Place | None = None,
+    overwrite: bool = False,
+) -> Splits:
+    """Datasets of one task or several as one. Each keeps its tests, as `test_id_NAME`, and is judged by its own task.
+
+    A part's share of the training rows is its weight over the sum of all. Rows are repeated to give that, and none is
+    dropped. Without `weights`, each row comes once.
+    """
+    from hf_cot.data.splits import Splits
+
+    return Splits.of(mix_chains(parts, weights, _folder(out), overwrite), _folder(out))
+
+
+def train(data: Data | None = None, *, out: Place | None = None, config: Place | None = None, **flags: Any) -> Run:
     """Train, or resume, and score the model. `flags` are the recipe's, and override those in the YAML file `config`.
 
     Without `data`, it trains on the demo's graph. A run that has finished already is returned as it is.
@@ -117,9 +181,7 @@ def load_run(run: Run | Place, *, trust_remote_code: bool = False) -> Run:
     return Run(folder, trust_remote_code, on_hub=on_hub)
 
 
-def evaluate(
-    run: Run | Place, dataset: Splits | Place | None = None, *, out: Place | None = None, **settings: Any
-) -> Scores:
+def evaluate(run: Run | Place, dataset: Data | None = None, *, out: Place | None = None, **settings: Any) -> Scores:
     """Let the saved model write its own chains, and score them by split. `settings` are flags of `hf-cot evaluate`.
 
     With a `dataset`, `run` may also be any causal model. The scores that training saved are never replaced.
@@ -174,7 +236,7 @@ def analyze(
     run: Run | Place | Sequence[Run | Place],
     analysis: str | Analysis,
     *,
-    dataset: Splits | Place | None = None,
+    dataset: Data | None = None,
     all_checkpoints: bool = False,
     out: Place | None = None,
     trust_remote_code: bool = False,
@@ -198,7 +260,7 @@ def analyze(
     ):
         require(dataset, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset.")
         with isolated():
-            model = AnyModel(names[0], _name(dataset, "a dataset"), trust_remote_code)
+            model = AnyModel(names[0], str(_dataset_name(dataset)), trust_remote_code)
             return run_on_any_model(chosen, options, model, _folder(out))
     if all_checkpoints:
         names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]

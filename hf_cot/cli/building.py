@@ -13,7 +13,7 @@ from hf_cot.plugins.builds import build_settings
 from hf_cot.plugins.task import Task
 
 
-def _print(data: Any, out: Path, as_json: bool) -> None:
+def print_dataset(data: Any, out: Path, as_json: bool) -> None:
     from hf_cot.data.folder import describe
     from hf_cot.data.noise import changed_steps_note
     from hf_cot.data.shortcuts import shortcut_scores
@@ -42,7 +42,7 @@ def build_command(name: str, task: Task) -> Callable[..., None]:
         **settings: Any,
     ) -> None:
         """The dataset of a plug-in's task."""
-        _print(api.build_chains(name, out.expanduser(), overwrite, settings), out, as_json)
+        print_dataset(api.build_chains(name, out.expanduser(), overwrite, settings), out, as_json)
 
     command.__name__ = name
     return with_flags(command, build_settings(task), task)

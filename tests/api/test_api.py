@@ -104,15 +104,6 @@ def test_a_misspelt_name_gets_the_nearest(trained, call, nearest):
     assert not os.listdir()
 
 
-def test_rows_that_were_changed_are_never_passed_off_as_the_folders():
-    data = hf_cot.build("composition", out="data", **GRAPH)
-    with pytest.raises(HfCotError, match="not a DatasetDict"):
-        hf_cot.train(data.filter(lambda row: row["steps"]))
-    data["train"] = data["train"].select(range(5))
-    with pytest.raises(HfCotError, match="was changed"):
-        hf_cot.train(data)
-
-
 def state_of_the_process():
     streams = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     settings = (
