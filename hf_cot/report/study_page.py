@@ -18,6 +18,7 @@ from hf_cot.report.html import render
 from hf_cot.report.latex import latex_document, latex_table
 from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes, swept
 from hf_cot.report.sections.differences import differences
+from hf_cot.report.sections.transfer import transfer
 from hf_cot.store.folders import claimed, files_under, replacing
 from hf_cot.store.runs import REPORT
 from hf_cot.store.study import Study
@@ -42,6 +43,7 @@ class Report:
 def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
     yield "Differences", differences(study)
+    yield "Transfer", transfer(study)
     yield "Cost and stages", methods.methods(study)
     yield "By setting", swept.by_setting(study)
     yield "By size", sizes.by_size(study)

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from hf_cot.data.folder import MANIFEST, AnotherDataset, read_manifest
 from hf_cot.plugins.builds import build_settings, builder, demo_task
 from hf_cot.plugins.settings import typed_values
 from hf_cot.store.migrations import was_built_otherwise
+from hf_cot.sweeps.named import Mix, Named
 from hf_cot.training.flags import typed_settings
 
 
@@ -58,13 +60,30 @@ class Datasets:
         # A record has only the last part of a source's path.
         has_sources = any(given.get(name) for name in build.task.source_settings)
         identity = {name: data[name] for name in data.keys() - {"trust_remote_code"}} if has_sources else build.record
+        return self._built(identity, has_sources, lambda folder: api.build(command, out=folder, **given))
+
+    def named(self, name: str, datasets: Mapping[str, Named]) -> str:
+        """The folder or the Hub name of one of the sweep's `datasets`."""
+        if isinstance(own := datasets[name], str):
+            return own
+        if not isinstance(own, Mix):
+            return str(self.folder(own))
+        parts = {part: self.named(part, datasets) for part in own.parts}
+        # The sweep's own folder may be spelt in another way next time.
+        places = [
+            [part, place if isinstance(datasets[part], str) else Path(place).name] for part, place in parts.items()
+        ]
+        identity = {"parts": places, "weights": own.weights}
+        return str(self._built(identity, False, lambda folder: api.mix_chains(parts, own.weights, folder, False)))
+
+    def _built(self, identity: dict[str, Any], has_sources: bool, build: Callable[[Path], Any]) -> Path:
         folder = self.parent / hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
         if folder not in self.errors:
             # Built again even if it is there: that fixes a build that was killed, and shows a source that has changed.
             notify(f"{'Checking' if (folder / MANIFEST).exists() else 'Building'} the dataset {folder}.")
             self.errors[folder] = None
             try:
-                api.build(command, out=folder, **given)
+                build(folder)
                 gc.collect()  # the runs need any memory that a model had
                 torch.cuda.empty_cache()
             except HfCotError as error:

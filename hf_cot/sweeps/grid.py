@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from hf_cot.plugins.registry import ANALYSES
 from hf_cot.plugins.settings import Setting, as_record, check_names, make_settings, settings_of
 from hf_cot.sweeps.baseline import read_baseline
 from hf_cot.sweeps.datasets import typed_data
+from hf_cot.sweeps.named import DATASET, Named, check_name, read_named, tested_names
 from hf_cot.sweeps.slurm import SlurmSettings, read_slurm
 from hf_cot.training.flags import FLAGS, RENAMED, flag_names, override, typed_settings
 
@@ -27,6 +28,10 @@ SECTIONS = {
     "out": "The folder. `--out` overrides it, and the default is `outputs/` and the file's name.",
     "data": "`command`, the word after `hf-cot data`, and its flags. The default command builds a random graph. Leave "
     "the section out to use `train.dataset_name`, or the demo's graph. Data that needs a model takes the run's.",
+    "datasets": "Several datasets by name. Each has settings as in `data`, which holds those that all share; or is a "
+    "folder or Hub id; or mixes others, as in `{mix: [NAME, NAME]}` or, with weights, `{mix: {NAME: 3, NAME: 1}}`. "
+    "The sweep trains on each, unless `dataset` in `data`, the grid or a variant says on which.",
+    "test_on": "The names of the `datasets` that every run is tested on. Default: all that are no mixtures.",
     "train": "The training flags.",
     "grid": "A list of values for each setting that varies. Every combination is run.",
     "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
@@ -66,6 +71,10 @@ class PlannedRun:
     after: "PlannedRun | None" = None
     """The run of the sweep that it starts from."""
 
+    dataset: str | None = None
+    datasets: dict[str, Named] = field(default_factory=dict)
+    """The name of the one that it trains on, and all of the sweep's with the run's own `data` settings."""
+
     @property
     def depth(self) -> int:
         """How many runs have to finish before it, one after another."""
@@ -88,11 +97,13 @@ class Sweep:
     hops_at_once: list[int]
     untuned: bool
     slurm: SlurmSettings
+    test_on: list[str]
 
 
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, else the data's, and else a method's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
+    section = section or ("data" if name == DATASET else "")
     if not section and name not in (*FLAGS, *RENAMED):
         of_data = ["command", *(setting for task in builders().values() for setting in build_settings(task))]
         check_names([name], [*flag_names(), *of_data], "training or data")
@@ -170,8 +181,35 @@ def _numbers(file: dict[str, Any], key: str, default: list[str], least: int) -> 
     return numbers
 
 
+def _with_dataset_axis(file: dict[str, Any], axes: Axes) -> Axes:
+    """Runs that do not say which of the `datasets` they train on are made for each."""
+    chosen = (settings for choices in axes.values() for settings in choices.values())
+    if not file.get("datasets") or any(
+        ("data", DATASET) in settings for settings in (_settings(file.get("data"), "data", "data."), *chosen)
+    ):
+        return axes
+    return _axes({DATASET: list(file["datasets"])}, "datasets") | axes
+
+
+def _named(file: dict[str, Any]) -> dict[str, Named]:
+    return read_named(_mapping(file.get("datasets"), "datasets"))
+
+
+def _own_datasets(named: dict[str, Named], shared: dict[str, Any], train: dict[str, Any]) -> dict[str, Named]:
+    """Each that is built has its own settings over the run's `shared` ones, typed."""
+    found = dict(named)
+    for name, given in named.items():
+        if isinstance(given, dict):
+            try:
+                found[name] = typed_data(shared | {key.replace("-", "_"): given[key] for key in given}, train)
+            except HfCotError as error:
+                raise HfCotError(f"`datasets.{name}`: {error}") from None
+    return found
+
+
 def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[PlannedRun]:
     base = _settings(file.get("data"), "data", "data.") | _settings(file.get("train"), "train", "train.")
+    named, chosen, datasets = _named(file), None, {}
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
         sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
@@ -179,11 +217,15 @@ def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[Planne
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
         data, train = sections["data"] if sections["data"] or "data" in file else None, sections["train"]
-        if data is not None:
+        if named:
+            require(not train.get("dataset_name"), "Both `datasets` and `train.dataset_name` give a dataset. Keep one.")
+            check_name(chosen := sections["data"].pop(DATASET, None), named, DATASET)
+            data, datasets = None, _own_datasets(named, sections["data"], train)
+        elif data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
         for seed in seeds:
-            yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)})
+            yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)}, None, chosen, datasets)
 
 
 def _linked(runs: list[PlannedRun]) -> list[PlannedRun]:
@@ -235,7 +277,8 @@ def _expand(file: dict[str, Any]) -> Sweep:
         require(key in SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(SECTIONS)}.")
     for key in ("title", "out"):
         require(isinstance(file.get(key), str | None), f"`{key}` takes one line of text. Put it in quotes.")
-    seeds, grids = _numbers(file, "seeds", ["0"], 0), _grids(file)
+    seeds, test_on = _numbers(file, "seeds", ["0"], 0), tested_names(file, _named(file))
+    grids = [_with_dataset_axis(file, axes) for axes in _grids(file)]
     count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
     require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
     return Sweep(
@@ -250,6 +293,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
         hops_at_once=_numbers(file, "hops_at_once", [], 1),
         untuned=_UNTUNED.typed(file.get("untuned", False)),
         slurm=read_slurm(_mapping(file.get("slurm"), "slurm")),
+        test_on=test_on,
     )
 
 

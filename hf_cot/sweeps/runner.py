@@ -25,6 +25,7 @@ from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import PlannedRun, Sweep
 from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
 from hf_cot.sweeps.summary import summarise
+from hf_cot.sweeps.transfer import Transfer
 
 
 def _failure(job: Job, status: int | None) -> str:
@@ -37,9 +38,13 @@ def _failure(job: Job, status: int | None) -> str:
     return lines[-1].removeprefix("Error: ") if lines else f"It ended with status {status}."
 
 
+def _record(out: Path) -> dict[str, Any]:
+    return read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION) if (out / SWEEP_RECORD).exists() else {}
+
+
 def _listed_runs(out: Path) -> set[str]:
     """Those in the means of the sweep's record, unless their folders are gone."""
-    cells = read_record(out / SWEEP_RECORD, SWEEP_FORMAT_VERSION)["cells"] if (out / SWEEP_RECORD).exists() else []
+    cells = _record(out).get("cells", [])
     return {name for cell in cells for name in cell["runs"] if (out / SWEEP_RUNS / name / EVAL_RESULTS).exists()}
 
 
@@ -56,10 +61,15 @@ class _Progress:
         self.ended: set[str] = set()
         self.failed: dict[str, str] = {}
         self.untuned: dict[str, Path] = {}
+        self.transfers: dict[str, Transfer] = {}
+        self.earlier_places = _record(out).get("transfer", {}).get("runs", {})
+        """Where the scores on other datasets are, for the runs that this command has yet to reach."""
 
     def calls(self, name: str) -> list[Call]:
         """Those that a run still needs."""
-        calls = run_calls(self.sweep, self.flags[name], self.out / SWEEP_RUNS / name, self.ranks)
+        calls = run_calls(
+            self.sweep, self.flags[name], self.out / SWEEP_RUNS / name, self.ranks, self.transfers.get(name)
+        )
         if all(function != "train" for function, _ in calls):
             self.trained.add(name)
         return calls
@@ -81,7 +91,9 @@ class _Progress:
             if name in self.trained
         ]
         not_reached = self.earlier - self.flags.keys() - self.ended
-        return summarise(self.sweep, self.out, self.trained | not_reached, self.failed, untuned)
+        summary = summarise(self.sweep, self.out, self.trained | not_reached, self.failed, untuned)
+        places = self.earlier_places | {name: transfer.places for name, transfer in self.transfers.items()}
+        return summary | ({"transfer": {"datasets": self.sweep.test_on, "runs": places}} if self.sweep.test_on else {})
 
     def save(self) -> None:
         write_json(self.out / SWEEP_RECORD, self.summary())
@@ -104,6 +116,12 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
                 flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
             if plan.data is not None:
                 flags["dataset_name"] = str(datasets.folder(plan.data))
+            if plan.dataset:
+                flags["dataset_name"] = datasets.named(plan.dataset, plan.datasets)
+            if sweep.test_on:
+                progress.transfers[plan.name] = Transfer(
+                    {name: datasets.named(name, plan.datasets) for name in sweep.test_on}
+                )
             calls = progress.calls(plan.name)
             if sweep.untuned:
                 folder, scoring = untuned_calls(flags, out / "untuned")
