@@ -45,6 +45,7 @@ _LIMITS = {
     "elements in state tracking": "tasks.state.MAX_LENGTH",
     "rows of either of those tasks": "tasks.shared.sizes.MAX_ROWS",
     "the sum of those rows' sizes": "tasks.shared.sizes.MAX_UNITS",
+    "training rows of a mixture, with its repeats": "data.mixing.MAX_ROWS",
     "characters in a row of a file": "data.tables.MAX_ROW_CHARACTERS",
     "levels of nesting in such a row": "data.json_rows.MAX_NESTING",
     "characters in a maths answer": "tasks.math.numbers.MAX_ANSWER_LENGTH",

@@ -111,7 +111,7 @@ def test_a_notebook_runs_small_and_ends_in_a_figure(name, tmp_path, monkeypatch,
     assert runpy.run_path("notebook.py")["shown"].axes
 
 
-@pytest.mark.parametrize("page", ["plugins", "python", "datasets", "evaluate"])
+@pytest.mark.parametrize("page", ["plugins", "python", "datasets", "evaluate", "mixtures"])
 def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
