@@ -21,6 +21,7 @@ nav:
       - how-to/first-study.md
       - how-to/datasets.md
       - how-to/own-data.md
+      - how-to/mixtures.md
       - how-to/train.md
       - how-to/evaluate.md
       - how-to/sweeps.md
@@ -36,6 +37,7 @@ nav:
       - results/paper.md
       - results/ood.md
       - results/tasks.md
+      - results/transfer.md
       - results/methods.md
       - results/comparisons.md
       - results/inside.md
@@ -50,6 +52,7 @@ nav:
       - reference/limits.md
   - Exact rules:
       - reference/datasets.md
+      - reference/mixtures.md
       - reference/files.md
       - reference/training.md
       - reference/methods.md
