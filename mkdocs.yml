@@ -23,6 +23,7 @@ nav:
       - how-to/own-data.md
       - how-to/mixtures.md
       - how-to/train.md
+      - how-to/forms.md
       - how-to/evaluate.md
       - how-to/sweeps.md
       - how-to/compare.md
@@ -37,6 +38,7 @@ nav:
       - results/paper.md
       - results/ood.md
       - results/tasks.md
+      - results/forms.md
       - results/transfer.md
       - results/methods.md
       - results/comparisons.md
@@ -55,6 +57,7 @@ nav:
       - reference/mixtures.md
       - reference/files.md
       - reference/training.md
+      - reference/forms.md
       - reference/methods.md
       - reference/measures.md
       - reference/comparisons.md

@@ -222,6 +222,11 @@ def test_the_pages_on_datasets_and_training(follow):
     assert read("outputs/repaired/train_results.json")["sampled_tokens"]
 
 
+def test_the_page_on_forms(follow):
+    follow("docs/how-to/forms.md")
+    assert read("outputs/tenth/eval_results.json")["eval_test_ood_direct_n"] == 4
+
+
 def test_the_readme(follow):
     follow("README.md", "docs/how-to/any-model.md")
     assert read("outputs/sums/cot/eval_results.json")["eval_test_id_n"] == 20

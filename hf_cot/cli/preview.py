@@ -1,10 +1,14 @@
 """The rows that `hf-cot data show` prints: what a model is given, and what it is trained to write."""
 
+from dataclasses import replace
 from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import evenly_spaced
 from hf_cot.data.folder import locate_dataset, read_dataset
+from hf_cot.data.form_checks import check_form
+from hf_cot.data.forms import writer_of
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.task import Reasoning, check_style
 
 
@@ -14,6 +18,7 @@ def preview_rows(
     count: int,
     reasoning: Reasoning | None,
     style: str | None,
+    form: Form,
     tokenizer_name: str | None,
     trust_remote_code: bool,
 ) -> list[dict[str, Any]]:
@@ -21,12 +26,14 @@ def preview_rows(
     data = read_dataset(locate_dataset(dataset)[0])
     require(split in data.splits, f"{dataset} has no split {split!r}. Choose from {', '.join(data.splits)}.")
     style = check_style(data.task, style or data.style)
-    task = data.task.in_style(style)
-    formats: list[Reasoning] = [reasoning] if reasoning else ["cot", "direct"]
+    check_form(data := replace(data, run_style=style, form=form), style)
+    task, has_one_mode = data.task, form.has_modes and split == "train"
     shown: list[dict[str, Any]] = []
     for row in evenly_spaced(data.splits[split], count).to_pylist():
         clean = row["clean_answer"] and " ".join([*row["clean_steps"], row["clean_answer"]])
-        for name in formats:
+        trained = writer_of(data.training_task, row).mode_of(row, "cot")
+        modes: list[Reasoning] = [trained] if has_one_mode else ["cot", "direct"]
+        for name in [reasoning] if reasoning else modes:
             prompt, completion = task.write(row, name, style)
             shown.append({"reasoning": name, "given": [prompt], "trained": [completion, " <eos>"], "clean": clean})
     if tokenizer_name:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from hf_cot.cli.options import Json, TrustRemoteCode
+from hf_cot.core.errors import require
 from hf_cot.core.printing import print_json
+from hf_cot.plugins.form import Form, FormName
 
 
 def show(
@@ -14,6 +16,11 @@ def show(
     rows: Annotated[int, typer.Option(min=1, help="How many, from all over the split.")] = 8,
     reasoning: Annotated[Literal["cot", "direct"] | None, typer.Option(help="Default: both.")] = None,
     style: Annotated[str | None, typer.Option(help="Default: the dataset's.")] = None,
+    chain_form: Annotated[FormName, typer.Option(help="As in training.")] = Form.name,
+    keep_every: Annotated[int, typer.Option(min=1, help="For the form skip.")] = Form.keep_every,
+    cot_share: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Show each training row in the mode that seed 0 gives it.")
+    ] = None,
     tokenizer: Annotated[str | None, typer.Option(help="Show this model's tokens, from a folder or Hub id.")] = None,
     trust_remote_code: TrustRemoteCode = False,
     as_json: Json = False,
@@ -21,7 +28,9 @@ def show(
     """Print rows as the model sees them. The tokens that it is trained on are in ⟦double brackets⟧."""
     from hf_cot.cli.preview import preview_rows
 
-    shown = preview_rows(dataset, split, rows, reasoning, style, tokenizer, trust_remote_code)
+    require(chain_form == "skip" or keep_every == Form.keep_every, "--keep-every needs --chain-form skip. Add that.")
+    form = Form(chain_form, keep_every, cot_share)
+    shown = preview_rows(dataset, split, rows, reasoning, style, form, tokenizer, trust_remote_code)
     if as_json:
         print_json(shown)
         return

@@ -1,29 +1,33 @@
 """A dataset in memory: Arrow tables of chains by split, and what built them."""
 
-import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.core.errors import require
+from hf_cot.core.errors import HfCotError, require
+from hf_cot.data.forms import in_form, with_direct_prompts
 from hf_cot.data.mixture import OWN_STYLES, PART, Mixture, part_names, rows_by_part
 from hf_cot.data.own_style import in_run_style
 from hf_cot.data.sameness import are_first, is_among, trained_hashes
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import Reasoning, Task
 from hf_cot.store.runs import is_training
+from hf_cot.store.scores import direct_split
 
 # Rows become Python objects only this many at a time, so memory does not grow with the dataset.
 BATCH_ROWS = 20_000
 # Follows a split's name among a dataset's counts.
 LEFT_OUT_AS_TRAINED = "questions_left_out_as_trained"
+
+_Value = TypeVar("_Value")
 
 
 class Sifted(NamedTuple):
@@ -65,7 +69,8 @@ class ChainDataset:
 
     same_prompt: bool = False
     close_thinking: bool = True
-    """These two are that run's flags."""
+    form: Form = field(default_factory=Form)
+    """These three are that run's flags."""
 
     run_token_limit: int = 0
     """The limit that followed from that run's own dataset."""
@@ -74,17 +79,41 @@ class ChainDataset:
     """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train`."""
 
     @cached_property
-    def task(self) -> Task:
+    def plain_task(self) -> Task:
+        """The task in the run's style, with whole chains in their own order."""
         if self.is_mixture:
-            return Mixture({name: part.task for name, part in self._parts.items()}, self.style)
+            return Mixture({name: part.plain_task for name, part in self._parts.items()}, self.style)
         task = TASKS.get(self.splits["train"]["task"][0].as_py())
         task = in_run_style(task, self.run_style or self.style, self.style)
-        return _with_direct_prompts(task) if self.same_prompt else task
+        return with_direct_prompts(task) if self.same_prompt else task
+
+    @cached_property
+    def task(self) -> Task:
+        """The task as the run asks it and is judged by it: in the run's style and form."""
+        return in_form(self.plain_task, self.form)
+
+    @cached_property
+    def training_task(self) -> Task:
+        """The same for training rows. One outside the run's share of CoT is written as a direct one."""
+        return in_form(self.plain_task, self.form, in_training=True)
 
     def written_for(self, settings: Mapping[str, Any]) -> "ChainDataset":
         """Its rows as a run with these settings writes them."""
         flags = {name: settings[name] for name in ("same_prompt", "close_thinking")}
-        return replace(self, run_style=settings["chain_style"], **flags)
+        return replace(self, run_style=settings["chain_style"], form=Form.of(settings), **flags)
+
+    def _has_only_facts(self, split: str) -> bool:
+        if split not in self.splits:
+            return False
+        return all(self.task.is_fact(row) for batch in self.splits[split].to_batches(64) for row in batch.to_pylist())
+
+    def in_both_modes(self, by_split: Mapping[str, _Value]) -> dict[str, _Value]:
+        """For a run that has two modes, each split also under the name of its direct scores. Facts have one mode."""
+        twice = (name for name in by_split if self.form.has_modes and not self._has_only_facts(name))
+        again = {direct_split(name): by_split[name] for name in twice}
+        for name in again.keys() & by_split.keys():
+            raise HfCotError(f"With --cot_share, {name} names the direct scores of another split. Rename that one.")
+        return {**by_split, **again}
 
     def as_built(self) -> "ChainDataset":
         """Its rows and their record, with nothing of any run."""
@@ -212,15 +241,6 @@ class ChainDataset:
                     for part in _parts(table[column].slice(start, 1 << 16).combine_chunks()):
                         digest.update(part)
         return digest.hexdigest()[:16]
-
-
-def _with_direct_prompts(task: Task) -> Task:
-    def write(row: dict[str, Any], reasoning: Reasoning, style: str) -> tuple[str, str]:
-        return task.write(row, "direct", style)[0], task.write(row, reasoning, style)[1]
-
-    changed = copy.copy(task)
-    vars(changed)["write"] = write
-    return changed
 
 
 def _parts(values: pa.Array) -> Iterator[bytes]:

@@ -55,6 +55,7 @@ def shortcut_scores(data: ChainDataset, max_samples: int | None = None) -> Short
         **(task.shortcuts(train) if isinstance(task, HasShortcuts) else {}),
     }
     splits = {name: evenly_spaced(table, max_samples).to_pylist() for name, table in data.evaluation_splits.items()}
+    splits = data.in_both_modes(splits)
     scores: Shortcuts = {}
     for split, groups in row_groups(task, splits).items():
         rows = splits[split]

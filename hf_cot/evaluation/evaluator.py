@@ -9,6 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
+from hf_cot.data.forms import writer_of
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
@@ -25,7 +26,7 @@ from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN, reads_whole_words
 from hf_cot.plugins.settings import nearest
-from hf_cot.plugins.task import CHAT, Reasoning
+from hf_cot.plugins.task import CHAT, Chain, Reasoning
 from hf_cot.store.scores import ScoreSheet
 
 Row = dict[str, Any]
@@ -71,10 +72,12 @@ class Evaluator:
         max_new_tokens: int | None = None,
         is_run: bool = True,
         may_think: bool = False,
+        every_mode: bool = False,
     ) -> None:
         """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked.
 
-        A run `may_think` at length too, if it was trained only on its own outputs.
+        A run `may_think` at length too, if it was trained only on its own outputs. With `every_mode`, a run that
+        has a direct mode too is also asked each split in that.
         """
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
         self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
@@ -84,14 +87,17 @@ class Evaluator:
         needs_marker = not is_run and reasoning == "direct" and not reads_whole_words(tokenizer)
         self.marker = answer_marker(data, style) if needs_marker else ""
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
-        self.measures = Measures(self.task, reasoning)
+        self.measures, self.every_mode = Measures(self.task, reasoning), every_mode
         self._take(data.sifted, max_samples)
 
     def _take(self, sifted: dict[str, Sifted], max_samples: int | None = None) -> None:
-        self.not_scored = {name: counts for name, (_, counts) in sifted.items()}
+        asked = self.data.in_both_modes(sifted) if self.every_mode else sifted
+        self.not_scored = {name: counts for name, (_, counts) in asked.items()}
         self.splits = {
-            name: self.questions(evenly_spaced(rows, max_samples).to_pylist(), self.measures.reasoning)
-            for name, (rows, _) in sifted.items()
+            name: self.questions(
+                evenly_spaced(rows, max_samples).to_pylist(), self.measures.reasoning if name in sifted else "direct"
+            )
+            for name, (rows, _) in asked.items()
             if len(rows)
         }
 
@@ -144,15 +150,9 @@ class Evaluator:
         splits = {split: self._as_asked(model, questions) for split, questions in (splits or self.splits).items()}
         for questions in splits.values():
             tried = questions[:: 1 + len(questions) // _ROWS_TRIED]
-            try_judge(
-                task_of(self.task, tried[0].row),
-                [question.row for question in tried],
-                questions[0].reasoning,
-                self.style,
-            )
-        self.measures.check_keys(
-            {name: [each.row for each in asked] for name, asked in self.splits.items()}, self.style
-        )
+            rows: list[Chain] = [question.row for question in tried]
+            try_judge(task_of(self.task, rows[0]), rows, questions[0].reasoning, self.style)
+        self.measures.check_keys(self.splits, self.style)
         check_room(splits, position_limit(model))
 
     def _reply(self, output: str, question: Question) -> str:
@@ -222,10 +222,24 @@ class Evaluator:
         return Reply(reading.steps, None if cut_off else reading.answer, written.text, cut_off)
 
     def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
+        """Whether steps come before the answer, in a mode or a form that has none there."""
+        if question.reasoning == "cot":
+            if self.data.form.has_steps_first:
+                return False
+            writer = writer_of(self.task, question.row)
+            return has_reasoned(writer.task, writer.bare_answer(reply), question.row, self.style, 0)
         ids = written.ids or self.tokenizer.encode(written.text, add_special_tokens=False)
         return has_reasoned(
             task_of(self.task, question.row), reply, question.row, self.style, len(ids) - question.needed
         )
+
+    def _true_steps(self, question: Question) -> Row:
+        """Those that an output's are compared with. In a form they are what it writes, each with its number."""
+        mode = {"reasoning": question.reasoning} if self.data.form.has_modes else {}
+        if question.reasoning == "direct" or self.data.form.name == "full":
+            return mode | {"steps": question.row["steps"]}
+        steps, numbers = writer_of(self.task, question.row).written(question.row, self.style)
+        return mode | {"steps": steps, "step_numbers": numbers}
 
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
         row, (steps, answer, output, cut_off) = question.row, self._read(question, written)
@@ -239,7 +253,7 @@ class Evaluator:
         troubles = {
             "no_room": not question.has_room(positions),
             "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
-            "reasoned": question.reasoning == "direct" and self._has_reasoned(question, written, reply),
+            "reasoned": self._has_reasoned(question, written, reply),
             "unknown_words": question.has_unknown,
         }
         return {
@@ -250,7 +264,7 @@ class Evaluator:
             "prompt": question.prompt,
             "output": output,
             **({"reply": reply} if reply != output else {}),
-            "steps": row["steps"],
+            **self._true_steps(question),
             "answer": row["answer"],
             "predicted_steps": steps,
             "predicted_answer": answer,

@@ -1,4 +1,4 @@
-"""How long an output may grow by default. It is the same with and without CoT, and no true chain reaches it."""
+"""How long an output may grow by default. It is the same in every mode and form, and no true chain reaches it."""
 
 from functools import cached_property
 from math import ceil
@@ -40,7 +40,7 @@ class TokenLimits:
         if self.data.task.generated:
             return 0
         rows = [row for table in self.data.splits.values() for row in _longest_rows(table)]
-        texts = write_rows(self.data.task, rows, "cot", self.style)
+        texts = write_rows(self.data.plain_task, rows, "cot", self.style)
         longest = max(len(written) for _, written in encode_rows(self.tokenizer, *texts, self.style))
         return max(ceil(_SLACK * longest), self.data.run_token_limit)
 

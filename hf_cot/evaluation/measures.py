@@ -1,12 +1,14 @@
 """From judged predictions to scores."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from hf_cot.data.groups import free_name, row_groups
 from hf_cot.data.mixture import PART, task_of
+from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
 from hf_cot.plugins.task import HOP, Reasoning, Task
 from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
@@ -20,14 +22,21 @@ def accuracy(right: Sequence[float], measure: str = "accuracy") -> Score:
     return Score(measure, total / n, n, *wilson_interval(total, n))
 
 
-def chain_accuracies(predictions: list[list[str]], references: list[list[str]]) -> list[Score]:
-    """Each is a row's steps and then its answer. Hop k is scored on the rows that have k hops or more."""
+def chain_accuracies(
+    predictions: list[list[str]], references: list[list[str]], numbers: list[list[int | None] | None] | None = None
+) -> list[Score]:
+    """Each is a row's steps and then its answer. Hop k is scored on the rows whose reference has it.
+
+    `numbers` says which hop each part of a reference is, for a row that does not have them all in order.
+    """
     pairs = list(zip(predictions, references, strict=True))
     scores = [accuracy([chain == gold for chain, gold in pairs], "chain_accuracy")]
-    for hop in range(max(map(len, references))):
-        right = [chain[hop : hop + 1] == [gold[hop]] for chain, gold in pairs if hop < len(gold)]
-        scores.append(accuracy(right, f"hop{hop + 1}_accuracy"))
-    return scores
+    right = defaultdict(list)
+    for (chain, gold), hops in zip(pairs, numbers or [None] * len(pairs), strict=True):
+        for at, hop in enumerate(hops or range(1, len(gold) + 1)):
+            if hop:
+                right[hop].append(chain[at : at + 1] == [gold[at]])
+    return scores + [accuracy(right[hop], f"hop{hop}_accuracy") for hop in sorted(right)]
 
 
 def _counts(counts: dict[str, int], n: int) -> list[Score]:
@@ -36,7 +45,11 @@ def _counts(counts: dict[str, int], n: int) -> list[Score]:
 
 class Measures:
     def __init__(self, task: Task, reasoning: Reasoning) -> None:
+        """`reasoning` is the mode of every prediction that does not name its own."""
         self.task, self.reasoning = task, reasoning
+
+    def _has_steps(self, prediction: Row) -> bool:
+        return prediction.get("reasoning", self.reasoning) == "cot"
 
     def of_splits(
         self, chains: dict[str, list[Row]], predictions: dict[str, list[Row]], not_scored: dict[str, dict[str, int]]
@@ -75,16 +88,16 @@ class Measures:
             rows += [score._replace(split=split) for score in _counts({"n": 0} | not_scored[split], 0)]
         return ScoreSheet(rows)
 
-    def check_keys(self, chains: dict[str, list[Row]], style: str) -> None:
+    def check_keys(self, splits: dict[str, list[Question]], style: str) -> None:
         """Refuse splits such as `test` and `test_strict`, if two of their scores would have one key."""
         rows = []
-        for split, found in chains.items():
-            row = max(found, key=lambda row: len(row["steps"]))  # it has every hop's measure
-            verdicts = verdicts_of(
-                self.task, self.task.write(row, self.reasoning, style)[1], row, self.reasoning, style
-            )
+        for split, questions in splits.items():
+            row = max((each.row for each in questions), key=lambda row: len(row["steps"]))  # it has every hop's measure
+            reasoning = questions[0].reasoning
+            verdicts = verdicts_of(self.task, self.task.write(row, reasoning, style)[1], row, reasoning, style)
             judged: Row = {"predicted_steps": [], "predicted_answer": None, "correct": False, "cut_off": False}
-            chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts, PART: row.get(PART)}
+            chain = {"steps": row["steps"], "answer": row["answer"], "verdicts": verdicts, "reasoning": reasoning}
+            chain[PART] = row.get(PART)
             rows += [score._replace(split=split) for score in self._score([chain | judged])]
         ScoreSheet(rows).keyed()
 
@@ -93,7 +106,7 @@ class Measures:
         if "chain" in prediction["verdicts"]:
             return prediction["verdicts"]["chain"] and prediction["correct"]
         written = [*prediction["predicted_steps"], prediction["predicted_answer"]]
-        true = [*(prediction["steps"] if self.reasoning == "cot" else ()), prediction["answer"]]
+        true = [*(prediction["steps"] if self._has_steps(prediction) else ()), prediction["answer"]]
         return written == true if task_of(self.task, prediction).exact_steps else None
 
     def _score(self, rows: list[Row]) -> list[Score]:
@@ -106,10 +119,11 @@ class Measures:
             scores.append(accuracy(values, f"{name}_accuracy") if is_share else Score(f"{name}_mean", fmean(values), n))
         if task.exact_steps or "chain" in rows[0]["verdicts"]:
             scores.append(accuracy([bool(self.has_whole_chain(row)) for row in rows], "chain_accuracy"))
-        if task.exact_steps and self.reasoning == "cot" and task.size_unit == HOP:
+        if task.exact_steps and self._has_steps(rows[0]) and task.size_unit == HOP:
             _, *hops = chain_accuracies(
                 predictions=[[*row["predicted_steps"], row["predicted_answer"] or ""] for row in rows],
                 references=[[*row["steps"], row["answer"]] for row in rows],
+                numbers=[row.get("step_numbers") for row in rows],
             )
             scores += hops
         counts = {"cut_off": sum(row["cut_off"] for row in rows)}

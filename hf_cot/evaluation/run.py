@@ -26,7 +26,7 @@ from hf_cot.figures.curves import learning_curves
 from hf_cot.figures.results import Result, bar_chart
 from hf_cot.models.saved import SavedModel, open_weights
 from hf_cot.plugins.settings import check_at_least, nearest, suggests_keywords
-from hf_cot.plugins.task import COUPLED, Chain
+from hf_cot.plugins.task import COUPLED, Chain, Reasoning
 from hf_cot.store.pull import pull_files
 from hf_cot.store.runs import EVAL_RESULTS, PREDICTIONS, RECORD, RunRecord
 from hf_cot.store.scores import ScoreSheet
@@ -171,14 +171,23 @@ class Run(Result):
         return first
 
     @suggests_keywords
-    def ask(self, question: str | Chain, *, max_new_tokens: int | None = None, part: str | None = None) -> Reply:
+    def ask(
+        self,
+        question: str | Chain,
+        *,
+        reasoning: Reasoning | None = None,
+        max_new_tokens: int | None = None,
+        part: str | None = None,
+    ) -> Reply:
         """Greedy decoding, with the prompt that it was trained on. `question` may also be a row of a dataset.
 
-        After training on a mixture of tasks or styles, a text needs the name of its `part`.
+        A run with a `cot_share` is asked for its chain, unless `reasoning` is "direct". After training on a mixture
+        of tasks or styles, a text needs the name of its `part`.
         """
         require(isinstance(question, str | Mapping), f"A question is a text or a row, and not {question!r:.60}.")
         check_at_least(1, max_new_tokens=max_new_tokens)
-        reasoning, style = self.record.writes, self.settings["chain_style"]
+        reasoning, style, modes = reasoning or self.record.writes, self.settings["chain_style"], self.record.modes
+        require(reasoning in modes, f"This run has no mode {reasoning!r:.40}. Ask it with {' or '.join(modes)}.")
         about = self._task_and_style(question, part)
         require(style != COUPLED or about["task"] in self.record.tasks, "Coupled positions suit only the run's task.")
         no_rows = ChainDataset({"train": pa.Table.from_pylist([about])}).written_for(self.settings)

@@ -42,7 +42,8 @@ def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSe
     """A run is asked as it was trained, and any other model as the settings say."""
     name, limit = saved.name, settings.max_new_tokens
     if run := saved.run:
-        reasoning, style, limit = run.writes, run.settings["chain_style"], limit or run.settings["max_new_tokens"]
+        reasoning = settings.reasoning if settings.reasoning and settings.reasoning in run.modes else run.writes
+        style, limit = run.settings["chain_style"], limit or run.settings["max_new_tokens"]
         for flag, trained in (("reasoning", reasoning), ("style", style)):
             require(
                 getattr(settings, flag) in (None, trained), f"{name} was trained with {trained}. Leave out --{flag}."
@@ -53,7 +54,8 @@ def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSe
         data = replace(data, run_style=style)
     check_symbols(saved.tokenizer, data.task.symbols(data.splits["train"], style), name)
     options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, settings.max_samples, limit, bool(run)
-    evaluator = WindowEvaluator(*options, hops=settings.hops_at_once) if settings.hops_at_once else Evaluator(*options)
+    hops, every_mode = settings.hops_at_once, not settings.reasoning
+    evaluator = WindowEvaluator(*options, hops=hops) if hops else Evaluator(*options, every_mode=every_mode)
     return evaluator, open_generator(saved, settings, data.task_names, style)
 
 
@@ -122,7 +124,8 @@ def _evaluate_run(
 def _evaluate_model(typed: str, dataset: str, settings: EvaluationSettings, out: Path | None) -> Scores:
     model = AnyModel(typed, dataset, settings.trust_remote_code, settings.style)
     reasoning, style = settings.reasoning or "cot", settings.style or model.chains.style
-    words = [Path(model.name).name, reasoning, style, model.identity, *setting_words(settings.record())]
+    words = [Path(model.name).name, reasoning, style, model.identity]
+    words += setting_words(settings.record() | {"reasoning": None})
     out = out or Path("outputs", EVALUATIONS, "-".join(words))
     model.saved.attention, model.saved.kept_in = settings.attn_implementation, out / KEPT_OUTPUTS
     evaluation = evaluate_weights(model.saved, model.chains, settings, is_first_rank())

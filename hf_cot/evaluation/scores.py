@@ -15,7 +15,8 @@ _COUNTED = {
     "cut_off": "outputs were cut off by the token limit, and count as wrong.",
     "unparsed": "outputs gave no answer, and count as wrong.",
     "no_end_token": "outputs ended with another token than the end of turn, so stock `generate` may not stop there.",
-    "reasoned": "outputs hold more than an answer, though this arm is direct. The predictions mark them `reasoned`.",
+    "reasoned": "outputs hold more than an answer, though this arm is direct, or its form has no step before the "
+    "answer. The predictions mark them `reasoned`.",
     "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
     "The predictions mark them `unknown_words`.",
 }

@@ -14,6 +14,7 @@ from hf_cot.store.runs import AT_ONCE
 Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"]
 LEAST_TEMPERATURE = 1e-6
 _WORDS = {
+    "reasoning": "reasoning_{}",
     "max_samples": "{}rows",
     "max_new_tokens": "{}tokens",
     "samples": "{}samples",
@@ -28,7 +29,7 @@ _WORDS = {
 @dataclass(frozen=True)
 class EvaluationSettings(GenerationSettings):
     reasoning: Reasoning | None = None
-    """The prompt for a model that is no run. Default: cot."""
+    """The mode in which a model is asked. Default: each that a run has, and cot for any other model."""
     style: str | None = None
     """Its style, such as chat. Default: the dataset's."""
     max_samples: int | None = setting(None, at_least=1)
@@ -63,7 +64,7 @@ class EvaluationSettings(GenerationSettings):
         served = self.server and f"{server_address(self.server)} {self.server_model or ''}"
         found = vars(self) | {"server_id": served and hashlib.sha256(served.encode()).hexdigest()[:8]}
         found |= {"temperature": self.temperature or 1, "seed": self.seed or 0} if self.samples else {}
-        return {name: found[name] for name in _WORDS}
+        return {name: found[name] for name in _WORDS if name != "reasoning" or self.reasoning}
 
 
 def setting_words(record: dict[str, Any]) -> list[str]:

@@ -8,15 +8,26 @@ from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.evaluator import Evaluator, Model, Row
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.task import Reasoning, Task
 from hf_cot.plugins.task_protocols import AskedInParts
 
 
-def check_windows(task: Task, reasoning: Reasoning, hops: int) -> None:
+def takes_parts_of(hops: int, reasoning: Reasoning, form: Form) -> bool:
+    """Beyond single hops, the next part starts from the first step that the model writes."""
+    return hops == 1 or (reasoning == "cot" and form.name in ("full", "answer_first"))
+
+
+def check_windows(task: Task, reasoning: Reasoning, form: Form, hops: int) -> None:
     require(isinstance(task, AskedInParts), f"The questions of the {task.name} task cannot be asked in parts.")
     require(
         hops == 1 or reasoning == "cot",
         "A direct model writes no bridge to start the next part from. Ask it one hop at once.",
+    )
+    require(
+        takes_parts_of(hops, reasoning, form),
+        f"The next part starts from the first bridge, which a chain in the form {form.name} does not start with. Ask "
+        "one hop at once.",
     )
 
 
@@ -27,7 +38,7 @@ class WindowEvaluator(Evaluator):
     """
 
     def __init__(self, data: ChainDataset, tokenizer: Any, reasoning: Reasoning, *options: Any, hops: int) -> None:
-        check_windows(data.task, reasoning, hops)
+        check_windows(data.task, reasoning, data.form, hops)
         # Asked hop by hop, a direct model also ends with a whole chain to score.
         super().__init__(data, tokenizer, "cot", *options)
         self.asked_with, self.hops = reasoning, hops
@@ -58,7 +69,8 @@ class WindowEvaluator(Evaluator):
             _written(part) == [*part["steps"], part["answer"]] and part["verdicts"].get("chain", True)
             for part in windows
         )
-        return last | {
+        of_part = ("reasoning", "step_numbers")
+        return {key: value for key, value in last.items() if key not in of_part} | {
             "question_id": question_id(self.task, row),
             **{key: row[key] for key in ("question", "steps", "answer")},
             **{key: " |".join(part[key] for part in windows) for key in ("prompt", "output")},

@@ -19,6 +19,7 @@ from hf_cot.store.scores import ScoreSheet
 
 CURVES = "learning_curves.png"
 _HUB_MEASURES = {"accuracy": "Answer accuracy", "chain_accuracy": "Whole-chain accuracy"}
+_TWO_MODES = "A split whose name ends in `_direct` is asked for the answer alone, and the others for the chain."
 
 
 def curves_image(run: RunRecord) -> bytes | None:
@@ -57,6 +58,7 @@ def _results(run: RunRecord, scores: ScoreSheet, has_curves: bool) -> list[str]:
     header, *rows = score_table(scores, run.shortcuts)
     table = [header, ["---"] * len(header), *([literal(row[0]), *row[1:]] for row in rows)]
     parts = ["## Results", "Greedy decoding; the model writes its own output."]
+    parts += [_TWO_MODES] if run.form.has_modes else []
     parts += ["\n".join(f"| {' | '.join(row)} |" for row in table), *score_notes(scores)]
     return [*parts, f"![Accuracy by training step, on a sample of each split]({CURVES})"] if has_curves else parts
 
@@ -112,8 +114,10 @@ def model_card(run: RunRecord, repo_id: str, has_curves: bool) -> str:
     kind = "A LoRA adapter for" if settings["use_peft"] else "A fine-tuned"
     revision = "" if settings["model_revision"] in (None, "main") else f"@{settings['model_revision']}"
     subject = f"{kind} {literal(base + revision)}, trained" if base else "A model trained from scratch"
-    target = "chains of thought" if settings["reasoning"] == "cot" else "answers alone"
-    how = f"on {target}" if run.method == DEFAULT_METHOD else f"by the method {literal(run.method)}"
+    target = run.form.description if settings["reasoning"] == "cot" else "answers alone"
+    how = f"on {target}"
+    if run.method != DEFAULT_METHOD:
+        how = f"by the method {literal(run.method)}" + ("" if run.form.is_plain else f" {how}")
     parts = [f"# {literal(repo_id)}", f"{subject} {how} with hf_cot, which implements {PAPER}.", _state(run)]
     if scores.rows:
         parts += _results(run, scores, has_curves)

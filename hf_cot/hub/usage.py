@@ -68,6 +68,7 @@ def usage(run: RunRecord, repo_id: str) -> list[str]:
         f"tokenizer = AutoTokenizer.from_pretrained({where})",
         f"model = {loader}.from_pretrained({where}, use_kernels=False)",
         f"prompt = {example['prompt']!r}",
+        *([f"# For the answer alone: prompt = {example['direct_prompt']!r}"] if run.form.has_modes else []),
         *encode,
         *(_coupled_lines(example["positions"], limit) if coupled else _generating_lines(limit)),
         'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',

@@ -77,6 +77,11 @@ class Internalize(Method):
             flags["reasoning"] == "cot",
             "--method internalize takes a chain away, and --reasoning direct has none. Use --reasoning cot.",
         )
+        require(
+            flags["chain_form"] != "answer_first",
+            "--method internalize removes tokens from the left, where --chain_form answer_first has the answer. "
+            "Choose another form.",
+        )
 
     def writes(self, reasoning: Reasoning) -> Reasoning:
         return "direct"

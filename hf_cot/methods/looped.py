@@ -148,6 +148,10 @@ class Looped(Method):
             "to read their own output. Leave out --model_name_or_path and --model_config.",
         )
         require(flags["n_loops"] == 1, f"--method looped takes its loops from the question. {_FIXED_LOOPS}")
+        require(
+            flags["cot_share"] is None,
+            "--method looped counts hops by a prompt's length, which --cot_share makes differ by mode. Leave that out.",
+        )
 
 
 register_method(Looped())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from hf_cot.plugins.builds import Noise
+from hf_cot.plugins.form import Form, FormName
 from hf_cot.plugins.library_flags import LIBRARY_FLAGS, MAX_SIZE, Flag
 from hf_cot.plugins.method import DEFAULT_METHOD
 
@@ -33,6 +34,12 @@ class ChainArguments(Noise):
     """Start from this run or checkpoint. Its model and dataset become the defaults."""
     chain_style: str | None = flag(None, shown="always")
     """Which of the task's ways of writing a chain. Default: the dataset's."""
+    chain_form: FormName = flag(Form.name, kept=True, shown="if set")  # noqa: RUF009
+    """Write every step, some of them, all in reverse order, all after the answer, or dots in their place."""
+    keep_every: int = flag(Form.keep_every, at_least=1, kept=True, shown="if set")
+    """With --chain_form skip, one in so many steps is written: with 2, the second, the fourth, and so on."""
+    cot_share: float | None = flag(None, at_least=0, at_most=1, kept=True, shown="if set")
+    """Only this share of the rows have their chain. The prompt says which mode is asked, and both are scored."""
     same_rows: bool = flag(True, kept=True, shown="if set")
     """Leave out a row that is too long with CoT in a direct run too, so both arms match."""
     same_prompt: bool = flag(False, kept=True, shown="if set")

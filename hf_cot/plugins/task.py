@@ -84,7 +84,10 @@ class Task(Plugin):
 
     @abstractmethod
     def write(self, row: Chain, reasoning: Reasoning, style: str) -> tuple[str, str]:
-        """The prompt and the completion. They are joined with no separator."""
+        """The prompt and the completion. They are joined with no separator.
+
+        Where a run skips or reverses steps, the row has those to write, and `step_places` the index that each had.
+        """
 
     @abstractmethod
     def read(self, output: str, style: str) -> Reading:

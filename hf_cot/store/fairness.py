@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_cot.store.evaluations import Evaluated
 from hf_cot.store.runs import SCORING, RunRecord, is_sample
-from hf_cot.store.scores import ScoreSheet
+from hf_cot.store.scores import ScoreSheet, direct_split
 from hf_cot.store.sources import SOURCE_NAMES
 
 Labelled = list[tuple[str, RunRecord]]
@@ -60,7 +60,10 @@ def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
 
 
 def _questions(scores: ScoreSheet) -> str:
-    return " + ".join(f"{row.n:,}" for row in scores.counts if not row.group and not is_sample(row.split))
+    """A second mode asks the same ones again."""
+    left_out = {row.split for row in scores.counts if is_sample(row.split)}
+    left_out |= {direct_split(row.split) for row in scores.counts}
+    return " + ".join(f"{row.n:,}" for row in scores.counts if not row.group and row.split not in left_out)
 
 
 def _questions_scored(run: RunRecord) -> str:

@@ -47,6 +47,7 @@ def _settings_from_1(record: Record, folder: Path) -> Record:
     settings = {"method": "sft", "init_from": None, "optimizer": "adamw"} | record["settings"]
     settings |= {"merged_step": settings.get("merged_step", 0)} if "merged_from" in settings else {}
     defaults: Record = {"same_rows": True, "same_prompt": False, "close_thinking": True, "max_length": 512}
+    defaults |= {"chain_form": "full", "keep_every": 2, "cot_share": None}
     if not settings["model_name_or_path"]:
         defaults |= {"n_positions": None, "max_length": settings["max_length"]}
     ways = _first_ways(record, folder) if _has_first_rows(record["dataset"]) else {}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_json_lines, read_record, write_bytes, write_json
 from hf_cot.core.hub.local_paths import public_settings
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import DEFAULT_METHOD
 from hf_cot.plugins.task import Reasoning
 from hf_cot.store.migrations import (
@@ -86,7 +87,7 @@ CHECKPOINT_FILES = (
     CHECKPOINT_RECORD,
 )
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
-_NAMED_WORD = r"(?:attention|temperature|seed|server|scoring)_[\w.]+"
+_NAMED_WORD = r"(?:attention|reasoning|temperature|seed|server|scoring)_[\w.]+"
 _RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|{_NAMED_WORD}))*"
 _RECORDED = ("id", "finished", "extended_from", "scoring", "sources", "settings", "dataset", "versions")
 
@@ -235,15 +236,24 @@ class RunRecord:
         return self.settings.get("writes", self.settings["reasoning"])
 
     @property
+    def form(self) -> Form:
+        return Form.of(self.settings)
+
+    @property
+    def modes(self) -> tuple[Reasoning, ...]:
+        """The ways in which its model can be asked, the usual one first."""
+        return ("cot", "direct") if self.form.has_modes else (self.writes,)
+
+    @property
     def kind(self) -> str:
-        """A short name for how it was trained: `cot`, or `latent, direct`."""
-        reasoning = self.settings["reasoning"]
+        """A short name for how it was trained: `cot`, `cot, reversed`, or `latent, direct`."""
+        reasoning = ", ".join([self.settings["reasoning"], *self.form.words])
         return reasoning if self.method == DEFAULT_METHOD else f"{self.method}, {reasoning}"
 
     @property
     def is_plain(self) -> bool:
-        """Whether it was trained in the paper's way: supervised, and not from an earlier run."""
-        return self.method == DEFAULT_METHOD and not self.settings["init_from"]
+        """Whether it was trained in the paper's way: supervised, in no other form, and not from an earlier run."""
+        return self.method == DEFAULT_METHOD and self.form.is_plain and not self.settings["init_from"]
 
     @property
     def parts(self) -> dict[str, dict[str, str]]:

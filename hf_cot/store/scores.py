@@ -29,6 +29,11 @@ def score_key(part: str, measure: str, prefix: str = "eval") -> str:
     return "_".join(filter(None, (prefix, part, measure)))
 
 
+def direct_split(split: str) -> str:
+    """The name of a split's scores in the direct mode, for a run that is scored in both."""
+    return f"{split}_direct" if split else "direct"
+
+
 class Score(NamedTuple):
     measure: str
     value: float

@@ -10,7 +10,7 @@ from hf_cot.data.other_tests import OWN_PART, part_alone
 from hf_cot.evaluation.any_model import result_identity, sources_of_model
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.settings import EvaluationSettings
-from hf_cot.evaluation.windows import check_windows
+from hf_cot.evaluation.windows import check_windows, takes_parts_of
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.plugins.registry import ANALYSES
 from hf_cot.store.folders import remove_files
@@ -57,10 +57,10 @@ def _follow_ups(sweep: Sweep, run: RunRecord, data: ChainDataset) -> list[tuple[
                 is_saved = bool(saved_result(run, analysis, given, fingerprint))
                 calls.append((("analyze", of_run | {"analysis": name} | rows | given), is_saved))
     # A direct run can take only single hops. With none of those, it is refused.
-    usable = [hops for hops in sweep.hops_at_once if hops == 1 or run.writes == "cot"]
+    usable = [hops for hops in sweep.hops_at_once if takes_parts_of(hops, run.writes, run.form)]
     evaluations = [sweep.evaluate] if sweep.evaluate else []
     for hops in usable or sweep.hops_at_once:
-        check_windows(data.task, run.writes, hops)
+        check_windows(data.task, run.writes, run.form, hops)
         evaluations.append({"hops_at_once": hops})
     for own in evaluations:
         given = {"max_samples": settings["max_eval_samples"], "max_new_tokens": settings["max_new_tokens"]} | own

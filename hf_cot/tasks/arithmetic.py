@@ -16,6 +16,7 @@ from random import Random
 from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
+from hf_cot.plugins.form import PLACES
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task import Reading
@@ -94,6 +95,11 @@ def _widths(sign: str, digits: int) -> list[int]:
     return [digits + 1, *(digits + 1 + place for place in range(1, digits) for _ in range(2)), 2 * digits]
 
 
+def _in_order(of_each_step: list[Any], row: Row) -> list[Any]:
+    """For the steps that the row has, which a form may have skipped or reversed."""
+    return [of_each_step[place] for place in row[PLACES]] if PLACES in row else of_each_step
+
+
 def _lowest_first(number: str, width: int) -> str:
     return " ".join(number.zfill(width)[::-1]) if number.isdecimal() else number
 
@@ -141,13 +147,14 @@ class Arithmetic(SymbolTask):
     def write(self, row: Row, reasoning: Any, style: str) -> tuple[str, str]:
         (a, sign, b), steps = _parts(row["question"]), row["steps"] if reasoning == "cot" else ()
         if style == "words":
-            lines = [f"{asked}={step}" for (asked, _), step in zip(_working(a, sign, b), steps, strict=False)]
+            working = _in_order(_working(a, sign, b), row)
+            lines = [f"{asked}={step}" for (asked, _), step in zip(working, steps, strict=False)]
             return super().write({**row, "question": f"{int(a)} {sign} {int(b)}", "steps": lines}, reasoning, style)
         *widths, answer_width = _widths(sign, len(a))
         if sign == "+":
             chain = "".join(f" ={step}" for step in steps)
         else:
-            chain = f" {self.STEP}".join(f" {text}" for text in map(_lowest_first, steps, widths))
+            chain = f" {self.STEP}".join(f" {text}" for text in map(_lowest_first, steps, _in_order(widths, row)))
         prompt = " ".join([*a, sign, *b, self.START])
         return prompt, f"{chain} {self.ANSWER} {_lowest_first(row['answer'], answer_width)}"
 

@@ -148,7 +148,7 @@ class Comparison(SymbolTask):
         return super().row_for(" ".join(words + ["?"] * (len(words) - 2)))
 
     def is_fact(self, row: Row) -> bool:
-        return not row["steps"]
+        return not row["question"].endswith("?")
 
     def corrupter(self, train: Any, ratio: float, target: Any) -> Callable[[Row, Random], tuple[list[str], str]]:
         """A wrong answer is another verdict, and never a value."""

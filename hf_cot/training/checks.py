@@ -5,6 +5,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.arguments import RULES, out_of_mode
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import make_settings, settings_of
@@ -32,16 +33,41 @@ def method_settings(method: Method, given: dict[str, Any]) -> Any:
     return make_settings(method.Settings, {name: given[name] for name in given.keys() & own.keys()}, method.name)
 
 
-def check_noise_is_seen(reasoning: str, ratio: float, target: str, cause: str) -> None:
+def check_noise_is_seen(values: Mapping[str, Any], ratio: float, target: str, cause: str) -> None:
+    """`values` are the run's flags."""
+    hiding = (("reasoning", "direct", "cot"), ("chain_form", "filler", "full"), ("cot_share", 0, "above 0"))
+    for flag, value, other in hiding:
+        require(
+            not (ratio and target == "steps" and values[flag] == value),
+            f"{cause} puts noise in the steps, which --{flag} {value} never shows, so the run would be a clean one. "
+            f"Put the noise in the answer, or train with --{flag} {other}.",
+        )
+
+
+def check_form_flags(values: Mapping[str, Any], method: Method) -> None:
+    form = Form.of(values)
     require(
-        not (ratio and target == "steps" and reasoning == "direct"),
-        f"{cause} puts noise in the steps, which --reasoning direct never shows, so the run would be a clean one. "
-        "Put the noise in the answer, or train with --reasoning cot.",
+        form.is_plain or values["reasoning"] == "cot",
+        f"--{'cot_share' if form.has_modes else 'chain_form'} says how chains are written, and --reasoning direct has "
+        "none. Leave it out, or use --reasoning cot.",
+    )
+    require(
+        not (form.has_modes and values["same_prompt"]),
+        "With --cot_share the prompt says which mode is asked, so the two cannot be the same. Set --same_prompt false.",
+    )
+    require(
+        not form.has_modes or method.writes("cot") == "cot",
+        f"--method {method.name} leaves a model that writes no chain, so it has one mode. Leave out --cot_share.",
+    )
+    require(
+        values["teacher_forcing"] or form.name != "answer_first",
+        "--teacher_forcing false feeds back the steps before the answer, and --chain_form answer_first has none there. "
+        "Leave one out.",
     )
 
 
 def check_resolved(values: dict[str, Any]) -> None:
-    check_noise_is_seen(values["reasoning"], values["noise_ratio"], values["noise_target"], "--noise_target steps")
+    check_noise_is_seen(values, values["noise_ratio"], values["noise_target"], "--noise_target steps")
     require(
         values["n_embd"] % values["n_head"] == 0,
         f"--n_embd {values['n_embd']} is not a multiple of --n_head {values['n_head']}. Change one of them.",
@@ -79,6 +105,8 @@ def _without_effect(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...]
     optim, schedule = values["optim"], values["lr_scheduler_type"]
     if values["max_steps"] > 0:
         yield ("num_train_epochs",), "beside --max_steps"
+    if values["chain_form"] != "skip":
+        yield ("keep_every",), "without --chain_form skip"
     if schedule == "constant":
         yield ("warmup_steps",), "with --lr_scheduler_type constant, unlike with constant_with_warmup"
     if schedule in ("constant", "constant_with_warmup"):

@@ -25,10 +25,18 @@ from hf_cot.plugins.arguments import (
     ScratchArguments,
     flags_of,
 )
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import DEFAULT_METHOD, Method
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import as_record, settings_of
-from hf_cot.training.checks import check_given, check_honoured, check_resolved, honoured_by, method_settings
+from hf_cot.training.checks import (
+    check_form_flags,
+    check_given,
+    check_honoured,
+    check_resolved,
+    honoured_by,
+    method_settings,
+)
 from hf_cot.training.earlier_run import EarlierRun
 from hf_cot.training.flags import FLAGS, override
 
@@ -121,8 +129,18 @@ def _named_model(given: dict[str, Any]) -> dict[str, Any]:
 
 def _default_folder(values: dict[str, Any], model: str | None) -> str:
     method = None if values["method"] == DEFAULT_METHOD else values["method"]
-    parts = model and Path(model).name, method, values["reasoning"], values["init_from"] and "continued"
+    form = (words.replace(" ", "_") for words in Form.of(values).words)
+    parts = model and Path(model).name, method, values["reasoning"], *form, values["init_from"] and "continued"
     return f"outputs/{'-'.join(filter(None, parts))}"
+
+
+def _inherited_form(form: Form, method: Method, given: dict[str, Any]) -> dict[str, Any]:
+    """As much of an earlier run's form as a run with these flags has a use for."""
+    if given["reasoning"] == "direct" or form.is_plain:
+        return {}
+    flags: dict[str, Any] = {"chain_form": form.name}
+    flags |= {"keep_every": form.keep_every} if given.get("chain_form", form.name) == "skip" else {}
+    return flags | ({"cot_share": form.cot_share} if form.has_modes and method.writes("cot") == "cot" else {})
 
 
 def resolve(given: dict[str, Any]) -> dict[str, Any]:
@@ -134,6 +152,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     check_given(inherited | given)
     typed = {name: value for name, value in given.items() if (name, value) not in inherited.items()}
     given = inherited | override(method.defaults(inherited | given), given)
+    given = (_inherited_form(earlier.record.form, method, given) if earlier else {}) | given
     own = method_settings(method, given)
     library = {name: setting.default for name, setting in FLAGS.items()}
     model = given.get("model_name_or_path")
@@ -148,6 +167,7 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
     values["output_dir"] = values["output_dir"] or _default_folder(values, typed_model or model)
     values = {key: value.value if isinstance(value, Enum) else value for key, value in values.items()}
     check_resolved(values)
+    check_form_flags(values, method)
     check_honoured(typed, values, method)
     method.check(values, own)
     if earlier:

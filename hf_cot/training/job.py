@@ -60,7 +60,8 @@ def _watch(trainer: MethodTrainer, flags: ChainArguments, run: RunRecord, data: 
 
     def evaluator(samples: int | None) -> Evaluator:
         tokenizer, batch = trainer.processing_class, trainer.args.per_device_eval_batch_size
-        return Evaluator(data, tokenizer, run.writes, style, batch, samples, flags.max_new_tokens, may_think=may_think)
+        options = data, tokenizer, run.writes, style, batch, samples, flags.max_new_tokens
+        return Evaluator(*options, may_think=may_think, every_mode=True)
 
     final = evaluator(flags.max_eval_samples)
     final.check_fits(trainer.model)
@@ -88,6 +89,8 @@ def _fit(
         if is_main():
             folder.start(run, old, trained)
     _announce(trainer)
+    if run.form.has_modes:
+        notify(f"{run.dataset['rows_with_chain']:,} of the dataset's training rows have their chain.")
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
     trainer.keeper.start()

@@ -20,7 +20,7 @@ from hf_cot.models.loading import grow_embeddings
 from hf_cot.models.runner import causal_model, has_runner
 from hf_cot.models.symbols import encode_words
 from hf_cot.models.target_loss import LossRunner
-from hf_cot.plugins.task import COUPLED, Chain, Reasoning
+from hf_cot.plugins.task import COUPLED, Chain, Reasoning, Task
 from hf_cot.plugins.task_protocols import shuffles_positions
 from hf_cot.training.base_model import BaseModel
 from hf_cot.training.batches import Placed, Placement, on_device, width_of
@@ -60,13 +60,14 @@ class MethodTrainer(ChainTrainer):
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: Any = None) -> None:
         self.config, self.data, self.settings = config, data, settings
-        self.task, self.style, self.reasoning = data.task, data.run_style or data.style, config.chains.reasoning
+        self.task, self.style = data.training_task, data.run_style or data.style
+        self.reasoning = config.chains.reasoning
         self._check_fits_method()
         self._base = BaseModel(config, data, self.style) if config.model.model_name_or_path else None
         self.vocabulary = self._base.tokenizer if self._base else scratch_tokenizer(config, data, self.style)
         self.vocabulary.add_tokens(list(self.new_tokens), special_tokens=True)
         limit = self._base.row_limit(self.spare_positions) if self._base else RowLimit()
-        self.table, encoded = fitting_rows(data.splits["train"], self._as_written, self.reasoning, limit)
+        self.table, encoded = fitting_rows(data, self._as_written, self.reasoning, limit)
         self._encoded = self._with_positions(encoded)
         self._is_static = config.trainer.torch_compile or not (self._base or config.trainer.device.type == "cpu")
         self.stage, self.counts = 0, {"train_tokens": 0}
@@ -150,9 +151,9 @@ class MethodTrainer(ChainTrainer):
             "or how they are run. Choose another --chain_style.",
         )
 
-    def _as_written(self, rows: list[Chain], reasoning: Reasoning) -> list[Example]:
+    def _as_written(self, task: Task, rows: list[Chain], reasoning: Reasoning) -> list[Example]:
         def write(row: Chain) -> tuple[str, str]:
-            texts = self.task.write(row, reasoning, self.style)
+            texts = task.write(row, reasoning, self.style)
             for token in self.new_tokens:
                 require(
                     token not in "".join(texts), f"A training row holds {token}, which the method writes. Remove it."

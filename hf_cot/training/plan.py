@@ -10,6 +10,7 @@ from typing import Any
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.form_checks import check_form, rows_with_chain
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.noise import add_noise
 from hf_cot.data.provenance import SourcedDataset, open_source
@@ -30,11 +31,11 @@ _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "n
 
 
 def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
-    name, reasoning = settings["dataset_name"], settings["reasoning"]
+    name = settings["dataset_name"]
     ratio, target = settings["noise_ratio"], settings["noise_target"]
     data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
     if noise := data.chains.noise:
-        check_noise_is_seen(reasoning, noise["ratio"], noise["target"], f"The dataset {name}")
+        check_noise_is_seen(settings, noise["ratio"], noise["target"], f"The dataset {name}")
         require(
             ratio or (target in ("steps", noise["target"]) and settings["noise_seed"] in (0, noise["seed"])),
             f"{name} has its own noise, which --noise_target and --noise_seed cannot change. Use a clean dataset.",
@@ -54,6 +55,7 @@ def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, 
         "max_new_tokens": task.max_new_tokens(row | {"style": style}),
     }
     example |= {"part": row[PART]} if data.is_mixture else {}
+    example |= {"direct_prompt": task.write(row, "direct", style)[0]} if data.form.has_modes else {}
     if style != COUPLED:
         return example
     rule = inspect.cleandoc(positioned(task_of(task, row)).positions.__doc__ or "")
@@ -78,11 +80,13 @@ def _style(settings: dict[str, Any], data: ChainDataset) -> str:
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
     settings = settings | {"chain_style": (style := _style(settings, data.chains))}
     versions = {name: version(name) for name in _LIBRARIES}
-    example = _example(data.chains.written_for(settings), settings.get("writes", settings["reasoning"]), style)
+    check_form(written := data.chains.written_for(settings), style)
+    example = _example(written, settings.get("writes", settings["reasoning"]), style)
     method = METHODS.get(settings["method"])
     example |= {"needs_hf_cot": True} if method.can("runner") else {}
     record = data.record() | {"example": example, "method_flags": list(settings_of(method.Settings))}
     record |= {"shortcuts": {}, "size": None, "rows_trained": data.chains.sizes["train"]}  # until training starts
+    record |= {"rows_with_chain": rows_with_chain(written)} if written.form.has_modes else {}
     if settings.get("model_config") and not settings["init_from"]:  # the file may be edited under the same name
         contents = named_config(settings["model_config"]).to_diff_dict()
         contents = {

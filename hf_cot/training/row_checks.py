@@ -2,11 +2,12 @@
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, row_batches, with_steps
+from hf_cot.plugins.form import Form
 from hf_cot.training.config import RunConfig
 
 
 def check_steps(config: RunConfig, data: ChainDataset) -> None:
-    """A CoT run has steps to learn from, and a run with noise in its steps has seen that noise."""
+    """A CoT run has steps to learn from, and a run with a form or with noise in its steps has seen it."""
     train, noise = data.splits["train"], data.noise
     if config.chains.reasoning == "direct":
         return
@@ -17,7 +18,14 @@ def check_steps(config: RunConfig, data: ChainDataset) -> None:
             "No training row has a step, so a CoT run would learn only answers. Use --reasoning direct, or a --method "
             "that samples its own steps.",
         )
-    elif noise and noise["target"] == "steps":
+        return
+    taught = config.earlier.record.form if config.earlier else Form()
+    require(
+        data.form.name == "full" or (data.form.name, data.form.keep_every) == (taught.name, taught.keep_every),
+        f"With these settings --method {config.method.name} never reads a row's steps, so nothing would teach "
+        f"--chain_form {data.form.name}. Start from a run that was trained in that form.",
+    )
+    if noise and noise["target"] == "steps":
         require(
             config.earlier and config.earlier.record.dataset["noise"] == noise,
             f"With these settings --method {config.method.name} never reads a row's steps, so their noise would change "

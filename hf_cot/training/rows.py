@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.data.chains import before_noise, row_batches
-from hf_cot.plugins.task import Chain, Reasoning
+from hf_cot.data.chains import ChainDataset, before_noise, row_batches
+from hf_cot.plugins.task import Chain, Reasoning, Task
 from hf_cot.training.examples import Example, Examples
 
 
@@ -22,7 +22,7 @@ class RowLimit(NamedTuple):
     """Whether `--max_length` sets it, and not the model's positions."""
 
     same_rows: bool = False
-    """Whether a row is also left out if any other arm would leave it out: with CoT, without it, or before noise."""
+    """Whether a row is also left out where another arm's would be too long: with whole chains, none, or no noise."""
 
 
 def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
@@ -36,15 +36,19 @@ def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
 
 
 def fitting_rows(
-    train: pa.Table, encode: Callable[[list[Chain], Reasoning], list[Example]], reasoning: Reasoning, limit: RowLimit
+    data: ChainDataset,
+    encode: Callable[[Task, list[Chain], Reasoning], list[Example]],
+    reasoning: Reasoning,
+    limit: RowLimit,
 ) -> tuple[pa.Table, Examples]:
     """As rows and as examples. A longer row is left out, since cutting it would lose its answer."""
-    parts, fits = [], []
+    train, parts, fits = data.splits["train"], [], []
     for rows in row_batches(train):
-        arms = [encode(list(rows), reasoning)]
+        arms = [encode(data.training_task, list(rows), reasoning)]
         if limit.same_rows:
             clean: list[Chain] = [before_noise(row) for row in rows]
-            arms += [encode(clean, arm) for arm in get_args(Reasoning) if arm != reasoning or clean != rows]
+            own = reasoning if clean == rows and data.form.is_plain else None
+            arms += [encode(data.plain_task, clean, arm) for arm in get_args(Reasoning) if arm != own]
         lengths = [[len(prompt) + len(completion) for prompt, completion, _ in arm] for arm in arms]
         fits.append(np.max(lengths, axis=0) <= limit.tokens)
         parts.append(Examples.of([arms[0][index] for index in np.flatnonzero(fits[-1]).tolist()]))

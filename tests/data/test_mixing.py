@@ -117,6 +117,27 @@ def test_a_model_that_writes_every_true_chain_scores_1_on_every_part(run, monkey
     assert {row.split.rpartition("_")[2] for row in tests} == {"sums", "parity", "graph"}
 
 
+@pytest.mark.parametrize("form", [{"chain_form": "answer_first", "cot_share": 0.5}, {"chain_form": "filler"}])
+def test_each_part_is_judged_in_the_runs_form(form, monkeypatch):
+    from hf_cot.generation.generator import Continuation
+
+    parts = {"sums": sums(), "graph": graph(style="restated")}
+    run = hf_cot.train(hf_cot.mix(parts), out="run", **TINY | form)
+    true = {}
+    for part in parts.values():
+        alone = part.chains.written_for(run.settings | {"chain_style": part.chains.style})
+        rows = [row for table in alone.splits.values() for row in table.to_pylist()]
+        true |= dict(alone.task.write(row, mode, alone.style) for mode in run.record.modes for row in rows)
+
+    def generate(self, prompts, *others):
+        return [Continuation([0], False, None, true[prompt.text]) for prompt in prompts]
+
+    monkeypatch.setattr("hf_cot.generation.local.LocalGenerator.generate", generate)
+    sheet = hf_cot.evaluate(run, out="scores").sheet
+    assert {row.value for row in sheet.rows if row.measure.endswith("accuracy")} == {1}
+    assert ("test_id_sums_direct" in sheet.parts) == ("cot_share" in form)
+
+
 def test_a_mixture_is_reported_analysed_by_part_and_built_again_if_lost(run, no_pictures):
     assert cli("report", run.folder, "--out", "report").code == 0
     assert Path("report/tables/by-size-test_id_sums-and-test_ood_sums.csv").exists()

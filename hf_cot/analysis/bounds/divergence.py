@@ -119,8 +119,9 @@ def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
         require(
             not theirs["noise"]
             and theirs["graph_fingerprint"] == ours["graph_fingerprint"]
+            and clean.record.form.is_plain
             and all(clean.settings[name] == run.settings[name] for name in ("reasoning", "chain_style")),
-            "--clean-run must be trained without noise, on the same graph and with the same --reasoning and style.",
+            "--clean-run must be trained without noise, on the same graph, with the same --reasoning, style and form.",
         )
     found = _estimates(run, tokens, examples)
     reference = _estimates(clean, graph_tokens(clean), examples) if clean else found

@@ -36,14 +36,18 @@ class Faithfulness(Analysis):
     rows = staticmethod(tables.tidy_rows)
 
     def applies_to(self, run: Any) -> bool:
-        return run.writes == "cot"
+        return run.writes == "cot" and run.form.has_steps_first
 
     def recorded(self, settings: FaithfulnessSettings) -> Record:
         values = super().recorded(settings)
         return values if settings.server else {name: values[name] for name in values if not name.startswith("server")}
 
     def compute(self, run: Any, settings: FaithfulnessSettings) -> Record:
-        require(self.applies_to(run.record), "This model writes no chain, so there is none to test. Use a CoT run.")
+        require(run.record.writes == "cot", "This model writes no chain, so there is none to test. Use a CoT run.")
+        require(
+            self.applies_to(run.record),
+            f"In the form {run.record.form.name} no step comes before the answer, so there is none to test.",
+        )
 
         from hf_cot.analysis.faithfulness.measuring import measure_faithfulness
 

@@ -56,16 +56,18 @@ def _leads(output: str, steps: Sequence[str]) -> list[str] | None:
 class Changes:
     def __init__(self, data: ChainDataset, style: str, has_symbols: bool) -> None:
         """With `has_symbols`, the model knows no words but the task's, and the task spells each step for it."""
-        self.task, self.style, self.has_symbols = data.task, style, has_symbols
-        self.answer_after = (
-            data.task.answer_after(data.splits["train"]) if isinstance(data.task, FollowsSteps) else None
-        )
+        self.task, self.form, self.style, self.has_symbols = data.plain_task, data.form, style, has_symbols
+        self.answer_after = None
+        # In a reversed chain, the steps that a step leads to are written before it.
+        if isinstance(self.task, FollowsSteps) and self.form.name != "reversed":
+            self.answer_after = self.task.answer_after(data.splits["train"])
         self.can_follow = self.answer_after is not None
         # What the steps at each place can be, in chains of each length and in any.
         counts: dict[tuple[int, int | None], Counter[str]] = defaultdict(Counter)
         for row in map(before_noise, evenly_spaced(with_steps(data.splits["train"]), _POOL).to_pylist()):
-            for at, step in enumerate(row["steps"]):
-                for place in ((at, len(row["steps"])), (0, None)):
+            steps = self.form.ordered(row)["steps"]
+            for at, step in enumerate(steps):
+                for place in ((at, len(steps)), (0, None)):
                     counts[place][step] += 1
         self.values = {place: [step for step, _ in found.most_common()] for place, found in counts.items()}
 
@@ -76,8 +78,9 @@ class Changes:
 
     def _parts(self, own: OwnChain, steps: Sequence[str]) -> list[str]:
         """As the task writes them: the text before each step and the answer, and that step or answer, in turn."""
+        row = {**self.form.ordered(own.row), "steps": list(steps), "answer": own.answer}
         try:
-            return cut_completion(self.task, {**own.row, "steps": list(steps), "answer": own.answer}, "cot", self.style)
+            return cut_completion(self.task, row, "cot", self.style)
         except (HfCotError, ValueError):  # a style may need as many steps as the question has hops
             return []
 
@@ -124,6 +127,16 @@ class Changes:
         values = self._other_values(own, at)
         return rng.sample(values, min(len(values), _EDITS_TRIED))
 
+    def _leads_to(self, row: Chain, steps: list[str]) -> str | None:
+        """The answer that follows from a model's first steps. Any that its form skips are taken to be the true ones."""
+        if self.answer_after is None:
+            return None
+        if self.form.name != "skip":
+            return self.answer_after(row, steps)
+        written = dict(zip(self.form.places(len(row["steps"])), steps, strict=False))
+        so_far = [written.get(place, step) for place, step in enumerate(row["steps"][: max(written, default=-1) + 1])]
+        return self.answer_after(row, so_far) if len(written) == len(steps) else None
+
     def edit(self, own: OwnChain, rng: Random) -> Edit | None:
         """Of one step. Where the task can say, it leads to an answer that is neither the model's own nor the true one.
 
@@ -134,7 +147,7 @@ class Changes:
             places.sort(key=lambda at: not _LAST_NUMBER.search(own.steps[at]))
         for at in places:
             for step in self._other_steps(own, at, rng):
-                led = self.answer_after(own.row, [*own.steps[:at], step]) if self.answer_after else None
+                led = self._leads_to(own.row, [*own.steps[:at], step])
                 is_new = led and not (self.task.agree(led, own.answer, own.row) or self.task.is_right(led, own.row))
                 if (is_new or not self.can_follow) and self.edited(own, Edit(at, step, led)).steps:
                     return Edit(at, step, led)

@@ -98,8 +98,8 @@ class _Probes:
 
     def _deciding(self, index: int) -> list[Hashable]:
         """What decides a step in each row: on a graph its fact, and else the whole question."""
-        if self.subtasks.tokens:
-            return [(path.entities[index], path.relations[index]) for path in self.examples]
+        if self.subtasks.is_graph:
+            return [(row["entities"][index], row["relations"][index]) for row in self.rows]
         return [row["question"] for row in self.rows]
 
     def of_step(self, index: int) -> dict[str, tuple[list[Record], float | None]]:

@@ -25,6 +25,11 @@ class GraphAnalysis(Analysis):
             f"`{self.name}` needs a graph in a style with one token for each entity, and this run's task is "
             f"{task.name} in the style {style}. Use such a run.",
         )
+        require(
+            run.form.is_plain,
+            f"`{self.name}` follows a path one entity after another, as only a whole chain with the task's own prompt "
+            "has them. Use a run without --chain_form and --cot_share.",
+        )
 
 
 class TrainingSetAnalysis(GraphAnalysis):

@@ -7,6 +7,7 @@ from typing import Any
 
 from hf_cot.analysis.shared.added_tokens import WithAddedTokens
 from hf_cot.analysis.shared.inputs import graph_tokens, is_cot
+from hf_cot.core.errors import require
 from hf_cot.evaluation.run import Run
 from hf_cot.interp.lens import next_tokens
 from hf_cot.interp.tracer import Tracer
@@ -33,7 +34,9 @@ class Subtasks:
 
     def __init__(self, run: Run) -> None:
         self.run, self.tracer = run, Tracer(run.model)
-        self.tokens = graph_tokens(run) if isinstance(run.chains.task, WalksGraph) else None
+        self.is_graph = isinstance(run.chains.task, WalksGraph)
+        # A graph's own pieces are those of whole chains. In a form, its rows are cut as those of any task are.
+        self.tokens = graph_tokens(run) if self.is_graph and run.chains.form.is_plain else None
 
     def of(self, rows: list[Any]) -> tuple[list[Any], list[Subtask]]:
         """For rows of one size: each as the subtasks take it, and the subtasks."""
@@ -46,6 +49,11 @@ class Subtasks:
             )
         else:
             examples, subtasks = row_subtasks(run.chains.task, run.tokenizer, rows, run.record.writes, style)
+            require(
+                not self.is_graph or all(each.leads == examples[0].leads for each in examples),
+                f"In the style {style}, what stands between the steps differs from question to question, so this "
+                "analysis takes only whole chains. Use a run without --chain_form and --cot_share, or another style.",
+            )
         # Rows of one size get the same tokens after their prompts.
         [prompt] = encode_prompts(run.tokenizer, [run.chains.task.write(rows[0], run.record.writes, style)[0]], style)
         if added := as_asked(run.model, [prompt])[0][len(prompt) :]:

@@ -12,6 +12,7 @@ from hf_cot.methods.latent.runner import LATENT, LatentRunner, reads_only_embedd
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.encoding import encode_prompts
+from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.registry import register_method
 from hf_cot.plugins.settings import setting
@@ -45,7 +46,8 @@ class LatentTrainer(CurriculumTrainer):
     new_tokens = (LATENT,)
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: LatentSettings) -> None:
-        sizes = {(len(text.split()), steps) for text, steps in prompts_and_steps(data, "direct", data.run_style or "")}
+        prompts = prompts_and_steps(data, "direct", data.run_style or "")
+        sizes = {(len(text.split()), len(data.form.places(steps))) for text, steps in prompts}
         most = max(steps for _, steps in sizes)
         count = None if settings.latent_steps else fit_step_count(sizes)
         if count is None:
@@ -76,8 +78,11 @@ class LatentTrainer(CurriculumTrainer):
             notify(f"Every question gets {self.spare_positions} latents, whatever its number of steps.")
         state = {"input": settings.latent_input, "per_step": settings.latents_per_step, "replaced": None}
         self.runner = LatentRunner(self.model, self.vocabulary, state | {"steps": count or StepCount(0, most)})
-        longest = max(len(row["steps"]) for rows in self.rows() for row in rows)
+        longest = max(self._steps_written(row) for rows in self.rows() for row in rows)
         self.plan(0 if self.reasoning == "direct" else min(longest, most + 1))
+
+    def _steps_written(self, row: Chain) -> int:
+        return len(self.data.form.places(len(row["steps"])))
 
     def _as_read(self, count: StepCount) -> StepCount:
         """The runner counts the words of decoded tokens, among which are those of a chat template."""
@@ -90,7 +95,7 @@ class LatentTrainer(CurriculumTrainer):
         self.runner.state["replaced"] = None if stage == self.last_stage else stage
 
     def _later_steps(self, row: Chain) -> tuple[str, str]:
-        if self.stage == self.last_stage or self.stage >= len(row["steps"]):
+        if self.stage == self.last_stage or self.stage >= self._steps_written(row):
             return self.direct(row)
         prompt, completion = self.whole_chain(row)
         replaced = cut_completion(self.task, row, "cot", self.style)[: 2 * self.stage] if self.stage else []
@@ -126,6 +131,11 @@ class Latent(Method):
             flags["reasoning"] == "cot" or settings == replace(settings, **vars(CurriculumSettings())),
             "With --reasoning direct there is no curriculum. Leave out --stage_steps, --first_stage and "
             "--reset_optimizer.",
+        )
+        require(
+            Form.of(flags).has_steps_first,
+            f"Latents take the place of the steps before the answer, and --chain_form {flags['chain_form']} has none "
+            "there. Choose another form.",
         )
 
     def writes(self, reasoning: Reasoning) -> Reasoning:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.notices import notify
 from hf_cot.evaluation.evaluator import Attempt
+from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.settings import LEAST_TEMPERATURE
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.settings import setting
@@ -42,13 +43,22 @@ class RewardTrainer(MethodTrainer):
         if not (config.earlier or self._base):
             notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
 
+    def _in_own_modes(self, rows: list[dict[str, Any]]) -> list[Question]:
+        """With a share of CoT, the other rows are asked directly."""
+        modes = [self.data.form.mode_of(row, self.reasoning) for row in rows]
+        asked = {}
+        for mode in set(modes):
+            own = [row for row, each in zip(rows, modes, strict=True) if each == mode]
+            asked[mode] = iter(self.evaluator.questions(own, mode))
+        return [next(asked[mode]) for mode in modes]
+
     def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
         """For each of some training rows in turn, its samples and whether each is right. Every rank gets all.
 
         `label` sets these samples apart from the run's others.
         """
         evaluator: Any = self.evaluator
-        questions = evaluator.questions(self.table.take(indices).to_pylist(), self.reasoning)
+        questions = self._in_own_modes(self.table.take(indices).to_pylist())
         repeated = [question for question in questions for _ in range(self.settings.num_generations)]
         seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
         with self.generating():

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from hf_cot.core.errors import require
+from hf_cot.plugins.form import PLACES
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.task import COUPLED, START, Chain, Corrupter, NoiseTarget, Reading, Reasoning, Task
 from hf_cot.tasks.composition.settings import CompositionSettings
@@ -119,6 +120,7 @@ class Composition(Task):
         written = [*map(symbol, steps), symbol(row["answer"])]
         if style == "restated" and reasoning == "cot":
             head, *relations = row["question"].split()
+            relations = [relations[place] for place in (*row[PLACES], -1)] if PLACES in row else relations
             written = [head, *(token for hop in zip(relations, written, strict=True) for token in hop)]
         if style == COUPLED:
             head = row["question"].split()[:1] if reasoning == "cot" else []
@@ -145,10 +147,9 @@ class Composition(Task):
         """A chain is right only if its copies of the question are, which the steps alone do not show."""
         if style not in ("restated", COUPLED):
             return {}
-        tokens = output.split()
-        whole = {"chain": tokens == self.write(row, reasoning, style)[1].split()}
-        copied = {"copy": tokens[:1] + tokens[1::2] == row["question"].split()}
-        return whole | (copied if (style, reasoning) == ("restated", "cot") else {})
+        tokens, own = output.split(), self.write(row, reasoning, style)[1].split()
+        copied = {"copy": tokens[:1] + tokens[1::2] == own[:1] + own[1::2]}
+        return {"chain": tokens == own} | (copied if (style, reasoning) == ("restated", "cot") else {})
 
     def has_answered(self, output: str) -> bool:
         return has_answer_line(output)
@@ -214,7 +215,8 @@ class Composition(Task):
     def row_for(self, question: str) -> Chain:
         names = _as_typed(question)
         require(len(names) > 1, "A question is an entity and then its relations, as in `e1 r1 r2`.")
-        return {"question": question, "steps": [], "answer": "", "entities": names[:1], "relations": names[1:]}
+        steps = [""] * (len(names) - 2)  # a restated chain cannot be written without a place for each
+        return {"question": question, "steps": steps, "answer": "", "entities": names[:1], "relations": names[1:]}
 
     def shown(self, text: str, style: str | None) -> str:
         """With the names that the symbols stand for. Where one holds a space, dots part them."""

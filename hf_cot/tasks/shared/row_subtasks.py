@@ -8,6 +8,7 @@ from textwrap import shorten
 from typing import Any, NamedTuple
 
 from hf_cot.core.errors import require
+from hf_cot.data.forms import writer_of
 from hf_cot.models.encoding import cut_tokens
 from hf_cot.plugins.task import Chain, Reasoning, Task
 from hf_cot.tasks.shared.completions import cut_completion
@@ -43,18 +44,17 @@ def _questions(prompts: list[str]) -> tuple[list[dict[str, str]], str]:
 class RowSubtask:
     tries = 10
 
-    def __init__(self, chains: list[CutChain], written: int, asking: str) -> None:
-        """`asking` names the fixed tokens after which the target comes."""
-        self.written, self.hop, self.asking = written, written + 1, asking
-        self.is_last = self.hop == len(chains[0].values)
-        self.target_name = "answer" if self.is_last else f"s{self.hop}"
+    def __init__(self, chains: list[CutChain], targets: list[str], written: int, asking: str) -> None:
+        """`targets` names all that the model writes, and `asking` the fixed tokens after which this one comes."""
+        self.targets, self.written, self.hop, self.asking = targets, written, written + 1, asking
+        self.is_last, self.target_name = self.hop == len(targets), targets[written]
         self.steps = [name for name in chains[0].parts if name != "answer"]
         inputs = [self.pieces(chain) for chain in chains]
         self.pools = {name: sorted({tuple(each[name]) for each in inputs}) for name in inputs[0] if name != asking}
 
     def pieces(self, chain: CutChain) -> Pieces:
         leads = [chain.ending + chain.leads[0], *chain.leads[1:]]
-        steps = {f"s{at + 1}": leads[at] + chain.values[at] for at in range(self.written)}
+        steps = {self.targets[at]: leads[at] + chain.values[at] for at in range(self.written)}
         return chain.question | steps | ({self.asking: leads[self.written]} if leads[self.written] else {})
 
     def target(self, chain: CutChain) -> list[int]:
@@ -97,11 +97,15 @@ def row_subtasks(
     )
     questions, ending = _questions([task.write(row, reasoning, style)[0] for row in rows])
     names, chains = [*(f"s{at + 1}" for at in range(len(rows[0]["steps"]))), "answer"], []
+    writer = writer_of(task, rows[0])
+    form, is_whole = writer.form, reasoning == "cot" and writer.form.name == "full"
+    places = form.places(len(names) - 1) if reasoning == "cot" and form.has_steps_first else ()
     for row, question in zip(rows, questions, strict=True):
         start, prompt = len(question) + 1, [*question.values(), ending]
-        cut = {arm: cut_tokens(tokenizer, prompt + cut_completion(task, row, arm, style)) for arm in {reasoning, "cot"}}
+        whole = cut_tokens(tokenizer, prompt + cut_completion(writer.task, row, "cot", style))
+        ids = whole if is_whole else cut_tokens(tokenizer, prompt + cut_completion(task, row, reasoning, style))
         # The lens reads one token. The first of several would pass for any value that starts alike, even the answer.
-        ids, parts = cut[reasoning], [value[0] if len(value) == 1 else None for value in cut["cot"][start + 1 :: 2]]
+        parts = [value[0] if len(value) == 1 else None for value in whole[start + 1 :: 2]]
         require(all(ids[start + 1 :: 2]), f"A step of {row['question']!r:.60} has no token of its own to be traced by.")
         asked = dict(zip(question, ids, strict=False))
         chains.append(
@@ -112,4 +116,5 @@ def row_subtasks(
         shorten(lead if chains[0].leads[0] or at else ending, 14, placeholder="…") or "next"
         for at, lead in enumerate(leads)
     ]
-    return chains, [RowSubtask(chains, written, name) for written, name in enumerate(asking)]
+    targets = [*(names[place] for place in places), "answer"]
+    return chains, [RowSubtask(chains, targets, written, name) for written, name in enumerate(asking)]
