@@ -35,9 +35,22 @@ class Analysis(Plugin):
     takes_any_model: bool = False
     """Whether it also explains a model that is no run, on a dataset that is named with it."""
 
+    output_settings: tuple[str, ...] = ()
+    """The settings that name folders for it to write, beside its setting `overwrite`. A result records none of these.
+
+    A sweep puts each folder inside that of the run, and lets it be replaced.
+    """
+
     @abstractmethod
     def compute(self, run: Any, settings: Any) -> Record:
-        """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name."""
+        """From a `Run`, anything that JSON can hold. What is about one split goes under `splits`, by its name.
+
+        A pandas DataFrame under `frame` is saved apart, as a CSV file, and is what `to_frame` gives.
+        """
+
+    def recorded(self, settings: Any) -> Record:
+        unrecorded = (*self.output_settings, "overwrite") if self.output_settings else ()
+        return {name: value for name, value in super().recorded(settings).items() if name not in unrecorded}
 
     def check(self, run: Any) -> None:
         """Raise an HfCotError for the record of a run that this could never explain. A sweep asks before it trains."""

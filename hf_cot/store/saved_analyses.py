@@ -83,8 +83,9 @@ def figure_files(names: list[str]) -> list[str]:
 
 
 def analysis_files(name: str, record: Record | None) -> list[str]:
-    """The figures that a saved analysis drew, and last its record."""
-    return [*figure_files(record["analysis"]["figures"] if record else []), f"{name}.json"]
+    """The figures that a saved analysis drew, any table of its own, and last its record."""
+    about = record["analysis"] if record else {"figures": []}
+    return [*figure_files(about["figures"]), *([f"{name}.csv"] if about.get("has_table") else []), f"{name}.json"]
 
 
 def place_for(usual: Path, name: str, record: Record) -> Path:

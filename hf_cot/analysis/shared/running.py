@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hf_cot.analysis.shared.results import AnalysisResult
+import pandas as pd
+
+from hf_cot.analysis.shared.results import AnalysisResult, Computed
 from hf_cot.analysis.shared.saving import by_step, save_in_usual_place, save_over_training, save_results
-from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.notices import is_first_rank
 from hf_cot.evaluation.any_model import AnyModel
@@ -28,7 +29,7 @@ def _as_saved(name: str, value: Any) -> Any:
         raise HfCotError(f"The result of {name} cannot be saved as JSON ({first_line(error)}). Fix it.") from None
 
 
-def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
+def _record(analysis: Analysis, run: Run, settings: Any) -> Computed:
     name, fingerprint = analysis.name, run.chains.fingerprint
     about = {"name": name, "settings": identity(analysis, settings, run.record), "of_checkpoint": run.is_checkpoint}
     header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
@@ -37,12 +38,14 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
         isinstance(found, dict) and found.keys().isdisjoint(HEADER),
         f"The `compute` of {name} must give a dict, with none of the keys {', '.join(HEADER)}.",
     )
+    frame = found.pop("frame") if isinstance(found.get("frame"), pd.DataFrame) else None
     record = _as_saved(name, dict(zip(HEADER, header, strict=False)) | found)
     rows = list(analysis.rows(record))
     are_tidy = all(isinstance(row, dict) and row.keys() >= {"measure", "value"} for row in rows)
     require(are_tidy, f"Each of the `rows` of {name} must be a dict with `measure` and `value`.")
     about |= {"rows": [{"split": None} | row for row in rows], "figures": list(analysis.figures(record))}
-    return record | {"analysis": _as_saved(name, about)}
+    about |= {} if frame is None else {"has_table": True}
+    return Computed(record | {"analysis": _as_saved(name, about)}, frame)
 
 
 @contextmanager

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hf_cot.analysis.shared.results import figure_of
-from hf_cot.core.blocks import Record
+from hf_cot.analysis.shared.results import Computed, figure_of
 from hf_cot.core.files import write_json
+from hf_cot.core.spreadsheets import write_frame
 from hf_cot.figures.saving import save_figure
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.store.folders import locked, replacing
 from hf_cot.store.saved_analyses import figure_files, files_to_replace, place_for
 
 
-def _save(analysis: Analysis, records: dict[str, Record], folder: Path, drawn: bool = True) -> list[Path]:
+def _save(analysis: Analysis, records: dict[str, Computed], folder: Path, drawn: bool = True) -> list[Path]:
     """Each record goes in the subfolder that is its key. Gives the files of the last, and those about them all."""
     name = f"{analysis.name}.json"
     with replacing(folder, files_to_replace(folder, analysis.name), name) as staged:
@@ -24,13 +24,15 @@ def _save(analysis: Analysis, records: dict[str, Record], folder: Path, drawn: b
             files = [
                 save_figure(figure_of(analysis, record, **figures[each]), staged / place, each) for each in figures
             ]
+            if record.frame is not None:
+                files.append(write_frame(record.frame, staged / place / f"{analysis.name}.csv"))
             files.append(staged / place / name)
         if drawn:
             files += [save_figure(make(), staged, each) for each, make in _over_training(analysis, records).items()]
     return [folder / path.relative_to(staged) for path in files]
 
 
-def save_results(analysis: Analysis, records: dict[str, Record], folder: Path) -> list[Path]:
+def save_results(analysis: Analysis, records: dict[str, Computed], folder: Path) -> list[Path]:
     """A fault in drawing does not lose the numbers."""
     try:
         return _save(analysis, records, folder)
@@ -39,22 +41,22 @@ def save_results(analysis: Analysis, records: dict[str, Record], folder: Path) -
         raise
 
 
-def _over_training(analysis: Analysis, records: dict[str, Record]) -> dict[str, Callable[[], Any]]:
+def _over_training(analysis: Analysis, records: dict[str, Computed]) -> dict[str, Callable[[], Any]]:
     return analysis.over_training(by_step(records)) if len(by_step(records)) > 1 else {}
 
 
-def by_step(records: dict[str, Record]) -> list[Record]:
+def by_step(records: dict[str, Computed]) -> list[Computed]:
     """The final weights are also those of the last checkpoint."""
     return [record for _, record in sorted({record["step"]: record for record in records.values()}.items())]
 
 
-def save_in_usual_place(analysis: Analysis, record: Record, usual: Path) -> list[Path]:
+def save_in_usual_place(analysis: Analysis, record: Computed, usual: Path) -> list[Path]:
     """Analyses that end at the same time take turns to choose a folder and fill it."""
     with locked(usual.parent):
         return save_results(analysis, {"": record}, place_for(usual, analysis.name, record))
 
 
-def save_over_training(analysis: Analysis, records: dict[str, Record], parent: Path, ending: str) -> list[Path]:
+def save_over_training(analysis: Analysis, records: dict[str, Computed], parent: Path, ending: str) -> list[Path]:
     files = []
     for name, make in _over_training(analysis, records).items():
         with replacing(parent, figure_files([name + ending]), f"{name}{ending}.png") as staged:
