@@ -12,6 +12,7 @@ from typing import Any
 
 from hf_cot.core.blocks import Block, Numbers, Picture, Rows, Table, distinct
 from hf_cot.core.files import read_json, write_json, write_text
+from hf_cot.core.spreadsheets import ENCODING, NUMBER, inert
 from hf_cot.figures.saving import embedded, save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
@@ -26,7 +27,6 @@ PAGE = "report.html"
 DOCUMENT = "tables.tex"
 # Lists what a report wrote, so that the next one replaces those files and no others.
 _MANIFEST = ".hf_cot_report.json"
-_NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
 
 
 @dataclass
@@ -71,7 +71,7 @@ def _as_numbers(table: Table) -> Rows:
         for key in distinct(key for numbers in found for key in numbers) or [""]:
             texts = [str(numbers.get(key, "")) for numbers in found]
             if key or index >= table.labels:
-                texts = [text.replace(",", "") if _NUMBER.fullmatch(text) else text for text in texts]
+                texts = [text.replace(",", "") if NUMBER.fullmatch(text) else text for text in texts]
             (further if key else first).append([f"{name} {key}" if key else name, *texts])
     return [list(row) for row in zip(*first, *further, strict=True)]
 
@@ -82,11 +82,6 @@ def _csv_rows(table: Table) -> Rows:
     added = [name for name in distinct(name for own in settings for name in own) if name not in rows[0]]
     texts = (["" if own.get(name) is None else str(own[name]) for name in added] for own in settings)
     return [[*row, *more] for row, more in zip(rows, [added, *texts], strict=True)]
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
 def _free_path(folder: Path, name: str, suffix: str) -> Path:
@@ -111,8 +106,8 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
         return shown | {"title": block.title, "file": f"figures/{path.name}"}
     if isinstance(block, Table):
         path = _free_path(folder / "tables", block.name, ".csv")
-        with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8
-            csv.writer(file).writerows(map(_inert, row) for row in _csv_rows(block))
+        with path.open("w", encoding=ENCODING, newline="") as file:
+            csv.writer(file).writerows(map(inert, row) for row in _csv_rows(block))
         path.with_suffix(".tex").write_text(latex_table(block, path.stem), encoding="utf-8")
         return {"kind": "tables", "table": block, "file": f"tables/{path.name}"}
     return {"kind": "text", "text": block}
