@@ -73,6 +73,15 @@ class HasInnerQuestions(Protocol):
 
 
 @runtime_checkable
+class HasClaims(Protocol):
+    def claims(self, question: str, steps: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """For each step as it is written, the start and end of each stretch that is right or wrong, such as a result.
+
+        The rest is wording, which a model may find unlikely in a right step too.
+        """
+
+
+@runtime_checkable
 class AskedInParts(Protocol):
     def sub_question(self, row: Chain, head: str | None, start: int, hops: int) -> Chain:
         """So many hops of a question from index `start`, asked of what the model wrote for the hop before."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -13,6 +13,7 @@ from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning
 from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
+from hf_cot.tasks.math.claims import claims_in
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
 from hf_cot.tasks.math.values import same_value
@@ -96,6 +97,9 @@ class Math(WordProblems):
 
     def is_settled(self, output: str) -> bool:
         return is_settled(output)
+
+    def claims(self, question: str, steps: Sequence[str]) -> list[list[tuple[int, int]]]:
+        return claims_in(question, steps)
 
     def can_corrupt(self, step: str) -> bool:
         return result_span(step) is not None
