@@ -1,5 +1,6 @@
 """The calls of the API that a sweep still has to make: training, what follows it, and scoring before tuning."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,10 @@ def _follow_ups(sweep: Sweep, run: RunRecord) -> list[tuple[Call, bool]]:
         analysis = ANALYSES.get(name)
         analysis.check(run)
         if analysis.applies_to(run):
-            calls.append((("analyze", of_run | {"analysis": name} | given), bool(saved_result(run, analysis, given))))
+            folders = {key: str(run.folder.absolute() / given[key]) for key in analysis.output_settings if given[key]}
+            is_saved = bool(saved_result(run, analysis, given)) and all(map(os.path.isdir, folders.values()))
+            given = given | folders | ({"overwrite": True} if folders else {})
+            calls.append((("analyze", of_run | {"analysis": name} | given), is_saved))
     # A direct run can take only single hops. With none of those, it is refused.
     usable = [hops for hops in sweep.hops_at_once if hops == 1 or run.writes == "cot"]
     evaluations = [sweep.evaluate] if sweep.evaluate else []

@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,8 @@ SECTIONS = {
     "train": "The training flags.",
     "grid": "A list of values for each setting that varies. Every combination is run.",
     "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
-    "`init_from` may name an earlier variant.",
+    "`init_from` may name an earlier variant. Its `dataset_name` may be VARIANT/FOLDER, for a dataset that one of the "
+    "`analyses` writes for that variant's run.",
     "seeds": "Training seeds. The data and the noise keep theirs, unless the grid varies `data.seed` or `noise_seed`.",
     "baseline": "The arm that the report sets the others against: a variant's name, or values of the grid as in "
     "`{reasoning: direct}`. On the axes that it does not name, an arm's baseline has the arm's values.",
@@ -66,10 +67,13 @@ class PlannedRun:
     after: "PlannedRun | None" = None
     """The run of the sweep that it starts from."""
 
+    rows_from: "PlannedRun | None" = field(default=None, kw_only=True)
+    """The run of the sweep whose folder holds its dataset."""
+
     @property
     def depth(self) -> int:
         """How many runs have to finish before it, one after another."""
-        return 1 + self.after.depth if self.after else 0
+        return max((1 + earlier.depth for earlier in (self.after, self.rows_from) if earlier), default=0)
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,7 @@ def _numbers(file: dict[str, Any], key: str, default: list[str], least: int) -> 
 
 def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[PlannedRun]:
     base = _settings(file.get("data"), "data", "data.") | _settings(file.get("train"), "train", "train.")
+    written = _written_datasets(file)
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
         sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
@@ -179,27 +184,57 @@ def _runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator[Planne
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
         data, train = sections["data"] if sections["data"] or "data" in file else None, sections["train"]
-        if data is not None:
+        if train.get("dataset_name") in written:
+            data = None
+        elif data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
         for seed in seeds:
             yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)})
 
 
-def _linked(runs: list[PlannedRun]) -> list[PlannedRun]:
-    """An `init_from` that names a variant stands for its run with the same seed, and the same place on the grid."""
+def _written_datasets(file: dict[str, Any]) -> list[str]:
+    """VARIANT/FOLDER, for each folder that an analysis is to write."""
+    analyses = _analyses(file.get("analyses") or [])
+    folders = [given[key] for name, given in analyses for key in ANALYSES.get(name).output_settings if given[key]]
+    for folder in folders:
+        require(
+            re.fullmatch(r"\w[\w.-]*", folder) and folders.count(folder) == 1,
+            f"An analysis writes {folder} inside the folder of each run. Give each a plain name of its own.",
+        )
+    return [f"{variant}/{folder}" for variant in _mapping(file.get("variants"), "variants") for folder in folders]
+
+
+def _on_rows_of(run: PlannedRun, source: PlannedRun) -> PlannedRun:
+    """The noise of the source is in those rows already."""
+    noise = run.train.keys() & settings_of(Noise)
+    require(
+        all(run.train[name] == source.train.get(name) for name in noise),
+        f"{run.train['dataset_name']} has the noise of its own run. Give the variant that trains on it no other.",
+    )
+    return replace(run, rows_from=source, train={name: run.train[name] for name in run.train if name not in noise})
+
+
+def _linked(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
+    """A variant that a run names stands for its run with the same seed, and the same place on the grid."""
     linked = []
     by_variant: dict[tuple[str | None, str], list[PlannedRun]] = defaultdict(list)
     variants = {run.cell.get("variant") for run in runs} - {None}
+
+    def earlier(run: PlannedRun, flag: str, name: str) -> PlannedRun:
+        place = (run.cell | {"variant": name}).items()
+        found = [other for other in by_variant[name, run.train["seed"]] if other.cell.items() <= place]
+        require(
+            found and name != run.cell["variant"],
+            f"`{flag}: {run.train[flag]}` must name an earlier variant that has one run for each of this one's.",
+        )
+        return found[0]
+
     for run in runs:
         if isinstance(name := run.train.get("init_from"), str) and name in variants:
-            place = (run.cell | {"variant": name}).items()
-            found = [other for other in by_variant[name, run.train["seed"]] if other.cell.items() <= place]
-            require(
-                found and name != run.cell["variant"],
-                f"`init_from: {name}` must name an earlier variant that has one run for each of this one's.",
-            )
-            run = replace(run, after=found[0])
+            run = replace(run, after=earlier(run, "init_from", name))
+        if run.train.get("dataset_name") in written:
+            run = _on_rows_of(run, earlier(run, "dataset_name", run.train["dataset_name"].rpartition("/")[0]))
         linked.append(run)
         by_variant[run.cell.get("variant"), run.train["seed"]].append(run)
     return linked
@@ -243,8 +278,8 @@ def _expand(file: dict[str, Any]) -> Sweep:
         out=file.get("out"),
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
-        runs=_linked([run for axes in grids for run in _runs(file, axes, seeds)]),
         baseline=_baseline(file.get("baseline"), grids),
+        runs=_linked([run for axes in grids for run in _runs(file, axes, seeds)], _written_datasets(file)),
         analyses=list(_analyses(file.get("analyses") or [])),
         evaluate=_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),

@@ -102,6 +102,10 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
             if plan.after:
                 require(plan.after.name in progress.trained, f"It starts from {plan.after.name}, which failed.")
                 flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
+            if source := plan.rows_from:
+                is_ready = source.name in progress.trained and source.name not in progress.failed
+                require(is_ready, f"Its dataset comes from {source.name}, which failed.")
+                flags["dataset_name"] = str(out / SWEEP_RUNS / source.name / flags["dataset_name"].rpartition("/")[2])
             if plan.data is not None:
                 flags["dataset_name"] = str(datasets.folder(plan.data))
             calls = progress.calls(plan.name)
