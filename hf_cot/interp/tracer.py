@@ -132,6 +132,10 @@ class Tracer:
             self._run(ids, [(site, partial(keep, site)) for site in sites], until=self.layers)
         return trace
 
+    def final_states(self, ids: Tensor) -> Tensor:
+        """The last layer's residual states alone, shaped (rows, positions, width)."""
+        return self._run(ids, [], until=self.layers).reshape(*ids.shape, -1)
+
     def layers_of(self, component: Part) -> Sequence[int]:
         if component == "heads":
             return [layer for layer, found in enumerate(self.structure.attention, 1) if found]

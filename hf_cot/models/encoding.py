@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from transformers import PreTrainedTokenizerBase
 
+from hf_cot.core.errors import require
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
 from hf_cot.plugins.task import CHAT, MARK
 
@@ -51,6 +52,29 @@ def encode_rows(
         clean_join = whole[: len(given)] == given
         written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
         rows.append((given, [*written, end]))
+    return rows
+
+
+def encode_spans(
+    tokenizer: PreTrainedTokenizerBase, prompts: list[str], completions: list[str], style: str, close_thinking: bool
+) -> list[tuple[list[int], list[int], list[tuple[int, int]]]]:
+    """For each row, the ids of its prompt, those that follow, and where each of the latter lies in the completion."""
+    name = tokenizer.name_or_path
+    require(tokenizer.is_fast, f"The tokenizer of {name} cannot say where its tokens lie. Use another model.")
+    texts = prompt_texts(tokenizer, prompts, style)
+    replies = chat_replies(tokenizer, prompts, texts, completions, close_thinking) if style == CHAT else completions
+    options = {"add_special_tokens": style != CHAT, "return_attention_mask": False, "verbose": False}
+    joined = tokenizer(list(map(str.__add__, texts, replies)), return_offsets_mapping=True, **options)
+    rows = []
+    for text, reply, own, ids, spans in zip(
+        texts, replies, completions, joined["input_ids"], joined["offset_mapping"], strict=True
+    ):
+        # A template may trim a reply, and put words of its own around it.
+        at = reply.rfind(own.strip())
+        require(at >= 0, f"The chat template of {name} rewrites the reply {own!r:.60}. Use the `alpaca` style.")
+        shift = len(text) + at - (len(own) - len(own.lstrip()))
+        given = next((index for index, (_, end) in enumerate(spans) if end > len(text)), len(ids))
+        rows.append((ids[:given], ids[given:], [(start - shift, end - shift) for start, end in spans[given:]]))
     return rows
 
 

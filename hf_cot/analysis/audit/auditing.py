@@ -1,0 +1,113 @@
+"""An audit from start to end: the rows, the model's doubts, the cut, the table, and the datasets."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hf_cot.analysis.audit import AuditSettings
+from hf_cot.analysis.audit.checking import against_record
+from hf_cot.analysis.audit.cleaning import at_random, check_places, write_without
+from hf_cot.analysis.audit.cut import HIGHEST_CUT, gap_in
+from hf_cot.analysis.audit.doubts import HopByHop, InPlace, step_doubts
+from hf_cot.analysis.audit.passages import Passages
+from hf_cot.analysis.audit.ranking import ranked
+from hf_cot.analysis.audit.reader import Reader
+from hf_cot.analysis.audit.tables import FACT, PASSED, SUSPECT, UNREAD
+from hf_cot.core.blocks import Record
+from hf_cot.core.errors import require
+from hf_cot.core.notices import is_first_rank, notify
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.folder import locate_dataset, read_dataset
+from hf_cot.evaluation.run import Run
+from hf_cot.models.symbols import check_symbols
+from hf_cot.plugins.task import COUPLED, check_style
+from hf_cot.plugins.task_protocols import AskedInParts
+
+_BINS, _SHOWN = 60, 10
+
+
+def _style(run: Run, given: str | None) -> str:
+    own = run.settings["chain_style"]
+    if run.saved.run:
+        require(given in (None, own), f"The run was trained in the style {own}. Leave out --style.")
+        return own
+    style = check_style(run.chains.task, given or own)
+    require(style != COUPLED, "Only a run has coupled positions, and this model is none. Choose another --style.")
+    return style
+
+
+def _dataset(run: Run) -> tuple[ChainDataset, Path | None]:
+    """With any folder that it came from. Another dataset is read whole: `chains` has only what tests need of it."""
+    if not run.tests:
+        path = run.record.dataset["source"]["path"]
+        return run.chains, path and run.record.folder / path
+    folder = locate_dataset(run.tests)[0]
+    is_whole = run.chains.fingerprint == run.record.dataset["fingerprint"]
+    return run.chains if is_whole else read_dataset(folder), folder
+
+
+def _passes(run: Run, data: ChainDataset) -> float:
+    """About how often the model was trained on each of these rows, as far as its own run tells."""
+    if not run.saved.run or data.fingerprint != run.record.dataset["fingerprint"]:
+        return 0
+    flags = run.settings
+    batch = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * flags["world_size"]
+    return run.step * batch / run.record.train_rows
+
+
+def _histogram(suspicions: np.ndarray) -> Record:
+    counts, edges = np.histogram(suspicions, _BINS)
+    return {"counts": counts, "edges": edges}
+
+
+def _write_datasets(data: ChainDataset, verdicts: pd.Series, settings: AuditSettings, seed: int) -> None:
+    suspect, judged = (verdicts == SUSPECT).to_numpy(), verdicts.isin([SUSPECT, PASSED]).to_numpy()
+    choices = (settings.cleaned, suspect), (settings.control, at_random(int(suspect.sum()), judged, seed))
+    for name, dropped in choices:
+        if name and dropped.all():
+            notify(f"Warning: every row is suspect, so {name} is not written. Raise --cut, or use another model.")
+        elif name and is_first_rank():
+            write_without(data, dropped, Path(name).expanduser(), settings.overwrite)
+            notify(f"{name} has the dataset without {dropped.sum():,} of its {len(dropped):,} training rows.")
+
+
+def audit(run: Run, settings: AuditSettings) -> Record:
+    style, (data, source) = _style(run, settings.style), _dataset(run)
+    folders = [Path(name).expanduser() for name in (settings.cleaned, settings.control) if name]
+    check_places(folders, source, settings.overwrite)
+    asked, train = replace(run.chains, run_style=style), data.splits["train"]
+    check_symbols(run.tokenizer, asked.task.symbols(train, style), run.saved.typed or run.saved.name)
+
+    facts = ~asked.without_facts(train, np.ones(len(train), bool))
+    by_hop = isinstance(asked.task, AskedInParts) and bool(facts.any())
+    passages = Passages(asked.task, run.record.writes, style)
+    reader = Reader(run.model, run.tokenizer, style, asked.close_thinking, averages=passages.is_wording)
+    doubts = step_doubts((HopByHop if by_hop else InPlace)(passages, reader), train)
+    require(len(doubts), f"Every row is longer than the model's {reader.limit:,} positions. Use another model.")
+
+    worst = doubts.groupby("row")["suspicion"].max()
+    of_chains, of_facts = worst[~facts[worst.index]].to_numpy(), worst[facts[worst.index]].to_numpy()
+    gap = gap_in(of_chains) if settings.cut is None else None
+    cut = next(value for value in (settings.cut, gap, HIGHEST_CUT) if value is not None)
+    frame = ranked(doubts, train, facts, cut, run.tokenizer)
+    _write_datasets(data, frame.sort_values("row")["verdict"], settings, run.settings.get("seed", 0))
+
+    reads_steps = by_hop or run.record.writes == "cot"
+    shown = frame[frame["verdict"].isin([SUSPECT, PASSED])].head(_SHOWN)
+    return {
+        "style": style,
+        "hop_by_hop": by_hop,
+        "reads_steps": reads_steps,
+        "reads_wording": passages.is_wording,
+        "passes": _passes(run, data),
+        "cut": cut,
+        "cut_from": "--cut" if settings.cut is not None else "no gap" if gap is None else "a gap",
+        "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD)},
+        "facts_doubted": int((of_facts > 0).sum()),
+        "against_record": against_record(frame, train, reads_steps),
+        "histogram": _histogram(of_chains),
+        "worst": shown.drop(columns=["steps", "answer"]).to_dict("records"),
+        "frame": frame,
+    }

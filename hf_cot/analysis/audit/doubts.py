@@ -1,0 +1,65 @@
+"""A model's doubt of each step of a dataset's training rows, asked in place or one hop at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from hf_cot.analysis.audit.passages import Passages
+from hf_cot.analysis.audit.reader import Doubt, Reader
+from hf_cot.core.notices import progress_bar
+from hf_cot.data.chains import row_batches
+from hf_cot.plugins.task import Chain
+
+Advance = Callable[[float], Any]
+_COLUMNS = {"row": int, "step": int, "suspicion": float, "rival": int}
+
+
+class InPlace:
+    """The model reads each row as it is trained on it."""
+
+    def __init__(self, passages: Passages, reader: Reader) -> None:
+        self.passages, self.reader = passages, reader
+
+    def doubts(self, rows: list[Any], advance: Advance) -> list[list[Doubt]]:
+        return self.reader.read(list(map(self.passages.of, rows)), advance)
+
+
+class HopByHop(InPlace):
+    """Each hop is asked as a fact. A model may have learnt a wrong row by heart, and still know the facts in it."""
+
+    def __init__(self, passages: Passages, reader: Reader) -> None:
+        super().__init__(passages, reader)
+        self.known: dict[tuple[str, str], list[Doubt]] = {}
+
+    def doubts(self, rows: list[Any], advance: Advance) -> list[list[Doubt]]:
+        chains: list[list[tuple[str, str]]] = []
+        new: dict[tuple[str, str], Chain] = {}
+        for hops in map(self.passages.hops, rows):
+            chains.append(keys := [(hop["question"], hop["answer"]) for hop in hops])
+            new.update((key, hop) for key, hop in zip(keys, hops, strict=True) if key not in self.known)
+        self.known.update(zip(new, super().doubts(list(new.values()), advance), strict=True))
+        found = ([self.known[key] for key in keys] for keys in chains)
+        return [
+            [Doubt(number, *hop[-1][1:]) for number, hop in enumerate(hops, 1)] if all(hops) else [] for hops in found
+        ]
+
+
+def _advance(bar: Any, rows: int, share: float) -> None:
+    bar.update(int(share * rows))
+
+
+def step_doubts(asker: InPlace, train: pa.Table) -> pd.DataFrame:
+    """A line for each step that was read, in the rows' order. What is on record of the noise is taken out first."""
+    rows_alone = train.drop_columns([name for name in train.column_names if name.startswith("clean_")])
+    parts, done = [], 0
+    with progress_bar("Auditing", len(train), "row") as bar:
+        for rows in row_batches(rows_alone):
+            found = asker.doubts(rows, partial(_advance, bar, len(rows)))
+            lines = [(row, *doubt) for row, doubts in enumerate(found, done) for doubt in doubts]
+            parts.append(pd.DataFrame(lines, columns=list(_COLUMNS)).astype(_COLUMNS))
+            done += len(rows)
+            bar.update(done - bar.n)
+    return pd.concat(parts, ignore_index=True)

@@ -1,0 +1,20 @@
+# hf-cot sweep recipes/methods/audit.yaml
+# Each run is audited. `audited` trains anew without the rows that the audit of `noisy` suspects, and its control without
+# as many rows drawn at random. The audit of an `audited` run shows what is taken from data that is clean, or nearly so.
+title: "Does dropping the rows that an audit suspects undo the noise?"
+out: outputs/methods/audit
+data: {entities: 60, relations: 10, out_degree: 8, ood_fraction: 0.2, ratio: 5}
+train:
+  n_embd: 64
+  learning_rate: 8.0e-3
+  per_device_train_batch_size: 128
+  max_steps: 600
+  eval_steps: 200
+  noise_ratio: 0.4
+  noise_target: both
+variants:
+  noisy: {}
+  audited: {dataset_name: noisy/cleaned}
+  random rows dropped: {dataset_name: noisy/control}
+analyses: [{audit: {cleaned: cleaned, control: control}}]
+seeds: [0, 1, 2]
