@@ -3,13 +3,14 @@
 # as many rows drawn at random. The audit of an `audited` run shows what is taken from data that is clean, or nearly so.
 title: "Does dropping the rows that an audit suspects undo the noise?"
 out: outputs/methods/audit
-data: {entities: 60, relations: 10, out_degree: 8, ood_fraction: 0.2, ratio: 5}
+data: {entities: 40, relations: 12, out_degree: 12, ood_fraction: 0.17, ratio: 7.2}
 train:
   n_embd: 64
   learning_rate: 8.0e-3
   per_device_train_batch_size: 128
+  weight_decay: 0.3
   max_steps: 600
-  eval_steps: 200
+  eval_steps: 300
   noise_ratio: 0.4
   noise_target: both
 variants:

@@ -94,7 +94,7 @@ def test_each_hop_is_asked_as_a_fact_and_no_truth_is_read(trained, noisy, tmp_pa
         for head, relation, tail in zip(names, row["relations"], names[1:], strict=False):
             *ids, written = run.tokenizer.convert_tokens_to_ids([head, relation, tail])
             found.append(log_odds(run.model(torch.tensor([ids])).logits[0, -1].detach(), written))
-        assert line.suspicion == pytest.approx(max(found), abs=1e-3)
+        assert line.suspicion == pytest.approx(found[0] if found[0] > 5.5 else max(found), abs=1e-3)
 
     def blind(row):
         entities = [row["entities"][0], *row["steps"], row["answer"]]

@@ -105,6 +105,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
         "cut": cut,
         "cut_from": "--cut" if settings.cut is not None else "no gap" if gap is None else "a gap",
         "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD)},
+        "rows_doubted": int((of_chains > 0).sum()),
         "facts_doubted": int((of_facts > 0).sum()),
         "against_record": against_record(frame, train, reads_steps),
         "histogram": _histogram(of_chains),

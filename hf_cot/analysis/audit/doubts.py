@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from hf_cot.analysis.audit.cut import HIGHEST_CUT
 from hf_cot.analysis.audit.passages import Passages
 from hf_cot.analysis.audit.reader import Doubt, Reader
 from hf_cot.core.notices import progress_bar
@@ -34,17 +35,24 @@ class HopByHop(InPlace):
         super().__init__(passages, reader)
         self.known: dict[tuple[str, str], list[Doubt]] = {}
 
-    def doubts(self, rows: list[Any], advance: Advance) -> list[list[Doubt]]:
-        chains: list[list[tuple[str, str]]] = []
-        new: dict[tuple[str, str], Chain] = {}
-        for hops in map(self.passages.hops, rows):
-            chains.append(keys := [(hop["question"], hop["answer"]) for hop in hops])
-            new.update((key, hop) for key, hop in zip(keys, hops, strict=True) if key not in self.known)
+    def _of_hops(self, hops: list[Chain], advance: Advance) -> list[list[Doubt]]:
+        """Many rows share a hop, and the model reads it once."""
+        keys = [(hop["question"], hop["answer"]) for hop in hops]
+        new = {key: hop for key, hop in zip(keys, hops, strict=True) if key not in self.known}
         self.known.update(zip(new, super().doubts(list(new.values()), advance), strict=True))
-        found = ([self.known[key] for key in keys] for keys in chains)
-        return [
-            [Doubt(number, *hop[-1][1:]) for number, hop in enumerate(hops, 1)] if all(hops) else [] for hops in found
-        ]
+        return [self.known[key] for key in keys]
+
+    def doubts(self, rows: list[Any], advance: Advance) -> list[list[Doubt]]:
+        """A row is followed until a hop is surely wrong. The next would start from the wrong place."""
+        found: list[list[Doubt]] = [[] for _ in rows]
+        going, number = list(range(len(rows))), 1
+        while going:
+            hops = [self.passages.hop(rows[at], number) for at in going]
+            for at, doubts in zip(going, self._of_hops(hops, advance if number == 1 else lambda _: None), strict=True):
+                found[at] = [*found[at], Doubt(number, *doubts[-1][1:])] if doubts else []
+            longer = (at for at in going if found[at] and number <= len(rows[at]["steps"]))
+            going, number = [at for at in longer if found[at][-1].suspicion <= HIGHEST_CUT], number + 1
+        return found
 
 
 def _advance(bar: Any, rows: int, share: float) -> None:

@@ -43,7 +43,7 @@ class Passages:
                 parts[step.number] = [(step.start + start, step.start + end) for start, end in spans]
         return Passage(prompt, completion, parts)
 
-    def hops(self, row: Chain) -> list[Chain]:
-        """Each hop as a question of its own, which starts from what the row has written before it."""
-        task = cast(AskedInParts, self.task)
-        return [task.sub_question(row, head, start, 1) for start, head in enumerate([None, *row["steps"]])]
+    def hop(self, row: Chain, number: int) -> Chain:
+        """A hop as a question of its own, which starts from what the row has written before it."""
+        head = row["steps"][number - 2] if number > 1 else None
+        return cast(AskedInParts, self.task).sub_question(row, head, number - 1, 1)

@@ -1,7 +1,9 @@
 """A model's doubt of the tokens of a passage: the log odds of its likeliest other token against the written one."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -35,6 +37,18 @@ class _Encoded(NamedTuple):
     """Where each judged token is, and the number of its step."""
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Tokenizing makes millions of small objects, and collecting garbage meanwhile would double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Reader:
     def __init__(self, model: Any, tokenizer: Any, style: str, close_thinking: bool, averages: bool) -> None:
         """A step has the doubt of its worst token or, where it `averages`, the mean of all."""
@@ -42,6 +56,7 @@ class Reader:
         self.combine: Callable[[list[float]], float] = fmean if averages else max
         self.tracer, self.limit = Tracer(model), position_limit(model)
 
+    @_without_collecting()
     def _encoded(self, passages: list[Passage]) -> list[_Encoded]:
         prompts, completions, _ = map(list, zip(*passages, strict=True))
         rows = encode_spans(self.tokenizer, prompts, completions, self.style, self.close_thinking)

@@ -64,8 +64,11 @@ def _notes(result: Record) -> Iterator[str]:
             f"The model gets {result['facts_doubted']:,} of {counts[FACT]:,} facts wrong, so it may also doubt right "
             "rows that use those."
         )
-    if result["cut_from"] == "no gap":
-        yield "No gap parts the suspicions, so only the surest rows are suspect. Read down the table to choose a --cut."
+    if result["cut_from"] == "no gap" and (passed := result["rows_doubted"] - counts[SUSPECT]):
+        yield (
+            f"No gap parts the suspicions, so only the surest rows are suspect. In {passed:,} more, the model prefers "
+            "another token. Read down the table to choose a --cut."
+        )
     if 2 * counts[SUSPECT] > _judged(result):
         yield "Most rows are suspect. Check that the model can do this task before you drop them."
 
