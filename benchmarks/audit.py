@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--rows", type=int, default=300, help="The first so many.")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--cut", type=float)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="A new folder that keeps the dataset and the audit.")
     args = parser.parse_args()
@@ -80,7 +81,7 @@ def main() -> None:
         make, out = moved_results if args.kind == "moved" else real_solutions, args.out or Path(temporary)
         data, labels = make(read_json_lines(args.file)[: args.rows], Path(temporary), Random(args.seed))
         write_dataset(data, out / "data")
-        result = hf_cot.analyze(args.model, "audit", dataset=out / "data", out=out / "audit")
+        result = hf_cot.analyze(args.model, "audit", dataset=out / "data", cut=args.cut, out=out / "audit")
     frame, wrong = result.to_frame().sort_values("row"), np.array(labels)
     suspect = (frame["verdict"] == "suspect").to_numpy()
     found = {

@@ -18,4 +18,5 @@ variants:
   audited: {dataset_name: noisy/cleaned}
   random rows dropped: {dataset_name: noisy/control}
 analyses: [{audit: {cleaned: cleaned, control: control}}]
+baseline: noisy
 seeds: [0, 1, 2]

@@ -130,7 +130,7 @@ def test_clean_rows_stay_and_the_report_shows_the_worst(trained, tmp_path):
 
 @pytest.mark.parametrize("style", ["alpaca", "chat"])
 def test_a_text_model_reads_results_and_answers(math_folder, tmp_path, monkeypatch, style):
-    monkeypatch.setattr("hf_cot.analysis.audit.reader.LOGITS_AT_ONCE", 1)
+    monkeypatch.setattr("hf_cot.analysis.audit.reader._LOGITS_AT_ONCE", 1)
     folder = save_text_model(tmp_path / "model")
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     tokenizer.chat_template = (
@@ -242,10 +242,10 @@ def test_a_sweep_trains_again_on_what_an_audit_leaves(tmp_path, monkeypatch):
 def test_the_cut_parts_two_crowds_and_leaves_one_whole(seed, ratio, centre):
     rng = np.random.default_rng(seed)
     right, wrong = rng.normal(-4, 1, round(5000 * (1 - ratio))), rng.normal(centre, 0.7, round(5000 * ratio))
-    cut = gap_in(np.concatenate([right, wrong]))
+    cut = gap_in(np.concatenate([right, wrong]), 5.5)
     assert (right > cut).mean() + (wrong < cut).mean() < 0.02
     for weak in (rng.normal(centre / 3, 1.5, 300), rng.exponential(2, 5000) - 2, rng.normal(2, 2, 12)):
-        assert gap_in(weak) is None
+        assert gap_in(weak, 7) is None
 
 
 def test_the_auroc_is_scikit_learns_and_its_interval_covers_the_truth():

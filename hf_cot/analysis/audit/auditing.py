@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from hf_cot.analysis.audit import AuditSettings
 from hf_cot.analysis.audit.checking import against_record
 from hf_cot.analysis.audit.cleaning import at_random, check_places, write_without
-from hf_cot.analysis.audit.cut import HIGHEST_CUT, gap_in
+from hf_cot.analysis.audit.cut import HIGHEST_CUT, HIGHEST_CUT_OF_TEXT, gap_in
 from hf_cot.analysis.audit.doubts import HopByHop, InPlace, step_doubts
 from hf_cot.analysis.audit.passages import Passages
 from hf_cot.analysis.audit.ranking import ranked
@@ -89,12 +90,14 @@ def audit(run: Run, settings: AuditSettings) -> Record:
 
     worst = doubts.groupby("row")["suspicion"].max()
     of_chains, of_facts = worst[~facts[worst.index]].to_numpy(), worst[facts[worst.index]].to_numpy()
-    gap = gap_in(of_chains) if settings.cut is None else None
-    cut = next(value for value in (settings.cut, gap, HIGHEST_CUT) if value is not None)
+    highest = HIGHEST_CUT if asked.task.exact_steps else HIGHEST_CUT_OF_TEXT
+    gap = gap_in(of_chains, highest) if settings.cut is None else None
+    cut = next(value for value in (settings.cut, gap, highest) if value is not None)
     frame = ranked(doubts, train, facts, cut, run.tokenizer)
     _write_datasets(data, frame.sort_values("row")["verdict"], settings, run.settings.get("seed", 0))
 
-    reads_steps = by_hop or run.record.writes == "cot"
+    lengths = pc.list_value_length(train["steps"]).to_numpy()
+    reads_steps = bool((doubts["step"] <= lengths[doubts["row"]]).any())
     shown = frame[frame["verdict"].isin([SUSPECT, PASSED])].head(_SHOWN)
     return {
         "style": style,

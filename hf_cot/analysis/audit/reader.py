@@ -13,11 +13,13 @@ from hf_cot.analysis.audit.passages import Passage
 from hf_cot.core.errors import require
 from hf_cot.interp.structure import vocabulary_size
 from hf_cot.interp.tokens import BATCH_TOKENS, batches
-from hf_cot.interp.tracer import LOGITS_AT_ONCE, Tracer
+from hf_cot.interp.tracer import Tracer
 from hf_cot.models.encoding import encode_spans
 from hf_cot.models.fast.matmul import fast_matmul
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
+
+_LOGITS_AT_ONCE = 1 << 22
 
 
 class Doubt(NamedTuple):
@@ -76,7 +78,8 @@ class Reader:
         """With the rival token, for some cells of a batch. The head runs on no others, and on a few at a time."""
         before = torch.tensor(places) - 1
         states, written = self.tracer.final_states(ids[:, :-1])[rows, before], ids[rows, places]
-        size, found = max(1, LOGITS_AT_ONCE // 4 // vocabulary_size(self.model)), []
+        size = max(1, _LOGITS_AT_ONCE // vocabulary_size(self.model))
+        found: list[tuple[float, int]] = []
         for some, tokens in zip(states.split(size), written.split(size), strict=True):
             logits = self.tracer.logits(some).float()
             own = logits.gather(1, column := tokens[:, None].to(logits.device))[:, 0]

@@ -51,7 +51,7 @@ def _notes(result: Record) -> Iterator[str]:
     if counts[UNREAD]:
         yield f"{counts[UNREAD]:,} rows are too long for the model. They have no rank, and are kept unchecked."
     if not result["reads_steps"]:
-        yield "This model writes no steps, so only the answers were read."
+        yield "Only the answers were read, since this model is given no steps with them."
     if result["reads_wording"]:
         yield "The task does not say what a step states, so every token was read, and odd wording ranks high too."
     if result["passes"] > _FEW_PASSES and not result["hop_by_hop"]:

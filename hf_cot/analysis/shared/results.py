@@ -1,5 +1,6 @@
 """What an analysis found, as an object."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class Computed(dict[str, Any]):
 class AnalysisResult(dict[str, Any], Result):
     """What the analysis saved or, for several checkpoints, a list of those under `checkpoints`."""
 
-    def __init__(self, analysis: Analysis, records: list[Computed], files: list[Path]) -> None:
+    def __init__(self, analysis: Analysis, records: Sequence[Record], files: list[Path]) -> None:
         super().__init__(records[0] if len(records) == 1 else {"checkpoints": records})
         self.analysis, self.records, self.files = analysis, records, files
 
@@ -40,7 +41,8 @@ class AnalysisResult(dict[str, Any], Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The analysis's own table, with a column `checkpoint` if there are several, or else a row for each number."""
-        frames = {record["step"]: record.frame for record in self.records if record.frame is not None}
+        computed = (record for record in self.records if isinstance(record, Computed))
+        frames = {record["step"]: record.frame for record in computed if record.frame is not None}
         if len(frames) > 1:
             return pd.concat([frame.assign(checkpoint=step) for step, frame in frames.items()], ignore_index=True)
         return next(iter(frames.values())).copy() if frames else super().to_frame()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.analysis.shared.results import Computed, figure_of
+from hf_cot.core.blocks import Record
 from hf_cot.core.files import write_json
 from hf_cot.core.spreadsheets import write_frame
 from hf_cot.figures.saving import save_figure
@@ -45,7 +46,7 @@ def _over_training(analysis: Analysis, records: dict[str, Computed]) -> dict[str
     return analysis.over_training(by_step(records)) if len(by_step(records)) > 1 else {}
 
 
-def by_step(records: dict[str, Computed]) -> list[Computed]:
+def by_step(records: dict[str, Computed]) -> list[Record]:
     """The final weights are also those of the last checkpoint."""
     return [record for _, record in sorted({record["step"]: record for record in records.values()}.items())]
 
