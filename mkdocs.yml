@@ -26,6 +26,7 @@ nav:
       - how-to/sweeps.md
       - how-to/compare.md
       - how-to/analyses.md
+      - how-to/audit.md
       - how-to/any-model.md
       - how-to/python.md
       - how-to/plugins.md
@@ -39,6 +40,7 @@ nav:
       - results/methods.md
       - results/comparisons.md
       - results/inside.md
+      - results/audit.md
       - results/real-data.md
       - results/performance.md
       - results/from-the-paper.md
