@@ -222,6 +222,13 @@ def test_the_pages_on_datasets_and_training(follow):
     assert read("outputs/repaired/train_results.json")["sampled_tokens"]
 
 
+def test_the_page_on_audits(follow):
+    follow("docs/how-to/audit.md")
+    assert read("outputs/cleaned/train_results.json")["train_steps"] == 2
+    Path("audit.yaml").write_text(blocks("docs/how-to/audit.md", "yaml")[0])
+    assert [run.depth for run in read_sweep(Path("audit.yaml")).runs] == [0, 1, 1]
+
+
 def test_the_readme(follow):
     follow("README.md", "docs/how-to/any-model.md")
     assert read("outputs/sums/cot/eval_results.json")["eval_test_id_n"] == 20
