@@ -18,7 +18,7 @@ class AuditSettings:
     control: str | None = None
     """Write it to this one without as many rows, drawn at random."""
     cut: float | None = setting(None, at_least=-100, at_most=100)
-    """A row is suspect above this suspicion. Default: the first gap in the suspicions, and at most 5.5, or in text 7."""
+    """A row is suspect above this suspicion. Default: their first gap, and at most 5.5, or in text 7."""
     style: str | None = None
     """For a model that is no run, the style of its prompt, such as chat. Default: the dataset's."""
     overwrite: bool = False

@@ -18,7 +18,7 @@ def gap_in(suspicions: np.ndarray, highest: float) -> float | None:
     counts = np.searchsorted(values, _PLACES + _WINDOW / 2) - np.searchsorted(values, _PLACES - _WINDOW / 2)
     crowd = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
     is_gap = (_TIMES * counts <= crowd) & (crowd - counts > _ERRORS * np.sqrt(crowd + counts))
-    gaps = np.flatnonzero(is_gap & (_PLACES >= 0) & (_PLACES <= highest))
+    gaps = np.flatnonzero(is_gap & (_PLACES >= 0) & (highest >= _PLACES))
     if not len(gaps):
         return None
     # Chance may break a gap up. It ends at the next crowd.
