@@ -227,6 +227,13 @@ def test_the_page_on_forms(follow):
     assert read("outputs/tenth/eval_results.json")["eval_test_ood_direct_n"] == 4
 
 
+def test_the_page_on_audits(follow):
+    follow("docs/how-to/audit.md")
+    assert read("outputs/cleaned/train_results.json")["train_steps"] == 2
+    Path("audit.yaml").write_text(blocks("docs/how-to/audit.md", "yaml")[0])
+    assert [run.depth for run in read_sweep(Path("audit.yaml")).runs] == [0, 1, 1]
+
+
 def test_the_readme(follow):
     follow("README.md", "docs/how-to/any-model.md")
     assert read("outputs/sums/cot/eval_results.json")["eval_test_id_n"] == 20

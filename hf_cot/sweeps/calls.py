@@ -1,5 +1,6 @@
 """The calls of the API that a sweep still has to make: training, what follows it, and scoring before tuning."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,16 @@ def _follow_ups(sweep: Sweep, run: RunRecord, data: ChainDataset) -> list[tuple[
     of_run = {"run": str(run.folder.absolute()), "trust_remote_code": settings["trust_remote_code"]}
     for name, given in sweep.analyses:
         analysis = ANALYSES.get(name)
+        folders = {key: str(run.folder.absolute() / given[key]) for key in analysis.output_settings if given[key]}
+        require(
+            not (folders and run.parts),
+            f"{name} takes each part of a mixture alone, so it cannot write one dataset. Run it before you mix.",
+        )
+        outputs = folders | ({"overwrite": True} if folders else {})
         for rows, fingerprint in _analysed(analysis, run, data):
             if analysis.applies_to(run):
-                is_saved = bool(saved_result(run, analysis, given, fingerprint))
-                calls.append((("analyze", of_run | {"analysis": name} | rows | given), is_saved))
+                is_saved = saved_result(run, analysis, given, fingerprint) and all(map(os.path.isdir, folders.values()))
+                calls.append((("analyze", of_run | {"analysis": name} | rows | given | outputs), bool(is_saved)))
     # A direct run can take only single hops. With none of those, it is refused.
     usable = [hops for hops in sweep.hops_at_once if takes_parts_of(hops, run.writes, run.form)]
     evaluations = [sweep.evaluate] if sweep.evaluate else []

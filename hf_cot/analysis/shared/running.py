@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from hf_cot.analysis.shared.checks import check_with
-from hf_cot.analysis.shared.results import AnalysisResult
+from hf_cot.analysis.shared.results import AnalysisResult, Computed
 from hf_cot.analysis.shared.saving import by_step, save_in_usual_place, save_over_training, save_results
-from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.notices import is_first_rank
 from hf_cot.data.other_tests import OWN_PART
@@ -30,7 +31,7 @@ def _as_saved(name: str, value: Any) -> Any:
         raise HfCotError(f"The result of {name} cannot be saved as JSON ({first_line(error)}). Fix it.") from None
 
 
-def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
+def _record(analysis: Analysis, run: Run, settings: Any) -> Computed:
     name, fingerprint = analysis.name, run.chains.fingerprint
     recorded = identity(analysis, settings, run.record, run.tested_tasks)
     about = {"name": name, "settings": recorded, "of_checkpoint": run.is_checkpoint}
@@ -40,12 +41,14 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Record:
         isinstance(found, dict) and found.keys().isdisjoint(HEADER),
         f"The `compute` of {name} must give a dict, with none of the keys {', '.join(HEADER)}.",
     )
+    frame = found.pop("frame") if isinstance(found.get("frame"), pd.DataFrame) else None
     record = _as_saved(name, dict(zip(HEADER, header, strict=False)) | found)
     rows = list(analysis.rows(record))
     are_tidy = all(isinstance(row, dict) and row.keys() >= {"measure", "value"} for row in rows)
     require(are_tidy, f"Each of the `rows` of {name} must be a dict with `measure` and `value`.")
     about |= {"rows": [{"split": None} | row for row in rows], "figures": list(analysis.figures(record))}
-    return record | {"analysis": _as_saved(name, about)}
+    about |= {} if frame is None else {"has_table": True}
+    return Computed(record | {"analysis": _as_saved(name, about)}, frame)
 
 
 def _check(analysis: Analysis, run: Run) -> None:
