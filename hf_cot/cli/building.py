@@ -15,7 +15,7 @@ from hf_cot.plugins.task import Task
 
 def _print(data: Any, out: Path, as_json: bool) -> None:
     from hf_cot.data.folder import describe
-    from hf_cot.data.noise import changed_steps_note
+    from hf_cot.data.noise import carried_note, changed_steps_note
     from hf_cot.data.shortcuts import shortcut_scores
     from hf_cot.evaluation.scores import shortcut_table
 
@@ -31,6 +31,8 @@ def _print(data: Any, out: Path, as_json: bool) -> None:
         print_table("What shortcuts score", shortcut_table(shortcuts))
     if data.noise:
         print(f"Noise changed {data.noise['rows']:,} training rows.\n{changed_steps_note(data.noise)}")
+        if "carried" in data.noise:
+            print(carried_note(data.noise))
 
 
 def build_command(name: str, task: Task) -> Callable[..., None]:

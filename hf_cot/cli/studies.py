@@ -41,7 +41,7 @@ def sweep(
     from hf_cot.evaluation.scores import score_notes
     from hf_cot.sweeps.grid import read_sweep
     from hf_cot.sweeps.runner import run_sweep
-    from hf_cot.sweeps.summary import sweep_table
+    from hf_cot.sweeps.summary import carried_notes, sweep_table
 
     planned = read_sweep(file.expanduser())
     folder = (out or Path(planned.out or f"outputs/{file.stem}")).expanduser()
@@ -52,6 +52,8 @@ def sweep(
         print_table(
             "Accuracy: mean ± standard deviation over seeds", sweep_table(summary, folder), len(summary["grid"])
         )
+        for note in carried_notes(summary, folder):
+            print(note)
         for before in summary["untuned"]:
             for note in score_notes(saved_scores(folder / before["folder"])):
                 print(f"{before['model']}, untuned, {note}")

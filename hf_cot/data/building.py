@@ -62,7 +62,7 @@ class Build:
         if not isinstance(data, ChainDataset):
             data = generated_dataset(task, data, values.get("style", task.styles[0]))
         data = replace(data, build=data.build or self.record)
-        return add_noise(data, noise.noise_ratio, noise.noise_target, noise.noise_seed)
+        return add_noise(data, noise.noise_ratio, noise.noise_target, noise.noise_seed, noise.noise_carried)
 
     def write(self, folder: Path, overwrite: bool = False) -> ChainDataset:
         # Under a launcher every rank runs the same script, so they take turns.

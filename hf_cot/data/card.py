@@ -8,6 +8,7 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from hf_cot.core.hub.names import variant_folder
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
+from hf_cot.data.noise import carried_note
 from hf_cot.plugins.builds import build_command, builders, source_names
 from hf_cot.plugins.task import CHAT, COUPLED
 from hf_cot.plugins.task_protocols import HasCardNote
@@ -65,6 +66,7 @@ def dataset_card(data: ChainDataset) -> str:
             f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
             "training rows. Their `clean_steps` and `clean_answer` hold the truth."
         )
+        parts += [f"**{carried_note(data.noise)}**"] if "carried" in data.noise else []
     if data.style == COUPLED:
         parts.append("The style `coupled` also gives each token a position, which `cot` and `direct` do not hold.")
     if data.counts:

@@ -49,7 +49,8 @@ class ChainDataset:
     """Of the facts, what is held out and the tests' seed. The same for any λ, noise and hop counts."""
 
     noise: dict[str, Any] | None = None
-    """`ratio`, `target`, `seed` and the number of `rows` changed, if noise was added."""
+    """`ratio`, `target`, `seed` and the number of `rows` changed, if noise was added. Carried noise also has
+    `carried`, and under `splits` the `chains` of each split that it reaches and how many are `wrong`."""
 
     counts: dict[str, int] = field(default_factory=dict)
     """What became of the rows of a user's sources."""

@@ -1,4 +1,4 @@
-"""Wrong steps and answers in the training chains (3.4, D.7, D.8), for the data command and the recipe alike."""
+"""Wrong steps and answers in a dataset's chains (3.4, D.7, D.8), for the data command and the recipe alike."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.data.chains import ChainDataset, row_batches
-from hf_cot.plugins.task import NoiseTarget
-from hf_cot.plugins.task_protocols import noise_rule, noisy
+from hf_cot.data.chains import ChainDataset, row_batches, with_steps
+from hf_cot.plugins.task import Corrupter, NoiseTarget, Task
+from hf_cot.plugins.task_protocols import carrying_noise, noise_rule, noisy
 
 
 def _steps_changed(clean: list[str], noisy: list[str]) -> int:
@@ -34,18 +34,29 @@ def changed_steps_note(noise: dict[str, Any]) -> str:
     return f"{note}: {changed / max(eligible, 1):.1%} of the {eligible:,} that it applies to."
 
 
-def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) -> ChainDataset:
-    """Corrupt training rows that have steps. Changed rows keep the truth in `clean_steps` and `clean_answer`."""
-    if ratio == 0:
-        return data
-    train = data.splits["train"]
-    if data.noise or train["clean_answer"].null_count < len(train):
-        raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
-    corrupt, can_corrupt, rng = noisy(data.task).corrupter(train, ratio, target), noise_rule(data.task), Random(seed)
-    counts = dict.fromkeys(("steps", "steps_eligible", "steps_changed"), 0)
+def carried_note(noise: dict[str, Any]) -> str:
+    """How many chains of each split carried noise has really changed, which is far more than its ratio."""
+    shares = ", and ".join(
+        f"{found['wrong']:,} of {found['chains']:,} chains of {split} ({found['wrong'] / max(found['chains'], 1):.1%})"
+        for split, found in noise["splits"].items()
+    )
+    tests = " and ".join(split for split in noise["splits"] if split != "train")
+    return (
+        f"Carried noise of {noise['ratio']:g} makes {shares} wrong. "
+        f"The steps of {tests} are judged against these corrupted labels."
+    )
 
+
+def _changed_rows(table: pa.Table) -> int:
+    return len(table) - table["clean_answer"].null_count
+
+
+def _corrupted(task: Task, table: pa.Table, corrupt: Corrupter, seed: int) -> tuple[pa.Table, dict[str, int]]:
+    """The rows after noise, and counts of their steps."""
+    can_corrupt, rng = noise_rule(task), Random(seed)
+    counts = dict.fromkeys(("steps", "steps_eligible", "steps_changed"), 0)
     columns: dict[str, list[pa.Array]] = {name: [] for name in ("steps", "answer", "clean_steps", "clean_answer")}
-    for rows in row_batches(train):
+    for rows in row_batches(table):
         for row in rows:
             clean: tuple[Any, Any] = row["steps"], row["answer"]
             counts["steps"] += len(row["steps"])
@@ -55,13 +66,36 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int) 
                 row["steps"], row["answer"] = corrupted
                 counts["steps_changed"] += _steps_changed(clean[0], corrupted[0])
         for name, chunks in columns.items():
-            chunks.append(pa.array([row[name] for row in rows], train.schema.field(name).type))
+            chunks.append(pa.array([row[name] for row in rows], table.schema.field(name).type))
     for name, chunks in columns.items():
-        train = train.set_column(train.column_names.index(name), name, pa.chunked_array(chunks))
+        table = table.set_column(table.column_names.index(name), name, pa.chunked_array(chunks))
+    return table, counts
 
-    splits = data.splits | {"train": train}
+
+def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int, carried: bool = False) -> ChainDataset:
+    """Corrupt training rows that have steps, and any tests that `carried` noise reaches.
+
+    Changed rows keep the truth in `clean_steps` and `clean_answer`.
+    """
+    if ratio == 0:
+        return data
+    task, train = data.task, data.splits["train"]
+    if data.noise or _changed_rows(train):
+        raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
+    if carried:
+        corrupters = carrying_noise(task).carried_corrupters(data.splits, ratio, target, seed)
+    else:
+        corrupters = {"train": noisy(task).corrupter(train, ratio, target)}
+    splits, counts = dict(data.splits), {}
+    for name, corrupt in corrupters.items():
+        splits[name], counts[name] = _corrupted(task, splits[name], corrupt, seed)
     if "train_sample" in splits:
-        splits["train_sample"] = train.take(pc.index_in(_whole(splits["train_sample"]), _whole(data.splits["train"])))
-    changed = len(train) - train["clean_answer"].null_count
-    noise = {"ratio": ratio, "target": target, "seed": seed, "rows": changed, **counts}
+        splits["train_sample"] = splits["train"].take(pc.index_in(_whole(splits["train_sample"]), _whole(train)))
+
+    noise = {"ratio": ratio, "target": target, "seed": seed, "rows": _changed_rows(splits["train"]), **counts["train"]}
+    if carried:
+        shares = {
+            name: {"chains": len(with_steps(splits[name])), "wrong": _changed_rows(splits[name])} for name in counts
+        }
+        noise |= {"carried": True, "splits": shares}
     return replace(data, splits=splits, noise=noise)

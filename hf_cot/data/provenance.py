@@ -44,7 +44,9 @@ def open_source(name: str | None, revision: str | None, run_folder: Path, varian
 
 def _as_trained(chains: ChainDataset, recorded: dict[str, Any]) -> ChainDataset:
     noise = recorded["noise"]
-    return add_noise(chains, noise["ratio"], noise["target"], noise["seed"]) if noise and not chains.noise else chains
+    if not noise or chains.noise:
+        return chains
+    return add_noise(chains, noise["ratio"], noise["target"], noise["seed"], "carried" in noise)
 
 
 def _is_generated(build: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from hf_cot.data.groups import free_name, row_groups
+from hf_cot.evaluation.noisy_labels import noisy_label_scores
 from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
 from hf_cot.plugins.task import HOP, Reasoning, Task
 from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
@@ -47,6 +48,8 @@ class Measures:
         whole = {
             split: self._score(predictions[split]) + _counts(not_scored[split], len(chains[split])) for split in chains
         }
+        for split in chains if self.reasoning == "cot" else ():  # noise leaves a test's answers true
+            whole[split] += noisy_label_scores(split, chains[split], predictions[split])
         # A reader of keys takes `chain_accuracy` for whole chains, whether or not this task has it.
         measures = {"chain_accuracy", *RARE_COUNTS, *NOT_SCORED}
         measures |= {score.measure for scores in whole.values() for score in scores}

@@ -5,7 +5,7 @@ import re
 from hf_cot.core.blocks import Numbers, Record, Rows, distinct, spread
 from hf_cot.plugins.analysis import measured
 from hf_cot.store.runs import RunRecord
-from hf_cot.store.scores import Score, ScoreSheet
+from hf_cot.store.scores import NOISY_LABELS, Score, ScoreSheet
 
 # Format explains much of a score when a rule misses this share of the right answers.
 FORMAT_SHARE = 0.1
@@ -18,6 +18,8 @@ _COUNTED = {
     "reasoned": "outputs hold more than an answer, though this arm is direct. The predictions mark them `reasoned`.",
     "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
     "The predictions mark them `unknown_words`.",
+    NOISY_LABELS: "rows have a step that noise corrupted, and whole chains and hops are judged against those corrupted "
+    "labels. `true_chain` is judged against the truth.",
 }
 _NOT_SCORED = {
     "trained": "rows are left out, since the model was trained on their question.",

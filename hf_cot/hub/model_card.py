@@ -9,6 +9,7 @@ from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
+from hf_cot.data.noise import carried_note
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.hub.usage import usage
 from hf_cot.plugins.arguments import shown_settings
@@ -72,7 +73,8 @@ def _data(run: RunRecord) -> list[str]:
     if noise := data["noise"]:
         text += f". Noise (target {literal(noise['target'])}, ratio {noise['ratio']:g}) changed {noise['rows']:,}"
     command = fenced(build_command(data["build"], data["noise"]))
-    return ["## Data", f"{text}. This builds them:", command, *credit_lines(data["credits"])]
+    carried = [f"**{carried_note(noise)}**"] if run.has_carried_noise else []
+    return ["## Data", f"{text}. This builds them:", command, *carried, *credit_lines(data["credits"])]
 
 
 def _settings(run: RunRecord) -> list[str]:

@@ -28,6 +28,7 @@ NOISE = {
     ("steps", 0.4): (89.6, 77.0, 68.7, 1.8, 0.3),
 }
 _NOISE_TABLES = {"answer": "Table 1", "both": "Table 2", "steps": "Table 3"}
+_CARRIED = "ours, with carried noise"
 # Figure 2, by reasoning, split and the token that the bridge is read at.
 _BRIDGE_LAYERS = {("cot", "test_id", "r2"): 3, ("cot", "test_ood", "r2"): 5, ("direct", "test_id", "r1"): 5}
 
@@ -54,11 +55,14 @@ def _noise(cells: list[Cell]) -> Iterator[Block]:
         if comparable and (published := noise_figures(cell.runs[0])):
             ours = [over_seeds(cell.results, split, "chain_accuracy") for split in SPLITS]
             whose = f"the paper's ({_NOISE_TABLES[cell.runs[0].noise[0]]})"
-            rows += [[cell.label, "ours", *ours], [cell.label, whose, *(f"{value:.3f}" for value in published)]]
+            rows += [[cell.label, _CARRIED if cell.runs[0].has_carried_noise else "ours", *ours]]
+            rows += [[cell.label, whose, *(f"{value:.3f}" for value in published)]]
     note = (
         "The paper's are for 2,000 entities, λ 7.2, a GPT-2 of 2 × 768 and 20,000 steps; ours are for the settings "
         "below. In both, train_sample is scored against its noisy labels."
     )
+    if any(row[1] == _CARRIED for row in rows):
+        note += " With carried noise so is test_id, as the paper's published notebook suggests for Tables 2 and 3."
     if rows:
         yield Table("paper-noise", "Whole-chain accuracy", [["setting", "whose", *SPLITS], *rows], note, 2)
 

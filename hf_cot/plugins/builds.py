@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hf_cot.core.errors import require
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.settings import SEED_RULES, Setting, setting, settings_of
 from hf_cot.plugins.task import NoiseTarget, Task
-from hf_cot.plugins.task_protocols import BuildsInFolder, Noisy
+from hf_cot.plugins.task_protocols import BuildsInFolder, CarriesNoise, Noisy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,19 @@ class Noise:
     """What noise corrupts."""
     noise_seed: int = setting(0, at_least=0)
     """The seed of the noise alone."""
+    noise_carried: bool = False
+    """Carry a wrong bridge on to the later chains of its first hop, and into test_id. It corrupts that test."""
+
+    def __post_init__(self) -> None:
+        require(
+            not (self.noise_carried and self.noise_target == "answer"),
+            "Carried noise carries a wrong step on, and noise in the answer has none. Put it in steps or both.",
+        )
+
+
+def noise_settings(noise: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The settings that gave a dataset's record of its noise. Only carried noise has the key `carried`."""
+    return {f"noise_{key}": noise[key] for key in ("ratio", "target", "seed", "carried") if noise and key in noise}
 
 
 def builders() -> dict[str, Task]:
@@ -48,7 +62,8 @@ def build_settings(task: Task) -> dict[str, Setting]:
         common.append(Setting("seed", int, (), None, 0, "Another seed draws other rows.", SEED_RULES))
     if task.generated and len(task.styles) > 1:
         common.append(Setting("style", str, task.styles, None, task.styles[0], "How a chain is written."))
-    noise = settings_of(Noise) if isinstance(task, Noisy) else {}
+    has = {"noise_carried": isinstance(task, CarriesNoise)}
+    noise = {name: each for name, each in settings_of(Noise).items() if has.get(name, isinstance(task, Noisy))}
     return own | {each.name: each for each in common if each.name not in own} | noise
 
 
@@ -61,11 +76,9 @@ def source_names(build: Mapping[str, Any]) -> list[str]:
 
 
 def build_command(build: dict[str, Any], noise: dict[str, Any] | None) -> str:
-    settings = dict(build["settings"])
-    if noise:
-        settings |= {f"noise_{key}": noise[key] for key in ("ratio", "target", "seed")}
-        if settings["noise_target"] == "steps":
-            del settings["noise_target"]
+    settings = build["settings"] | noise_settings(noise)
+    if settings.get("noise_target") == "steps":
+        del settings["noise_target"]
     words = ["hf-cot", "data", build["command"], "--out", "DIR"]
     for key, values in settings.items():
         for value in values if isinstance(values, list) else [values]:

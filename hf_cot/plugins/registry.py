@@ -138,7 +138,7 @@ class Registry(Generic[_Kind]):
 
 
 TASKS: Registry[Task] = Registry(
-    Task, "hf_cot.tasks", "command out overwrite json help noise_ratio noise_target noise_seed"
+    Task, "hf_cot.tasks", "command out overwrite json help noise_ratio noise_target noise_seed noise_carried"
 )
 METHODS: Registry[Method] = Registry(Method, "hf_cot.methods", "config data out help writes world_size")
 ANALYSES: Registry[Analysis] = Registry(

@@ -26,6 +26,14 @@ class PartlyNoisy(Protocol):
 
 
 @runtime_checkable
+class CarriesNoise(Protocol):
+    def carried_corrupters(
+        self, splits: Mapping[str, pa.Table], ratio: float, target: NoiseTarget, seed: int
+    ) -> Mapping[str, Corrupter]:
+        """For `noise_carried`: the corrupter of `train`, and of each test that its wrong steps are carried into."""
+
+
+@runtime_checkable
 class Positioned(Protocol):
     def positions(self, prompt: Sequence[str], reasoning: Reasoning) -> list[int]:
         """For the style `coupled`: from 0 up, the position of each word of a prompt, and then of each of its output.
@@ -121,6 +129,12 @@ class HasCommands(Protocol):
 def noisy(task: Task) -> Noisy:
     if not isinstance(task, Noisy):
         raise HfCotError(f"The {task.name} task has no noise. Leave the noise ratio at 0.")
+    return task
+
+
+def carrying_noise(task: Task) -> CarriesNoise:
+    if not isinstance(task, CarriesNoise):
+        raise HfCotError(f"The {task.name} task has no carried noise. Leave out `noise_carried`.")
     return task
 
 

@@ -237,6 +237,10 @@ class RunRecord:
         return (noise["target"], noise["ratio"]) if noise else ("steps", 0.0)
 
     @property
+    def has_carried_noise(self) -> bool:
+        return "carried" in (self.dataset["noise"] or {})
+
+    @property
     def shortcuts(self) -> dict[str, dict[str, float]]:
         """By split and rule, what is scored without reasoning."""
         return self.dataset["shortcuts"]

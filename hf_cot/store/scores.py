@@ -14,6 +14,8 @@ Z = 1.959963984540054
 RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned")
 # Counts of a split's rows that were left out, likewise.
 NOT_SCORED = ("trained", "repeated")
+# The count of a test's rows whose own chain noise has changed.
+NOISY_LABELS = "noisy_labels"
 # The intervals of these measures are in their rows, and have no keys.
 _NO_KEYS_FOR_INTERVAL = re.compile(r"(chain|hop\d+)_accuracy")
 

@@ -12,6 +12,7 @@ from hf_cot.core.blocks import Label, Record, distinct
 from hf_cot.core.errors import require
 from hf_cot.core.files import read_record
 from hf_cot.core.hub.local_paths import public_settings
+from hf_cot.plugins.builds import noise_settings
 from hf_cot.store.evaluations import Evaluated, evaluations_in, give_labels, holds_evaluation
 from hf_cot.store.fairness import like_runs, unfairness, unlike_evaluations
 from hf_cot.store.runs import EVALUATIONS, EXTENDED, RECORD, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS, RunRecord
@@ -142,7 +143,7 @@ def _all_settings(run: RunRecord) -> Record:
     settings = {name: value for name, value in settings.items() if name not in hidden}
     built, taken = run.dataset["build"]["settings"], {*settings, *RESULT_COLUMNS, "task"}
     data = {f"data.{name}" if name in taken else name: value for name, value in built.items()}
-    noise = {f"noise_{key}": run.dataset["noise"][key] for key in ("ratio", "target", "seed") if run.dataset["noise"]}
+    noise = {"noise_carried": False} | noise_settings(run.dataset["noise"])
     return {"task": run.dataset["task"], **data} | settings | noise
 
 

@@ -99,7 +99,7 @@ def _setting(key: str, value: Any) -> Settings:
         section = "data" if name in of_data else "train"
     section = section or "train"
     require(section in ("data", "train"), f"`{key}` is in no section. Write `data.{name}` or `train.{name}`.")
-    # Noise is the same whichever adds it. The recipe always does, so that its three settings are never apart.
+    # Noise is the same whichever adds it. The recipe always does, so that its settings are never apart.
     section = "train" if name in settings_of(Noise) else section
     if section == "train":
         require(name not in _SET_BY_THE_SWEEP, f"A sweep sets `{name}` itself. Use {_SET_BY_THE_SWEEP.get(name)}.")

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_cot.core.blocks import Rows, distinct
+from hf_cot.data.noise import carried_note
 from hf_cot.store.fairness import like_runs
 from hf_cot.store.runs import SWEEP_FORMAT_VERSION, SWEEP_RUNS, RunRecord, saved_scores
-from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, over_seeds, score_key
+from hf_cot.store.scores import NOISY_LABELS, NOT_SCORED, RARE_COUNTS, over_seeds, score_key
 from hf_cot.store.study import APART
 from hf_cot.sweeps.grid import Sweep
 
@@ -18,7 +19,7 @@ def _cell(settings: dict[str, str], apart: str, runs: list[RunRecord]) -> dict[s
     sheets, values = [run.scores() for run in runs], {}
     for part, measure in dict.fromkeys((row.part, row.measure) for sheet in sheets for row in sheet.rows):
         found = [sheet.get(part, measure) for sheet in sheets]
-        is_count = measure in (*RARE_COUNTS, *NOT_SCORED)  # which is left out where it is 0
+        is_count = measure in (*RARE_COUNTS, *NOT_SCORED, NOISY_LABELS)  # which is left out where it is 0
         values[score_key(part, measure)] = [score.value if score else 0 for score in found if score or is_count]
     return {
         "settings": settings,
@@ -47,6 +48,11 @@ def summarise(
         "untuned": untuned,
         "failed": [{"run": name, "error": error} for name, error in failed.items()],
     }
+
+
+def carried_notes(summary: dict[str, Any], out: Path) -> list[str]:
+    runs = (RunRecord.open(out / SWEEP_RUNS / name) for cell in summary["cells"] for name in cell["runs"])
+    return distinct(carried_note(run.dataset["noise"]) for run in runs if run.has_carried_noise)
 
 
 def sweep_table(summary: dict[str, Any], out: Path) -> Rows:

@@ -5,6 +5,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.arguments import RULES, out_of_mode
+from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import make_settings, settings_of
@@ -42,6 +43,7 @@ def check_noise_is_seen(reasoning: str, ratio: float, target: str, cause: str) -
 
 def check_resolved(values: dict[str, Any]) -> None:
     check_noise_is_seen(values["reasoning"], values["noise_ratio"], values["noise_target"], "--noise_target steps")
+    Noise(**{name: values[name] for name in settings_of(Noise)})  # which checks that they fit together
     require(
         values["n_embd"] % values["n_head"] == 0,
         f"--n_embd {values['n_embd']} is not a multiple of --n_head {values['n_head']}. Change one of them.",

@@ -9,6 +9,7 @@ import numpy as np
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
 from hf_cot.plugins.arguments import KEPT_DEFAULTS, RULES
+from hf_cot.plugins.builds import noise_settings
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import settings_of
 from hf_cot.store import runs
@@ -24,8 +25,8 @@ KIND = "an hf_cot run"
 
 
 def _flat(dataset: dict[str, Any]) -> dict[str, Any]:
-    given = dataset["noise"] or {"ratio": 0}
-    noise = {f"noise {key}": given[key] for key in ("ratio", "target", "seed") if key in given}
+    given = {"noise_ratio": 0, "noise_carried": False} | noise_settings(dataset["noise"])
+    noise = {name.replace("_", " "): value for name, value in given.items()}
     return {"task": dataset["task"], **dataset["build"]["settings"], **noise}
 
 

@@ -12,6 +12,7 @@ from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.groups import size_record
+from hf_cot.data.noise import carried_note
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
@@ -88,6 +89,8 @@ def _fit(
         if is_main():
             folder.start(run, old, trained)
     _announce(trainer)
+    if run.has_carried_noise:
+        notify(carried_note(run.dataset["noise"]))
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
     trainer.keeper.start()

@@ -29,15 +29,19 @@ _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "n
 
 def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
     name, reasoning = settings["dataset_name"], settings["reasoning"]
-    ratio, target = settings["noise_ratio"], settings["noise_target"]
+    ratio, target, seed, carried = (settings[f"noise_{key}"] for key in ("ratio", "target", "seed", "carried"))
     data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
     if noise := data.chains.noise:
         check_noise_is_seen(reasoning, noise["ratio"], noise["target"], f"The dataset {name}")
         require(
-            ratio or (target in ("steps", noise["target"]) and settings["noise_seed"] in (0, noise["seed"])),
+            ratio or (target in ("steps", noise["target"]) and seed in (0, noise["seed"])),
             f"{name} has its own noise, which --noise_target and --noise_seed cannot change. Use a clean dataset.",
         )
-    return replace(data, chains=add_noise(data.chains, ratio, target, settings["noise_seed"]))
+        require(
+            ratio or not carried or "carried" in noise,
+            f"{name} has its own noise, which --noise_carried cannot carry on. Use a clean dataset.",
+        )
+    return replace(data, chains=add_noise(data.chains, ratio, target, seed, carried))
 
 
 def _example(data: ChainDataset, reasoning: Reasoning, style: str) -> dict[str, Any]:

@@ -110,6 +110,9 @@ def estimate_bounds(run: Run, settings: Any) -> dict[str, Any]:
     )
     entities, size = len(tokens.entities), run.record.dataset["splits"]["train"]
     own_ratio = run.record.noise[1]
+    if run.record.has_carried_noise:  # the theorem's ratio is the share of the chains that are wrong
+        counts = run.record.dataset["noise"]["splits"]["train"]
+        own_ratio = counts["wrong"] / max(counts["chains"], 1)
     has_clean_kl = bool(clean) or not own_ratio
     require(has_clean_kl or not noise_ratio, "Theorem 3 needs a clean model's KL. Name such a run with --clean-run.")
     noise_ratio = own_ratio if noise_ratio is None else noise_ratio

@@ -6,6 +6,7 @@ from typing import Any
 from hf_cot.core.blocks import Block, Table, distinct
 from hf_cot.core.hub.local_paths import public_config
 from hf_cot.plugins.arguments import shown_settings
+from hf_cot.plugins.builds import noise_settings
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.study import Study
 
@@ -15,10 +16,10 @@ def _text(value: Any) -> str:
 
 
 def _settings(run: RunRecord) -> dict[str, str]:
-    given, noise = public_config(run.settings), run.dataset["noise"] or {}
+    given = public_config(run.settings)
     values = {f"data: {key}": value for key, value in run.dataset["build"]["settings"].items()}
     values |= {"training rows": run.train_rows}
-    values |= {f"noise_{key}": noise.get(key) for key in ("ratio", "target", "seed")}
+    values |= noise_settings(run.dataset["noise"])
     values |= {name: given[name] for name in ("model_name_or_path", "use_peft") if given["model_name_or_path"]}
     values |= shown_settings(given) | run.method_settings
     values |= {"rows a step": run.batch_rows} | (run.versions or {})

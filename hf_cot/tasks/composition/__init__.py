@@ -208,6 +208,13 @@ class Composition(Task):
         entities = self.step_values(train)
         return swapping(entities, entities, ratio, target)
 
+    def carried_corrupters(
+        self, splits: Mapping[str, pa.Table], ratio: float, target: NoiseTarget, seed: int
+    ) -> dict[str, Corrupter]:
+        from hf_cot.tasks.composition.noise import carrying
+
+        return carrying(splits, self.step_values(splits["train"]), ratio, target, seed)
+
     def step_values(self, train: pa.Table) -> list[str]:
         return _names(train, "entities")
 

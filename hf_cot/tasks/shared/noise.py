@@ -6,14 +6,14 @@ from random import Random
 from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget
 
 
-def _another_of(values: list[str]) -> Callable[[str, Random], str]:
+def another_of(values: list[str]) -> Callable[[str, Random], str]:
     position = {value: index for index, value in enumerate(values)}
     return lambda value, rng: values[(position[value] + 1 + int(rng.random() * (len(values) - 1))) % len(values)]
 
 
 def swapping(steps: list[str], answers: list[str], ratio: float, target: NoiseTarget) -> Corrupter:
     """With probability `ratio`, a row's steps, its answer or both become others of these values."""
-    another_step, another_answer = _another_of(steps), _another_of(answers)
+    another_step, another_answer = another_of(steps), another_of(answers)
 
     def corrupt(row: Chain, rng: Random) -> tuple[list[str], str]:
         # Every row takes the same draws at any ratio and target, so a higher ratio only adds noisy rows.
