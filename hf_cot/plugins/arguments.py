@@ -39,6 +39,8 @@ class ChainArguments(Noise):
     """Ask for a chain with the direct prompt, so that the arms differ only in their targets."""
     close_thinking: bool = flag(True, kept=True, shown="if set")
     """Where a chat template's prompt opens a block of thinking, close it before the target."""
+    clean_rows_only: bool = flag(False, shown="if set")
+    """Leave out the training rows that noise changed: the baseline that knows which they are."""
     curve_samples: int = flag(200, at_least=1)
     """Rows of each split that are scored during training."""
     max_eval_samples: int | None = flag(None, at_least=1, shown="always")
@@ -111,6 +113,9 @@ def shown_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The recorded flags that a reader of a run's results needs most."""
     names = [name for name, rules in RULES.items() if rules.shown == "always"]
     names += [name for name in _OWN if RULES[name].shown == "if set" and settings.get(name) != _OWN[name].default]
+    names += [
+        name for name, rules in LIBRARY_FLAGS.items() if rules.shown == "if set" and settings[name] != rules.neutral
+    ]
     names += ["max_steps" if settings["max_steps"] > 0 else "num_train_epochs"]
     unused = out_of_mode(settings)
     return {name: settings[name] for name in names if name not in unused and settings.get(name) is not None}

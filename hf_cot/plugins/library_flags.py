@@ -85,9 +85,10 @@ LIBRARY_FLAGS: dict[str, Flag] = dict(
     **_each(Flag(mode="pretrained", special=True), "packing", "packing_strategy", "padding_free"),
     **_each(Flag(mode="pretrained", special=True, changes_result=False), "pad_to_multiple_of", "dataset_num_proc"),
     # The loss and the optimiser.
+    loss_type=Flag(special=True, shown="if set", neutral="nll"),
     **_each(
         Flag(mode="pretrained", special=True),
-        "loss_type", "label_smoothing_factor", "router_aux_loss_coef", "neftune_noise_alpha",
+        "label_smoothing_factor", "router_aux_loss_coef", "neftune_noise_alpha",
     ),
     optim=Flag(varies=True),
     learning_rate=Flag(above=0, defaults=_both(4e-3, 2e-5), shown="always"),
