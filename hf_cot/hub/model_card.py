@@ -67,7 +67,8 @@ def _data(run: RunRecord) -> list[str]:
     size, trained = data["splits"]["train"], run.train_rows
     text = f"{size:,} training rows of the {literal(data['task'])} task"
     if trained < size:
-        text = f"The {trained:,} that fit `max_length`, of {text}"
+        kept = "are clean and fit the model" if run.is_on_clean_rows else "fit `max_length`"
+        text = f"The {trained:,} that {kept}, of {text}"
     if source["revision"]:
         text += f", from {literal(str(HubName(source['name'], source['variant'], source['revision'])))}"
     if noise := data["noise"]:

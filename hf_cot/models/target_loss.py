@@ -35,6 +35,12 @@ def _is_random(model: PreTrainedModel) -> bool:
         return not torch.equal(before, torch.get_rng_state())
 
 
+@torch.no_grad()
+def _margins(logits: Tensor, wanted: Tensor) -> Tensor:
+    own = logits.gather(1, wanted.clamp(min=0)[:, None])[:, 0]
+    return (logits.amax(1) - own).float().masked_fill(wanted == IGNORED, 0)
+
+
 class LossRunner(Runner):
     """Makes `model(input_ids, targets=...)` give the summed loss or, with `per_token=True`, that of each position."""
 
@@ -84,9 +90,18 @@ class LossRunner(Runner):
             logits = packed.scored_logits(self.model, input_ids, plan, positions)
         return plan.scored, logits, plan.targets
 
-    def forward(self, input_ids: Tensor, targets: Any = None, per_token: bool = False, **inputs: Any) -> Any:
+    def forward(
+        self, input_ids: Tensor, targets: Any = None, per_token: bool = False, with_margins: bool = False, **inputs: Any
+    ) -> Any:
+        """`with_margins` gives a pair: each position's loss, and how far its target's logit is below the top one."""
         if targets is None:
             return self.stock_forward(input_ids=input_ids, **inputs)
         cells, logits, wanted = self._scored(input_ids, targets, inputs)
         losses = F.cross_entropy(logits, wanted, ignore_index=IGNORED, reduction="none" if per_token else "sum")
-        return losses.new_zeros(targets.numel()).index_add(0, cells, losses).view_as(targets) if per_token else losses
+        if not per_token:
+            return losses
+
+        def in_place(values: Tensor) -> Tensor:
+            return values.new_zeros(targets.numel()).index_add(0, cells, values).view_as(targets)
+
+        return (in_place(losses), in_place(_margins(logits, wanted))) if with_margins else in_place(losses)

@@ -73,7 +73,8 @@ def unfairness(runs: Labelled) -> Iterator[str]:
     for label, run in runs:
         by_dataset[run.dataset["source"]["fingerprint"]].append((label, run))
     for arms in by_dataset.values():
-        if counts := _by_value(arms, lambda run: f"{run.train_rows:,}"):
+        on_all_rows = [(label, run) for label, run in arms if not run.is_on_clean_rows]
+        if counts := _by_value(on_all_rows, lambda run: f"{run.train_rows:,}"):
             yield (
                 f"These runs trained on different rows of one dataset: {counts}. Each left out the rows that were too "
                 "long for it. Train them with the same --max_length, and with --same_rows."

@@ -227,8 +227,14 @@ class RunRecord:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it was trained in the paper's way: supervised, and not from an earlier run."""
-        return self.method == DEFAULT_METHOD and not self.settings["init_from"]
+        """Whether it was trained in the paper's way: supervised, with the usual loss on all rows, and from no run."""
+        is_changed = self.settings["init_from"] or self.is_on_clean_rows or self.settings["loss_type"] == "dft"
+        return self.method == DEFAULT_METHOD and not is_changed
+
+    @property
+    def is_on_clean_rows(self) -> bool:
+        """Whether it left out the rows that noise changed."""
+        return bool(self.settings.get("clean_rows_only"))
 
     @property
     def noise(self) -> tuple[str, float]:

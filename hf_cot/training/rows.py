@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.data.chains import before_noise, row_batches
+from hf_cot.data.chains import before_noise, row_batches, with_steps
 from hf_cot.plugins.task import Chain, Reasoning
 from hf_cot.training.examples import Example, Examples
 
@@ -33,6 +33,18 @@ def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
     only_own = " With --same_rows false, a run keeps all that fit it." if limit.same_rows else ""
     require(kept, f"All {total:,} {fault}. {fix}{only_own}")
     notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
+
+
+def clean_rows(train: pa.Table) -> pa.Table:
+    """For `--clean_rows_only`, those that noise did not change."""
+    clean = train.filter(train["clean_answer"].is_null())
+    require(len(clean) < len(train), "--clean_rows_only has no effect, since noise changed no row. Leave it out.")
+    require(
+        len(with_steps(clean.select(["steps"]))),
+        "Noise changed every chain, so --clean_rows_only leaves none to train on. Lower the noise ratio.",
+    )
+    notify(f"{len(train) - len(clean):,} of {len(train):,} training rows were changed by noise: left out.")
+    return clean
 
 
 def fitting_rows(

@@ -38,6 +38,13 @@ def mean_loss(logits_of, rows):
     return torch.cat(losses).mean()
 
 
+def robust_weights(logits, written, below, span):
+    """Of one completion's tokens, from the logits that predict them."""
+    odds = logits.detach().softmax(-1).tolist()
+    beliefs = [(1 + below) * p[token] / (p[token] + below * max(p)) for p, token in zip(odds, written, strict=True)]
+    return [belief * min([1, *beliefs[max(0, at - span) : at]]) for at, belief in enumerate(beliefs)]
+
+
 def greedy(logits_of, prompt, count, end):
     ids = list(prompt)
     while len(ids) < len(prompt) + count and (token := int(logits_of(ids)[-1].argmax())) != end:

@@ -84,6 +84,7 @@ def known_queries(tmp_path, monkeypatch):
 
 # Once shrunk, each of these is much the same as another: its twin in `paper/`, or a recipe with the same methods.
 ALIKE = ("cpu/", "methods/answers_alone_demo", "methods/looped", "methods/repair", "methods/gsm8k_cpu")
+ALIKE += ("methods/robust",)
 
 
 @pytest.mark.usefixtures("no_pictures")

@@ -1,6 +1,11 @@
 """Supervised training, with or without the chain."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
+from hf_cot.methods.sft.dft import DftTrainer
 from hf_cot.methods.sft.finetune import FineTuner
 from hf_cot.methods.sft.own_steps import OwnStepsTrainer
 from hf_cot.plugins.method import Method
@@ -21,9 +26,17 @@ class Supervised(Method):
         *("use_liger_kernel", "liger_kernel_config", "activation_offloading"),
     )
 
+    def check(self, flags: Mapping[str, Any], settings: NoSettings) -> None:
+        require(
+            flags["teacher_forcing"] or flags["loss_type"] != "dft",
+            "--loss_type dft is for the row's own steps, and --teacher_forcing false replaces them. Leave one out.",
+        )
+
     def trainer(self, config: RunConfig, data: ChainDataset, settings: NoSettings) -> MethodTrainer:
         if config.model.model_name_or_path:
             return FineTuner(config, data)
+        if config.trainer.loss_type == "dft":
+            return DftTrainer(config, data)
         return MethodTrainer(config, data) if config.scratch.teacher_forcing else OwnStepsTrainer(config, data)
 
 
