@@ -244,6 +244,7 @@ class Evaluator:
             **({"reply": reply} if reply != output else {}),
             "steps": row["steps"],
             "answer": row["answer"],
+            **({"clean_steps": row["clean_steps"]} if row.get("clean_steps") else {}),
             "predicted_steps": steps,
             "predicted_answer": answer,
             "correct": is_right(self.task, answer, row),

@@ -26,7 +26,9 @@ def first_wrong_step(task: Task, prediction: Mapping[str, Any]) -> WrongStep | N
         written = written[:-1]  # the token limit may have ended it in the middle
     for place, (step, expected) in enumerate(zip(written, true, strict=False)):
         if step not in (expected, " ".join(expected.split())):  # a model of whole words writes single spaces
-            return WrongStep(place, f"differs from the true one: {expected}")
+            is_noisy = prediction.get("clean_steps", true)[place : place + 1] != [expected]
+            label = "the label, which noise corrupted" if is_noisy else "the true one"
+            return WrongStep(place, f"differs from {label}: {expected}")
     if len(written) > len(true):
         return WrongStep(len(true), "is one too many")
     if len(written) < len(true) and not prediction["cut_off"]:

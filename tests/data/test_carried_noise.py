@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import hf_cot
 from hf_cot import HfCotError
 from hf_cot.data.noise import add_noise
+from hf_cot.evaluation.noisy_labels import noisy_label_scores
+from hf_cot.evaluation.wrong_step import first_wrong_step
 from hf_cot.hub.model_card import model_card
 from hf_cot.tasks.composition.builder import CompositionSettings, build_composition
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, refusal, train, train_words
@@ -156,12 +158,19 @@ def test_every_place_that_shows_a_score_says_that_the_labels_are_corrupted(graph
     for key, data in (("chain", run.chains), ("true_chain", CLEAN)):
         labels = [[*row["steps"], row["answer"]] for row in chains(data, "test_id").values()]
         assert scores[f"eval_test_id_{key}_accuracy"] == pytest.approx(fmean(map(list.__eq__, written, labels)))
+    said = {
+        wrong.fault
+        for row in predictions
+        if (wrong := first_wrong_step(CLEAN.task, row | {"predicted_steps": ["?"], "cut_off": False}))
+    }
+    assert {fault.partition(":")[0] for fault in said} == {
+        "differs from the true one",
+        "differs from the label, which noise corrupted",
+    }
     assert [key for key in scores if "noisy_labels" in key] == ["eval_test_id_noisy_labels"]
 
 
 def test_true_chains_are_counted_against_the_truth():
-    from hf_cot.evaluation.noisy_labels import noisy_label_scores
-
     rows = list(chains(add_noise(CLEAN, 0.3, "steps", 0, carried=True), "test_id").values())
     copies = [{"predicted_steps": row["steps"], "predicted_answer": row["answer"]} for row in rows]
     true_chains, noisy = noisy_label_scores("test_id", rows, copies)
