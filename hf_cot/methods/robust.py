@@ -1,7 +1,8 @@
 """Supervised training that gives little weight to a token which the model disbelieves, and to the few after it.
 
-A token is compared with the model's top choice in the same place. That needs no scale for the size of the vocabulary,
-and nothing from other rows, so ranks and micro-batches add up to the loss of one process.
+A token is compared with the model's top choice in the same place, and is doubted only as far as the model is sure of
+that. This needs no scale for the size of the vocabulary, and nothing from other rows, so ranks and micro-batches add up
+to the loss of one process.
 """
 
 import math
@@ -23,17 +24,19 @@ from hf_cot.training.method_trainer import MethodTrainer
 
 @dataclass(frozen=True)
 class RobustSettings:
-    doubt_below: float = setting(0.05, above=0, at_most=1)
-    """A token with this share of the top token's probability gets about half the weight, and a rarer one less."""
+    doubt_below: float = setting(0.1, above=0, at_most=1)
+    """A token has about half its weight at a probability of this times the square of the top token's."""
     doubt_span: int = setting(4, at_least=0, limit=100_000)
     """How many of the tokens that follow a doubted one lose weight with it."""
     doubt_from: float = setting(0.1, at_least=0, below=1)
     """The share of the run that has the plain loss, in which the model learns the form of a chain."""
 
 
-def token_weights(margins: Tensor, below: float, span: int) -> Tensor:
+def token_weights(losses: Tensor, margins: Tensor, below: float, span: int) -> Tensor:
     """Each token's belief, times the least of the `span` before it. A margin is log(top probability / the token's)."""
-    beliefs = (1 + below) * torch.sigmoid(-margins - math.log(below))
+    # Without the square, a model that knows nothing yet would doubt most tokens of a large vocabulary.
+    log_floor = margins - losses + math.log(below)  # as a share of the top probability
+    beliefs = (1 + log_floor.exp()) * torch.sigmoid(-margins - log_floor)
     if not span:
         return beliefs
     span = min(span, beliefs.shape[1])
@@ -54,7 +57,7 @@ class RobustTrainer(MethodTrainer):
         losses, margins = model(input_ids=input_ids, targets=targets, per_token=True, with_margins=True)
         if self.state.global_step < self.plain_steps:
             return losses.sum()
-        weights = token_weights(margins, self.settings.doubt_below, self.settings.doubt_span)
+        weights = token_weights(losses.detach(), margins, self.settings.doubt_below, self.settings.doubt_span)
         return (losses * weights.masked_fill(columns["is_fact"][:, None], 1.0)).sum()
 
     def progress(self) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def mean_loss(logits_of, rows):
 def robust_weights(logits, written, below, span):
     """Of one completion's tokens, from the logits that predict them."""
     odds = logits.detach().softmax(-1).tolist()
-    beliefs = [(1 + below) * p[token] / (p[token] + below * max(p)) for p, token in zip(odds, written, strict=True)]
+    pairs = [(each[token], max(each)) for each, token in zip(odds, written, strict=True)]
+    beliefs = [(1 + below * top) * p / (p + below * top**2) for p, top in pairs]
     return [belief * min([1, *beliefs[max(0, at - span) : at]]) for at, belief in enumerate(beliefs)]
 
 

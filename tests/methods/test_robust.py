@@ -31,7 +31,7 @@ def test_robust_has_the_loss_and_gradients_of_a_plain_implementation(
         "rope": scratch.replace("--n_embd 16 --n_head 2", f"--model_config {REPOSITORY}/recipes/models/rope.json"),
         "lora": f"--model_name_or_path {text_model} --use_peft --dataset_name {math_folder} --max_steps 12",
     }
-    trainer = make_trainer(f"--method robust --doubt_below 0.3 --doubt_span 2 {flags[start]}")
+    trainer = make_trainer(f"--method robust --doubt_below 1 --doubt_span 2 {flags[start]}")
     shake(trainer.model)
     rows, loss, found = one_step(trainer, 5)
     [batch], count = trainer.get_batch_samples()
@@ -41,20 +41,28 @@ def test_robust_has_the_loss_and_gradients_of_a_plain_implementation(
         moved = {"position_ids": batch["position_ids"][None, index, : ids.shape[1]]} if start == "coupled" else {}
         logits = trainer.model(ids, attention_mask=torch.ones_like(ids), **moved).logits[0, len(prompt) - 1 :]
         kinds.add(is_fact := start != "lora" and len(prompt) == 2 + (start == "coupled"))
-        own = [1.0] * len(written) if is_fact else plain.robust_weights(logits, written, 0.3, 2)
+        own = [1.0] * len(written) if is_fact else plain.robust_weights(logits, written, 1, 2)
         losses.append(F.cross_entropy(logits, torch.tensor(written), reduction="none") @ torch.tensor(own))
         given += own
     assert kinds == ({False} if start == "lora" else {False, True})
-    assert min(given) < 0.5
+    assert min(given) < 0.7
     assert_same(trainer, loss, found, sum(losses) / count)
 
 
 def test_a_doubted_token_takes_the_weight_of_a_few_after_it_and_not_of_a_long_chain():
     margins = torch.zeros(1, 200).index_fill(1, torch.tensor(3), 12.0)
-    assert token_weights(margins, 0.05, 4)[0].round(decimals=3).tolist() == [1] * 3 + [0] * 5 + [1] * 192
-    assert token_weights(margins, 0.05, 0)[0].round(decimals=3).tolist() == [1] * 3 + [0] + [1] * 196
-    assert token_weights(margins, 0.05, 1000)[0].round(decimals=3).tolist() == [1] * 3 + [0] * 197
-    assert token_weights(torch.tensor([[1e4]]), 0.05, 4).tolist() == [[0]]
+    assert token_weights(margins, margins, 0.1, 4)[0].round(decimals=3).tolist() == [1] * 3 + [0] * 5 + [1] * 192
+    assert token_weights(margins, margins, 0.1, 0)[0].round(decimals=3).tolist() == [1] * 3 + [0] + [1] * 196
+    assert token_weights(margins, margins, 0.1, 1000)[0].round(decimals=3).tolist() == [1] * 3 + [0] * 197
+    assert token_weights(*torch.full((2, 1, 1), 1e4), 0.1, 4).tolist() == [[0]]
+
+
+def test_a_model_that_knows_nothing_doubts_no_more_in_a_larger_vocabulary():
+    def mean_weight(vocabulary):
+        losses = -torch.randn(8, vocabulary, generator=torch.Generator().manual_seed(0)).log_softmax(1)
+        return token_weights(losses, losses - losses.amin(1, keepdim=True), 0.1, 4).mean()
+
+    assert 0.5 < mean_weight(200) < mean_weight(2000) < mean_weight(50_000)
 
 
 def test_the_first_steps_are_those_of_sft_and_a_longer_run_has_no_more_of_them(hops_folder, tmp_path):
