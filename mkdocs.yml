@@ -22,6 +22,7 @@ nav:
       - how-to/datasets.md
       - how-to/own-data.md
       - how-to/train.md
+      - how-to/noise.md
       - how-to/evaluate.md
       - how-to/sweeps.md
       - how-to/compare.md
@@ -38,6 +39,7 @@ nav:
       - results/tasks.md
       - results/methods.md
       - results/comparisons.md
+      - results/robust.md
       - results/inside.md
       - results/real-data.md
       - results/performance.md
