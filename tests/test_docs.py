@@ -147,6 +147,8 @@ def test_the_lens_examples_run_on_gpt2(tmp_path, monkeypatch):
 def test_the_sweep_example_is_a_sweep(tmp_path):
     (tmp_path / "depth.yaml").write_text("".join(blocks("docs/how-to/sweeps.md", "yaml")))
     assert len(read_sweep(tmp_path / "depth.yaml").runs) == 24
+    (tmp_path / "noise.yaml").write_text("".join(blocks("docs/how-to/noise.md", "yaml")))
+    assert len(read_sweep(tmp_path / "noise.yaml").runs) == 12
 
 
 @pytest.fixture
@@ -218,7 +220,7 @@ def test_the_page_on_real_questions(follow):
 
 
 def test_the_pages_on_datasets_and_training(follow):
-    follow("docs/how-to/datasets.md", "docs/how-to/train.md")
+    follow("docs/how-to/datasets.md", "docs/how-to/train.md", "docs/how-to/noise.md")
     assert read("outputs/repaired/train_results.json")["sampled_tokens"]
 
 
