@@ -17,3 +17,4 @@ variants:
   robust: {method: robust}
   dft: {loss_type: dft}
   clean rows: {clean_rows_only: true}
+baseline: clean rows

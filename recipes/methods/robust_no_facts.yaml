@@ -18,3 +18,4 @@ grid:
   noise_ratio: [0, 0.4]
   method: [sft, robust]
 seeds: [0, 1, 2]
+baseline: sft
