@@ -22,6 +22,7 @@ from hf_cot.figures.differences import difference_figure
 from hf_cot.figures.results import Result
 from hf_cot.plugins.registry import TASKS
 from hf_cot.store.fairness import unfairness
+from hf_cot.store.scores import NOISY_LABELS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -176,6 +177,9 @@ class Comparison(Result):
         if all(temperatures) and temperatures[0] != temperatures[1]:
             yield "The first was sampled at a temperature of {}, and the second at {}.".format(*temperatures)
         yield from (warning for arm in self.arms for seed in arm.seeds for warning in seed.warnings)
+        for side, arm in zip(("first", "second"), self.arms, strict=True):
+            for row in (row for seed in arm.seeds for row in seed.scores.rows if row.measure == NOISY_LABELS):
+                yield f"On {row.split}, the {side}'s whole chains and hops are judged against corrupted labels."
         sides = zip(("the first", "the second"), self.arms, strict=True)
         runs = [(side, seed.run) for side, arm in sides for seed in arm.seeds if seed.run and seed.run.has_scores]
         yield from unfairness(runs)
