@@ -24,6 +24,7 @@ nav:
       - how-to/mixtures.md
       - how-to/train.md
       - how-to/forms.md
+      - how-to/noise.md
       - how-to/evaluate.md
       - how-to/sweeps.md
       - how-to/compare.md
@@ -43,6 +44,7 @@ nav:
       - results/transfer.md
       - results/methods.md
       - results/comparisons.md
+      - results/robust.md
       - results/inside.md
       - results/audit.md
       - results/real-data.md

@@ -10,6 +10,7 @@ from hf_cot.core.hub.names import variant_folder
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
 from hf_cot.data.mixture import PART
+from hf_cot.data.noise import carried_note
 from hf_cot.plugins.builds import EDITED_FROM, builders, source_names
 from hf_cot.plugins.rebuilding import build_commands, was_edited
 from hf_cot.plugins.task import CHAT, COUPLED
@@ -87,6 +88,7 @@ def dataset_card(data: ChainDataset) -> str:
             f"Noise (target `{data.noise['target']}`, ratio {data.noise['ratio']:g}) changed {data.noise['rows']:,} "
             "training rows. Their `clean_steps` and `clean_answer` hold the truth."
         )
+        parts += [f"**{carried_note(data.noise)}**"] if "carried" in data.noise else []
     if data.style == COUPLED:
         parts.append("The style `coupled` also gives each token a position, which `cot` and `direct` do not hold.")
     if data.counts:

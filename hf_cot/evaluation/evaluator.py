@@ -266,6 +266,7 @@ class Evaluator:
             **({"reply": reply} if reply != output else {}),
             **self._true_steps(question),
             "answer": row["answer"],
+            **({"clean_steps": row["clean_steps"]} if row.get("clean_steps") else {}),
             "predicted_steps": steps,
             "predicted_answer": answer,
             "correct": is_right(self.task, answer, row),

@@ -9,6 +9,7 @@ from hf_cot.core.hub.local_paths import is_local
 from hf_cot.core.hub.names import HubName
 from hf_cot.data.card import PAPER, fenced, literal
 from hf_cot.data.credits import credit_lines
+from hf_cot.data.noise import carried_note
 from hf_cot.evaluation.scores import score_notes, score_table
 from hf_cot.hub.usage import usage
 from hf_cot.plugins.arguments import shown_settings
@@ -68,14 +69,16 @@ def _data(run: RunRecord) -> list[str]:
     size, trained = data["splits"]["train"], run.train_rows
     text = f"{size:,} training rows of the {' and '.join(map(literal, run.tasks))} task{'s' * (len(run.tasks) > 1)}"
     if trained < size:
-        text = f"The {trained:,} that fit `max_length`, of {text}"
+        kept = "are clean and fit the model" if run.is_on_clean_rows else "fit `max_length`"
+        text = f"The {trained:,} that {kept}, of {text}"
     if source["revision"]:
         text += f", from {literal(str(HubName(source['name'], source['variant'], source['revision'])))}"
     if noise := data["noise"]:
         text += f". Noise (target {literal(noise['target'])}, ratio {noise['ratio']:g}) changed {noise['rows']:,}"
     command = fenced("\n".join(build_commands(data["build"], data["noise"])))
     how = "This is where they came from" if was_edited(data["build"]) else "This builds them"
-    return ["## Data", f"{text}. {how}:", command, *credit_lines(data["credits"])]
+    carried = [f"**{carried_note(noise)}**"] if run.has_carried_noise else []
+    return ["## Data", f"{text}. {how}:", command, *carried, *credit_lines(data["credits"])]
 
 
 def _settings(run: RunRecord) -> list[str]:

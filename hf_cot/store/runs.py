@@ -252,8 +252,14 @@ class RunRecord:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it was trained in the paper's way: supervised, in no other form, and not from an earlier run."""
-        return self.method == DEFAULT_METHOD and self.form.is_plain and not self.settings["init_from"]
+        """Whether it was trained in the paper's way: supervised, with the usual loss and form on all rows, from no run."""
+        is_changed = self.settings["init_from"] or self.is_on_clean_rows or self.settings["loss_type"] == "dft"
+        return self.method == DEFAULT_METHOD and self.form.is_plain and not is_changed
+
+    @property
+    def is_on_clean_rows(self) -> bool:
+        """Whether it left out the rows that noise changed."""
+        return bool(self.settings.get("clean_rows_only"))
 
     @property
     def parts(self) -> dict[str, dict[str, str]]:
@@ -269,6 +275,10 @@ class RunRecord:
         """Its target and ratio."""
         noise = self.dataset["noise"]
         return (noise["target"], noise["ratio"]) if noise else ("steps", 0.0)
+
+    @property
+    def has_carried_noise(self) -> bool:
+        return "carried" in (self.dataset["noise"] or {})
 
     @property
     def shortcuts(self) -> dict[str, dict[str, float]]:

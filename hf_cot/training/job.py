@@ -12,6 +12,7 @@ from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.groups import size_record
+from hf_cot.data.noise import carried_note
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
@@ -91,6 +92,8 @@ def _fit(
     _announce(trainer)
     if run.form.has_modes:
         notify(f"{run.dataset['rows_with_chain']:,} of the dataset's training rows have their chain.")
+    if run.has_carried_noise:
+        notify(carried_note(run.dataset["noise"]))
     if run.extended_from:
         notify(f"Note: {EXTENDED}")
     trainer.keeper.start()

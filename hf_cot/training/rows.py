@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.data.chains import ChainDataset, before_noise, row_batches
+from hf_cot.data.chains import ChainDataset, before_noise, row_batches, with_steps
 from hf_cot.plugins.task import Chain, Reasoning, Task
 from hf_cot.training.examples import Example, Examples
 
@@ -35,14 +35,27 @@ def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
     notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
 
 
+def clean_rows(train: pa.Table) -> pa.Table:
+    """For `--clean_rows_only`, those that noise did not change."""
+    clean = train.filter(train["clean_answer"].is_null())
+    require(len(clean) < len(train), "--clean_rows_only has no effect, since noise changed no row. Leave it out.")
+    require(
+        len(with_steps(clean.select(["steps"]))),
+        "Noise changed every chain, so --clean_rows_only leaves none to train on. Lower the noise ratio.",
+    )
+    notify(f"{len(train) - len(clean):,} of {len(train):,} training rows were changed by noise: left out.")
+    return clean
+
+
 def fitting_rows(
+    train: pa.Table,
     data: ChainDataset,
     encode: Callable[[Task, list[Chain], Reasoning], list[Example]],
     reasoning: Reasoning,
     limit: RowLimit,
 ) -> tuple[pa.Table, Examples]:
     """As rows and as examples. A longer row is left out, since cutting it would lose its answer."""
-    train, parts, fits = data.splits["train"], [], []
+    parts, fits = [], []
     for rows in row_batches(train):
         arms = [encode(data.training_task, list(rows), reasoning)]
         if limit.same_rows:
