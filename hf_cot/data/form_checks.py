@@ -94,6 +94,10 @@ def check_form(data: ChainDataset, style: str) -> None:
         "Coupled positions are those of a whole chain in its own order, in one mode. Of --chain_form and --cot_share, "
         "only `filler` keeps them. Choose another --chain_style.",
     )
+    require(
+        "carried" not in (data.noise or {}),
+        "Carried noise is judged on whole chains, so it takes no --chain_form or --cot_share. Leave one out.",
+    )
     _check_words_are_free(data)
     data.in_both_modes(data.splits)
     if not len(chains := with_steps(data.splits["train"])):

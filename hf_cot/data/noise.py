@@ -96,7 +96,8 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int, 
     for sample in filter(is_sample, data.splits):
         splits[sample] = splits["train"].take(pc.index_in(whole_chains(splits[sample]), whole_chains(train)))
 
-    noise = {"ratio": ratio, "target": target, "seed": seed, "rows": _changed_rows(splits["train"]), **counts["train"]}
+    noise: dict[str, Any] = {"ratio": ratio, "target": target, "seed": seed, "rows": _changed_rows(splits["train"])}
+    noise |= counts["train"]
     if carried:
         shares = {
             name: {"chains": len(with_steps(splits[name])), "wrong": _changed_rows(splits[name])} for name in counts

@@ -252,7 +252,7 @@ class RunRecord:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it was trained in the paper's way: supervised, with the usual loss and form on all rows, from no run."""
+        """Whether it was trained in the paper's way: supervised, with the usual loss, form and rows, from no run."""
         is_changed = self.settings["init_from"] or self.is_on_clean_rows or self.settings["loss_type"] == "dft"
         return self.method == DEFAULT_METHOD and self.form.is_plain and not is_changed
 

@@ -15,7 +15,7 @@ from tests.support import REPOSITORY, cli, jobs_in_this_process, read
 
 RECIPES = {
     f"{path.parent.name}/{path.stem}": path
-    for folder in ("paper", "cpu", "beyond", "sweeps", "tasks", "methods")
+    for folder in ("paper", "cpu", "beyond", "sweeps", "tasks", "methods", "studies")
     for path in sorted(REPOSITORY.glob(f"recipes/{folder}/*.yaml"))
 }
 SECTIONS = {
@@ -84,8 +84,9 @@ def known_queries(tmp_path, monkeypatch):
 
 # Once shrunk, each of these is much the same as another: its twin in `paper/`, or a recipe with the same methods.
 ALIKE = ("cpu/", "methods/answers_alone_demo", "methods/looped", "methods/repair", "methods/gsm8k_cpu")
-ALIKE += ("methods/audit",)  # tests/analysis/test_audit.py has such a sweep
-ALIKE += ("methods/robust",)
+ALIKE += ("methods/robust", "beyond/full_noise", "beyond/full_passes")
+# The tests of audits, forms, transfer and baselines have sweeps such as these.
+ALIKE += ("methods/audit", "studies/")
 
 
 @pytest.mark.usefixtures("no_pictures")

@@ -20,6 +20,7 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.notices import is_first_rank, notify
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.derived import check_clean_tests
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.other_tests import OWN_PART
 from hf_cot.evaluation.run import Run
@@ -81,6 +82,8 @@ def audit(run: Run, settings: AuditSettings) -> Record:
     style, (data, source) = _style(run, settings.style), _dataset(run)
     folders = [Path(name).expanduser() for name in (settings.cleaned, settings.control) if name]
     check_places(folders, source, settings.overwrite)
+    if folders:
+        check_clean_tests(data.splits)
     asked, train = replace(run.chains, run_style=style), data.splits["train"]
     check_symbols(run.tokenizer, asked.task.symbols(train, style), run.saved.typed or run.saved.name)
 
