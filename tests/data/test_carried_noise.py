@@ -129,6 +129,7 @@ def test_carried_noise_is_refused_where_it_has_no_meaning(math_folder, text_mode
         f"--model_name_or_path {text_model} --dataset_name {math_folder} --noise_ratio 0.1": "math task has no carried",
         "--noise_ratio 0.1 --noise_target answer": "noise in the answer has none",
         f"--dataset_name {tmp_path}/data": "has its own noise",
+        "--noise_ratio 0.1 --cot_share 0.5": "takes no --chain_form or --cot_share",
     }.items():
         assert fault in refusal(*train_words(tmp_path / "run", f"{flags} --noise_carried"))
 
