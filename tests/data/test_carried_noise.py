@@ -152,7 +152,8 @@ def test_every_place_that_shows_a_score_says_that_the_labels_are_corrupted(graph
     for text in (trained.out, cards[1], page):
         assert f"test_id: {wrong} of {rows} rows have a step that noise corrupted" in text
     assert "ours, with carried noise" in page
-    assert "On test_id, the second's whole chains" in " ".join(hf_cot.compare(folder, folder).notes)
+    assert "On test_id, the second's whole chains" in " ".join((same := hf_cot.compare(folder, folder)).notes)
+    assert "true_chain_accuracy" in set(same.to_frame()["measure"])
 
     scores, predictions = read(folder / "eval_results.json"), read(folder / "predictions/test_id.jsonl")
     written = [[*row["predicted_steps"], row["predicted_answer"]] for row in predictions]

@@ -40,6 +40,8 @@ class Split:
     whole: Part
     groups: dict[str, Part]
     task: str | None
+    mode: str | None = None
+    """That in which it was asked, for a run that has two."""
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Outputs:
         for count in (count for count in self.scores.counts if count.split == split and count.group):
             if members := [row for row in rows if count.group in row.get("groups", ())]:
                 groups[count.group] = part_of(members, task, self.scores.parts[count.part])
-        return Split(whole, groups, rows[0]["task"])
+        return Split(whole, groups, rows[0]["task"], rows[0].get("reasoning"))
 
     @cached_property
     def splits(self) -> dict[str, Split]:

@@ -102,6 +102,11 @@ class Paired:
         self.asked = [first[0].asked[number] for number in shared]
 
     @property
+    def is_one_test(self) -> bool:
+        """Whether most questions of one arm are shared. Two tests of one graph share a few by chance."""
+        return self.n > min(self.left_out)
+
+    @property
     def measures(self) -> list[str]:
         return [measure for measure in self.parts[0].values if all(measure in part.values for part in self.parts)]
 

@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,6 +38,7 @@ class _Match(NamedTuple):
     name: str
     first: list[Split]
     second: list[Split]
+    has_two_names: bool
 
 
 def _splits(arm: Arm) -> dict[str, list[Split]]:
@@ -47,10 +48,16 @@ def _splits(arm: Arm) -> dict[str, list[Split]]:
     return {name: [seed.splits[name] for seed in arm.seeds] for name in names}
 
 
-def _split_pairs(first: Collection[str], second: Collection[str]) -> Iterator[tuple[str, str]]:
-    """A split with no namesake may ask another's questions, as a mixture's asks its part's. A test needs a test."""
+def _split_pairs(first: dict[str, list[Split]], second: dict[str, list[Split]]) -> Iterator[tuple[str, str]]:
+    """A split with no namesake may ask another's questions, as a mixture's asks its part's.
+
+    A test needs a test and, where both sides have two modes, one in its own mode.
+    """
     yield from ((name, name) for name in first if name in second)
+    have_two_modes = all(len({seeds[0].mode for seeds in side.values()}) > 1 for side in (first, second))
     for one, other in product(first, second):
+        if have_two_modes and first[one][0].mode != second[other][0].mode:
+            continue
         are_alike = UNNAMED in (one, other) or one.startswith("test") == other.startswith("test")
         if are_alike and (one not in second or other not in first):
             yield one, other
@@ -81,14 +88,15 @@ class Comparison(Result):
             # The name that only one side has says the most.
             name = max((one, other), key=lambda name: (name != UNNAMED, (name in first) != (name in second), len(name)))
             name = f"{one} and {other}" if name in compared else name or _OF_FILES
+            has_two_names = one != other and UNNAMED not in (one, other)
             try:
-                self._add(_Match(name, first[one], second[other]))
+                self._add(_Match(name, first[one], second[other], has_two_names))
             except Unpaired as error:
                 faults.append(error)
                 self.notes += [f"{name} is not compared. {error}"] if one == other else []
                 continue
             compared[name] = one, other
-            if one != other and UNNAMED not in (one, other):
+            if has_two_names:
                 self.notes.append(f"The first's {one} is set against the second's {other}, which asks its questions.")
         if not compared:
             raise min(faults, key=lambda error: isinstance(error, NothingShared), default=NothingShared())
@@ -101,6 +109,8 @@ class Comparison(Result):
         every = [*match.first, *match.second]
         task = next((TASKS.all()[split.task] for split in every if split.task in TASKS.all()), None)
         paired = Paired([split.whole for split in match.first], [split.whole for split in match.second], task)
+        if match.has_two_names and not paired.is_one_test:
+            raise Unpaired("The two have no test in common, but only a few questions. Evaluate both on one dataset.")
         self._add_rows(match.name, paired)
         self._add_questions(match.name, paired, self._add_samples(match.name, paired))
         if not names_questions([split.whole.asked for split in every]):
@@ -171,8 +181,15 @@ class Comparison(Result):
                 f"The {single[0]} has one seed, which cannot show how much its seeds vary. The intervals and p take "
                 "that model as it is."
             )
-        if {seed.place.resolve() for seed in first.seeds} & {seed.place.resolve() for seed in second.seeds}:
+        places = ({(seed.place.resolve(), split) for seed in arm.seeds for split in seed.splits} for arm in self.arms)
+        if set.intersection(*places):
             yield "The same outputs are on both sides, which draws every difference towards 0."
+        forms = [run.form.name for arm in self.arms if (run := arm.seeds[0].run)]
+        if len(set(forms)) > 1:
+            yield (
+                "The first writes its chains in the form {}, and the second in {}. Whole chains and hops are judged "
+                "against what each writes, so compare the answers.".format(*forms)
+            )
         temperatures = [arm.seeds[0].settings.get("temperature") for arm in self.arms]
         if all(temperatures) and temperatures[0] != temperatures[1]:
             yield "The first was sampled at a temperature of {}, and the second at {}.".format(*temperatures)

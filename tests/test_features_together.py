@@ -1,0 +1,47 @@
+"""Where forms, mixtures, comparisons and audits meet."""
+
+import pytest
+
+import hf_cot
+from hf_cot import HfCotError
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+TINY = {"n_embd": 8, "n_head": 2, "n_layer": 1, "per_device_train_batch_size": 8, "max_steps": 1, "warmup_steps": 0}
+TINY |= {"eval_strategy": "no", "max_new_tokens": 2}
+
+
+@pytest.fixture(scope="module")
+def sums(tmp_path_factory):
+    return hf_cot.build("arithmetic", out=tmp_path_factory.mktemp("sums"), digits=3, train_rows=40, test_rows=4)
+
+
+@pytest.fixture(scope="module")
+def mixed(sums, tmp_path_factory):
+    """It has two modes and every second step, and its sums come three times."""
+    folder = tmp_path_factory.mktemp("mixed")
+    parity = hf_cot.build("state", length=6, train_rows=30, test_rows=4, test_length=8)
+    data = hf_cot.mix({"sums": sums, "parity": parity}, weights={"sums": 4, "parity": 1}, out=folder / "data")
+    return hf_cot.train(data, out=folder / "run", cot_share=0.5, chain_form="skip", noise_ratio=0.5, **TINY)
+
+
+def test_runs_with_two_modes_are_compared_mode_by_mode(sums, mixed, tmp_path):
+    found = hf_cot.compare(hf_cot.train(sums, out=tmp_path, cot_share=0.5, **TINY), mixed)
+    assert [note.partition(", which")[0] for note in found.notes if "test_id" in note and "against" in note] == [
+        "The first's test_id is set against the second's test_id_sums",
+        "The first's test_id_direct is set against the second's test_id_sums_direct",
+    ]
+    assert any("in the form full, and the second in skip" in note for note in found.notes)
+    modes = hf_cot.compare(*(tmp_path / f"predictions/{name}.jsonl" for name in ("test_id_direct", "test_id")))
+    assert not any("on both sides" in note for note in modes.notes)
+
+
+def test_tests_with_two_names_and_a_few_shared_questions_are_not_paired(sums, mixed, tmp_path):
+    def scored(name, rows):
+        data = {"train": sums["train"], name: sums["test_id"].select(rows)}
+        return hf_cot.evaluate(mixed, hf_cot.build(data, out=tmp_path / name), out=tmp_path / f"of-{name}")
+
+    first = scored("test_one", range(5))
+    assert hf_cot.compare(first, scored("test_most", range(2, 8))).rows()[0]["n"] == 3
+    with pytest.raises(HfCotError, match="only a few questions"):
+        hf_cot.compare(first, scored("test_few", range(4, 8)))
