@@ -45,3 +45,12 @@ def test_tests_with_two_names_and_a_few_shared_questions_are_not_paired(sums, mi
     assert hf_cot.compare(first, scored("test_most", range(2, 8))).rows()[0]["n"] == 3
     with pytest.raises(HfCotError, match="only a few questions"):
         hf_cot.compare(first, scored("test_few", range(4, 8)))
+
+
+def test_a_part_is_audited_without_its_repeats_and_the_mixture_is_not_replaced(sums, mixed, tmp_path):
+    result = hf_cot.analyze(mixed, "audit", dataset="part:sums", out=tmp_path / "audit")
+    assert result.to_frame().sort_values("row")["question"].tolist() == list(sums["train"]["question"])
+    assert result["against_record"]["auroc"]["n"] == 40
+    assert result["passes"] == pytest.approx(3 * 8 / 150)
+    with pytest.raises(HfCotError, match="is the dataset to audit"):
+        hf_cot.analyze(mixed, "audit", dataset="part:sums", cleaned=str(mixed.folder.parent / "data"), overwrite=True)

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.chains import ChainDataset
+from hf_cot.data.derived import measured_noise
 from hf_cot.data.folder import describe, locate_dataset, read_dataset, read_manifest
+from hf_cot.data.noise import whole_chains
 from hf_cot.data.provenance import as_trained, recorded_dataset
 from hf_cot.plugins.builds import is_derived, origins
 from hf_cot.plugins.task import CHAT, COUPLED
@@ -20,13 +25,22 @@ class Unreadable(HfCotError):
     """A run's model cannot be asked a dataset's questions."""
 
 
+def _without_repeats(train: pa.Table, count: int | None) -> pa.Table:
+    """A weight's repeats follow the part's `count` rows. An edit loses that order, so each chain is then kept once."""
+    if count:
+        return train.slice(0, count)
+    chains = whole_chains(train)
+    return train.take(pc.index_in(chains.unique(), chains))
+
+
 def part_alone(data: ChainDataset, name: str) -> ChainDataset:
-    """One part of a mixture, with the names that its splits had before."""
+    """One part of a mixture, with the names that its splits had before, and without the repeats of its weight."""
     require(name in data.parts, f"The run's dataset has no part {name!r}. It has {', '.join(data.parts) or 'none'}.")
     part = data.parts[name]
     splits = {split.removesuffix(f"_{name}"): rows for split, rows in part.splits.items()}
-    is_noisy = splits["train"]["clean_answer"].null_count < len(splits["train"])
-    return replace(part.as_built(), splits=splits, counts={}, noise=part.noise if is_noisy else None)
+    splits["train"] = _without_repeats(splits["train"], data.counts.get(f"{name}_training_rows"))
+    alone = replace(part.as_built(), splits=splits, counts={})
+    return replace(alone, noise=measured_noise(alone))
 
 
 def _check_readable(name: str, part: ChainDataset, run: RunRecord) -> None:

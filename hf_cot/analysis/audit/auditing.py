@@ -23,6 +23,7 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.derived import check_clean_tests
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.other_tests import OWN_PART
+from hf_cot.data.provenance import recorded_dataset
 from hf_cot.evaluation.run import Run
 from hf_cot.models.symbols import check_symbols
 from hf_cot.plugins.task import COUPLED, check_style
@@ -43,11 +44,9 @@ def _style(run: Run, given: str | None) -> str:
 
 def _dataset(run: Run) -> tuple[ChainDataset, Path | None]:
     """With any folder that it came from. Another dataset is read whole: `chains` has only what tests need of it."""
-    if not run.tests:
+    if not run.tests or run.tests.startswith(OWN_PART):
         path = run.record.dataset["source"]["path"]
         return run.chains, path and run.record.folder / path
-    if run.tests.startswith(OWN_PART):
-        return run.chains, None
     folder = locate_dataset(run.tests)[0]
     is_whole = run.chains.fingerprint == run.record.dataset["fingerprint"]
     return run.chains if is_whole else read_dataset(folder), folder
@@ -55,11 +54,13 @@ def _dataset(run: Run) -> tuple[ChainDataset, Path | None]:
 
 def _passes(run: Run, data: ChainDataset) -> float:
     """About how often the model was trained on each of these rows, as far as its own run tells."""
-    if not run.saved.run or data.fingerprint != run.record.dataset["fingerprint"]:
+    if not run.saved.run:
         return 0
-    flags = run.settings
-    batch = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * flags["world_size"]
-    return run.step * batch / run.record.train_rows
+    epochs = run.step * run.record.batch_rows / run.record.train_rows
+    if run.tests and run.tests.startswith(OWN_PART):
+        part = recorded_dataset(run.record.dataset, run.record.folder).parts[run.tests.removeprefix(OWN_PART)]
+        return epochs * part.sizes["train"] / data.sizes["train"]
+    return epochs if data.fingerprint == run.record.dataset["fingerprint"] else 0
 
 
 def _histogram(suspicions: np.ndarray) -> Record:
