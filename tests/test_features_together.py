@@ -4,6 +4,10 @@ import pytest
 
 import hf_cot
 from hf_cot import HfCotError
+from hf_cot.data.forms import in_form
+from hf_cot.plugins.form import Form
+from hf_cot.plugins.registry import TASKS
+from hf_cot.tasks.shared.completions import find_parts
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -54,3 +58,20 @@ def test_a_part_is_audited_without_its_repeats_and_the_mixture_is_not_replaced(s
     assert result["passes"] == pytest.approx(3 * 8 / 150)
     with pytest.raises(HfCotError, match="is the dataset to audit"):
         hf_cot.analyze(mixed, "audit", dataset="part:sums", cleaned=str(mixed.folder.parent / "data"), overwrite=True)
+
+
+def test_an_audit_is_not_scored_on_steps_that_its_form_skips(mixed, tmp_path):
+    result = hf_cot.analyze(mixed, "audit", dataset="part:sums", out=tmp_path)
+    rows = [row for row in mixed.dataset["train"] if row["mixture_part"] == "sums"][:40]
+    noisy = [row for row in rows if row["clean_steps"]]
+    shown = sum(row["steps"][1::2] != row["clean_steps"][1::2] for row in noisy)
+    assert 0 < result["against_record"]["recall"]["n"] == shown < len(noisy)
+    assert result["reads_every"] == 2
+
+
+def test_the_answer_is_found_after_filler_for_steps_of_several_words():
+    task = in_form(TASKS.get("math"), Form("filler"))
+    row = {"task": "math", "question": "How many?", "steps": ["She has 3 pens.", "So 3+4=7."], "answer": "7"}
+    completion = task.write(row, "cot", "alpaca")[1]
+    [(number, start, end)] = find_parts(task, row, "cot", "alpaca", completion)
+    assert (number, completion[start:end]) == (3, "7")

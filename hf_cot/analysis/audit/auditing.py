@@ -90,7 +90,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
 
     facts = ~asked.without_facts(train, np.ones(len(train), bool))
     by_hop = isinstance(asked.task, AskedInParts) and bool(facts.any())
-    passages = Passages(asked.task, run.record.writes, style)
+    passages = Passages(asked.task, "direct" if asked.form.cot_share == 0 else run.record.writes, style)
     reader = Reader(run.model, run.tokenizer, style, asked.close_thinking, averages=passages.is_wording)
     doubts = step_doubts((HopByHop if by_hop else InPlace)(passages, reader), train)
     require(len(doubts), f"Every row is longer than the model's {reader.limit:,} positions. Use another model.")
@@ -105,11 +105,13 @@ def audit(run: Run, settings: AuditSettings) -> Record:
 
     lengths = pc.list_value_length(train["steps"]).to_numpy()
     reads_steps = bool((doubts["step"] <= lengths[doubts["row"]]).any())
+    every = asked.form.keep_every if asked.form.name == "skip" and not by_hop else 1
     shown = frame[frame["verdict"].isin([SUSPECT, PASSED])].head(_SHOWN)
     return {
         "style": style,
         "hop_by_hop": by_hop,
         "reads_steps": reads_steps,
+        **({"reads_every": every} if every > 1 else {}),
         "reads_wording": passages.is_wording,
         "passes": _passes(run, data),
         "cut": cut,
@@ -117,7 +119,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
         "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD)},
         "rows_doubted": int((of_chains > 0).sum()),
         "facts_doubted": int((of_facts > 0).sum()),
-        "against_record": against_record(frame, train, reads_steps),
+        "against_record": against_record(frame, train, reads_steps, every),
         "histogram": _histogram(of_chains),
         "worst": shown.drop(columns=["steps", "answer"]).to_dict("records"),
         "frame": frame,

@@ -31,22 +31,25 @@ def auroc(suspicions: np.ndarray, is_wrong: np.ndarray) -> Record:
     return {"n": len(suspicions), "share": area, "low": low, "high": high}
 
 
-def _first_changed(row: Record, reads_steps: bool) -> int:
-    """The number of the first step that noise changed, or 0. After a dropped step, that is the one in its place."""
+def _first_changed(row: Record, reads_steps: bool, every: int) -> int:
+    """The number of the first step that was read and that noise changed, or 0. One may stand for a dropped one."""
     if row["clean_answer"] is None:
         return 0
     pairs = enumerate(zip_longest(row["steps"], row["clean_steps"]), 1) if reads_steps else ()
     of_answer = len(row["steps"]) + 1 if row["answer"] != row["clean_answer"] else 0
-    return next((number for number, (step, clean) in pairs if step != clean), of_answer)
+    return next((number for number, (step, clean) in pairs if step != clean and not number % every), of_answer)
 
 
-def against_record(frame: pd.DataFrame, train: pa.Table, reads_steps: bool) -> Record | None:
-    """On the rows that were read and are no facts. None unless noise has changed something that was read."""
+def against_record(frame: pd.DataFrame, train: pa.Table, reads_steps: bool, every: int) -> Record | None:
+    """On the rows that were read and are no facts. None unless noise has changed something that was read.
+
+    One step in `every` was read.
+    """
     columns = ["steps", "answer", "clean_steps", "clean_answer"]
     if train["clean_answer"].null_count == len(train):
         return None
     judged = frame[frame["verdict"].isin([SUSPECT, PASSED])]
-    changed = [_first_changed(row, reads_steps) for rows in row_batches(train.select(columns)) for row in rows]
+    changed = [_first_changed(row, reads_steps, every) for rows in row_batches(train.select(columns)) for row in rows]
     first = np.array(changed)[judged["row"]]
     wrong, suspect = first > 0, (judged["verdict"] == SUSPECT).to_numpy()
     if not wrong.any():

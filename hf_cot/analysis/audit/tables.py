@@ -52,6 +52,8 @@ def _notes(result: Record) -> Iterator[str]:
         yield f"{counts[UNREAD]:,} rows are too long for the model. They have no rank, and are kept unchecked."
     if not result["reads_steps"]:
         yield "Only the answers were read, since this model is given no steps with them."
+    elif every := result.get("reads_every"):
+        yield f"Only one step in {every} was read, as this model writes no others. A row may pass with those wrong."
     if result["reads_wording"]:
         yield "The task does not say what a step states, so every token was read, and odd wording ranks high too."
     if result["passes"] > _FEW_PASSES and not result["hop_by_hop"]:

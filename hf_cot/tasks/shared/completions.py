@@ -27,6 +27,12 @@ def _not_found(task: Task, style: str) -> HfCotError:
 
 def find_parts(task: Task, row: Chain, reasoning: Reasoning, style: str, completion: str) -> list[Part]:
     """Those that the row's `completion` holds, in its order. Marks in their places show the text between them."""
+    writer = writer_of(task, row)
+    if writer.mode_of(row, reasoning) == "cot" and writer.filler(row, style):  # its dots go by the steps' own words
+        direct = writer.task.write(row, "direct", style)[1]
+        shift = len(completion) - len(direct)
+        found = find_parts(writer.task, row, "direct", style, direct)
+        return [Part(number, start + shift, end + shift) for number, start, end in found]
     values = [*row["steps"], row["answer"]]
     *steps, answer = map(chr, range(_FIRST_MARK, _FIRST_MARK + len(values)))
     marked = task.write({**row, "steps": steps, "answer": answer}, reasoning, style)[1]
