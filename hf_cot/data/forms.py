@@ -125,6 +125,13 @@ class Writer:
         return output.split() == self.write(row, "cot", style)[1].split()
 
 
+def answer_last(output: str) -> str:
+    """An output whose answer comes first, as its task would have written it."""
+    answer, marker, chain = output.partition(BECAUSE)
+    gap = "\n" if answer.endswith("\n") else " "
+    return f" {chain.strip()}{gap}{answer.strip()}" if marker else output
+
+
 class AnswerFirst(Writer):
     """The direct completion, a marker, and then the steps. Only what comes before the marker gives the answer."""
 
@@ -144,17 +151,11 @@ class AnswerFirst(Writer):
     def bare_answer(self, output: str) -> str:
         return output.partition(BECAUSE)[0]
 
-    def _answer_last(self, output: str) -> str:
-        """The output as the task would have written it."""
-        answer, marker, chain = output.partition(BECAUSE)
-        gap = "\n" if answer.endswith("\n") else " "
-        return f" {chain.strip()}{gap}{answer.strip()}" if marker else output
-
     def _reading(self, output: str, read: Reader) -> Reading:
-        return Reading(read(self._answer_last(output)).steps, read(self.bare_answer(output)).answer)
+        return Reading(read(answer_last(output)).steps, read(self.bare_answer(output)).answer)
 
     def _judged(self, output: str, row: Chain, style: str) -> Verdicts:
-        found = dict(self.task.verdicts(self._answer_last(output), row, "cot", style))
+        found = dict(self.task.verdicts(answer_last(output), row, "cot", style))
         if self.task.answer_verdicts:
             of_answer = self.task.verdicts(self.bare_answer(output), row, "cot", style)
             found |= {name: of_answer[name] for name in self.task.answer_verdicts}

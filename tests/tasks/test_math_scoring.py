@@ -243,3 +243,8 @@ def test_totals_and_predictions_of_other_tasks_are_refused(saved):
     assert "row of totals" in refusal("score", saved(*answers([], [1]), {"question": "", "output": "", "answer": 1}))
     assert "of the text task" in refusal("score", saved({"task": "text", "output": "1", "answer": 1}))
     assert score(saved(*({"task": task, "output": "1", "answer": 1} for task in ("math", "gsm8k"))))["flexible"] == 1
+
+
+def test_steps_that_a_run_writes_after_its_answer_give_no_answer(saved):
+    row = {"output": "5\n<because>\n3+4=7", "predicted_steps": ["3+4=7"], "step_numbers": [1, 2]}
+    assert [score(saved(row | {"answer": gold}))["flexible"] for gold in ("5", "7")] == [1, 0]

@@ -9,6 +9,7 @@ from hf_cot.core.errors import require
 from hf_cot.core.replies import KNOWN_THINKING, SPECIAL_TOKEN
 from hf_cot.data.cells import as_list, as_object, as_text, cell, has_column, is_total, spreadsheet_error
 from hf_cot.data.column_names import QUESTION
+from hf_cot.data.forms import BECAUSE, answer_last
 from hf_cot.data.sources import read_source
 from hf_cot.plugins.registry import TASKS
 from hf_cot.tasks.math import IN_ORDER, Math
@@ -162,6 +163,8 @@ def _saved_output(
     question = bare_question(known(QUESTION) or prompt) or None
     at_limit = _reached_limit(row, place)
     reply = chosen("reply", "--output-column") if judged and row.get("reply") is not None else output
+    if judged and has_column(row, "step_numbers") and BECAUSE in reply:  # a run that writes its answer first
+        output, reply = answer_last(output), reply.partition(BECAUSE)[0]
     ordered = known(("matcher",)) == IN_ORDER
     return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged, ordered)
 
