@@ -38,6 +38,7 @@ def evaluation_results(study: Study) -> list[Record]:
     for run, about in _about_runs(study):
         for saved in run.later_evaluations():
             place = {"evaluation": saved.folder.name, "step": saved.settings["step"], "final": saved.is_final}
+            place |= {"tested_on": study.dataset_names.get(saved.dataset)} if study.dataset_names else {}
             rows += [about | place | row for row in saved.scores.tidy()]
     return rows + [row for each in study.evaluations if not each.is_untuned for row in _rows_of(each)]
 

@@ -99,6 +99,13 @@ class Study:
     baseline: dict[str, str] = field(default_factory=dict)
     """The values, by axis, of the cells that the others are set against."""
 
+    dataset_names: dict[str, str] = field(default_factory=dict)
+    """By the start of its fingerprint, what a sweep calls each dataset that it tests on."""
+
+    def tested_on(self, mark: str) -> str:
+        """For a label, from the start of a dataset's fingerprint."""
+        return f"tested on {self.dataset_names[mark]}" if mark in self.dataset_names else f"dataset {mark}"
+
     def runs(self) -> Iterator[tuple[Cell, RunRecord]]:
         return ((cell, run) for cell in self.cells for run in cell.runs)
 
@@ -176,7 +183,9 @@ def _sweep(folder: Path) -> Study:
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
     untuned = [Evaluated.open(folder / entry["folder"], is_untuned=True) for entry in summary["untuned"]]
     title = summary["title"] or folder.resolve().name
-    return Study(title, folder, cells, untuned, warnings, summary.get("baseline", {}))
+    tested = (each for places in summary.get("transfer", {}).get("runs", {}).values() for each in places.items())
+    dataset_names = {place["fingerprint"][:8]: name for name, place in tested}
+    return Study(title, folder, cells, untuned, warnings, summary.get("baseline", {}), dataset_names)
 
 
 def _is_merged(run: RunRecord) -> bool:

@@ -4,6 +4,7 @@ import csv
 
 import pytest
 
+import hf_cot
 from hf_cot import HfCotError
 from hf_cot.sweeps.grid import read_sweep
 from tests.support import REPOSITORY, blocks, cli, jobs_in_this_process, read
@@ -51,6 +52,8 @@ def test_a_sweep_tests_every_run_on_every_dataset_that_it_can_read(tmp_path, mon
             assert float(tidy["together", name, "test_ood", measure]["value"]) == own[f"eval_test_ood_{name}_{measure}"]
     compared = [row["setting"].partition(",")[0] for row in table("differences") if row["split"] == "test_id"]
     assert sorted(compared) == ["first", "then", "then"]
+    assert "then, tested on parity" in {row["setting"] for row in table("differences")}
+    assert set(hf_cot.load_results("out", evaluations=True)["tested_on"]) == {"sums", "parity"}
     assert ">Transfer</h2>" in (tmp_path / "out/report/report.html").read_text()
     assert len(list(tmp_path.glob("out/runs/variant=together,seed=0/analyses/*/faithfulness.json"))) == 2
 

@@ -39,19 +39,19 @@ class _Found(NamedTuple):
     main_parts: list[str]
 
 
-def _scoring(run: RunRecord, saved: SavedEvaluation) -> _Scoring:
+def _scoring(study: Study, run: RunRecord, saved: SavedEvaluation) -> _Scoring:
     dataset, own = saved.dataset, run.dataset["fingerprint"]
-    words = sets_apart(run, saved._replace(settings=saved.settings | {"dataset_fingerprint": own}))
+    words = sets_apart(study, run, saved._replace(settings=saved.settings | {"dataset_fingerprint": own}))
     return _Scoring("" if own.startswith(dataset) else dataset, tuple(words))
 
 
-def _scorings(cell: Cell) -> dict[_Scoring, Arm]:
+def _scorings(study: Study, cell: Cell) -> dict[_Scoring, Arm]:
     """Its seeds, for each way in which they were scored."""
     found: dict[_Scoring, dict[str, Outputs]] = defaultdict(dict)  # an end and its checkpoint are one seed
     for run in (run for run in cell.runs if run.has_scores):
         found[_Scoring()][str(run.folder)] = Outputs.of_run(run)
         for saved in run.later_evaluations():
-            found[_scoring(run, saved)].setdefault(str(run.folder), Outputs.of_run(run, saved))
+            found[_scoring(study, run, saved)].setdefault(str(run.folder), Outputs.of_run(run, saved))
     return {scoring: Arm(cell.label, list(seeds.values())) for scoring, seeds in found.items()}
 
 
@@ -64,13 +64,15 @@ def _scored_as(scoring: _Scoring, cell: Cell, scorings: dict[_Scoring, Arm]) -> 
     return scorings.get(_Scoring("", () if list(scoring.words) == setting_words(limits) else scoring.words))
 
 
-def _compared(cell: Cell, baseline: Cell, of_baseline: dict[_Scoring, Arm], count: int) -> Iterator[_Found]:
-    own = _scorings(cell)
+def _compared(
+    study: Study, cell: Cell, baseline: Cell, of_baseline: dict[_Scoring, Arm], count: int
+) -> Iterator[_Found]:
+    own = _scorings(study, cell)
     for scoring in own | of_baseline:
         first, second = _scored_as(scoring, baseline, of_baseline), _scored_as(scoring, cell, own)
         if not (first and second):
             continue
-        words = [*([f"dataset {scoring.dataset}"] if scoring.dataset else []), *scoring.words]
+        words = [*([study.tested_on(scoring.dataset)] if scoring.dataset else []), *scoring.words]
         about = Label(", ".join([cell.label, *words]), cell.columns), str(baseline.label), not words
         try:
             found = Comparison(first, second, count)
@@ -144,8 +146,8 @@ def differences(study: Study) -> Iterator[Block]:
             yield f"{cell.label} is not compared: no baseline that shares its other settings has finished."
     count, every = sum(map(len, arms_of.values())), list[_Found]()
     for at, arms in arms_of.items():
-        of_baseline = _scorings(cells[at])
-        every += [found for cell in arms for found in _compared(cell, cells[at], of_baseline, count)]
+        of_baseline = _scorings(study, cells[at])
+        every += [found for cell in arms for found in _compared(study, cell, cells[at], of_baseline, count)]
     yield from _tables(every, count)
     yield from _figures(every)
     yield from _notes(every)

@@ -17,7 +17,7 @@ def _sources(study: Study) -> list[Source]:
     sources += [Source(each.label, each.folder, settings=each.settings) for each in study.evaluations]
     for label, run in runs:
         for saved in run.later_evaluations():
-            words = sets_apart(run, saved) or ["evaluated again"]
+            words = sets_apart(study, run, saved) or ["evaluated again"]
             sources.append(Source(", ".join([label, *words]), saved.folder, run, saved.settings))
     return sources
 

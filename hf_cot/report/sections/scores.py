@@ -65,12 +65,12 @@ def final_scores(study: Study) -> Iterator[Block]:
     yield Table("results", "Every score at every step, a row each", text_rows(score_results(study), False), shown=False)
 
 
-def sets_apart(run: RunRecord, saved: SavedEvaluation) -> list[str]:
+def sets_apart(study: Study, run: RunRecord, saved: SavedEvaluation) -> list[str]:
     """What a reader must know of an evaluation, beside its run."""
     settings, dataset = saved.settings, saved.settings["dataset_fingerprint"][:8]
     words = [f"{settings['hops_at_once']} at once"] if settings.get("hops_at_once") else []
     words += [] if saved.is_final else [f"step {settings['step']}"]
-    words += [] if run.dataset["fingerprint"].startswith(dataset) else [f"dataset {saved.dataset}"]
+    words += [] if run.dataset["fingerprint"].startswith(dataset) else [study.tested_on(saved.dataset)]
     words += [f"{name} {code[:8]}" for name, code in settings["sources"].items() if code != run.sources.get(name)]
     words += [] if settings["scoring"] == SCORING else [f"scoring {settings['scoring']}"]
     return words + setting_words(settings | {"hops_at_once": None})
@@ -82,7 +82,7 @@ def _further_evaluations(study: Study, in_parts: bool) -> tuple[Groups, list[str
     for cell, run in study.runs():
         for saved in run.later_evaluations():
             if bool(saved.settings.get("hops_at_once")) == in_parts:
-                label = Label(", ".join([cell.label, *sets_apart(run, saved)]), cell.columns)
+                label = Label(", ".join([cell.label, *sets_apart(study, run, saved)]), cell.columns)
                 by_run[label][run.folder] = saved.scores
     groups: Groups = [(label, list(runs.values())) for label, runs in by_run.items()]
     return groups, distinct(part for _, found in groups for part in found[0].main_parts if part.startswith("test"))

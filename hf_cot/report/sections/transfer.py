@@ -76,8 +76,6 @@ def transfer(study: Study) -> Iterator[Block]:
     tests = _Tests(study, record)
     splits = distinct(split for sheet in tests.sheets.values() for split in sheet.scored_splits)
     yield _NOTE
-    marks = ((name, place["fingerprint"]) for own in tests.places.values() for name, place in own.items())
-    yield f"In other sections, {', '.join(distinct(f'{name} is dataset {mark[:8]}' for name, mark in marks))}."
     for split in sorted(splits, key=lambda split: not split.startswith("test")):
         yield from () if is_training(split) else _matrix(study, tests, split)
     scored = [
