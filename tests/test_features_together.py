@@ -60,13 +60,15 @@ def test_a_part_is_audited_without_its_repeats_and_the_mixture_is_not_replaced(s
         hf_cot.analyze(mixed, "audit", dataset="part:sums", cleaned=str(mixed.folder.parent / "data"), overwrite=True)
 
 
-def test_an_audit_is_not_scored_on_steps_that_its_form_skips(mixed, tmp_path):
-    result = hf_cot.analyze(mixed, "audit", dataset="part:sums", out=tmp_path)
-    rows = [row for row in mixed.dataset["train"] if row["mixture_part"] == "sums"][:40]
-    noisy = [row for row in rows if row["clean_steps"]]
-    shown = sum(row["steps"][1::2] != row["clean_steps"][1::2] for row in noisy)
-    assert 0 < result["against_record"]["recall"]["n"] == shown < len(noisy)
-    assert result["reads_every"] == 2
+def test_an_audit_is_not_scored_on_steps_that_its_form_skips(sums, mixed, tmp_path):
+    def with_one_wrong_step(row, index):
+        steps = list(row["steps"])
+        steps[index % 2] = "1" if steps[index % 2] == "0" else "0"
+        return {"steps": steps, "clean_steps": row["steps"], "clean_answer": row["answer"]}
+
+    rows = {"train": sums["train"].map(with_one_wrong_step, with_indices=True), "test_id": sums["test_id"]}
+    result = hf_cot.analyze(mixed, "audit", dataset=hf_cot.build(rows, out=tmp_path / "data"), out=tmp_path / "audit")
+    assert (result["against_record"]["recall"]["n"], result["reads_every"]) == (20, 2)
 
 
 def test_the_answer_is_found_after_filler_for_steps_of_several_words():

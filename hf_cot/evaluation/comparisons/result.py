@@ -169,7 +169,6 @@ class Comparison(Result):
             self.by_question.append(row | ({"solved_by": solvers[at]} if solvers else {}))
 
     def _notes_on_arms(self) -> Iterator[str]:
-        first, second = self.arms
         single = [side for side, arm in zip(("first", "second"), self.arms, strict=True) if len(arm.seeds) == 1]
         if len(single) == 2:
             yield (
