@@ -121,7 +121,8 @@ class Study:
         for cell, run in self.runs():
             for folder, record, is_final in saved_results(run):
                 about: Record = {} if is_final else {"step": record["step"]}
-                about |= {} if record["dataset"] == run.dataset["fingerprint"] else {"dataset": record["dataset"][:8]}
+                if record["dataset"] != run.dataset["fingerprint"]:
+                    about["dataset"] = record["analysis"].get("part") or record["dataset"][:8]
                 found[record["analysis"]["name"]].append(Saved(cell, run, folder, record, about))
         for results in found.values():
             settings = [saved_settings(saved.record) for saved in results]

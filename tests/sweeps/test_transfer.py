@@ -54,6 +54,7 @@ def test_a_sweep_tests_every_run_on_every_dataset_that_it_can_read(tmp_path, mon
     assert sorted(compared) == ["first", "then", "then"]
     assert "then, tested on parity" in {row["setting"] for row in table("differences")}
     assert set(hf_cot.load_results("out", evaluations=True)["tested_on"]) == {"sums", "parity"}
+    assert {"part:sums", "part:parity"} <= set(hf_cot.load_results("out", "faithfulness").values.ravel())
     assert ">Transfer</h2>" in (tmp_path / "out/report/report.html").read_text()
     assert len(list(tmp_path.glob("out/runs/variant=together,seed=0/analyses/*/faithfulness.json"))) == 2
 

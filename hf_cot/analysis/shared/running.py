@@ -35,6 +35,7 @@ def _record(analysis: Analysis, run: Run, settings: Any) -> Computed:
     name, fingerprint = analysis.name, run.chains.fingerprint
     recorded = identity(analysis, settings, run.record, run.tested_tasks)
     about = {"name": name, "settings": recorded, "of_checkpoint": run.is_checkpoint}
+    about |= {"part": run.tests} if run.tests and run.tests.startswith(OWN_PART) else {}
     header = FORMAT_VERSION, run.step, run.record.writes, fingerprint
     found = analysis.compute(run, settings)
     require(
