@@ -77,3 +77,12 @@ def test_the_answer_is_found_after_filler_for_steps_of_several_words():
     completion = task.write(row, "cot", "alpaca")[1]
     [(number, start, end)] = find_parts(task, row, "cot", "alpaca", completion)
     assert (number, completion[start:end]) == (3, "7")
+
+
+@pytest.mark.parametrize("reasoning", ["cot", "direct"])
+def test_only_a_direct_run_is_set_against_a_direct_mode(sums, mixed, tmp_path, reasoning):
+    splits = set(
+        hf_cot.compare(hf_cot.train(sums, out=tmp_path, reasoning=reasoning, **TINY), mixed).to_frame()["split"]
+    )
+    assert "test_id_sums" in splits
+    assert ("test_id_sums_direct" in splits) == (reasoning == "direct")

@@ -41,7 +41,7 @@ class Split:
     groups: dict[str, Part]
     task: str | None
     mode: str | None = None
-    """That in which it was asked, for a run that has two."""
+    """Whether it was asked for the chain or directly, where that is on record."""
 
 
 @dataclass
@@ -101,7 +101,8 @@ class Outputs:
         for count in (count for count in self.scores.counts if count.split == split and count.group):
             if members := [row for row in rows if count.group in row.get("groups", ())]:
                 groups[count.group] = part_of(members, task, self.scores.parts[count.part])
-        return Split(whole, groups, rows[0]["task"], rows[0].get("reasoning"))
+        mode = rows[0].get("reasoning") or self.settings.get("reasoning") or (self.run.writes if self.run else None)
+        return Split(whole, groups, rows[0]["task"], mode)
 
     @cached_property
     def splits(self) -> dict[str, Split]:

@@ -22,7 +22,7 @@ from hf_cot.figures.differences import difference_figure
 from hf_cot.figures.results import Result
 from hf_cot.plugins.registry import TASKS
 from hf_cot.store.fairness import unfairness
-from hf_cot.store.scores import NOISY_LABELS
+from hf_cot.store.scores import NOISY_LABELS, direct_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,15 +48,20 @@ def _splits(arm: Arm) -> dict[str, list[Split]]:
     return {name: [seed.splits[name] for seed in arm.seeds] for name in names}
 
 
+def _is_second_mode(split: str, side: dict[str, list[Split]]) -> bool:
+    """Whether it holds the direct scores of a side that also has those with the chain."""
+    return any(split == direct_split(name) for name in side) and side[split][0].mode == "direct"
+
+
 def _split_pairs(first: dict[str, list[Split]], second: dict[str, list[Split]]) -> Iterator[tuple[str, str]]:
     """A split with no namesake may ask another's questions, as a mixture's asks its part's.
 
-    A test needs a test and, where both sides have two modes, one in its own mode.
+    A test needs a test, and chains never stand under the name of direct scores.
     """
     yield from ((name, name) for name in first if name in second)
-    have_two_modes = all(len({seeds[0].mode for seeds in side.values()}) > 1 for side in (first, second))
     for one, other in product(first, second):
-        if have_two_modes and first[one][0].mode != second[other][0].mode:
+        has_chains = "cot" in (first[one][0].mode, second[other][0].mode)
+        if has_chains and (_is_second_mode(one, first) or _is_second_mode(other, second)):
             continue
         are_alike = UNNAMED in (one, other) or one.startswith("test") == other.startswith("test")
         if are_alike and (one not in second or other not in first):
