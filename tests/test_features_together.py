@@ -86,3 +86,16 @@ def test_only_a_direct_run_is_set_against_a_direct_mode(sums, mixed, tmp_path, r
     )
     assert "test_id_sums" in splits
     assert ("test_id_sums_direct" in splits) == (reasoning == "direct")
+
+
+def test_seeds_that_each_train_on_the_audit_of_their_own_seed_are_one_arm(sums, tmp_path):
+    first, second = [], []
+    for seed in (0, 1):
+        first.append(hf_cot.train(sums, out=tmp_path / f"noisy{seed}", seed=seed, **TINY))
+        cut = hf_cot.analyze(first[-1], "audit").to_frame()["suspicion"][5 + 5 * seed]
+        hf_cot.analyze(first[-1], "audit", cut=float(cut), cleaned=str(cleaned := first[-1].folder / "cleaned"))
+        second.append(hf_cot.train(cleaned, out=tmp_path / f"audited{seed}", seed=seed, **TINY))
+    assert second[0].record.train_rows != second[1].record.train_rows
+    assert {row["seeds"] for row in hf_cot.compare(first, second).rows()} == {2}
+    with pytest.raises(HfCotError, match="differ in the dataset"):
+        hf_cot.compare(first, [first[0], second[1]])

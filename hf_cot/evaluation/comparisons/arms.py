@@ -64,7 +64,12 @@ def _training(run: RunRecord) -> Record:
     if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
         is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
         settings["init_from"] = _training(RunRecord.open(Path(earlier))) if is_there else True
-    return settings | {"the dataset": run.dataset["source"]["fingerprint"]}
+    source = run.dataset["source"]
+    rows = (run.folder / (source["path"] or "")).resolve()
+    if source["path"] and (rows.parent / RECORD).is_file() and rows.parent != run.folder.resolve():
+        # An analysis of another run wrote them, and each seed may have those of a seed of its own.
+        return settings | {"the dataset": (rows.name, _training(RunRecord.open(rows.parent)))}
+    return settings | {"the dataset": source["fingerprint"]}
 
 
 def _making(outputs: Outputs) -> Record:
