@@ -52,7 +52,8 @@ def test_tests_with_two_names_and_a_few_shared_questions_are_not_paired(sums, mi
 
 
 def test_a_part_is_audited_without_its_repeats_and_the_mixture_is_not_replaced(sums, mixed, tmp_path):
-    result = hf_cot.analyze(mixed, "audit", dataset="part:sums", out=tmp_path / "audit")
+    result = hf_cot.analyze(mixed, "audit", dataset="part:sums", out=tmp_path / "audit", cleaned=str(tmp_path / "rows"))
+    assert "--noise-ratio" not in (tmp_path / "rows/README.md").read_text()
     assert result.to_frame().sort_values("row")["question"].tolist() == list(sums["train"]["question"])
     assert result["against_record"]["auroc"]["n"] == 40
     assert result["passes"] == pytest.approx(3 * 8 / 150)

@@ -26,6 +26,8 @@ def build_commands(build: dict[str, Any], noise: dict[str, Any] | None, out: str
         for name, weight in (build["settings"]["weights"] or {}).items():
             words += ["--weight", f"{name}={weight!r}".removesuffix(".0")]
         lines.append(shlex.join(["hf-cot", "data", MIX, "--out", out, *words]))
+    elif noise and noise["seed"] is None:  # a part with its mixture's noise, whose ratio is counted and no flag's
+        return [build_command(build, None, out), f"# Noise then changed {noise['rows']:,} of its rows."]
     else:
         return [build_command(build, noise, out)]
     if noise and noise["seed"] is not None:  # noise that the rows came with has no seed

@@ -52,7 +52,7 @@ def _chain_values(rows: list[Row]) -> Iterator[tuple[str, list[Any]]]:
     pairs = list(zip(written, true, strict=True))
     yield "chain_accuracy", [chain == gold for chain, gold in pairs]
     yield "chain_accuracy", [chain == gold[-1:] for chain, gold in pairs]
-    before_noise = [[*row.get("clean_steps", row["steps"]), row["answer"]] for row in rows]
+    before_noise = [[*(row.get("clean_steps") or row["steps"]), row["answer"]] for row in rows]
     yield "true_chain_accuracy", [chain == gold for chain, gold in zip(written, before_noise, strict=True)]
     hops: dict[int, list[Any]] = defaultdict(lambda: [np.nan] * len(rows))
     for index, (row, (chain, gold)) in enumerate(zip(rows, pairs, strict=True)):
