@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +22,7 @@ from hf_cot.figures.differences import difference_figure
 from hf_cot.figures.results import Result
 from hf_cot.plugins.registry import TASKS
 from hf_cot.store.fairness import unfairness
-from hf_cot.store.scores import NOISY_LABELS
+from hf_cot.store.scores import NOISY_LABELS, direct_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +38,7 @@ class _Match(NamedTuple):
     name: str
     first: list[Split]
     second: list[Split]
+    has_two_names: bool
 
 
 def _splits(arm: Arm) -> dict[str, list[Split]]:
@@ -47,10 +48,21 @@ def _splits(arm: Arm) -> dict[str, list[Split]]:
     return {name: [seed.splits[name] for seed in arm.seeds] for name in names}
 
 
-def _split_pairs(first: Collection[str], second: Collection[str]) -> Iterator[tuple[str, str]]:
-    """A split with no namesake may ask another's questions, as a mixture's asks its part's. A test needs a test."""
+def _is_second_mode(split: str, side: dict[str, list[Split]]) -> bool:
+    """Whether it holds the direct scores of a side that also has those with the chain."""
+    return any(split == direct_split(name) for name in side) and side[split][0].mode == "direct"
+
+
+def _split_pairs(first: dict[str, list[Split]], second: dict[str, list[Split]]) -> Iterator[tuple[str, str]]:
+    """A split with no namesake may ask another's questions, as a mixture's asks its part's.
+
+    A test needs a test, and chains never stand under the name of direct scores.
+    """
     yield from ((name, name) for name in first if name in second)
     for one, other in product(first, second):
+        has_chains = "cot" in (first[one][0].mode, second[other][0].mode)
+        if has_chains and (_is_second_mode(one, first) or _is_second_mode(other, second)):
+            continue
         are_alike = UNNAMED in (one, other) or one.startswith("test") == other.startswith("test")
         if are_alike and (one not in second or other not in first):
             yield one, other
@@ -81,14 +93,15 @@ class Comparison(Result):
             # The name that only one side has says the most.
             name = max((one, other), key=lambda name: (name != UNNAMED, (name in first) != (name in second), len(name)))
             name = f"{one} and {other}" if name in compared else name or _OF_FILES
+            has_two_names = one != other and UNNAMED not in (one, other)
             try:
-                self._add(_Match(name, first[one], second[other]))
+                self._add(_Match(name, first[one], second[other], has_two_names))
             except Unpaired as error:
                 faults.append(error)
                 self.notes += [f"{name} is not compared. {error}"] if one == other else []
                 continue
             compared[name] = one, other
-            if one != other and UNNAMED not in (one, other):
+            if has_two_names:
                 self.notes.append(f"The first's {one} is set against the second's {other}, which asks its questions.")
         if not compared:
             raise min(faults, key=lambda error: isinstance(error, NothingShared), default=NothingShared())
@@ -101,6 +114,8 @@ class Comparison(Result):
         every = [*match.first, *match.second]
         task = next((TASKS.all()[split.task] for split in every if split.task in TASKS.all()), None)
         paired = Paired([split.whole for split in match.first], [split.whole for split in match.second], task)
+        if match.has_two_names and not paired.is_one_test:
+            raise Unpaired("The two have no test in common, but only a few questions. Evaluate both on one dataset.")
         self._add_rows(match.name, paired)
         self._add_questions(match.name, paired, self._add_samples(match.name, paired))
         if not names_questions([split.whole.asked for split in every]):
@@ -159,7 +174,6 @@ class Comparison(Result):
             self.by_question.append(row | ({"solved_by": solvers[at]} if solvers else {}))
 
     def _notes_on_arms(self) -> Iterator[str]:
-        first, second = self.arms
         single = [side for side, arm in zip(("first", "second"), self.arms, strict=True) if len(arm.seeds) == 1]
         if len(single) == 2:
             yield (
@@ -171,8 +185,15 @@ class Comparison(Result):
                 f"The {single[0]} has one seed, which cannot show how much its seeds vary. The intervals and p take "
                 "that model as it is."
             )
-        if {seed.place.resolve() for seed in first.seeds} & {seed.place.resolve() for seed in second.seeds}:
+        places = ({(seed.place.resolve(), split) for seed in arm.seeds for split in seed.splits} for arm in self.arms)
+        if set.intersection(*places):
             yield "The same outputs are on both sides, which draws every difference towards 0."
+        forms = [run.form.name for arm in self.arms if (run := arm.seeds[0].run)]
+        if len(set(forms)) > 1:
+            yield (
+                "The first writes its chains in the form {}, and the second in {}. Whole chains and hops are judged "
+                "against what each writes, so compare the answers.".format(*forms)
+            )
         temperatures = [arm.seeds[0].settings.get("temperature") for arm in self.arms]
         if all(temperatures) and temperatures[0] != temperatures[1]:
             yield "The first was sampled at a temperature of {}, and the second at {}.".format(*temperatures)
