@@ -16,7 +16,6 @@ from random import Random
 from typing import Any, Literal
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.plugins.form import PLACES
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task import Reading
@@ -97,7 +96,7 @@ def _widths(sign: str, digits: int) -> list[int]:
 
 def _in_order(of_each_step: list[Any], row: Row) -> list[Any]:
     """For the steps that the row has, which a form may have skipped or reversed."""
-    return [of_each_step[place] for place in row[PLACES]] if PLACES in row else of_each_step
+    return [of_each_step[place] for place in row["step_places"]] if "step_places" in row else of_each_step
 
 
 def _lowest_first(number: str, width: int) -> str:

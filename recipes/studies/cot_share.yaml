@@ -14,4 +14,5 @@ train:
   max_eval_samples: 400
 grid:
   cot_share: [0, 0.1, 0.3, 0.5, 0.7, 1]
+baseline: {cot_share: 0}
 seeds: [0, 1, 2]

@@ -12,13 +12,8 @@ variants:
   composition:
     {entities: 20, relations: 10, out_degree: 10, ood_fraction: 0.25, hops: 3, ratio: 30, atomic_share: 0.3,
      learning_rate: 6.0e-3, grid: {chain_form: [full, skip, reversed, answer_first, filler]}}
-  composition, direct:
-    {entities: 20, relations: 10, out_degree: 10, ood_fraction: 0.25, hops: 3, ratio: 30, atomic_share: 0.3,
-     learning_rate: 6.0e-3, reasoning: direct}
   parity:
     {command: state, length: 12, min_length: 12, test_length: 13, train_rows: 3000,
      learning_rate: 3.0e-3, grid: {chain_form: [full, skip, reversed, answer_first, filler]}}
-  parity, direct:
-    {command: state, length: 12, min_length: 12, test_length: 13, train_rows: 3000,
-     learning_rate: 3.0e-3, reasoning: direct}
+baseline: {chain_form: full}
 seeds: [0, 1, 2]
