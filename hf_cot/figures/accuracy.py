@@ -82,6 +82,8 @@ def accuracy_figure(panels: Panels, looks: Looks, across: Across, columns: int |
         for label, points in lines.items():
             marks = {"marker": MARKERS[looks[label].get("linestyle", "-")], "markersize": 4} if across.is_swept else {}
             drawn[label] = draw_band(axes, points, **marks, **looks[label])
+        if not lines:
+            axes.text(0.5, 0.5, "no such test", transform=axes.transAxes, ha="center", color="0.4", fontsize=9)
         if across.is_swept:
             _swept_axis(axes, sorted({place for points in every for place, _ in points}), inches)
         else:
