@@ -14,12 +14,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.registry import register_method
 from hf_cot.plugins.settings import setting
 from hf_cot.training.config import RunConfig
 from hf_cot.training.method_trainer import MethodTrainer
+
+# A pretrained model doubts the form of a chain, such as the line with its answer, and must learn that first.
+_FEWEST_PLAIN_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class RobustSettings:
     """A token has about half its weight at a probability of this times the square of the top token's."""
     doubt_span: int = setting(4, at_least=0, limit=100_000)
     """How many of the tokens that follow a doubted one lose weight with it."""
-    doubt_from: float = setting(0.1, at_least=0, below=1)
-    """The share of the run that has the plain loss, in which the model learns the form of a chain."""
+    plain_steps: int | None = setting(None, at_least=0)
+    """The first steps, which have the plain loss. Default: a tenth of the run, but at least 50 or half of it."""
 
 
 def token_weights(losses: Tensor, margins: Tensor, below: float, span: int) -> Tensor:
@@ -47,7 +51,13 @@ def token_weights(losses: Tensor, margins: Tensor, below: float, span: int) -> T
 class RobustTrainer(MethodTrainer):
     def __init__(self, config: RunConfig, data: ChainDataset, settings: RobustSettings) -> None:
         super().__init__(config, data, settings)
-        self.plain_steps = round(settings.doubt_from * self.planned_steps)
+        steps = self.planned_steps
+        usual = max(round(steps / 10), min(_FEWEST_PLAIN_STEPS, steps // 2))
+        self.plain_steps = usual if settings.plain_steps is None else settings.plain_steps
+        require(
+            self.plain_steps < steps,
+            f"--plain_steps {self.plain_steps:,} leaves none of the run's {steps:,} steps to be robust. Lower it.",
+        )
 
     def batch_columns(self, indices: np.ndarray) -> dict[str, Any]:
         return {"is_fact": self._encoded.facts[indices]}

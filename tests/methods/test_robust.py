@@ -31,7 +31,7 @@ def test_robust_has_the_loss_and_gradients_of_a_plain_implementation(
         "rope": scratch.replace("--n_embd 16 --n_head 2", f"--model_config {REPOSITORY}/recipes/models/rope.json"),
         "lora": f"--model_name_or_path {text_model} --use_peft --dataset_name {math_folder} --max_steps 12",
     }
-    trainer = make_trainer(f"--method robust --doubt_below 1 --doubt_span 2 {flags[start]}")
+    trainer = make_trainer(f"--method robust --doubt_below 1 --doubt_span 2 --plain_steps 0 {flags[start]}")
     shake(trainer.model)
     rows, loss, found = one_step(trainer, 5)
     [batch], count = trainer.get_batch_samples()
@@ -65,17 +65,22 @@ def test_a_model_that_knows_nothing_doubts_no_more_in_a_larger_vocabulary():
     assert 0.5 < mean_weight(200) < mean_weight(2000) < mean_weight(50_000)
 
 
+def test_a_short_run_keeps_enough_plain_steps_to_learn_the_form(make_trainer, hops_folder):
+    flags = f"--method robust --n_embd 16 --dataset_name {hops_folder} --max_steps"
+    assert [make_trainer(f"{flags} {steps}").plain_steps for steps in (1, 40, 200, 1400)] == [0, 20, 50, 140]
+
+
 def test_the_first_steps_are_those_of_sft_and_a_longer_run_has_no_more_of_them(hops_folder, tmp_path):
     flags = f"{SHORT} --dataset_name {hops_folder} --learning_rate 0.05 --save_steps 1 --save_total_limit 0"
     flags += " --lr_scheduler_type constant_with_warmup"
     train(tmp_path / "sft", flags)
     robust = f"{flags} --method robust --doubt_below 1"
-    train(tmp_path / "robust", robust, "--doubt_from", 0.5)
+    train(tmp_path / "robust", robust)
     at_2, at_3 = ([weights(tmp_path / run / f"checkpoint-{step}") for run in ("sft", "robust")] for step in (2, 3))
     torch.testing.assert_close(*at_2, atol=0, rtol=0)
     assert not torch.equal(*(each["transformer.wte.weight"] for each in at_3))
-    train(tmp_path / "robust", robust, "--doubt_from", 0.5, "--max_steps", 10)
-    train(tmp_path / "unbroken", robust, "--doubt_from", 0.2, "--max_steps", 10)
+    train(tmp_path / "robust", robust, "--max_steps", 10)
+    train(tmp_path / "unbroken", robust, "--plain_steps", 2, "--max_steps", 10)
     torch.testing.assert_close(weights(tmp_path / "robust"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
 
 
@@ -129,6 +134,7 @@ def test_the_baselines_say_what_they_are_and_are_not_taken_for_the_papers_traini
         ("--loss_type dft --teacher_forcing false", "Leave one out"),
         ("--method robust --loss_type dft", "would ignore --loss_type"),
         ("--method robust --doubt_below 0", "above 0"),
+        ("--method robust --plain_steps 1000", "leaves none"),
     ],
 )
 def test_what_cannot_work_is_refused(flags, cause, hops_folder, tmp_path):

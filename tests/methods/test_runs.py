@@ -23,7 +23,7 @@ METHODS = {
     "looped": "--method looped",
     "rejection": "--method rejection --rounds 2 --num_generations 4 --questions_per_round 12",
     "grpo": "--method grpo --num_generations 4 --beta 0.1",
-    "robust": "--method robust --doubt_below 1 --doubt_from 0.25",
+    "robust": "--method robust --doubt_below 1 --plain_steps 2",
 }
 PAIRS = [
     (method, start) for method in METHODS for start in ("scratch", "lora") if (method, start) != ("looped", "lora")
