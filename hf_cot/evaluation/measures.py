@@ -4,15 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_cot.data.groups import free_name, row_groups
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.evaluation.noisy_labels import noisy_label_scores
-from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.verdicts import check_same_names, verdicts_of
 from hf_cot.plugins.task import HOP, Reasoning, Task
 from hf_cot.store.scores import NOT_SCORED, RARE_COUNTS, Score, ScoreSheet, score_key, wilson_interval
+
+if TYPE_CHECKING:  # a report judges chains too, and needs no torch
+    from hf_cot.evaluation.questions import Question
 
 Row = dict[str, Any]
 
@@ -91,7 +93,7 @@ class Measures:
             rows += [score._replace(split=split) for score in _counts({"n": 0} | not_scored[split], 0)]
         return ScoreSheet(rows)
 
-    def check_keys(self, splits: dict[str, list[Question]], style: str) -> None:
+    def check_keys(self, splits: dict[str, list["Question"]], style: str) -> None:
         """Refuse splits such as `test` and `test_strict`, if two of their scores would have one key."""
         rows = []
         for split, questions in splits.items():

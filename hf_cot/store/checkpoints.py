@@ -66,8 +66,13 @@ def remove_checkpoint(folder: Path) -> None:
     except (HfCotError, OSError):
         names = [] if (folder / REMOVED).exists() else matching(folder, CHECKPOINT_FILES)
     remove_files(folder, names)
-    if folder.is_dir():
-        (folder / REMOVED).touch() if any(folder.iterdir()) else folder.rmdir()
+    if not folder.is_dir():
+        return
+    if any(path.name != REMOVED for path in folder.iterdir()):
+        (folder / REMOVED).touch()
+    else:
+        (folder / REMOVED).unlink(missing_ok=True)
+        folder.rmdir()
 
 
 class CheckpointKeeper(AbstractContextManager["CheckpointKeeper"]):

@@ -254,7 +254,7 @@ seeds: [0, 1]
     assert Path(run.settings["init_from"]).name == "variant=first,seed=1"
     first = run.predictions("test_id").iloc[0]
     assert first["prompt"] == " ".join([first["question"]] * 3)
-    assert all(text in page for text in ("pass@2", "tokens, with earlier runs", "repeat, cot"))
+    assert all(text in page for text in ("pass@2", "tokens, with earlier runs", ">repeat<"))
     assert str(Path.cwd()) not in page
 
     del METHODS.known["repeat"]

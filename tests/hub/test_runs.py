@@ -51,9 +51,10 @@ def test_the_card_has_the_results_and_a_snippet_that_runs(hub, client, published
 def test_a_report_on_a_hub_id_pulls_results_and_no_weights(client, published, tmp_path):
     client.run("report", "ada/run")
     client.run("report", published, "--out", tmp_path / "local")
-    for name in ("accuracy", "samples", "runs"):
+    for name in ("accuracy", "runs"):
         pulled = tmp_path / f"outputs/hub/ada/run/report/tables/{name}.csv"
         assert pulled.read_bytes() == (tmp_path / f"local/tables/{name}.csv").read_bytes()
+    assert (tmp_path / "outputs/hub/ada/run/report/browser.html").is_file()
     assert not list(client.home.rglob("*.safetensors"))
 
 

@@ -56,6 +56,7 @@ def test_a_model_whose_tokens_meet_in_another_way_is_not_packed(family):
 def test_with_dropout_no_row_shares_its_states(dropout, nodes):
     model, ids, read = model_of("llama", attention_dropout=dropout), torch.full((50, 4), 3), []
     LossRunner(model, False, {"input_ids": ids, "targets": ids})
-    with model.get_input_embeddings().register_forward_hook(lambda _, given, __: read.append(given[0].numel())):
-        model(ids, targets=ids)
+    embed = model.get_input_embeddings().forward  # a hook would turn the kernel off
+    model.get_input_embeddings().forward = lambda given: read.append(given.numel()) or embed(given)
+    model(ids, targets=ids)
     assert read == [nodes]  # rounded up to 16

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hf_cot.analysis.shared.results import Computed
 from hf_cot.analysis.shared.saving import save_in_usual_place
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.store.folders import remove_files
@@ -190,6 +191,7 @@ def test_analyses_that_save_at_once_each_keep_their_result(tmp_path):
         {"format_version": 1, "step": 1, "analysis": {"name": "slow", "settings": {"seed": n % 3}}} for n in range(6)
     ]
     with ThreadPoolExecutor(len(records)) as pool:
-        files = list(pool.map(lambda record: save_in_usual_place(Slow(), record, tmp_path / "final"), records))
+        computed = (Computed(record, None) for record in records)
+        files = list(pool.map(lambda record: save_in_usual_place(Slow(), record, tmp_path / "final"), computed))
     assert [read(path)["analysis"]["settings"]["seed"] for [path] in files] == [0, 1, 2, 0, 1, 2]
     assert len(files_of(tmp_path)) == 6

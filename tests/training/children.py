@@ -8,8 +8,10 @@ import resource
 import signal
 import socket
 import sys
+from contextlib import chdir
+from multiprocessing import forkserver
 
-from tests.support import Outcome
+from tests.support import REPOSITORY, Outcome
 
 # Forking from a server that has done the imports saves ten seconds a process.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -72,6 +74,8 @@ def _main(words, log, faults, environment):
 
 class Child:
     def __init__(self, words, log, *faults, environment=()):
+        with chdir(REPOSITORY):  # elsewhere the server would not find its imports, and would say nothing
+            forkserver.ensure_running()
         self.log, self.process = log, CONTEXT.Process(target=_main, args=(words, log, faults, environment))
         self.process.start()
 

@@ -188,7 +188,7 @@ def test_flags_that_make_no_sense_with_a_form_are_refused(flags, why):
         resolve(flags)
 
 
-@pytest.mark.parametrize(("name", "arms"), [("forms", 12), ("cot_share", 6), ("cot_share_control", 2)])
+@pytest.mark.parametrize(("name", "arms"), [("forms", 10), ("cot_share", 6), ("cot_share_control", 2)])
 def test_a_study_has_arms_that_differ_and_are_equally_long(name, arms):
     runs = read_sweep(REPOSITORY / f"recipes/studies/{name}.yaml").runs
     flags = [resolve(typed_settings(run.train, "train")) for run in runs[::3]]

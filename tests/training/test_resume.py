@@ -7,6 +7,7 @@ import psutil
 import pytest
 import torch
 
+from hf_cot.store.checkpoints import remove_checkpoint
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, history, read, refusal, snapshot, train, train_words, weights
 from tests.training.children import Child, limit_file_size, signal_after
 
@@ -76,6 +77,16 @@ def test_a_killed_run_ends_bit_for_bit_like_an_unbroken_one(attempt, unbroken, t
     assert resumed.code == 0, resumed.err
     assert notice in resumed.err
     assert_same_run(tmp_path / "run", unbroken / mode)
+
+
+def test_a_removed_checkpoint_goes_once_nothing_else_is_in_it(finished):
+    folder = finished / "checkpoint-25"
+    (folder / "notes.txt").write_text("Mine.")
+    remove_checkpoint(folder)
+    assert (folder / "notes.txt").exists()
+    (folder / "notes.txt").unlink()
+    remove_checkpoint(folder)
+    assert not folder.exists()
 
 
 def test_kills_from_outside_at_random_moments(modes, attempt, unbroken, tmp_path):
