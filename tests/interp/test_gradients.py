@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 from hf_cot import GradientNormCallback, HfCotError
 from hf_cot.interp.gradients import nuclear_norms
-from tests.training.children import CONTEXT, rank_environments
+from tests.training.children import forked, rank_environments
 
 IDS = torch.randint(3, 32, (8, 6), generator=torch.Generator().manual_seed(0))
 
@@ -119,9 +119,7 @@ def as_a_rank(folder, environment):
 
 def test_two_ranks_record_the_gradient_of_both(build, tmp_path):
     build("llama").save_pretrained(tmp_path)
-    ranks = [CONTEXT.Process(target=as_a_rank, args=(tmp_path, environment)) for environment in rank_environments()]
-    for rank in ranks:
-        rank.start()
+    ranks = [forked(as_a_rank, tmp_path, environment) for environment in rank_environments()]
     for rank in ranks:
         rank.join(300)
         rank.kill()

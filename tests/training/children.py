@@ -19,6 +19,15 @@ CONTEXT.set_forkserver_preload(["tests.preloaded"])
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 
+def forked(target, *arguments):
+    """A process that has started."""
+    with chdir(REPOSITORY):  # elsewhere the server would not find its imports, and would say nothing
+        forkserver.ensure_running()
+    process = CONTEXT.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -74,10 +83,7 @@ def _main(words, log, faults, environment):
 
 class Child:
     def __init__(self, words, log, *faults, environment=()):
-        with chdir(REPOSITORY):  # elsewhere the server would not find its imports, and would say nothing
-            forkserver.ensure_running()
-        self.log, self.process = log, CONTEXT.Process(target=_main, args=(words, log, faults, environment))
-        self.process.start()
+        self.log, self.process = log, forked(_main, words, log, faults, environment)
 
     def wait(self):
         self.process.join(300)
