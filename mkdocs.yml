@@ -38,6 +38,7 @@ nav:
   - Results:
       - results/index.md
       - results/paper.md
+      - results/noise.md
       - results/ood.md
       - results/tasks.md
       - results/forms.md

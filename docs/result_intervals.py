@@ -47,6 +47,9 @@ CLAIMS = {
         Claim("layers with CoT", "6, 7, 7", "7, 7, 7", counted=(8, 1)),
         Claim("without", "4, 4, 4", "7, 7, 7", counted=(8, 1)),
     ],
+    "Does noise in the answer do the least harm?": [
+        Claim("over noise in the step, with two seeds", "0.026 ± 0.012", "0.264 ± 0.009", _SMALL_OOD, (2, 2))
+    ],
     "Does a model trained on two hops answer three?": [Claim("in parts over whole, on OOD", "0.000", "1.000", 515)],
     "Does CoT tuning teach real compositions?": [Claim("after over before", "0 of 26", "21 of 26", 26, _ONE)],
     "Does CoT carry over to held-out relations?": [Claim("CoT over direct", "0.005 ± 0.000", "0.341 ± 0.149", 1180)],
@@ -91,6 +94,13 @@ CLAIMS = {
         Claim("over the noisy run, rejection", "0.083 ± 0.008", "0.971 ± 0.022", _SMALL_OOD),
         Claim("GRPO", "0.083 ± 0.008", "0.700 ± 0.098", _SMALL_OOD),
         Claim("rejection over GRPO", "0.700 ± 0.098", "0.971 ± 0.022", _SMALL_OOD),
+    ],
+    "Can training survive wrong steps?": [
+        Claim("`robust` over `sft`, on the demo's graph", "0.087 ± 0.029", "0.977 ± 0.022", 188),
+        Claim("on the paper's, with one seed", "0.772", "0.990", 2002, _ONE),
+    ],
+    "Can a model find the wrong rows?": [
+        Claim("OOD after dropping them, over as many at random", "0.068 ± 0.046", "1.000 ± 0.000", 166)
     ],
     "Does the chain cause the answer?": [Claim("true over random steps", "0.022 ± 0.005", "1.000 ± 0.000", 300)],
     # The page gives no count. The default settings leave about a fifth of 1,000 rows to score.
