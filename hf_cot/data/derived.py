@@ -12,7 +12,7 @@ from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.schema import CHAIN_SCHEMA
 from hf_cot.data.chains import ChainDataset, row_batches, with_steps
 from hf_cot.data.mixture import task_of
-from hf_cot.data.noise import steps_changed
+from hf_cot.data.noise import changed_rows, steps_changed
 from hf_cot.plugins.task_protocols import noise_rule
 from hf_cot.store.runs import is_training
 
@@ -39,7 +39,7 @@ def with_same_columns(tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
 def check_clean_tests(splits: Mapping[str, pa.Table]) -> None:
     for split, table in splits.items():
         require(
-            is_training(split) or table["clean_answer"].null_count == len(table),
+            is_training(split) or not changed_rows(table),
             f"{split} holds rows that noise has changed, so it would be scored against wrong labels. Start from a "
             "clean dataset, and add the noise in training, with --noise_ratio.",
         )
@@ -54,7 +54,7 @@ def stretched(count: int, wanted: int) -> np.ndarray:
 def measured_noise(data: ChainDataset) -> dict[str, Any] | None:
     """Counted on the training rows. Its `ratio` is the share of chains that are wrong, and it has no seed."""
     train = data.splits["train"]
-    if not (wrong := len(train) - train["clean_answer"].null_count):
+    if not (wrong := changed_rows(train)):
         return None
     counts, has_wrong_steps = dict.fromkeys(("steps", "steps_eligible", "steps_changed"), 0), False
     for row in (row for batch in row_batches(train) for row in batch):

@@ -51,7 +51,8 @@ def carried_note(noise: dict[str, Any]) -> str:
     )
 
 
-def _changed_rows(table: pa.Table) -> int:
+def changed_rows(table: pa.Table) -> int:
+    """How many of its rows noise has changed."""
     return len(table) - table["clean_answer"].null_count
 
 
@@ -84,7 +85,7 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int, 
     if ratio == 0:
         return data
     task, train = data.task, data.splits["train"]
-    if data.noise or _changed_rows(train):
+    if data.noise or changed_rows(train):
         raise HfCotError("This dataset is noisy already. Leave the noise ratio at 0, or start from a clean dataset.")
     if carried:
         corrupters = carrying_noise(task).carried_corrupters(data.splits, ratio, target, seed)
@@ -96,11 +97,11 @@ def add_noise(data: ChainDataset, ratio: float, target: NoiseTarget, seed: int, 
     for sample in filter(is_sample, data.splits):
         splits[sample] = splits["train"].take(pc.index_in(whole_chains(splits[sample]), whole_chains(train)))
 
-    noise: dict[str, Any] = {"ratio": ratio, "target": target, "seed": seed, "rows": _changed_rows(splits["train"])}
+    noise: dict[str, Any] = {"ratio": ratio, "target": target, "seed": seed, "rows": changed_rows(splits["train"])}
     noise |= counts["train"]
     if carried:
         shares = {
-            name: {"chains": len(with_steps(splits[name])), "wrong": _changed_rows(splits[name])} for name in counts
+            name: {"chains": len(with_steps(splits[name])), "wrong": changed_rows(splits[name])} for name in counts
         }
         noise |= {"carried": True, "splits": shares}
     return replace(data, splits=splits, noise=noise)

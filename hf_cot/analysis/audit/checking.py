@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 from hf_cot.analysis.audit.tables import PASSED, SUSPECT
 from hf_cot.core.blocks import Record
 from hf_cot.data.chains import row_batches
+from hf_cot.data.noise import changed_rows
 from hf_cot.evaluation.intervals import share
 from hf_cot.store.scores import Z
 
@@ -46,7 +47,7 @@ def against_record(frame: pd.DataFrame, train: pa.Table, reads_steps: bool, ever
     One step in `every` was read.
     """
     columns = ["steps", "answer", "clean_steps", "clean_answer"]
-    if train["clean_answer"].null_count == len(train):
+    if not changed_rows(train):
         return None
     judged = frame[frame["verdict"].isin([SUSPECT, PASSED])]
     changed = [_first_changed(row, reads_steps, every) for rows in row_batches(train.select(columns)) for row in rows]
