@@ -56,6 +56,9 @@ class MethodTrainer(ChainTrainer):
     runs_under_fsdp: bool = True
     """FSDP needs every rank to call the model equally often."""
 
+    encoded_rows: Examples
+    """The training rows as the task writes them, in the order of `rows`. It is set before the model is made."""
+
     _placed: Placed | None = None
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: Any = None) -> None:
@@ -70,7 +73,7 @@ class MethodTrainer(ChainTrainer):
         chosen = with_clean_rows(data) if config.chains.clean_rows_only else data
         self.table, encoded = fitting_rows(chosen, self._as_written, self.reasoning, limit)
         self._rows_too_long = chosen.sizes["train"] - len(self.table)
-        self._encoded = self._with_positions(encoded)
+        self.encoded_rows = self._with_positions(encoded)
         self._is_static = config.trainer.torch_compile or not (self._base or config.trainer.device.type == "cpu")
         self.stage, self.counts = 0, {"train_tokens": 0}
         self.order: Any = None
@@ -86,7 +89,7 @@ class MethodTrainer(ChainTrainer):
             self._base.finish(self.model)
         self.row_count, self._placement = len(self.table), self._new_placement()
         # So that a share of facts which does not fit the batch is refused before the run begins.
-        self._order_of(self._encoded.lengths, self._encoded.facts, self.global_batch)
+        self._order_of(self.encoded_rows.lengths, self.encoded_rows.facts, self.global_batch)
 
     # What a method overrides.
 
@@ -176,7 +179,7 @@ class MethodTrainer(ChainTrainer):
             model = self._base.model
         else:
             model = scratch_model(
-                self.config, self.data, self.style, self.vocabulary, self._encoded, self.spare_positions
+                self.config, self.data, self.style, self.vocabulary, self.encoded_rows, self.spare_positions
             )
         if self.new_tokens:
             grow_embeddings(model, len(self.vocabulary))
@@ -187,15 +190,18 @@ class MethodTrainer(ChainTrainer):
         sample = None
         # FSDP gathers a block's weights only when the block itself is called, and a runner has to be called too.
         if not (self._base or uses_fsdp() or (has_runner(model) and self.style != COUPLED)):
-            longest = np.argsort(-self._encoded.lengths, kind="stable")[:8]
-            sample = on_device(self._encoded.padded(longest, self._encoded.width, 0), torch.device("cpu"))
+            longest = np.argsort(-self.encoded_rows.lengths, kind="stable")[:8]
+            sample = on_device(self.encoded_rows.padded(longest, self.encoded_rows.width, 0), torch.device("cpu"))
         LossRunner(model, self._is_static, sample)
         model = self._base.adapted(model, self.new_tokens) if self._base else model
         return {"model": model, "train_dataset": range(len(self.table))}
 
     def _new_placement(self) -> Placement:
         options = self.config.scratch
-        seed = [self.data_seed, 1 + has_own_share(self._encoded.facts, options.atomic_share)]  # past those of the rows
+        seed = [
+            self.data_seed,
+            1 + has_own_share(self.encoded_rows.facts, options.atomic_share),
+        ]  # past those of the rows
         if self.style != COUPLED:
             return Placement(self.global_batch, seed, options.position_offset)
         last_rows = (
@@ -232,10 +238,10 @@ class MethodTrainer(ChainTrainer):
 
     def _parts_of(self, facts: np.ndarray) -> np.ndarray | None:
         """For a mixture in which facts have a share of their own, the number of each example's part."""
-        if not (self.data.is_mixture and has_own_share(self._encoded.facts, self.config.scratch.atomic_share)):
+        if not (self.data.is_mixture and has_own_share(self.encoded_rows.facts, self.config.scratch.atomic_share)):
             return None
         require(
-            np.array_equal(facts, self._encoded.facts),
+            np.array_equal(facts, self.encoded_rows.facts),
             f"--method {self.config.method.name} makes examples of its own, so a share of facts would undo the weights "
             "of the mixture's parts. Set --atomic_share 0.",
         )
@@ -256,7 +262,7 @@ class MethodTrainer(ChainTrainer):
             raise
         if stage != before and self.restarts_optimizer:
             self.optimizer.state.clear()
-        self._flat = self._encoded if listed is None else self._with_positions(Examples.of(listed))
+        self._flat = self.encoded_rows if listed is None else self._with_positions(Examples.of(listed))
         self.pool = self._flat if listed is None else listed
         self.order = self.order_of(self._flat.lengths.tolist(), self._flat.facts.tolist(), self.global_batch)
 
@@ -325,9 +331,9 @@ class MethodTrainer(ChainTrainer):
         self.stage_steps, self.counts = progress["stage_steps"], progress["counts"]
         self.enter(progress["stage"])
         if not self.counts:  # the checkpoint has none, so the steps so far are drawn again
-            order = self._order_of(self._encoded.lengths, self._encoded.facts, self.global_batch)
+            order = self._order_of(self.encoded_rows.lengths, self.encoded_rows.facts, self.global_batch)
             steps = range(self.state.global_step)
-            self.counts = {"train_tokens": sum(int(self._encoded.lengths[order(step)].sum()) for step in steps)}
+            self.counts = {"train_tokens": sum(int(self.encoded_rows.lengths[order(step)].sum()) for step in steps)}
 
     def train_results(self) -> dict[str, float]:
         too_long = {"train_rows_too_long": self._rows_too_long} if self._base else {}

@@ -108,8 +108,8 @@ def test_clean_rows_only_trains_on_the_rows_that_noise_left(make_trainer, hops_f
     ):
         noisy, clean = (make_trainer(f"{flags} --noise_ratio 0.5 {more}") for more in ("", "--clean_rows_only"))
         true = make_trainer(flags)
-        unchanged = [one for one, other in zip(noisy._encoded, true._encoded, strict=True) if one == other]
-        assert list(clean._encoded) == unchanged
+        unchanged = [one for one, other in zip(noisy.encoded_rows, true.encoded_rows, strict=True) if one == other]
+        assert list(clean.encoded_rows) == unchanged
         assert len(clean.train_dataset) == len(unchanged) < len(noisy.train_dataset)
 
 

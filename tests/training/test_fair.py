@@ -65,7 +65,7 @@ def test_positions_are_sized_from_every_split_and_a_row_without_room_is_named(tm
 def test_the_task_says_what_a_fact_is(graph_folder, monkeypatch):
     def facts():
         config = parse_config(["--dataset_name", str(graph_folder)])
-        return config.method.trainer(config, read_dataset(graph_folder), None)._encoded.facts.sum()
+        return config.method.trainer(config, read_dataset(graph_folder), None).encoded_rows.facts.sum()
 
     assert facts() == 30 * 5
     monkeypatch.delattr(Composition, "is_fact")  # as in a task of one's own, whose rows may lack steps

@@ -133,7 +133,7 @@ def test_a_share_trains_each_row_in_one_mode_which_noise_does_not_change(graph, 
     ]
     assert 0 < sum(has_chain) < len(mixed) / 2
     assert not any(own for own, row in zip(has_chain, graph["train"], strict=True) if not row["steps"])
-    assert texts(trainer, trainer._encoded) == mixed
+    assert texts(trainer, trainer.encoded_rows) == mixed
     assert ["<cot>" in text for text in trained(cot_share=0.3, noise_ratio=1)[0]] == has_chain
     assert ["<cot>" in text for text in trained(cot_share=0.3, seed=1)[0]] != has_chain
 
@@ -210,10 +210,10 @@ def test_a_chat_model_is_tuned_in_a_form_on_the_rows_and_with_the_limit_of_whole
     def trainer(**more):
         return trainer_with(math_folder, tmp_path, flags | more)
 
-    limit = {"max_length": int(sorted(trainer()._encoded.lengths)[10])}
+    limit = {"max_length": int(sorted(trainer().encoded_rows.lengths)[10])}
     assert trainer(cot_share=0.0, **limit).table == trainer(**limit).table
     first = trainer(chain_form="answer_first")
-    assert texts(first, first._encoded)[0].endswith("assistant\nThe answer is: 1\n<because>\nShe has 0+1=1.")
+    assert texts(first, first.encoded_rows)[0].endswith("assistant\nThe answer is: 1\n<because>\nShe has 0+1=1.")
 
     run = hf_cot.train(math_folder, out=tmp_path / "run", chain_form="filler", cot_share=0.5, **flags)
     cot, direct = (read(run.folder / f"predictions/{split}.jsonl")[0] for split in ("test", "test_direct"))

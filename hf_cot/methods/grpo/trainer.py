@@ -53,7 +53,7 @@ class GrpoTrainer(RewardTrainer, TrlAdapter, GRPOTrainer):
         self.beta = self.args.beta = settings.beta
         if self.beta and (config.earlier or not config.model.use_peft):
             self.ref_model = deepcopy(self.model).requires_grad_(False).eval()
-        self.order = self.order_of([0] * self.row_count, self._encoded.facts.tolist(), batch // self.repeats)
+        self.order = self.order_of([0] * self.row_count, self.encoded_rows.facts.tolist(), batch // self.repeats)
 
     def trainer_arguments(self, model: Any) -> dict[str, Any]:
         shared = [*(field.name for field in fields(TrainingArguments) if field.init), *Grpo.special_flags]

@@ -44,13 +44,13 @@ class FineTuner(TrlAdapter, SFTTrainer):
         args, base = self.config.trainer, self._base
         assert base
         if args.packing:
-            usual = max(self._encoded.width + 1, _SHORTEST_PACK)
+            usual = max(self.encoded_rows.width + 1, _SHORTEST_PACK)
             args.max_length = min(args.max_length or usual, base.row_limit().tokens)
         else:  # nothing is left for SFTTrainer to prepare or to cut
             args.dataset_kwargs, args.max_length = {"skip_prepare_dataset": True}, None
         return {
             "model": model,
-            "train_dataset": labelled_rows(self._encoded, self.data.fingerprint),
+            "train_dataset": labelled_rows(self.encoded_rows, self.data.fingerprint),
             "peft_config": base.lora(),
         }
 

@@ -18,7 +18,7 @@ class OwnStepsTrainer(MethodTrainer):
         labelled = targets != IGNORED
         first, count = labelled.int().argmax(1, keepdim=True), labelled.sum(1, keepdim=True)
         position = torch.arange(input_ids.shape[1], device=input_ids.device)
-        longest = (self._encoded.lengths - self._encoded.prompt_lengths).max()
+        longest = (self.encoded_rows.lengths - self.encoded_rows.prompt_lengths).max()
         self.model.eval()
         for hop in range(longest - 2):  # all of a completion but the answer and the EOS
             own = self.model(input_ids, use_cache=False, **placed(self.positions)).logits.argmax(-1).roll(1, dims=1)
