@@ -1,4 +1,4 @@
-"""The questions that a model was trained on: by its own run, and by every run that it descends from."""
+"""The questions that a model was trained on: by its own run, and by every run that it descends or learns from."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +41,7 @@ def questions_of_model(name: str, revision: str | None = None) -> np.ndarray | N
 
 
 def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
-    """From the run's own dataset, and from the weights that it started from."""
+    """From the run's own dataset, from the weights that it started from, and from its teachers."""
     base, earlier, inherited = run.settings["model_name_or_path"], run.settings["init_from"], None
     if earlier:
         path = Path(earlier)  # a study may have been moved as a whole
@@ -51,7 +51,8 @@ def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
             notify(f"Warning: {run.folder} started from {earlier}, which is gone. Its questions cannot be left out.")
     if base and inherited is None:
         inherited = questions_of_model(base, run.settings["model_revision"])
-    return np.union1d(own.trained_questions, NO_QUESTIONS if inherited is None else inherited)
+    others = [each for each in (inherited, *map(questions_of_model, run.teachers.values())) if each is not None]
+    return np.union1d(own.trained_questions, np.concatenate([NO_QUESTIONS, *others]))
 
 
 def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.settings import settings_of
 from hf_cot.plugins.task import Reasoning
 
 DEFAULT_METHOD = "sft"
@@ -29,6 +30,10 @@ class Method(Plugin):
     @abstractmethod
     def trainer(self, config: Any, data: Any, settings: Any) -> Any:
         """A `MethodTrainer`, from the run's flags and its rows."""
+
+    def run_settings(self) -> list[str]:
+        """Its settings that are declared with `names_run`."""
+        return [name for name, each in settings_of(self.Settings).items() if each.rules.names_run]
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults for the recipe's flags and its own, from those that were given."""

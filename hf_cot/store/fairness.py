@@ -7,7 +7,7 @@ from typing import Any
 from hf_cot.store.evaluations import Evaluated
 from hf_cot.store.runs import SCORING, RunRecord
 from hf_cot.store.scores import ScoreSheet, direct_split
-from hf_cot.store.sources import SOURCE_NAMES
+from hf_cot.store.sources import SOURCE_NAMES, TEACHER
 from hf_cot.store.split_names import is_sample
 
 Labelled = list[tuple[str, RunRecord]]
@@ -26,6 +26,10 @@ def _prompts(run: RunRecord) -> str:
     return ", ".join(f"{name} {run.settings[name]}" for name in ("same_prompt", "close_thinking"))
 
 
+def _source(run: RunRecord, name: str) -> str:
+    return f"{name.replace('_', ' ')} {run.sources.get(name, '')[:8] or 'not recorded'}"
+
+
 def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
     """What may differ between runs that have the same settings."""
     lengths = " and ".join(f"{flag} {value}" for length in run.extended_from for flag, value in length.items())
@@ -35,9 +39,8 @@ def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
         "prompts": _prompts(run),
         "earlier": f"from a run with {run.dataset.get('earlier_making') or 'nothing apart'}",
     }
-    for name in (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_")):
-        found[name] = f"{name.replace('_', ' ')} {run.sources.get(name, '')[:8] or 'not recorded'}"
-    return found
+    names = (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_"))
+    return found | {name: _source(run, name) for name in names if name != TEACHER}
 
 
 def making_of(earlier: RunRecord) -> str:
@@ -54,6 +57,9 @@ def like_runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
     # Seeds that each draw their own dataset differ in their rows by design.
     if len({run.dataset["fingerprint"] for run in runs}) > 1:
         makings = [making | {"rows": ""} for making in makings]
+    # So do seeds that each have a teacher of their own. One name has to stand for the same weights in all.
+    if all(run.teachers == runs[0].teachers for run in runs):
+        makings = [making | {TEACHER: _source(run, TEACHER)} for run, making in zip(runs, makings, strict=True)]
     for run, making in zip(runs, makings, strict=True):
         apart = (text for name, text in making.items() if any(other[name] != text for other in makings))
         groups[", ".join(apart)].append(run)

@@ -84,7 +84,7 @@ class RunRecord:
     """Each shorter length that the run had before. Its steps up to there followed that length's schedule."""
 
     sources: dict[str, str] = field(default_factory=dict)
-    """What gave it beside its settings and rows: hashes of plug-ins' code, and its base model's commit or files."""
+    """What gave it beside its settings and rows: hashes of plug-ins' code, its base model and its teacher."""
 
     scoring: int = SCORING
     """That of its saved scores."""
@@ -142,9 +142,13 @@ class RunRecord:
     @property
     def method_settings(self) -> dict[str, Any]:
         """For a card or a report, which need no plug-in: the method, its own flags, and the run it started from."""
-        own = {name: self.settings[name] for name in self.dataset["method_flags"]}
-        earlier = public_settings(self.settings)["init_from"]
-        return {"method": self.method, **own, **({"init_from": earlier} if earlier else {})}
+        names = ["method", *self.dataset["method_flags"], *(["init_from"] if self.settings["init_from"] else [])]
+        return public_settings({name: self.settings[name] for name in names})
+
+    @property
+    def teachers(self) -> dict[str, str]:
+        """The models that its method learnt from, by the setting that names each."""
+        return {flag: self.settings[flag] for flag in self.dataset.get("teacher_flags", ())}
 
     @property
     def writes(self) -> Reasoning:

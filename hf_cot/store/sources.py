@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from hf_cot.plugins.registry import METHODS, TASKS
 from hf_cot.store.runs import RunRecord
 
+TEACHER = "teacher_weights"
 # How a message names each of a run's `sources`.
 SOURCE_NAMES = {
     "task_code": "its task's code",
     "method_code": "its method's code",
     "base_files": "its base model's files",
     "base_commit": "its base model's commit",
+    TEACHER: "its teacher's weights",
 }
 
 

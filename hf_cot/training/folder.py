@@ -40,7 +40,7 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, A
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
     own = {name: setting.rules for name, setting in settings_of(METHODS.get(new.method).Settings).items()}
-    free = (name for name, rules in (RULES | own).items() if not rules.changes_result)
+    free = (name for name, rules in (RULES | own).items() if not rules.changes_result or rules.names_run)
     not_compared = {*free, *_LENGTH, "left_to_default", "world_size", "writes", "init_weights"}
     not_compared |= set(old.settings["left_to_default"]) & set(new.settings["left_to_default"])
     not_compared |= {"model_revision"} if "base_commit" in old.sources else set()

@@ -23,9 +23,10 @@ from hf_cot.plugins.settings import settings_of
 from hf_cot.plugins.task import COUPLED, Reasoning, check_style
 from hf_cot.plugins.task_protocols import positioned
 from hf_cot.store.runs import RunRecord
-from hf_cot.store.sources import plugin_code
+from hf_cot.store.sources import TEACHER, plugin_code
 from hf_cot.training.checks import check_noise_is_seen
 from hf_cot.training.earlier_run import EarlierRun
+from hf_cot.training.teachers import teachers_of
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
 
@@ -102,4 +103,11 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
     # A run that goes on from all the weights of another never reads the base model.
     if (base := settings["model_name_or_path"]) and (settings["use_peft"] or not settings["init_from"]):
         sources |= base_identity(base, settings["model_revision"])
+    if teachers := teachers_of(settings):
+        places = {Path(each.place).resolve() for each in teachers.values()}
+        places |= {each.record.folder.resolve() for each in teachers.values() if each.record}
+        require(folder.resolve() not in places, f"{folder} holds the model to learn from. Choose another --output_dir.")
+        settings = settings | {flag: each.name for flag, each in teachers.items()}
+        record |= {"teacher_flags": list(teachers)}
+        sources |= {TEACHER: "+".join(each.digest for each in teachers.values())}
     return RunRecord(folder, settings, record, versions=versions, sources=sources)

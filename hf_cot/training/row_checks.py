@@ -2,9 +2,20 @@
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset, row_batches, with_steps
-from hf_cot.plugins.form import Form
 from hf_cot.plugins.task_protocols import ChecksSteps
+from hf_cot.store.runs import RunRecord
 from hf_cot.training.config import RunConfig
+from hf_cot.training.teachers import teachers_of
+
+
+def _learnt_from(config: RunConfig) -> list[RunRecord]:
+    """The run that it starts from, and those that teach it."""
+    return [each.record for each in (config.earlier, *teachers_of(config.settings).values()) if each and each.record]
+
+
+def has_inherited_noise(config: RunConfig, data: ChainDataset) -> bool:
+    """Whether a run that it learns from was trained with the same noise."""
+    return any(run.dataset["noise"] == data.noise for run in _learnt_from(config))
 
 
 def check_steps(config: RunConfig, data: ChainDataset) -> None:
@@ -29,15 +40,15 @@ def check_steps(config: RunConfig, data: ChainDataset) -> None:
         if config.method.is_supervised or not all(isinstance(part.task, ChecksSteps) for part in data.each):
             return
     else:
-        taught = config.earlier.record.form if config.earlier else Form()
+        taught = [(run.form.name, run.form.keep_every) for run in _learnt_from(config)]
         require(
-            data.form.name == "full" or (data.form.name, data.form.keep_every) == (taught.name, taught.keep_every),
+            data.form.name == "full" or (data.form.name, data.form.keep_every) in taught,
             f"With these settings --method {config.method.name} never reads a row's steps, so nothing would teach "
             f"--chain_form {data.form.name}. Start from a run that was trained in that form.",
         )
     if noise and noise["target"] == "steps":
         require(
-            config.earlier and config.earlier.record.dataset["noise"] == noise,
+            has_inherited_noise(config, data),
             f"With these settings --method {config.method.name} never reads a row's steps, so their noise would change "
             "nothing. Put the noise in the answer, or start from a run that was trained with it.",
         )

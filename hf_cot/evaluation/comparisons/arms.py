@@ -65,6 +65,8 @@ def _training(run: RunRecord) -> Record:
     if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
         is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
         settings["init_from"] = _training(RunRecord.open(Path(earlier))) if is_there else True
+    for flag, teacher in run.teachers.items():  # and may have a teacher of its own
+        settings[flag] = _training(RunRecord.open(Path(teacher))) if (Path(teacher) / RECORD).is_file() else teacher
     source = run.dataset["source"]
     rows = (run.folder / (source["path"] or "")).resolve()
     if source["path"] and (rows.parent / RECORD).is_file() and rows.parent != run.folder.resolve():
