@@ -51,12 +51,12 @@ class RejectionTrainer(RewardTrainer):
         if stage in self.kept:
             return self.kept[stage]
         questions, end = self._questions(stage), end_token_id(self.vocabulary, self.style)
-        kept, right_count, group = [], 0, self.settings.num_generations
+        kept, right_count, group = [], 0, self.group_size
         for start in range(0, len(questions), _AT_ONCE):
             indices = questions[start : start + _AT_ONCE]
-            sampled = self.sample(indices, f"{stage} {start}")
+            sampled = self.sample(self.questions(indices), f"{stage} {start}")
             for at, row in enumerate(self.table.take(indices).to_pylist()):
-                right = [attempt for attempt, is_right in sampled[at * group : (at + 1) * group] if is_right]
+                right = list(filter(self.is_right, sampled[at * group : (at + 1) * group]))
                 right_count += len(right)
                 for prompt, written, _ in right[: self.settings.kept_per_question]:
                     # An output that has no room left for its end token is trained without one.

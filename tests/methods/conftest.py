@@ -23,6 +23,20 @@ def half_trained(hops_folder, tmp_path_factory):
     return hf_cot.train(hops_folder, out=out, max_steps=50, eval_strategy="no", max_eval_samples=8, **flags)
 
 
+@pytest.fixture(scope="session")
+def other_model(half_trained, tmp_path_factory):
+    """A wider GPT-2 that is no run, with the same tokenizer, and with positions that matter."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    folder = tmp_path_factory.mktemp("other")
+    torch.manual_seed(0)
+    config = AutoConfig.from_pretrained(half_trained.folder, n_embd=24, initializer_range=0.3)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    half_trained.tokenizer.save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture
 def make_trainer(tmp_path):
     """As a run makes it, before its first step."""

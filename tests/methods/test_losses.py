@@ -184,7 +184,7 @@ def test_rejection_keeps_just_the_right_samples_and_trains_on_them(make_trainer,
     flags = f"--method rejection --reward {reward} --init_from {half_trained.folder} --per_device_train_batch_size 12"
     trainer = make_trainer(f"{flags} --kept_per_question 2")
     truth = {row["question"]: [*row["steps"], row["answer"], "<eos>"] for row in true_rows(trainer)}
-    sampled = [attempt for attempt, _ in trainer.sample(trainer._questions(0), "0 0")]
+    sampled = trainer.sample(trainer.questions(trainer._questions(0)), "0 0")
     outputs = texts(trainer, [(each.prompt, each.written.tokens) for each in sampled])
     judged = slice(-2, None) if reward == "answer" else slice(None)
     right = [(prompt, text) for prompt, text in outputs if text.split()[judged] == truth[prompt][judged]]
@@ -207,7 +207,7 @@ def test_grpo_is_reinforce_with_each_groups_own_baseline_at_the_positions_that_w
     with torch.no_grad():
         model.transformer.ln_f.weight.mul_(1.2)
     truth = {row["question"]: [row["answer"], "<eos>"] for row in true_rows(trainer)}
-    rows = [(each.prompt, each.written.tokens) for each, _ in trainer.sample(trainer.order(0), "0")]
+    rows = [(each.prompt, each.written.tokens) for each in trainer.sample(trainer.questions(trainer.order(0)), "0")]
     assert len({len(prompt) for prompt, _ in rows}) > 1  # so that TRL pads some
     rewards = torch.tensor([float(text.split()[-2:] == truth[prompt]) for prompt, text in texts(trainer, rows)]).view(
         -1, 4

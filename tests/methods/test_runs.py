@@ -8,7 +8,7 @@ import torch
 
 import hf_cot
 from hf_cot.generation import local
-from hf_cot.methods.shared import rewards
+from hf_cot.methods.shared import sampling
 from tests.support import cli, history, read, refusal, save_text_model, train, train_words, weights
 from tests.training.children import Child, signal_after
 from tests.training.test_distributed import two_ranks
@@ -23,6 +23,7 @@ METHODS = {
     "looped": "--method looped",
     "rejection": "--method rejection --rounds 2 --num_generations 4 --questions_per_round 12",
     "grpo": "--method grpo --num_generations 4 --beta 0.1",
+    "distill": "--method distill --teacher {teacher}",
     "robust": "--method robust --doubt_below 1 --plain_steps 2",
 }
 PAIRS = [
@@ -44,10 +45,11 @@ def adapter(text_model, tmp_path_factory):
 
 
 @pytest.fixture
-def flags(request, half_trained, adapter):
+def flags(request, half_trained, adapter, other_model, text_model):
     method, start = request.param
     earlier = half_trained.folder if start == "scratch" else f"{adapter.folder} --max_new_tokens 12"
-    return f"{SCHEDULE} {METHODS[method]} --init_from {earlier}"
+    own = METHODS[method].format(teacher=other_model if start == "scratch" else text_model)
+    return f"{SCHEDULE} {own} --init_from {earlier}"
 
 
 @pytest.mark.parametrize("flags", PAIRS, indirect=True, ids="-".join)
@@ -116,7 +118,7 @@ def test_a_run_is_not_resumed_from_other_first_weights(half_trained, hops_folder
     [
         ("--method latnet", "Did you mean latent?"),
         ("--latent_input soft", "only with --method latent"),
-        ("--method latent --temperature 2", "only with --method grpo or rejection"),
+        ("--method latent --temperature 2", "only with --method distill or grpo or rejection"),
         ("--method latent --latent_input hard", "one of hidden, soft, pause"),
         ("--method latent --reasoning direct --stage_steps 5", "no curriculum"),
         ("--method latent --stage_steps 600", "leave none of the run's 1,000"),
@@ -178,7 +180,7 @@ def test_a_signal_stops_sampling_at_the_next_token(half_trained, tmp_path, monke
     flags = f"{SCHEDULE} {METHODS[method]} --init_from {half_trained.folder} --per_device_train_batch_size 16"
     flags += " --per_device_eval_batch_size 4"
     train(tmp_path / "whole", flags)
-    samples, tokens, draw = [], [], rewards.RewardTrainer.sample
+    samples, tokens, draw = [], [], sampling.SamplingTrainer.sample
 
     def signalling(*args, next_tokens=local._next_tokens):
         if len(samples) >= sample:
@@ -188,7 +190,7 @@ def test_a_signal_stops_sampling_at_the_next_token(half_trained, tmp_path, monke
 
     with monkeypatch.context() as patch:
         patch.setattr(local, "_next_tokens", signalling)
-        patch.setattr(rewards.RewardTrainer, "sample", lambda *args: samples.append(1) or draw(*args))
+        patch.setattr(sampling.SamplingTrainer, "sample", lambda *args: samples.append(1) or draw(*args))
         stopped = cli(*train_words(tmp_path / "run", flags))
     assert (stopped.code, len(tokens)) == (143, 1)
     assert when in stopped.err

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.core.errors import require
+from hf_cot.methods.shared.on_policy import IGNORED_FLAGS
 from hf_cot.methods.shared.rewards import RewardMethod, RewardSettings
 from hf_cot.plugins.registry import register_method
 from hf_cot.plugins.settings import make_settings, setting
@@ -25,10 +26,7 @@ class Grpo(RewardMethod):
     name = "grpo"
     Settings = GrpoSettings
     special_flags = ("pad_to_multiple_of", "router_aux_loss_coef")
-    ignored_flags = (
-        *("dropout", "lora_dropout", "train_sampling_strategy", "include_num_input_tokens_seen", "position_offset"),
-        *("torch_compile", "torch_compile_backend", "torch_compile_mode"),
-    )
+    ignored_flags = IGNORED_FLAGS
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """A step whose outputs are all right or all wrong has no gradient, and decay would be all that is left."""

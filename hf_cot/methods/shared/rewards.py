@@ -1,4 +1,4 @@
-"""Sampling a model's outputs for training questions, with the task's judge as the reward."""
+"""The task's judge as the reward for a model's own outputs."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,13 +6,12 @@ from typing import Any, Literal
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.evaluation.evaluator import Attempt
-from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.settings import LEAST_TEMPERATURE
 from hf_cot.evaluation.wrong_step import is_checked
+from hf_cot.methods.shared.sampling import SamplingTrainer
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task_protocols import ChecksSteps
-from hf_cot.training.method_trainer import MethodTrainer
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class RewardSettings:
     num_generations: int = setting(8, at_least=1, limit=10_000)
     """Outputs that are sampled for each question."""
     temperature: float = setting(1.0, at_least=LEAST_TEMPERATURE)
-    """Of those samples."""
+    """The temperature of those samples."""
 
 
 class RewardMethod(Method):
@@ -32,7 +31,7 @@ class RewardMethod(Method):
         return settings.reward == "chain"
 
 
-class RewardTrainer(MethodTrainer):
+class RewardTrainer(SamplingTrainer):
     def __init__(self, config: Any, data: Any, settings: RewardSettings) -> None:
         reasoning, style = config.chains.reasoning, data.run_style or data.style
         for part in data.each:
@@ -48,35 +47,12 @@ class RewardTrainer(MethodTrainer):
                     f"The {task.name} task checks whole chains, and --chain_form {data.form.name} writes none. Use "
                     "--reward answer.",
                 )
+        self.group_size = settings.num_generations
         super().__init__(config, data, settings)
-        self.counts["sampled_tokens"] = 0
         if not (config.earlier or self._base):
             notify("Note: a new model is seldom right, so it has few rewards to learn from. See --init_from.")
 
-    def _in_own_modes(self, rows: list[dict[str, Any]]) -> list[Question]:
-        """With a share of CoT, the other rows are asked directly."""
-        modes = [self.data.form.mode_of(row, self.reasoning) for row in rows]
-        asked = {}
-        for mode in set(modes):
-            own = [row for row, each in zip(rows, modes, strict=True) if each == mode]
-            asked[mode] = iter(self.evaluator.questions(own, mode))
-        return [next(asked[mode]) for mode in modes]
-
-    def sample(self, indices: list[int], label: str) -> list[tuple[Attempt, bool]]:
-        """For each of some training rows in turn, its samples and whether each is right. Every rank gets all.
-
-        `label` sets these samples apart from the run's others.
-        """
-        evaluator: Any = self.evaluator
-        questions = self._in_own_modes(self.table.take(indices).to_pylist())
-        repeated = [question for question in questions for _ in range(self.settings.num_generations)]
-        seeds = [f"{self.args.seed} {label} {nth}" for nth in range(len(repeated))]
-        with self.generating():
-            attempts = evaluator.attempt(
-                self.model, repeated, not self.is_fsdp_enabled, self.settings.temperature, seeds
-            )
-            self.reshard()
-        self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
+    def is_right(self, attempt: Attempt) -> bool:
         if self.settings.reward == "answer":
-            return [(each, each.prediction["correct"]) for each in attempts]
-        return [(each, evaluator.measures.has_whole_chain(each.prediction)) for each in attempts]
+            return attempt.prediction["correct"]
+        return self.evaluator.measures.has_whole_chain(attempt.prediction)
