@@ -46,6 +46,7 @@ def _first_ways(record: Record, folder: Path) -> Record:
 def _settings_from_1(record: Record, folder: Path) -> Record:
     settings = {"method": "sft", "init_from": None, "optimizer": "adamw"} | record["settings"]
     settings |= {"noise_carried": False, "clean_rows_only": False}
+    settings |= {"loss_type": "dapo"} if settings["method"] == "grpo" else {}  # it recorded the default of `sft`
     settings |= {"merged_step": settings.get("merged_step", 0)} if "merged_from" in settings else {}
     defaults: Record = {"same_rows": True, "same_prompt": False, "close_thinking": True, "max_length": 512}
     defaults |= {"chain_form": "full", "keep_every": 2, "cot_share": None}
