@@ -135,6 +135,8 @@ def training_flags() -> Iterator[str]:
     for name, method in METHODS.all().items():
         yield from (f"## Method: {name}", _prose(inspect.getdoc(method) or ""))
         yield _settings(settings_of(method.Settings), "--")
+        if method.refused_flags:
+            yield _table(["refused", "because"], ([f"`--{flag}`", why] for flag, why in method.refused_flags.items()))
 
 
 def sweep_file() -> Iterator[str]:

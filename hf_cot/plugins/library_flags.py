@@ -28,6 +28,8 @@ class Flag(Rules):
     """Why no method can honour it."""
     neutral: Any = ...
     """Where it is ignored, the value that says what happens anyway, if that is not the library's default."""
+    method_chooses: bool = False
+    """The library's choices are those of one trainer, so each method that honours it checks its value."""
     refused: Mapping[str, str] = field(default_factory=dict)
     """Values that the library takes and hf_cot does not, each with the reason."""
     shown: Literal["never", "always", "if set"] = "never"
@@ -85,7 +87,13 @@ LIBRARY_FLAGS: dict[str, Flag] = dict(
     **_each(Flag(mode="pretrained", special=True), "packing", "packing_strategy", "padding_free"),
     **_each(Flag(mode="pretrained", special=True, changes_result=False), "pad_to_multiple_of", "dataset_num_proc"),
     # The loss and the optimiser.
-    loss_type=Flag(special=True, shown="if set", neutral="nll"),
+    loss_type=Flag(
+        special=True,
+        shown="if set",
+        neutral="nll",
+        method_chooses=True,
+        help="For sft, nll or dft. For grpo, one of the losses of TRL's GRPOConfig, by default dapo.",
+    ),
     **_each(
         Flag(mode="pretrained", special=True),
         "label_smoothing_factor", "router_aux_loss_coef", "neftune_noise_alpha",

@@ -21,6 +21,9 @@ class Method(Plugin):
     ignored_flags: tuple[str, ...] = ()
     """The flags that a plain `MethodTrainer` honours and its trainer does not. A run that gives one is refused."""
 
+    refused_flags: Mapping[str, str] = {}
+    """Flags that users know from the library that it rests on, each with the reason that it has no such setting."""
+
     is_supervised: bool = True
     """Whether it trains on the dataset's completions. If not, a thinking model keeps its room to think."""
 

@@ -52,6 +52,7 @@ def _library_settings(group: type) -> Iterator[Setting]:
         container = list if get_origin(hint) is list else None
         item = get_args(hint)[0] if container else get_origin(hint) or hint
         choices = list(map(_as_text, item)) if isinstance(item, EnumType) else field.metadata.get("choices", ())
+        choices = () if rules.method_chooses else choices
         kind = item if item in (int, float, bool, dict) else str
         help = rules.help or field.metadata.get("help", "").replace("%%", "%")
         yield Setting(field.name, kind, tuple(filter(None, choices)), container, default_of(field), help, rules)
@@ -73,8 +74,15 @@ def method_flags() -> dict[str, str]:
     return flags
 
 
+def _refused_flags() -> dict[str, str]:
+    """They are known, so that whoever gives one is told why it cannot be used."""
+    methods = METHODS.all().values()
+    taken = {name for method in methods for name in settings_of(method.Settings)}
+    return {name: why for method in methods for name, why in method.refused_flags.items() if name not in taken}
+
+
 def flag_names() -> list[str]:
-    return [*FLAGS, *method_flags()]
+    return [*FLAGS, *method_flags(), *_refused_flags()]
 
 
 class _SetOnce(argparse.Namespace):
@@ -122,6 +130,8 @@ class _Parser(argparse.ArgumentParser):
         group = self.add_argument_group("methods", f"--method is one of {', '.join(METHODS.all())}.")
         for name, help in method_flags().items():
             _add(group, name, help, nargs="*", metavar="VALUE")
+        for name in _refused_flags():
+            _add(group, name, argparse.SUPPRESS, nargs="*")
 
     def error(self, message: str) -> NoReturn:
         raise HfCotError(f"{message[0].upper()}{message[1:]}. See --help-all.")
@@ -137,6 +147,8 @@ def _unknown(key: str, kind: str) -> HfCotError:
 
 def _typed(name: str, value: Any) -> Any:
     """From a flag's words, or its value in a YAML file. A method's setting stays text."""
+    if why := _refused_flags().get(name):
+        raise HfCotError(f"--{name} is not supported: {why}. Leave it out.")
     if isinstance(value, list):
         require(all(isinstance(item, str) for item in value), f"`{name}` takes no nested list. Flatten it.")
         require(value or name not in FLAGS, f"`{name}` is an empty list. Give a value, or leave it out.")

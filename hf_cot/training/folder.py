@@ -39,7 +39,9 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, A
 
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
-    own = {name: setting.rules for name, setting in settings_of(METHODS.get(new.method).Settings).items()}
+    declared = settings_of(METHODS.get(new.method).Settings)
+    own = {name: setting.rules for name, setting in declared.items()}
+    unset = {name: None for name, setting in declared.items() if setting.default is None}  # if `old` came before it
     free = (name for name, rules in (RULES | own).items() if not rules.changes_result or rules.names_run)
     not_compared = {*free, *_LENGTH, "left_to_default", "world_size", "writes", "init_weights"}
     not_compared |= set(old.settings["left_to_default"]) & set(new.settings["left_to_default"])
@@ -48,7 +50,7 @@ def differences(old: RunRecord, new: RunRecord) -> list[str]:
     not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()
     found = [
         f"--{key} was {before} and is now {now}"
-        for key, before, now in _changes(old.settings, new.settings)
+        for key, before, now in _changes(unset | old.settings, new.settings)
         if key not in not_compared
     ]
     for name, before, now in _changes(old.sources, new.sources):

@@ -212,4 +212,4 @@ def test_rows_with_no_steps_train_no_cot_run_but_serve_for_rewards(text_model, t
     hf_cot.build("text", out=tmp_path / "data", train=tmp_path / "rows.csv")
     flags = f"--model_name_or_path {text_model} --dataset_name {tmp_path / 'data'} --max_steps 1 --max_new_tokens 2"
     assert "No training row has a step" in refusal(*train_words(tmp_path / "run", flags))
-    train(tmp_path / "run", flags, "--method", "grpo")
+    assert "no group has a signal" in train(tmp_path / "run", flags, "--method", "grpo").err

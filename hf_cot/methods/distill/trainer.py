@@ -24,7 +24,7 @@ class DistillTrainer(OnPolicyAdapter, DistillationTrainer):
     trl_trainer = DistillationTrainer
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: DistillSettings) -> None:
-        check_trl_methods(DistillationTrainer, "_tokenize_prompts", "_generate_single_turn", "_get_last_hidden_state")
+        check_trl_methods(DistillationTrainer, "_get_last_hidden_state")
         require(
             not data.noise or has_inherited_noise(config, data),
             "--method distill reads only a row's question, so its noise would change nothing. Name a teacher that was "
@@ -44,7 +44,7 @@ class DistillTrainer(OnPolicyAdapter, DistillationTrainer):
         return [each._replace(limit=room_for(each.ids, self.teacher_positions, each.limit)) for each in asked]
 
     def _generate_single_turn(self, *args: Any, **kwargs: Any) -> list[list[int]]:
-        return [each.written.tokens for each in self.my_part(self.sample(self.asked, str(self.round)))]
+        return self.sample_round()
 
     def _get_last_hidden_state(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         with at_own_positions(model):

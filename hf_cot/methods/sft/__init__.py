@@ -27,8 +27,10 @@ class Supervised(Method):
     )
 
     def check(self, flags: Mapping[str, Any], settings: NoSettings) -> None:
+        loss = flags["loss_type"]
+        require(loss in ("nll", "chunked_nll", "dft"), f"--method sft has no --loss_type {loss}. Choose nll or dft.")
         require(
-            flags["teacher_forcing"] or flags["loss_type"] != "dft",
+            flags["teacher_forcing"] or loss != "dft",
             "--loss_type dft is for the row's own steps, and --teacher_forcing false replaces them. Leave one out.",
         )
 

@@ -3,6 +3,7 @@
 import inspect
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
+from statistics import fmean
 from typing import Any, TypeVar
 
 import datasets
@@ -10,6 +11,7 @@ from torch import Tensor
 from transformers import TrainingArguments
 
 from hf_cot.data.chains import ChainDataset
+from hf_cot.evaluation.evaluator import Attempt
 from hf_cot.evaluation.questions import Question
 from hf_cot.methods.shared.sampling import SamplingTrainer
 from hf_cot.methods.shared.trl_adapter import TrlAdapter
@@ -18,6 +20,8 @@ from hf_cot.models.dropout import switch_off_dropout
 from hf_cot.models.positions import position_limit, positions_after_padding
 from hf_cot.models.runner import causal_model
 from hf_cot.training.config import RunConfig
+from hf_cot.training.ranks import gather
+from hf_cot.training.stock_methods import check_trl_methods
 
 _Item = TypeVar("_Item")
 
@@ -44,7 +48,7 @@ def at_own_positions(model: Any) -> AbstractContextManager[Any]:
 class OnPolicyAdapter(SamplingTrainer, TrlAdapter):
     """A round samples for its questions, and lasts for one or more steps. TRL pads the outputs and takes the loss.
 
-    A subclass gives TRL the outputs for `asked` in `_generate_single_turn`.
+    In `_generate_single_turn`, a subclass gives TRL this rank's outputs for `asked`, and keeps them as `attempts`.
     """
 
     runs_under_fsdp = False
@@ -55,11 +59,15 @@ class OnPolicyAdapter(SamplingTrainer, TrlAdapter):
     steps_per_round = 1
 
     def __init__(self, config: RunConfig, data: ChainDataset, settings: Any) -> None:
+        check_trl_methods(
+            self.trl_trainer, "_tokenize_prompts", "_generate_single_turn", "_generate_and_score_completions"
+        )
         super().__init__(config, data, settings)
         switch_off_dropout(self.model)  # or the outputs would be scored by another model than wrote them
         questions = self.steps_per_round * self.global_batch // self.repeats
         self.order = self.order_of([0] * self.row_count, self.encoded_rows.facts.tolist(), questions)
         self.asked: list[Question] = []
+        self.attempts: list[Attempt] = []
 
     def trl_arguments(self, model: Any, config: type, **own: Any) -> dict[str, Any]:
         """For `trainer_arguments`. TRL's `config` gets the run's flags, and the method's `own` fields."""
@@ -89,6 +97,22 @@ class OnPolicyAdapter(SamplingTrainer, TrlAdapter):
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
         return [question.ids for question in self.my_part(self.asked)], None, {}
+
+    def sample_round(self) -> list[list[int]]:
+        """This rank's outputs, from hf_cot's sampler."""
+        self.attempts = self.my_part(self.sample(self.asked, str(self.round)))
+        return [each.written.tokens for each in self.attempts]
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Tensor]:
+        """TRL's logs would count an output that has answered, and was stopped before its end token, as cut off."""
+        batch = super()._generate_and_score_completions(inputs)
+        mine = [len(each.written.tokens) for each in self.attempts if not each.written.cut_off]
+        ended = [length for part in gather(mine) for length in part]
+        logged = self._metrics["train"]
+        logged["completions/clipped_ratio"][-1] = 1 - len(ended) / len(self.asked)
+        for name, measure in (("mean", fmean), ("min", min), ("max", max)):
+            logged[f"completions/{name}_terminated_length"][-1] = float(measure(ended or [0]))
+        return batch
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], num_items_in_batch: Any) -> Tensor:
         tokens = inputs["prompt_mask"].sum() + inputs["completion_mask"].sum()

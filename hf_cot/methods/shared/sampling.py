@@ -7,10 +7,6 @@ from hf_cot.evaluation.questions import Question
 from hf_cot.training.method_trainer import MethodTrainer
 
 
-def tokens_of(attempts: list[Attempt]) -> int:
-    return sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
-
-
 class SamplingTrainer(MethodTrainer):
     group_size = 1
     """How many outputs are sampled for each question."""
@@ -37,5 +33,5 @@ class SamplingTrainer(MethodTrainer):
                 self.model, questions, not self.is_fsdp_enabled, self.settings.temperature, seeds
             )
             self.reshard()
-        self.counts["sampled_tokens"] += tokens_of(attempts)
+        self.counts["sampled_tokens"] += sum(len(each.prompt) + len(each.written.tokens) for each in attempts)
         return attempts
