@@ -1,5 +1,6 @@
 """Several sampled outputs for each question: their pass@k, and majority voting."""
 
+from collections.abc import Iterator
 from statistics import fmean
 
 from tqdm import tqdm
@@ -7,8 +8,9 @@ from tqdm import tqdm
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.mixture import task_of
 from hf_cot.data.shortcuts import chains_and_facts
-from hf_cot.evaluation.evaluator import Evaluation, Evaluator, Row
+from hf_cot.evaluation.evaluator import Attempt, Evaluation, Evaluator, Row
 from hf_cot.evaluation.measures import accuracy
+from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.scores import reported_ks
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.votes import majority, pass_at
@@ -67,27 +69,39 @@ def _sample(evaluator: Evaluator, row: Row, prediction: Row) -> Row:
     return kept | {"answer": answer} | ({} if chain is None else {"chain": chain})
 
 
+def sampled_attempts(
+    evaluator: Evaluator,
+    generator: Generator,
+    questions: list[Question],
+    count: int,
+    temperature: float,
+    seed: int,
+    share_work: bool = True,
+) -> Iterator[list[Attempt]]:
+    """For each question in turn, `count` attempts. Each depends on the seed, its question and its number alone."""
+    size = max(1, max(_AT_ONCE, generator.batch_size) // count)
+    for start in range(0, len(questions), size):
+        asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
+        seeds = [f"{seed} {nth} {question.prompt}" for question, nth in asked] if temperature else None
+        attempts = evaluator.attempt(generator, [question for question, _ in asked], share_work, temperature, seeds)
+        yield from (attempts[first : first + count] for first in range(0, len(attempts), count))
+
+
 def with_samples(
     greedy: Evaluation, evaluator: Evaluator, generator: Generator, settings: EvaluationSettings, progress: bool
 ) -> Evaluation:
-    """Adds to the scores and to each prediction. A sample depends on the seed, its question and its number alone."""
+    """Adds to the scores and to each prediction."""
     count, temperature, seed = (settings.record()[name] for name in ("samples", "temperature", "seed"))
     _check_keys(greedy, evaluator)
-    scores, predictions, size = list(greedy.scores.rows), {}, max(1, max(_AT_ONCE, generator.batch_size) // count)
+    scores, predictions = list(greedy.scores.rows), {}
     total = sum(map(len, evaluator.splits.values()))
     with tqdm(total=total, desc="Sampling", unit="question", disable=not progress, delay=2, mininterval=2) as bar:
         for split, questions in evaluator.splits.items():
             drawn: list[list[Row]] = []
-            for start in range(0, len(questions), size):
-                asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
-                seeds = [f"{seed} {nth} {question.prompt}" for question, nth in asked]
-                attempts = evaluator.attempt(generator, [question for question, _ in asked], True, temperature, seeds)
-                samples = [
-                    _sample(evaluator, question.row, each.prediction)
-                    for (question, _), each in zip(asked, attempts, strict=True)
-                ]
-                drawn += [samples[first : first + count] for first in range(0, len(samples), count)]
-                bar.update(len(asked) // count)
+            attempts = sampled_attempts(evaluator, generator, questions, count, temperature, seed)
+            for question, own in zip(questions, attempts, strict=True):
+                drawn.append([_sample(evaluator, question.row, each.prediction) for each in own])
+                bar.update()
             scores += _scores(evaluator, split, drawn)
             predictions[split] = [
                 row | {"samples": each} for row, each in zip(greedy.predictions[split], drawn, strict=True)
