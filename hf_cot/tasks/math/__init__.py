@@ -12,7 +12,7 @@ from hf_cot.core.hub.local_paths import source_labels
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task import Chain, Corrupter, NoiseTarget, Reading, Reasoning
-from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer
+from hf_cot.tasks.math.answers import ANSWER_MARKER, final_answer, has_answered, is_settled, marked_answer, own_working
 from hf_cot.tasks.math.claims import claims_in
 from hf_cot.tasks.math.noise import noisy_step, off_by_little, result_span
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
@@ -83,7 +83,7 @@ class Math(WordProblems):
         return judged_rows(read_outputs(source, **columns))
 
     def read(self, output: str, style: str) -> Reading:
-        working = output.partition(ANSWER_MARKER)[0]
+        working = own_working(output)
         return Reading([line.strip() for line in working.split("\n") if line.strip()], final_answer(output))
 
     def is_right(self, answer: str, row: Chain) -> bool:

@@ -133,6 +133,15 @@ def is_plain_working(steps: str) -> bool:
     return not any(sign in steps for sign in _SIGNS_OF_AN_END) and not QUESTION_LABEL.search(steps)
 
 
+def own_working(output: str) -> str:
+    """What an output has before its marked answer, its end of turn, or a question of the model's own."""
+    working = output.partition(ANSWER_MARKER)[0]
+    if is_plain_working(working):
+        return working
+    reply = own_turn(working)[0]
+    return reply[: _next_question(reply)]
+
+
 def has_answered(output: str, marker: str = ANSWER_MARKER) -> bool:
     """Whether generation may stop. `#### N` is not enough, since MetaMathQA's form puts the marker after it."""
     text, ended = _own_text(output)
