@@ -14,6 +14,7 @@ from hf_cot.cli.building import build_command
 from hf_cot.cli.compare import compare
 from hf_cot.cli.demo import demo
 from hf_cot.cli.evaluate import evaluate
+from hf_cot.cli.label import label
 from hf_cot.cli.lens import lens
 from hf_cot.cli.merge import merge
 from hf_cot.cli.mix import mix
@@ -72,7 +73,7 @@ def make_app() -> typer.Typer:
     data = typer.Typer(cls=_DataCommands, help="Build a dataset, or look at one.", **plain)
     app.add_typer(data, name="data")
     command: Any
-    for command in (*(build_command(*each) for each in builders().items()), mix, show):
+    for command in (*(build_command(*each) for each in builders().items()), mix, label, show):
         _add(data, command)
     _add(app, demo)
     _add(app, train, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)

@@ -9,7 +9,7 @@ import typer
 from hf_cot import api
 from hf_cot.cli.options import Json, Overwrite, with_flags
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.plugins.builds import build_settings
+from hf_cot.plugins.builds import build_settings, teachers_of
 from hf_cot.plugins.task import Task
 
 
@@ -17,6 +17,7 @@ def print_dataset(data: Any, out: Path, as_json: bool) -> None:
     from hf_cot.data.folder import describe
     from hf_cot.data.noise import carried_note, changed_steps_note
     from hf_cot.data.shortcuts import shortcut_scores
+    from hf_cot.data.teachers import teacher_facts
     from hf_cot.evaluation.scores import shortcut_table
 
     shortcuts = shortcut_scores(data, every_size=as_json)
@@ -29,7 +30,9 @@ def print_dataset(data: Any, out: Path, as_json: bool) -> None:
         print_table("Counts", [("of", "number"), *counts])
     if shortcuts:
         print_table("What shortcuts score", shortcut_table(shortcuts))
-    if data.noise:
+    for record in (teachers := teachers_of(data.build)):
+        print_table("Labelling", teacher_facts(record), labels=2)
+    if data.noise and not teachers:
         print(f"Noise changed {data.noise['rows']:,} training rows.\n{changed_steps_note(data.noise)}")
         if "carried" in data.noise:
             print(carried_note(data.noise))

@@ -11,8 +11,9 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.credits import credit_lines, credits_of
 from hf_cot.data.mixture import PART
 from hf_cot.data.noise import carried_note
-from hf_cot.plugins.builds import EDITED_FROM, builders, source_names
-from hf_cot.plugins.rebuilding import build_commands, was_edited
+from hf_cot.data.teachers import teacher_facts
+from hf_cot.plugins.builds import EDITED_FROM, MIX, builders, source_names, teachers_of
+from hf_cot.plugins.rebuilding import build_commands, is_only_labelled, was_edited
 from hf_cot.plugins.task import CHAT, COUPLED
 from hf_cot.plugins.task_protocols import HasCardNote
 
@@ -48,13 +49,18 @@ def card_configs(data: ChainDataset, variant: str | None = None) -> list[dict[st
 
 
 def _about_splits(data: ChainDataset) -> Iterator[str]:
-    """What a task says of its splits holds for the rows that it built, so edited ones are only counted."""
+    """What a task says of its splits holds for the rows that it built, so edited ones are only counted.
+
+    A teacher leaves the tests as they are. A task that builds no steps says so in its note, which is then left out.
+    """
     holds, notes = {"train": "what the model is trained on"}, []
     for name, part in (data.parts or {"": data}).items():
-        if EDITED_FROM not in part.build:
+        is_labelled = is_only_labelled(part.build) and part.build["command"] != MIX
+        if EDITED_FROM not in part.build or is_labelled:
             task, settings = builders().get(part.build["command"], part.task), part.build["settings"]
             holds |= {split: task.describe_split(split.removesuffix(f"_{name}"), settings) for split in part.splits}
-            if isinstance(task, HasCardNote) and (note := task.card_note(settings)):
+            has_note = task.has_steps or not is_labelled
+            if has_note and isinstance(task, HasCardNote) and (note := task.card_note(settings)):
                 notes.append(f"`{name}`: {note}" if name else note)
     rows = (f"| `{name}` | {n:,} | {holds.get(name, 'edited rows')} |" for name, n in data.sizes.items())
     yield "\n".join(["| split | rows | holds |", "| --- | ---: | --- |", *rows])
@@ -70,6 +76,13 @@ def _about_splits(data: ChainDataset) -> Iterator[str]:
             "holds is said of its own part alone, and a question that any part trains on is not scored."
         )
     yield from notes
+
+
+def _about_teachers(data: ChainDataset) -> Iterator[str]:
+    for record in teachers_of(data.build):
+        yield "## Teacher"
+        yield "A model wrote training chains. Those that are known to be wrong count as this dataset's noise."
+        yield "\n".join(f"- {name}: {literal(value)}" for name, value in teacher_facts(record))
 
 
 def dataset_card(data: ChainDataset) -> str:
@@ -91,6 +104,7 @@ def dataset_card(data: ChainDataset) -> str:
         parts += [f"**{carried_note(data.noise)}**"] if "carried" in data.noise else []
     if data.style == COUPLED:
         parts.append("The style `coupled` also gives each token a position, which `cot` and `direct` do not hold.")
+    parts += _about_teachers(data)
     if data.counts:
         counts = (f"| {name.replace('_', ' ')} | {n:,} |" for name, n in data.counts.items())
         parts += ["## From the source", "\n".join(["| of | number |", "| --- | ---: |", *counts])]

@@ -16,7 +16,7 @@ from hf_cot.data.misread import with_misread_counted
 from hf_cot.data.mixture import PART, part_names
 from hf_cot.data.noise import whole_chains
 from hf_cot.data.shortcuts import shortcut_scores
-from hf_cot.plugins.builds import EDITED_FROM, EDITS, MIX
+from hf_cot.plugins.builds import EDITED_FROM, EDITS, MIX, TEACHERS
 from hf_cot.plugins.rebuilding import IN_PYTHON, edits_of
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import check_style
@@ -26,7 +26,7 @@ from hf_cot.store.split_names import check_split_name, is_sample, is_training
 Described = Mapping[str, Any]
 _NEEDED = ("task", "style", "question", "steps", "answer")
 # What a task's code raises when a row lacks something, or holds something else than it expects.
-_FAULTS = (LookupError, TypeError, ValueError, AttributeError)
+ROW_FAULTS = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def _stored_type(kind: pa.DataType) -> pa.DataType:
@@ -94,12 +94,12 @@ def _check_rows(data: ChainDataset) -> None:
                 )
                 task.checked(row), task.is_fact(row), task.max_new_tokens(row), size(row)
                 task.write(row, "cot", style), task.write(row, "direct", style)
-            except _FAULTS as error:
+            except ROW_FAULTS as error:
                 cause = error if isinstance(error, HfCotError) else f"its task raises {error!r:.100}"
                 raise HfCotError(f"The row at index {number:,} of {split} will not do: {cause}.") from error
     try:
         task.symbols(data.splits["train"], style), shortcut_scores(data, max_samples=1)
-    except _FAULTS as error:
+    except ROW_FAULTS as error:
         raise HfCotError(
             f"The {task.name} task cannot work with these training rows ({first_line(error)}, a "
             f"{type(error).__name__}). Keep its columns, and some rows of each kind."
@@ -127,7 +127,9 @@ def _build(data: ChainDataset, origins: list[Described], edit: str) -> dict[str,
         build = records[0]["build"]
     edits = [*(each for origin in origins for each in edits_of(origin["build"])), edit]
     is_by_hand = edit == IN_PYTHON and not any(EDITS in origin["build"] for origin in origins)
-    return build | {EDITED_FROM: records} | ({} if is_by_hand else {EDITS: edits})
+    teachers = [each for origin in origins for each in origin["build"].get(TEACHERS, ())]
+    build = build | {EDITED_FROM: records} | ({} if is_by_hand else {EDITS: edits})
+    return build | ({TEACHERS: teachers} if teachers else {})
 
 
 def _notes(given: Mapping[str, pa.Table], data: ChainDataset) -> Iterator[str]:
@@ -152,8 +154,12 @@ def edited_dataset(tables: Mapping[str, pa.Table], origins: list[Described], edi
     for origin in (origin for origin in origins if origin["fingerprint"] == as_given.fingerprint):
         as_built = {split: splits[split] for split in origin["splits"]}
         return ChainDataset(as_built, *(origin[key] for key in ("build", "graph_fingerprint", "noise", "counts")))
+    return checked_edit({split: splits.get(split, splits["train"].slice(0, 0)) for split in tables}, origins, edit)
 
-    splits = with_same_columns({split: splits.get(split, splits["train"].slice(0, 0)) for split in tables})
+
+def checked_edit(tables: Mapping[str, pa.Table], origins: list[Described], edit: str) -> ChainDataset:
+    """Rows that have a dataset's types, as a new dataset even if the edit changed none of them."""
+    splits = with_same_columns(tables)
     splits = {split: table for split, table in _with_new_samples(splits, not origins).items() if len(table)}
     require(not all(map(is_training, splits)), "The dataset has no test rows left. Keep at least one test split.")
     _check_one_task(splits)

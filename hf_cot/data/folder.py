@@ -32,6 +32,9 @@ _CHAINS = CONFIG_FOLDERS["default"]
 class AnotherDataset(HfCotError):
     """A folder holds other rows than those that were to be written to it."""
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"{folder} holds another dataset. Choose another folder, or pass --overwrite to replace it.")
+
 
 def describe(data: ChainDataset) -> dict[str, Any]:
     """What identifies a dataset and rebuilds it. Runs record this too."""
@@ -64,9 +67,7 @@ def check_same(folder: Path, build: dict[str, Any], fingerprint: str | None = No
     earlier = there.get("build", {}).get("settings", {})
     settings = {key: earlier.get(key) if value is ... else value for key, value in build["settings"].items()}
     if there.get("build") != build | {"settings": settings} or fingerprint not in (None, there.get("fingerprint")):
-        raise AnotherDataset(
-            f"{folder} holds another dataset. Choose another folder, or pass --overwrite to replace it."
-        )
+        raise AnotherDataset(folder)
 
 
 def _write_split(data: ChainDataset, split: str, folder: Path, advance: Callable[[int], Any]) -> None:

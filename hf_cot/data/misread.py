@@ -12,10 +12,9 @@ _NAMED_ROWS = 3
 
 
 def scores_own_chain(task: Task, row: Chain, style: str) -> bool:
-    """A step that noise corrupted is meant to fail a check, so a check gets the true chain."""
-    task = task_of(task, row)
+    """What noise or a teacher made wrong is meant to fail, so the true chain is tried."""
+    task, row = task_of(task, row), before_noise(dict(row))
     has_check = hasattr(task, "check_steps") and not task.is_fact(row)  # isinstance would be slow on every row
-    row = before_noise(dict(row)) if has_check else row
     steps, answer = task.read(task.write(row, "cot", style)[1], style)
     return bool(answer and task.is_right(answer, row)) and not (has_check and any(faults_of(task, row, steps)))
 

@@ -58,13 +58,19 @@ def _row_counts(sizes: dict[str, int], weights: Mapping[str, float] | None) -> d
     return {name: round(scale * weights[name]) for name in sizes}
 
 
-def _splits(parts: Mapping[str, ChainDataset], rows: dict[str, int]) -> dict[str, pa.Table]:
+def repeated_to_weights(trains: Mapping[str, pa.Table], weights: Mapping[str, float] | None) -> dict[str, pa.Table]:
+    """The training rows of each part, as often as its weight asks for."""
+    rows = _row_counts({name: len(table) for name, table in trains.items()}, weights)
+    return {name: table.take(stretched(len(table), rows[name])) for name, table in trains.items()}
+
+
+def _splits(parts: Mapping[str, ChainDataset], repeated: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
     trains, others = {}, {}
     for name, part in parts.items():
-        for split, table in part.splits.items():
+        for split, table in (part.splits | {"train": repeated[name]}).items():
             table = table.append_column(PART, pa.repeat(name, len(table)))
             if split == "train":
-                trains[name] = table.take(stretched(len(table), rows[name]))
+                trains[name] = table
                 continue
             check_split_name(split := f"{split}_{name}")
             require(split not in others, f"Two parts would each have a split {split}. Rename {name}.")
@@ -108,13 +114,14 @@ def mixed_dataset(parts: Mapping[str, ChainDataset], weights: Mapping[str, float
         require(not part.is_mixture, f"{name} is a mixture itself. Give its parts, each with a name of its own.")
     check_styles(parts)
     weights = weights and {name: float(weights[name]) for name in parts}
-    rows = _row_counts({name: part.sizes["train"] for name, part in parts.items()}, weights)
+    repeated = repeated_to_weights({name: part.splits["train"] for name, part in parts.items()}, weights)
+    rows = {name: len(table) for name, table in repeated.items()}
     build = {
         "command": MIX,
         "settings": {"weights": weights},
         "parts": {name: origin_record(describe(part)) for name, part in parts.items()},
     }
-    data = ChainDataset(_splits(parts, rows), build, counts=_counts(parts, rows))
+    data = ChainDataset(_splits(parts, repeated), build, counts=_counts(parts, rows))
     check_clean_tests(data.splits)
     data.task.symbols(data.splits["train"], data.style)  # which refuses symbols beside text
     notes = *prompt_notes(parts), *_notes(data, parts)

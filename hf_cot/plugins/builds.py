@@ -18,6 +18,8 @@ MIX = "mix"
 EDITED_FROM = "edited_from"
 # Beside it, a sentence for each edit, unless all were made in Python.
 EDITS = "edits"
+# Beside those, the record of each teacher that wrote its chains in turn. That counts as an edit.
+TEACHERS = "teachers"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,11 @@ def is_derived(build: Mapping[str, Any]) -> bool:
 def origins(build: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The records of the datasets that it mixes, or that it was edited from."""
     return [*build.get("parts", {}).values(), *build.get(EDITED_FROM, ())]
+
+
+def teachers_of(build: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The records of the teachers that wrote its chains, or those of any of its parts."""
+    return [*(each for origin in origins(build) for each in teachers_of(origin["build"])), *build.get(TEACHERS, ())]
 
 
 def source_names(build: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from hf_cot.plugins.builds import EDITED_FROM, EDITS, MIX, build_command, origins
+from hf_cot.plugins.builds import EDITED_FROM, EDITS, MIX, TEACHERS, build_command, origins
 
 IN_PYTHON = "The rows were then edited in Python, so no command builds them again."
 _UNKNOWN = "The rows were given in Python, so no command builds them again."
@@ -20,6 +20,11 @@ def edits_of(build: Mapping[str, Any]) -> list[str]:
     if EDITED_FROM not in build:
         return []
     return build.get(EDITS, [IN_PYTHON if build[EDITED_FROM] else _UNKNOWN])
+
+
+def is_only_labelled(build: Mapping[str, Any]) -> bool:
+    """Whether teachers wrote its chains, and nothing else was done to its rows."""
+    return TEACHERS in build and len(build[TEACHERS]) == len(build[EDITS])
 
 
 def build_commands(build: dict[str, Any], noise: dict[str, Any] | None, out: str = "DIR") -> list[str]:
@@ -49,7 +54,8 @@ def data_settings(described: Mapping[str, Any]) -> dict[str, Any]:
     build = described["build"]
     if "parts" not in build:
         fingerprint = described.get("source", described)["fingerprint"]  # before any noise that training added
-        return build["settings"] | ({"edited": fingerprint[:8]} if EDITED_FROM in build else {})
+        labels = {f"label.{key}": value for each in build.get(TEACHERS, ()) for key, value in each["settings"].items()}
+        return build["settings"] | labels | ({"edited": fingerprint[:8]} if EDITED_FROM in build else {})
     settings: dict[str, Any] = {"parts": list(build["parts"])}
     for name, part in build["parts"].items():
         own = {"weight": (build["settings"]["weights"] or {}).get(name), "command": part["build"]["command"]}

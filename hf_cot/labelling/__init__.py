@@ -1,0 +1,1 @@
+"""A teacher writes the chains of a dataset's training questions, for a student to train on."""
