@@ -11,6 +11,8 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.evaluation.comparisons.outputs import Outputs, is_saved, open_outputs, share_task
 from hf_cot.plugins.arguments import RULES
+from hf_cot.plugins.builds import TEACHERS
+from hf_cot.plugins.rebuilding import is_only_labelled
 from hf_cot.store.fairness import like_runs
 from hf_cot.store.layout import CHECKPOINT_RECORD, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.pull import locate_run
@@ -57,19 +59,27 @@ def _paths(name: str) -> list[Path]:
     return [each for path in found for each in (_in_folder(path) if path.is_dir() else [path])]
 
 
-def _training(run: RunRecord) -> Record:
+def _teaching(record: Record) -> Record:
+    """How a teacher was made and asked, whatever the seeds."""
+    teacher = record["run"]["arm"] if record["run"] else record["weights"]
+    return record["settings"] | {"seed": None, "teacher": teacher, "code": record["code"]}
+
+
+def training_of(run: RunRecord) -> Record:
     """What makes it one arm and not another."""
     left = {*_SEEDS, *_NO_PART_OF_AN_ARM, *(name for name, rules in RULES.items() if not rules.changes_result)}
     left |= {name for name in run.settings["left_to_default"] if name in RULES and RULES[name].varies}
     settings = {name: value for name, value in run.settings.items() if name not in left}
     if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
         is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
-        settings["init_from"] = _training(RunRecord.open(Path(earlier))) if is_there else True
-    source = run.dataset["source"]
+        settings["init_from"] = training_of(RunRecord.open(Path(earlier))) if is_there else True
+    source, build = run.dataset["source"], run.dataset["build"]
+    if is_only_labelled(build):  # each seed may have a teacher of its own seed
+        return settings | {"the dataset": (build[TEACHERS][0]["questions_of"], list(map(_teaching, build[TEACHERS])))}
     rows = (run.folder / (source["path"] or "")).resolve()
     if source["path"] and (rows.parent / RECORD).is_file() and rows.parent != run.folder.resolve():
         # An analysis of another run wrote them, and each seed may have those of a seed of its own.
-        return settings | {"the dataset": (rows.name, _training(RunRecord.open(rows.parent)))}
+        return settings | {"the dataset": (rows.name, training_of(RunRecord.open(rows.parent)))}
     return settings | {"the dataset": source["fingerprint"]}
 
 
@@ -80,7 +90,7 @@ def _making(outputs: Outputs) -> Record:
     is_final = not settings or (not settings.get("of_checkpoint") and (not run or settings["step"] == run.final_step))
     making = {"the step": "final" if is_final else settings["step"], "the tests": "own" if is_own else tested}
     scoring = {f"the evaluation's {name}": settings[name] for name in settings if name not in _OF_ONE_EVALUATION}
-    return (_training(run) if run else {}) | making | scoring
+    return (training_of(run) if run else {}) | making | scoring
 
 
 def _differing(makings: list[Record]) -> list[str]:
