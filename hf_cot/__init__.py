@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hf_cot.api import analyze, build, compare, evaluate, load_results, load_run, mix, train
+    from hf_cot.api import analyze, build, compare, evaluate, label, load_results, load_run, mix, train
     from hf_cot.core.errors import HfCotError
     from hf_cot.figures.heat_maps import heat_map
     from hf_cot.interp.edges.attribution import attribute_edges
@@ -36,7 +36,7 @@ else:  # each is loaded on first use, so that `hf-cot --help` imports nothing he
 
 
 _EXPORTS = {
-    "api": "analyze build compare evaluate load_results load_run mix train",
+    "api": "analyze build compare evaluate label load_results load_run mix train",
     "plugins.analysis": "Analysis",
     "core.errors": "HfCotError",
     "plugins.formats": "format_cot format_direct",
@@ -58,6 +58,6 @@ _EXPORTS = {
 __all__ = [
     "Analysis", "GradientNormCallback", "HfCotError", "Method", "MethodTrainer", "Reading", "Runner", "SymbolTask",
     "Task", "ablate_heads", "analyze", "attention_patterns", "attribute_edges", "back_patch", "build", "compare",
-    "evaluate", "format_cot", "format_direct", "heat_map", "load_results", "load_run", "logit_lens", "mix",
+    "evaluate", "format_cot", "format_direct", "heat_map", "label", "load_results", "load_run", "logit_lens", "mix",
     "patch_grid", "patch_heads", "register_analysis", "register_method", "register_task", "setting", "train",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.labelling.settings import LabelSettings
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.plugins.builds import build_settings, builder
 from hf_cot.plugins.registry import ANALYSES, TASKS
@@ -145,6 +146,43 @@ def mix(
     from hf_cot.data.splits import Splits
 
     return Splits.of(mix_chains(parts, weights, _folder(out), overwrite), _folder(out))
+
+
+def label_chains(
+    teacher: Run | Place, data: Data | None, folder: Path | None, overwrite: bool, settings: dict[str, Any]
+) -> tuple[ChainDataset, Path]:
+    """`label` as Arrow tables, with the folder that holds them."""
+    _check_keywords(settings, label, settings_of(LabelSettings), "label")
+    trust = {"trust_remote_code": getattr(teacher, "trust_remote_code", False)}
+    options = make_settings(LabelSettings, trust | settings, "label")
+
+    from hf_cot.labelling.job import label_dataset
+    from hf_cot.models.isolation import isolated
+
+    with isolated():
+        chains, folder = label_dataset(_name(teacher, "a run"), _dataset_name(data), options, folder, overwrite)
+    for note in chains.notes:
+        notify(note)
+    return chains, folder
+
+
+def label(
+    teacher: Run | Place,
+    data: Data | None = None,
+    *,
+    out: Place | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Splits:
+    """The dataset with a teacher's chains for its training questions. `settings` are flags of `hf-cot data label`.
+
+    The teacher is a run, whose own dataset is the default, or any causal model. The task, the facts and the tests
+    stay. A call that was stopped resumes, and one that had finished gives its rows back. Without `out`, they get a
+    folder under `data/`.
+    """
+    from hf_cot.data.splits import Splits
+
+    return Splits.of(*label_chains(teacher, data, _folder(out), overwrite, settings))
 
 
 def train(data: Data | None = None, *, out: Place | None = None, config: Place | None = None, **flags: Any) -> Run:
