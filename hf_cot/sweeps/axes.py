@@ -5,12 +5,12 @@ from typing import Any
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.builds import Noise, build_settings, builders
 from hf_cot.plugins.settings import check_names, settings_of
-from hf_cot.sweeps.named import DATASET
+from hf_cot.sweeps.named import DATASET, LABEL
 from hf_cot.training.flags import FLAGS, RENAMED, flag_names, typed_settings
 
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
 
-# ("data" or "train", name) -> the value as the file has it
+# ("data", "train" or "label", name) -> the value as the file has it
 Settings = dict[tuple[str, str], Any]
 # axis -> label -> what that choice sets
 Axes = dict[str, dict[str, Settings]]
@@ -19,6 +19,10 @@ Axes = dict[str, dict[str, Settings]]
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, else the data's, and else a method's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
+    if section == LABEL:
+        return {(LABEL, name): value}
+    if key == LABEL:
+        return settings_in(value if isinstance(value, dict) else {"teacher": value}, LABEL, f"{LABEL}.")
     section = section or ("data" if name == DATASET else "")
     if not section and name not in (*FLAGS, *RENAMED):
         of_data = ["command", *(setting for task in builders().values() for setting in build_settings(task))]

@@ -60,7 +60,7 @@ class Datasets:
         # A record has only the last part of a source's path.
         has_sources = any(given.get(name) for name in build.task.source_settings)
         identity = {name: data[name] for name in data.keys() - {"trust_remote_code"}} if has_sources else build.record
-        return self._built(identity, has_sources, lambda folder: api.build(command, out=folder, **given))
+        return self.built(identity, has_sources, lambda folder: api.build(command, out=folder, **given))
 
     def named(self, name: str, datasets: Mapping[str, Named]) -> str:
         """The folder or the Hub name of one of the sweep's `datasets`."""
@@ -74,9 +74,10 @@ class Datasets:
             [part, place if isinstance(datasets[part], str) else Path(place).name] for part, place in parts.items()
         ]
         identity = {"parts": places, "weights": own.weights}
-        return str(self._built(identity, False, lambda folder: api.mix_chains(parts, own.weights, folder, False)))
+        return str(self.built(identity, False, lambda folder: api.mix_chains(parts, own.weights, folder, False)))
 
-    def _built(self, identity: dict[str, Any], has_sources: bool, build: Callable[[Path], Any]) -> Path:
+    def built(self, identity: dict[str, Any], has_sources: bool, build: Callable[[Path], Any]) -> Path:
+        """The folder of the dataset that has this identity. `build` writes it, once for each command."""
         folder = self.parent / hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
         if folder not in self.errors:
             # Built again even if it is there: that fixes a build that was killed, and shows a source that has changed.

@@ -30,7 +30,9 @@ SECTIONS = {
     "grid": "A list of values for each setting that varies. Every combination is run.",
     "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
     "`init_from` may name an earlier variant. Its `dataset_name` may be VARIANT/FOLDER, for a dataset that one of the "
-    "`analyses` writes for that variant's run.",
+    "`analyses` writes for that variant's run. With `label: VARIANT`, or `label: {teacher: VARIANT, samples: 4}`, it "
+    "trains on the chains that that variant's run [writes for its dataset](teachers.md#in-a-sweep). A method's "
+    "`teacher` may name an earlier variant too.",
     "seeds": "Training seeds. The data and the noise keep theirs, unless the grid varies `data.seed` or `noise_seed`.",
     "baseline": "The arm that the report sets the others against: a variant's name, or values of the grid as in "
     "`{reasoning: direct}`. On the axes that it does not name, an arm's baseline has the arm's values.",

@@ -10,6 +10,8 @@ from hf_cot.plugins.settings import Setting, nearest
 
 # The key that says which of them a run trains on.
 DATASET = "dataset"
+# The key that has a teacher write the chains of a run's dataset.
+LABEL = "label"
 _WEIGHT = Setting("weight", float, (), None, None, "")
 
 

@@ -10,11 +10,13 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.builds import Noise
+from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import settings_of
 from hf_cot.sweeps.axes import Axes, mapping_of, settings_in
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.sweeps.follow_ups import written_datasets
-from hf_cot.sweeps.named import DATASET, Named, check_name, read_named
+from hf_cot.sweeps.labels import Label, read_label
+from hf_cot.sweeps.named import DATASET, LABEL, Named, check_name, read_named
 from hf_cot.training.flags import override
 
 
@@ -30,8 +32,8 @@ class PlannedRun:
     train: dict[str, Any]
     """The recipe's flags, as text."""
 
-    after: "PlannedRun | None" = None
-    """The run of the sweep that it starts from."""
+    after: "dict[str, PlannedRun]" = field(default_factory=dict)
+    """The runs of the sweep that it starts from or learns from, by the flag that names each."""
 
     dataset: str | None = None
     datasets: dict[str, Named] = field(default_factory=dict)
@@ -40,10 +42,15 @@ class PlannedRun:
     rows_from: "PlannedRun | None" = field(default=None, kw_only=True)
     """The run of the sweep whose folder holds its dataset."""
 
+    label: Label | None = field(default=None, kw_only=True)
+    labelled_by: "PlannedRun | None" = field(default=None, kw_only=True)
+    """How a teacher writes the chains of its dataset, and that teacher if it is a run of the sweep."""
+
     @property
     def depth(self) -> int:
         """How many runs have to finish before it, one after another."""
-        return max((1 + earlier.depth for earlier in (self.after, self.rows_from) if earlier), default=0)
+        earlier = *self.after.values(), self.rows_from, self.labelled_by
+        return max((1 + run.depth for run in earlier if run), default=0)
 
 
 def _folder_name(cell: dict[str, str], seed: int) -> str:
@@ -74,7 +81,7 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
     named, written = named_datasets(file), written_datasets(file)
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
-        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
+        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}, LABEL: {}}
         for settings in (base, *(axes[axis][label] for axis, label in cell.items())):
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
@@ -89,18 +96,20 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
         elif data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
+        label = read_label(sections[LABEL])
         for seed in seeds:
-            yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)}, None, chosen, datasets)
+            flags = train | {"seed": str(seed)}
+            yield PlannedRun(_folder_name(cell, seed), cell, data, flags, {}, chosen, datasets, label=label)
 
 
-def _on_rows_of(run: PlannedRun, source: PlannedRun) -> PlannedRun:
-    """The noise of the source is in those rows already."""
+def _without_noise(run: PlannedRun, source: PlannedRun, rows: str) -> PlannedRun:
+    """For a run on `rows` that the source gives. What it has made of its noise is in those already."""
     noise = run.train.keys() & settings_of(Noise)
     require(
         all(run.train[name] == source.train.get(name) for name in noise),
-        f"{run.train['dataset_name']} has the noise of its own run. Give the variant that trains on it no other.",
+        f"{rows} has the noise of its own run. Give the variant that trains on it no other.",
     )
-    return replace(run, rows_from=source, train={name: run.train[name] for name in run.train if name not in noise})
+    return replace(run, train={name: run.train[name] for name in run.train if name not in noise})
 
 
 def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
@@ -109,20 +118,27 @@ def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
     by_variant: dict[tuple[str | None, str], list[PlannedRun]] = defaultdict(list)
     variants = {run.cell.get("variant") for run in runs} - {None}
 
-    def earlier(run: PlannedRun, flag: str, name: str) -> PlannedRun:
+    run_flags = ["init_from", *(flag for method in METHODS.all().values() for flag in method.run_settings())]
+
+    def earlier(run: PlannedRun, key: str, name: str) -> PlannedRun:
         place = (run.cell | {"variant": name}).items()
         found = [other for other in by_variant[name, run.train["seed"]] if other.cell.items() <= place]
         require(
             found and name != run.cell["variant"],
-            f"`{flag}: {run.train[flag]}` must name an earlier variant that has one run for each of this one's.",
+            f"`{key}: {run.train.get(key, name)}` must name an earlier variant with one run for each of this one's.",
         )
         return found[0]
 
     for run in runs:
-        if isinstance(name := run.train.get("init_from"), str) and name in variants:
-            run = replace(run, after=earlier(run, "init_from", name))
-        if run.train.get("dataset_name") in written:
-            run = _on_rows_of(run, earlier(run, "dataset_name", run.train["dataset_name"].rpartition("/")[0]))
+        named = {flag: name for flag in run_flags if isinstance(name := run.train.get(flag), str) and name in variants}
+        run = replace(run, after={flag: earlier(run, flag, name) for flag, name in named.items()})
+        if (rows := run.train.get("dataset_name", "")) in written:
+            source = earlier(run, "dataset_name", rows.rpartition("/")[0])
+            run = replace(_without_noise(run, source, rows), rows_from=source)
+        if run.label and run.label.teacher in variants:
+            require("server" not in run.label.given, "A server holds one model, and a variant has many. Take it out.")
+            source = earlier(run, LABEL, teacher := run.label.teacher)
+            run = replace(_without_noise(run, source, f"What {teacher} labels"), labelled_by=source)
         linked.append(run)
         by_variant[run.cell.get("variant"), run.train["seed"]].append(run)
     return linked

@@ -16,6 +16,7 @@ from hf_cot.sweeps.calls import run_calls, untuned_calls
 from hf_cot.sweeps.cluster import Cluster
 from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.grid import Sweep
+from hf_cot.sweeps.labels import on_labelled_rows
 from hf_cot.sweeps.planned import PlannedRun
 from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
 from hf_cot.sweeps.summary import summarise
@@ -68,6 +69,11 @@ class _Progress:
             self.trained.add(name)
         return calls
 
+    def weights_of(self, earlier: PlannedRun) -> Path:
+        """The folder of a run that another one starts from or learns from."""
+        require(earlier.name in self.trained, f"It starts from {earlier.name}, which failed.")
+        return (self.out / SWEEP_RUNS / earlier.name).absolute()
+
     def end(self, name: str, error: str | None = None, outcome: str = "finished") -> None:
         self.ended.add(name)
         self.failed.update({name: error}) if error else self.trained.add(name)
@@ -105,9 +111,7 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
     for plan in plans:
         try:
             flags = progress.flags[plan.name] = dict(plan.train)
-            if plan.after:
-                require(plan.after.name in progress.trained, f"It starts from {plan.after.name}, which failed.")
-                flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
+            flags |= {flag: str(progress.weights_of(earlier)) for flag, earlier in plan.after.items()}
             if source := plan.rows_from:
                 is_ready = source.name in progress.trained and source.name not in progress.failed
                 require(is_ready, f"Its dataset comes from {source.name}, which failed.")
@@ -116,6 +120,9 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
                 flags["dataset_name"] = str(datasets.folder(plan.data))
             if plan.dataset:
                 flags["dataset_name"] = datasets.named(plan.dataset, plan.datasets)
+            if plan.label:
+                teacher = progress.weights_of(plan.labelled_by) if plan.labelled_by else None
+                progress.flags[plan.name] = on_labelled_rows(flags, plan.label, teacher, datasets)
             if sweep.test_on:
                 progress.transfers[plan.name] = Transfer(
                     {name: datasets.named(name, plan.datasets) for name in sweep.test_on}
