@@ -73,6 +73,8 @@ def training_of(run: RunRecord) -> Record:
     if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
         is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
         settings["init_from"] = training_of(RunRecord.open(Path(earlier))) if is_there else True
+    for flag, teacher in run.teachers.items():  # and may have a teacher of its own
+        settings[flag] = training_of(RunRecord.open(Path(teacher))) if (Path(teacher) / RECORD).is_file() else teacher
     source, build = run.dataset["source"], run.dataset["build"]
     if is_only_labelled(build):  # each seed may have a teacher of its own seed
         return settings | {"the dataset": (build[TEACHERS][0]["questions_of"], list(map(_teaching, build[TEACHERS])))}
