@@ -198,10 +198,8 @@ class MethodTrainer(ChainTrainer):
 
     def _new_placement(self) -> Placement:
         options = self.config.scratch
-        seed = [
-            self.data_seed,
-            1 + has_own_share(self.encoded_rows.facts, options.atomic_share),
-        ]  # past those of the rows
+        streams = 1 + has_own_share(self.encoded_rows.facts, options.atomic_share)
+        seed = [self.data_seed, streams]  # past those of the rows
         if self.style != COUPLED:
             return Placement(self.global_batch, seed, options.position_offset)
         last_rows = (

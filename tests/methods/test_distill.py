@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import hf_cot
 from hf_cot.data.folder import read_dataset
 from hf_cot.data.splits import Splits
-from hf_cot.evaluation.comparisons.arms import _training
+from hf_cot.evaluation.comparisons.arms import training_of
 from hf_cot.hub.model_card import model_card
 from hf_cot.models.symbols import symbol_tokenizer
 from hf_cot.store.fairness import like_runs, making_of
@@ -146,4 +146,4 @@ def test_seeds_share_a_mean_if_each_has_its_own_teacher_but_not_if_one_teacher_w
     own = replace(replaced, settings=first.settings | {"teacher": str(half_trained.folder), "seed": 1})
     assert (len(like_runs([first, own])), len(like_runs([first, replaced]))) == (1, 2)
     assert making_of(first) == making_of(own)
-    assert _training(first) == _training(own)
+    assert training_of(first) == training_of(own)
