@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from copy import deepcopy
 from dataclasses import fields, replace
 from itertools import count
 
@@ -126,7 +125,7 @@ def test_dr_grpo_with_an_entropy_bonus_and_no_loss_on_what_is_cut_off(make_train
 def test_a_second_pass_is_clipped_against_the_model_that_sampled(make_trainer, half_trained):
     trainer = make_trainer(f"{GROUPS} --init_from {half_trained.folder} --num_iterations 2 --epsilon_high 0.28")
     rows, batch = first_batch(trainer)
-    rewards, old = rewards_of(trainer, rows), deepcopy(trainer.model)
+    rewards, old = rewards_of(trainer, rows), half_trained.model
     advantages = ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)).flatten()
     with torch.no_grad():
         trainer.model.transformer.ln_f.weight.mul_(2)

@@ -24,6 +24,9 @@ class _OwnSettings(RewardSettings):
 
 @dataclass(frozen=True)
 class GrpoSettings(TrlSettings, _OwnSettings):
+    scale_rewards: str | None = None
+    """Whose standard deviation divides an advantage: group (the default, or true), batch, or none (or false)."""
+
     def __post_init__(self) -> None:
         require(self.num_generations > 1, "GRPO compares the outputs of a question. Set --num_generations 2 or more.")
         if (scale := self.scale_rewards) is not None:

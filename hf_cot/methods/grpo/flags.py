@@ -1,6 +1,7 @@
 """What becomes of each field of TRL's GRPOConfig that is no flag of every run: it is passed on, or refused."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import field, fields, make_dataclass
 from typing import Any, Literal, Optional
@@ -16,7 +17,7 @@ _ANY, _POSITIVE, _SHARE = Rules(), Rules(above=0), Rules(at_least=0, at_most=1)
 _FINITE = Rules(above=-math.inf)
 _PLACE = Rules(changes_result=False)
 
-# Each has its type and its rules. Its default and its help are TRL's.
+# Each has its type and its rules. Its default and the first sentence of its help are TRL's.
 _ADAPTIVE_ENTROPY = {
     "entropy_coef_min": (float, _FINITE),
     "entropy_coef_max": (float, _FINITE),
@@ -113,7 +114,8 @@ _DEFAULTS = {name: each.default for name, each in _FIELDS.items()}
 
 def _declared(name: str, kind: Any, rules: Rules) -> tuple[str, Any, Any]:
     default = "" if _DEFAULTS[name] is None else f" Default: {_DEFAULTS[name]}."
-    metadata = {"rules": rules, "help": _FIELDS[name].metadata["help"] + default}
+    summary = re.split(r"(?<=\.) (?=[A-Z`])", _FIELDS[name].metadata["help"])[0]
+    metadata = {"rules": rules, "help": summary + default}
     return name, Optional[kind], field(default=None, metadata=metadata)  # noqa: UP045 (`kind` is a value)
 
 
