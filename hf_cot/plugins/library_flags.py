@@ -34,8 +34,6 @@ class Flag(Rules):
     """Values that the library takes and hf_cot does not, each with the reason."""
     shown: Literal["never", "always", "if set"] = "never"
     """On a run's card and in a report."""
-    recorded: bool = True
-    """False if it says how the command was typed, and not what the run is."""
     help: str = ""
     """In place of the library's."""
 

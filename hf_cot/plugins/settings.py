@@ -42,6 +42,7 @@ class Rules:
     below: float | None = None
     limit: int | None = None
     changes_result: bool = True
+    recorded: bool = True
     names_run: bool = False
 
     def check(self, flag: str, value: Any) -> None:
@@ -67,6 +68,7 @@ def setting(default: Any = ..., **rules: Any) -> Any:
     `at_least`, `above`, `at_most` and `below` give the range of a number, or of each in a tuple. A number with a range
     must be finite, unless `at_most` is `math.inf`. `limit` is the most that the code can cope with. A method's setting
     with `changes_result=False` changes no weight and no score, so a run may resume with another value of it.
+    One with `recorded=False` says how the command was typed, as an address does, and is in no record or card.
     One with `names_run=True` names a run or another model that the method learns from. The run records a hash of its
     weights, and is not scored on the questions that it was trained on. Without a default, the setting must be given.
     """

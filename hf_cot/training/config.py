@@ -182,7 +182,8 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
 
 def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:
     unused = flags_of("scratch", "gpt2") if values["model_name_or_path"] else []
-    left_out = {*unused, *(name for name, rules in RULES.items() if not rules.recorded)}
+    own = {name: each.rules for name, each in settings_of(METHODS.get(values["method"]).Settings).items()}
+    left_out = {*unused, *(name for name, rules in (RULES | own).items() if not rules.recorded)}
     return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
 
 

@@ -89,7 +89,8 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
     example = _example(written, settings.get("writes", settings["reasoning"]), style)
     method = METHODS.get(settings["method"])
     example |= {"needs_hf_cot": True} if method.can("runner") else {}
-    record = data.record() | {"example": example, "method_flags": list(settings_of(method.Settings))}
+    flags = [name for name, each in settings_of(method.Settings).items() if each.rules.recorded]
+    record = data.record() | {"example": example, "method_flags": flags}
     record |= {"shortcuts": {}, "size": None, "rows_trained": data.chains.sizes["train"]}  # until training starts
     record |= {"rows_with_chain": rows_with_chain(written)} if written.form.has_modes else {}
     if settings.get("model_config") and not settings["init_from"]:  # the file may be edited under the same name

@@ -189,6 +189,14 @@ def test_vllms_outputs_are_stopped_and_judged_as_in_evaluation(make_trainer, tex
     assert_loss(trainer, batch, torch.cat(terms).mean())
 
 
+def test_a_servers_address_is_in_no_record(text_model, monkeypatch):
+    monkeypatch.setattr("hf_cot.methods.grpo.is_vllm_available", lambda: True)
+    flags = f"--method grpo --model_name_or_path {text_model} --dataset_name rows --use_vllm --vllm_mode server"
+    config = parse_config([*flags.split(), "--vllm_server_host", "127.0.0.1"])
+    assert config.method_settings.vllm_server_host == "127.0.0.1"
+    assert "127.0.0.1" not in json.dumps(config.settings)
+
+
 def test_a_replayed_output_ends_at_its_own_limit_or_where_its_tokens_do(half_trained):
     end = half_trained.tokenizer.eos_token_id
     replayed = ReplayedGenerator(half_trained.model, half_trained.tokenizer, "symbols", [[5, 6, end], [5], [5, end, 6]])

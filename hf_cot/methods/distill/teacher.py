@@ -43,7 +43,7 @@ def _check_writes_alike(teacher: Teacher, student: MethodTrainer) -> None:
             f"The student is asked with --reasoning {mode}, and the teacher {teacher.name} was trained to answer "
             f"with {run.writes}. Name a teacher that was trained as the student is asked.",
         )
-    pairs = {"chain_style": (run.settings["chain_style"], student.style)}
+    pairs: dict[str, tuple[Any, Any]] = {"chain_style": (run.settings["chain_style"], student.style)}
     if student.reasoning == "cot":
         pairs |= {"same_prompt": (run.settings["same_prompt"], student.config.chains.same_prompt)}
         pairs |= {"chain_form": (run.form.name, form.name), "keep_every": (run.form.keep_every, form.keep_every)}

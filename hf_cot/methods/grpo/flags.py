@@ -15,7 +15,7 @@ LOSSES = (*_CLIPPED_LOSSES, "cispo", "sapo", "vespo")
 
 _ANY, _POSITIVE, _SHARE = Rules(), Rules(above=0), Rules(at_least=0, at_most=1)
 _FINITE = Rules(above=-math.inf)
-_PLACE = Rules(changes_result=False)
+_ADDRESS = Rules(recorded=False)
 
 # Each has its type and its rules. Its default and the first sentence of its help are TRL's.
 _ADAPTIVE_ENTROPY = {
@@ -43,15 +43,15 @@ _CORRECTION = {
     "vllm_importance_sampling_clip_max": (float, _POSITIVE),
 }
 _SERVER = {
-    "vllm_server_base_url": (str, _PLACE),
-    "vllm_server_host": (str, _PLACE),
-    "vllm_server_port": (int, _PLACE),
-    "vllm_server_timeout": (float, _PLACE),
-    "vllm_group_port": (int, _PLACE),
+    "vllm_server_base_url": (str, _ADDRESS),
+    "vllm_server_host": (str, _ADDRESS),
+    "vllm_server_port": (int, _ADDRESS),
+    "vllm_server_timeout": (float, _ADDRESS),
+    "vllm_group_port": (int, _ADDRESS),
 }
 _COLOCATED = {
     "vllm_model_impl": (Literal["vllm", "transformers"], _ANY),
-    "vllm_enable_sleep_mode": (bool, _PLACE),
+    "vllm_enable_sleep_mode": (bool, Rules(changes_result=False)),
     "vllm_gpu_memory_utilization": (float, Rules(above=0, at_most=1, changes_result=False)),
     "vllm_max_model_length": (int, Rules(at_least=1)),
     "vllm_tensor_parallel_size": (int, Rules(at_least=1, changes_result=False)),
