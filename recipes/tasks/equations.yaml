@@ -3,14 +3,14 @@
 # The last three variants are the first with other kinds of position.
 title: "Equations in the prompt: trained on up to 6 operations and 3 distractors"
 out: outputs/tasks/equations
-data: {command: equations, operations: 6, distractors: 3, train_rows: 72000, test_rows: 50}
+data: {command: equations, operations: 6, distractors: 3, sharing: 0.5, train_rows: 72000, test_rows: 50}
 train:
   model_config: recipes/models/window_nope.json
   per_device_train_batch_size: 24
   learning_rate: 4.0e-3
   lr_scheduler_type: linear
-  weight_decay: 0.2
-  max_steps: 3000
+  weight_decay: 0.03
+  max_steps: 2250
   eval_strategy: "no"
 variants:
   goal first: {order: goal}
