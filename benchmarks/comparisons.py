@@ -37,6 +37,10 @@ class Seeds(NamedTuple):
     shared: float = 0.0
     """The correlation between the draws of one seed in the two arms."""
 
+    @property
+    def is_paired(self) -> bool:
+        return self.shared > 0
+
 
 def _long_low_tail(draws: np.ndarray) -> np.ndarray:
     return log_ndtr(draws) + 1
@@ -51,12 +55,16 @@ KINDS = {
     "differ a little": Seeds((0.15, 0.15)),
     "differ": Seeds((0.4, 0.4)),
     "differ in one arm": Seeds((0, 0.4)),
-    "differ, and the arms share them": Seeds((0.4, 0.4), shared=0.8),
     "differ widely": Seeds((0.8, 0.8)),
     "differ widely in one arm": Seeds((0, 0.8)),
     "are skewed": Seeds((0.4, 0.4), _long_low_tail),
     "are skewed in one arm": Seeds((0, 0.4), _long_low_tail),
     "fail one time in five, in one arm": Seeds((0, 4), _one_in_five_fails),
+    "are paired, and differ": Seeds((0.4, 0.4), shared=0.8),
+    "are paired to no purpose, and differ": Seeds((0.4, 0.4), shared=0.01),
+    "are paired, and differ widely": Seeds((0.8, 0.8), shared=0.8),
+    "are paired, and differ widely in one arm": Seeds((0.2, 0.8), shared=0.8),
+    "are paired, and skewed": Seeds((0.4, 0.4), _long_low_tail, 0.8),
 }
 
 
@@ -83,8 +91,9 @@ def simulate(
     return arms
 
 
-def ours(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return interval(moments_of(first), moments_of(second), correlation_of(first, second))
+def ours(first: np.ndarray, second: np.ndarray, by_seed: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    pairs = moments_of(second - first) if by_seed else None
+    return interval(moments_of(first), moments_of(second), correlation_of(first, second), pairs)
 
 
 def one_seed(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,11 +101,14 @@ def one_seed(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     return ours(first[:, :1], second[:, :1])
 
 
-def welch(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The usual interval over the seeds' accuracies, which takes the questions as fixed."""
+def t_test(first: np.ndarray, second: np.ndarray, by_seed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The usual interval over the seeds' accuracies, Welch's or the paired one, which takes the questions as fixed."""
     seeds = first.shape[1]
-    one, other = (arm.mean(2).var(1, ddof=1) / seeds + 1e-30 for arm in (first, second))
-    margin = stdtrit((seeds - 1) * (one + other) ** 2 / (one**2 + other**2), 0.975) * np.sqrt(one + other)
+    variances = [
+        arm.mean(2).var(1, ddof=1) / seeds + 1e-30 for arm in ([second - first] if by_seed else [first, second])
+    ]
+    total = np.sum(variances, axis=0)
+    margin = stdtrit((seeds - 1) * total**2 / np.square(variances).sum(0), 0.975) * np.sqrt(total)
     difference = second.mean((1, 2)) - first.mean((1, 2))
     return difference - margin, difference + margin
 
@@ -109,7 +121,7 @@ def _coverage_row(kind: Seeds) -> list[str]:
     coverage, alarms, widths = [], [], []
     for accuracies, test in product(EQUAL + UNEQUAL, TESTS):
         first, second = simulate(kind, accuracies, test, STUDIES)
-        ends = [method(first, second) for method in (ours, one_seed, welch)]
+        ends = [ours(first, second, kind.is_paired), one_seed(first, second), t_test(first, second, kind.is_paired)]
         coverage.append([covered(each, accuracies[1] - accuracies[0]) for each in ends])
         alarms += [1 - coverage[-1][0]] if accuracies in EQUAL else []
         error = (second.mean((1, 2)) - first.mean((1, 2))).std()
@@ -121,21 +133,22 @@ def _coverage_row(kind: Seeds) -> list[str]:
 def _power_row(kind: Seeds) -> list[str]:
     cells = []
     for seeds in (3, 5, 10):
-        arms = simulate(kind, (0.5, 0.7), (300, 1), STUDIES // 2, seeds)
-        cells.append("{:.0f} ({:.0f})".format(*(100 * (method(*arms)[0] > 0).mean() for method in (ours, welch))))
+        first, second = simulate(kind, (0.5, 0.7), (300, 1), STUDIES // 2, seeds)
+        lows = (method(first, second, kind.is_paired)[0] for method in (ours, t_test))
+        cells.append("{:.0f} ({:.0f})".format(*(100 * (low > 0).mean() for low in lows)))
     return cells
 
 
 def main() -> None:
-    header = ["seeds", "covers, %", "p < 0.05 with no difference, %", "width", "one seed covers", "Welch covers"]
+    header = ["seeds", "covers, %", "p < 0.05 with no difference, %", "width", "one seed covers", "a t-test covers"]
     print_table(
         f"Three seeds: the worst of {len(EQUAL + UNEQUAL) * len(TESTS)} settings, of {STUDIES:,} studies each. "
         "The width is the median, against that for a known standard error",
         [header, *([name, *_coverage_row(kind)] for name, kind in KINDS.items())],
     )
-    rows = ([name, *_power_row(KINDS[name])] for name in list(KINDS)[:3])
+    rows = ([name, *_power_row(KINDS[name])] for name in (*list(KINDS)[:3], "are paired, and differ"))
     print_table(
-        "Studies that show 0.7 to be above 0.5, on 300 questions, in % (and by Welch's test)",
+        "Studies that show 0.7 to be above 0.5, on 300 questions, in % (and by a t-test)",
         [["seeds", "3 seeds", "5", "10"], *rows],
     )
 

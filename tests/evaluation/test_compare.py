@@ -246,6 +246,43 @@ def test_a_side_must_be_distinct_seeds_of_one_arm(swept, tmp_path):
             hf_cot.compare(side, direct)
 
 
+def test_seeds_that_were_made_from_one_run_are_paired_in_any_order_and_after_a_move(swept, tmp_path):
+    def right(side):
+        return np.array([[row["correct"] for row in read(run / "predictions/test_id.jsonl")] for run in side], float)
+
+    def made_from(starts, name, flag):
+        """Copies of another arm, whose records say that each was made from one of the starts."""
+        runs = [shutil.copytree(run, tmp_path / f"study/{name}{at}") for at, run in enumerate(arm(swept, "_b*"))]
+        for run, start in zip(runs, starts, strict=True):
+            record = read(run / "hf_cot_run.json") | {"id": run.name}
+            record["settings"][flag] = str(start)
+            record["dataset"]["method_flags"] = ["teacher"] * (flag == "teacher")
+            (run / "hf_cot_run.json").write_text(json.dumps(record))
+        return runs
+
+    starts = [shutil.copytree(run, tmp_path / "study" / run.name) for run in arm(swept, "cot")]
+    children, students = made_from(starts, "child", "init_from"), made_from(starts, "student", "teacher")
+    grandchildren = made_from(children, "grandchild", "init_from")
+    expected = paired_estimate(right(starts), right(children), by_seed=True)._asdict()
+    assert expected != paired_estimate(right(starts), right(children))._asdict()
+    for later in (children, students, grandchildren):
+        found = hf_cot.compare(starts, later[::-1])
+        assert [seed.place for seed in found.arms[1].seeds] == later
+        assert row_of(found, "test_id").items() >= expected.items()
+    assert not hf_cot.compare(starts, arm(swept, "direct")).seeds_are_paired
+    assert not hf_cot.compare(starts, made_from(starts[:1] * 2, "of_one", "init_from")).seeds_are_paired
+    moved = (tmp_path / "study").rename(tmp_path / "moved")
+    assert "seeds are paired" in cli("compare", moved / "child*", moved / "student*").out
+
+
+def test_the_same_models_on_both_sides_get_no_width_from_their_seeds(saved):
+    seeds = [saved(judged(range(right), range(200))) for right in (60, 100, 140)]
+    row = row_of(hf_cot.compare(seeds, seeds[::-1]), "test")
+    assert (row["difference"], row["low"], row["high"]) == pytest.approx((0, 0, 0), abs=0.011)
+    found = hf_cot.compare(seeds, seeds[:2])
+    assert (found.seeds_are_paired, says(found, "not each has one partner")) == (False, True)
+
+
 def table(report, name):
     with (report / f"tables/{name}.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))

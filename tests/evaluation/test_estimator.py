@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -75,16 +75,17 @@ def test_arms_that_are_always_right_or_always_wrong_get_wilsons_width(value, see
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 4), st.integers(1, 60), st.integers(1, 5))
+@example(0, 3, 3, 50, 2)
 def test_p_and_the_interval_agree_and_mirror_and_are_corrected_alike(seed, one, other, n, count):
-    rng = np.random.default_rng(seed)
+    rng, by_seed = np.random.default_rng(seed), one == other
     first, second = (rng.binomial(2, rng.beta(0.5, 0.5), (seeds, n)) / 2 for seeds in (one, other))
-    found, alone = paired_estimate(first, second, count), paired_estimate(first, second)
+    found, alone = paired_estimate(first, second, count, by_seed), paired_estimate(first, second, 1, by_seed)
     assert -1 <= found.low <= found.difference + 1e-12
     assert found.difference - 1e-12 <= found.high <= 1
     assert found.high - found.low > 1e-3
     assert (found.p < 0.05) == (found.low > 0 or found.high < 0)
     assert found.p == pytest.approx(min(1, count * alone.p), abs=1e-9)
-    mirrored = paired_estimate(second, first, count)
+    mirrored = paired_estimate(second, first, count, by_seed)
     assert (mirrored.low, mirrored.high, mirrored.p) == pytest.approx((-found.high, -found.low, found.p))
 
 
@@ -97,12 +98,32 @@ def test_a_number_that_is_no_share_gets_about_the_t_interval():
     assert (found.low, found.high) == pytest.approx(test.confidence_interval(), abs=0.15)
 
 
-@pytest.mark.parametrize("kind", ["differ", "differ in one arm", "differ, and the arms share them", "are skewed"])
+@pytest.mark.parametrize("kind", ["differ", "differ in one arm", "are skewed"])
 @pytest.mark.parametrize("accuracies", [(0.03, 0.03), (0.5, 0.5), (0.97, 0.97), (0.5, 0.7)])
 def test_it_covers_93_in_100_simulated_studies_with_three_seeds(kind, accuracies):
     arms = simulate(KINDS[kind], accuracies, (40, 4), studies=1000)
     assert [arm.mean() for arm in arms] == pytest.approx(accuracies, abs=0.015)
     assert covered(ours(*arms), accuracies[1] - accuracies[0]) >= 0.93
+
+
+@pytest.mark.parametrize("kind", ["are paired, and differ", "are paired to no purpose, and differ"])
+@pytest.mark.parametrize("accuracies", [(0.03, 0.03), (0.5, 0.5), (0.5, 0.7), (0.5, 0.97)])
+def test_with_paired_seeds_it_covers_95_in_100(kind, accuracies):
+    arms = simulate(KINDS[kind], accuracies, (100, 1), studies=1000)
+    assert covered(ours(*arms, by_seed=True), accuracies[1] - accuracies[0]) >= 0.95
+
+
+def test_pairing_the_seeds_finds_a_difference_that_their_spread_hides():
+    arms = simulate(KINDS["are paired, and differ"], (0.5, 0.7), (300, 1), studies=500)
+    assert (ours(*arms)[0] > 0).mean() < 0.25 < 0.5 < (ours(*arms, by_seed=True)[0] > 0).mean()
+
+
+def test_where_only_paired_seeds_differ_it_is_the_paired_t_test():
+    first, second = np.array([0.45, 0.5, 0.55]), np.array([0.462, 0.516, 0.567])
+    moments = [reported_moments(abs(arm.mean()), arm.std(ddof=1), 3, 10**12) for arm in (first, second, second - first)]
+    found, test = estimate(*moments[:2], pairs=moments[2]), stats.ttest_rel(second, first)
+    assert (found.low, found.high) == pytest.approx(test.confidence_interval(), abs=5e-6)
+    assert found.p == pytest.approx(test.pvalue, rel=1e-3)
 
 
 def test_one_seed_does_not_cover_and_three_still_find_a_clear_difference():

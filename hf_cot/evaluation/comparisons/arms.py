@@ -9,12 +9,13 @@ from typing import Any
 
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.evaluation.comparisons.origins import DATASET, earlier_runs
 from hf_cot.evaluation.comparisons.outputs import Outputs, is_saved, open_outputs, share_task
 from hf_cot.plugins.arguments import RULES
 from hf_cot.store.fairness import like_runs
 from hf_cot.store.layout import CHECKPOINT_RECORD, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.pull import locate_run
-from hf_cot.store.runs import RECORD, RunRecord
+from hf_cot.store.runs import RunRecord
 
 # What the seeds of one arm are told apart by.
 _SEEDS = ("seed", "data_seed", "noise_seed", "init_weights")
@@ -57,20 +58,15 @@ def _paths(name: str) -> list[Path]:
     return [each for path in found for each in (_in_folder(path) if path.is_dir() else [path])]
 
 
-def _training(run: RunRecord) -> Record:
+def _training(run: RunRecord, later: Sequence[str] = ()) -> Record:
     """What makes it one arm and not another."""
     left = {*_SEEDS, *_NO_PART_OF_AN_ARM, *(name for name, rules in RULES.items() if not rules.changes_result)}
     left |= {name for name in run.settings["left_to_default"] if name in RULES and RULES[name].varies}
     settings = {name: value for name, value in run.settings.items() if name not in left}
-    if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
-        is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
-        settings["init_from"] = _training(RunRecord.open(Path(earlier))) if is_there else True
-    source = run.dataset["source"]
-    rows = (run.folder / (source["path"] or "")).resolve()
-    if source["path"] and (rows.parent / RECORD).is_file() and rows.parent != run.folder.resolve():
-        # An analysis of another run wrote them, and each seed may have those of a seed of its own.
-        return settings | {"the dataset": (rows.name, _training(RunRecord.open(rows.parent)))}
-    return settings | {"the dataset": source["fingerprint"]}
+    settings |= {"init_from": bool(run.settings["init_from"]), DATASET: run.dataset["source"]["fingerprint"]}
+    for name, (earlier, part) in earlier_runs(run, later).items():  # each seed may be made from a seed of its own
+        settings[name] = part, _training(earlier, (*later, run.id))
+    return settings
 
 
 def _making(outputs: Outputs) -> Record:

@@ -1,7 +1,8 @@
 """The difference between two arms' means, with an interval and a p that cover questions and training seeds.
 
 Each end of the interval is the root of a sum of squared margins (Zou and Donner, 2008): one for the paired questions,
-and one for each arm's seeds. With one seed of right or wrong answers, that is Newcombe's (1998) paired score interval.
+and one for each arm's seeds, or one for the differences of paired seeds. With one seed of right or wrong answers, that
+is Newcombe's (1998) paired score interval.
 Up to `estimate`, every function also takes many studies at once, along leading axes.
 """
 
@@ -75,53 +76,72 @@ def _score_margin(room: Any, variance: Any, weight: Any) -> Any:
     return np.minimum((slope + np.sqrt(slope**2 + 4 * (1 + weight) * weight * variance)) / (2 * (1 + weight)), room)
 
 
-def _seed_margin(arm: Moments, room: Any, z: float, alpha: float) -> Any:
-    """Student's margin over the seeds, bent away from 0 and 1 as Wilson's is, since seeds are skewed there.
+def _squared_student_margin(arm: Moments, alpha: float) -> Any:
+    """Over the seeds, without what the margin of the questions covers.
 
     Each arm has its own degrees of freedom (Banerjee, 1961). Welch's are more, and cover too seldom with three seeds.
     """
     if arm.seeds == 1:
         return 0.0
-    t = stdtrit(arm.seeds - 1, alpha / 2)
-    squared = np.maximum(t**2 * arm.seed_variance - z**2 * arm.shared_variance, 0) / arm.seeds
+    t, z = stdtrit(arm.seeds - 1, alpha / 2), ndtri(alpha / 2)
+    return np.maximum(t**2 * arm.seed_variance - z**2 * arm.shared_variance, 0) / arm.seeds
+
+
+def _seed_margin(arm: Moments, room: Any, alpha: float) -> Any:
+    """Student's margin, bent away from 0 and 1 as Wilson's is, since seeds are skewed there."""
     coin = np.maximum(arm.mean * (1 - arm.mean), 1e-12)
-    return _score_margin(room, coin, squared / coin)
+    return _score_margin(room, coin, _squared_student_margin(arm, alpha) / coin)
 
 
-def interval(first: Moments, second: Moments, correlation: Any = 0.0, alpha: float = ALPHA) -> tuple[Any, Any]:
-    """For the second mean minus the first. With no correlation, the questions are taken as unpaired."""
+def interval(
+    first: Moments, second: Moments, correlation: Any = 0.0, pairs: Moments | None = None, alpha: float = ALPHA
+) -> tuple[Any, Any]:
+    """For the second mean minus the first. With no correlation, the questions are taken as unpaired.
+
+    `pairs` are the moments of the differences between paired seeds. Their Student's margin then takes the place of the
+    arms' own. It is stretched as much as bending stretches those, and never shrunk, which would cover too seldom.
+    """
     z = ndtri(alpha / 2)
 
     def margin(falling: Moments, rising: Moments) -> Any:
         moves = (falling, falling.mean), (rising, 1 - rising.mean)
         one, other = (_score_margin(room, arm.question_variance, z**2 / arm.questions) for arm, room in moves)
-        of_seeds = sum(_seed_margin(arm, room, z, alpha) ** 2 for arm, room in moves)
+        of_seeds = sum(_seed_margin(arm, room, alpha) ** 2 for arm, room in moves)
+        if pairs:
+            unbent = _squared_student_margin(first, alpha) + _squared_student_margin(second, alpha)
+            of_seeds = _squared_student_margin(pairs, alpha) * np.maximum(of_seeds / np.maximum(unbent, _TINY), 1)
         return np.sqrt(np.maximum(one**2 + other**2 - 2 * correlation * one * other, 0) + of_seeds)
 
     difference = second.mean - first.mean
     return np.maximum(difference - margin(second, first), -1), np.minimum(difference + margin(first, second), 1)
 
 
-def estimate(first: Moments, second: Moments, correlation: float = 0.0, comparisons: int = 1) -> Estimate:
+def estimate(
+    first: Moments, second: Moments, correlation: float = 0.0, pairs: Moments | None = None, comparisons: int = 1
+) -> Estimate:
     """The p is the level at which the interval reaches 0. Both have Bonferroni's correction for the `comparisons`."""
 
     def gap(log_alpha: float) -> float:
         """Above 0 if the interval of this level leaves out 0."""
-        low, high = interval(first, second, correlation, np.exp(log_alpha) / comparisons)
+        low, high = interval(first, second, correlation, pairs, np.exp(log_alpha) / comparisons)
         return max(low, -high)
 
     # The search stays on one side of ALPHA, so that p and the interval always agree.
     least, most = np.log((LEAST_P, ALPHA) if gap(np.log(ALPHA)) > 0 else (ALPHA, 1))
     p = LEAST_P if gap(least) > 0 else 1.0 if gap(most) <= 1e-12 else np.exp(brentq(gap, least, most))
-    ends = interval(first, second, correlation, ALPHA / comparisons)
+    ends = interval(first, second, correlation, pairs, ALPHA / comparisons)
     return Estimate(*map(float, (first.mean, second.mean, second.mean - first.mean, *ends, p)))
 
 
-def paired_estimate(first: np.ndarray, second: np.ndarray, comparisons: int = 1) -> Estimate:
-    """Each has a row for each seed, and a column for each question. Values outside 0 to 1 widen the scale."""
+def paired_estimate(first: np.ndarray, second: np.ndarray, comparisons: int = 1, by_seed: bool = False) -> Estimate:
+    """Each has a row for each seed, and a column for each question. Values outside 0 to 1 widen the scale.
+
+    `by_seed` says that the rows are paired, as the columns are.
+    """
     least, most = min(0, first.min(), second.min()), max(1, first.max(), second.max())
     one, other = ((values - least) / (most - least) for values in (first, second))
-    found = estimate(moments_of(one), moments_of(other), correlation_of(one, other), comparisons)
+    pairs = moments_of(other - one) if by_seed else None
+    found = estimate(moments_of(one), moments_of(other), correlation_of(one, other), pairs, comparisons)
     means = float(first.mean()), float(second.mean())
     low, high = (float(end * (most - least)) for end in (found.low, found.high))
     return Estimate(*means, float((second.mean(0) - first.mean(0)).mean()), low, high, found.p)

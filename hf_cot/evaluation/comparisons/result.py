@@ -14,6 +14,7 @@ from hf_cot.core.blocks import Record, distinct
 from hf_cot.core.errors import require
 from hf_cot.evaluation.comparisons.arms import Arm
 from hf_cot.evaluation.comparisons.estimator import paired_estimate
+from hf_cot.evaluation.comparisons.origins import is_one_to_one, seed_pairs
 from hf_cot.evaluation.comparisons.outputs import UNNAMED, Split
 from hf_cot.evaluation.comparisons.pairing import NothingShared, Paired, Unpaired, names_questions
 from hf_cot.evaluation.comparisons.sampled import ANSWERS, CHAINS, SOLVERS, Samples
@@ -85,6 +86,10 @@ class Comparison(Result):
     """Each difference is the second arm minus the first. `comparisons` is the number that are made together."""
 
     def __init__(self, first: Arm, second: Arm, comparisons: int = 1) -> None:
+        self._pairs = seed_pairs(first.seeds, second.seeds)
+        self.seeds_are_paired = is_one_to_one(self._pairs, first.seeds, second.seeds)
+        if self.seeds_are_paired:
+            second = Arm(second.name, [second.seeds[at] for _, at in self._pairs])
         self.arms, self.comparisons = (first, second), comparisons
         self.differences: list[Record] = []
         self.sampled: list[Record] = []
@@ -149,7 +154,7 @@ class Comparison(Result):
     def _add_row(self, split: str, measure: str, values: tuple[np.ndarray, np.ndarray]) -> None:
         first, second = values
         if n := first.shape[1]:
-            found = paired_estimate(first, second, self.comparisons)._asdict()
+            found = paired_estimate(first, second, self.comparisons, self.seeds_are_paired)._asdict()
             seeds = min(len(first), len(second))
             self.differences.append({"split": split, "measure": measure, **found, "n": n, "seeds": seeds})
 
@@ -195,6 +200,11 @@ class Comparison(Result):
             yield (
                 f"The {single[0]} has one seed, which cannot show how much its seeds vary. The intervals and p take "
                 "that model as it is."
+            )
+        if self._pairs and not self.seeds_are_paired:
+            yield (
+                "Some seeds of the two sides were made from the same run, but not each has one partner. So the seeds "
+                "are taken as independent, and the intervals may be wider than they need be."
             )
         places = ({(seed.place.resolve(), split) for seed in arm.seeds for split in seed.splits} for arm in self.arms)
         if set.intersection(*places):
@@ -250,6 +260,7 @@ class Comparison(Result):
         """What `--json` prints."""
         first, second = ({"name": arm.name, "seeds": len(arm.seeds)} for arm in self.arms)
         return {"first": first, "second": second} | {
+            "seeds_are_paired": self.seeds_are_paired,
             "differences": self.differences,
             "sampled": self.sampled,
             "warnings": self.notes,
