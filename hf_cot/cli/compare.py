@@ -43,7 +43,8 @@ def compare(
         print_json(found.record())
         return
     one, other = (_side(arm.name, len(arm.seeds)) for arm in found.arms)
-    print_table(f"First: {one}\nSecond: {other}", difference_table(found.listed), labels=2)
+    paired = "\nThe seeds are paired, as each pair was made from one run." if found.seeds_are_paired else ""
+    print_table(f"First: {one}\nSecond: {other}{paired}", difference_table(found.listed), labels=2)
     if more := len(found.differences) - len(found.listed):
         print(f"--json has {more:,} more, by size and by kind of fault.")
     if found.sampled:

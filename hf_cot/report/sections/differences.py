@@ -37,6 +37,7 @@ class _Found(NamedTuple):
     sampled: list[Record]
     notes: list[str]
     main_parts: list[str]
+    seeds_are_paired: bool = False
 
 
 def _scoring(study: Study, run: RunRecord, saved: SavedEvaluation) -> _Scoring:
@@ -80,7 +81,7 @@ def _compared(
             yield _Found(*about, [], [], [f"It is not compared. {error}"], [])
             continue
         parts = [part for arm in found.arms for part in arm.seeds[0].scores.main_parts if part.startswith("test")]
-        yield _Found(*about, found.differences, found.sampled, found.notes, parts)
+        yield _Found(*about, found.differences, found.sampled, found.notes, parts, found.seeds_are_paired)
 
 
 def _stacked(tables: list[tuple[_Found, Rows]], several_baselines: bool) -> Rows:
@@ -100,6 +101,9 @@ def _tables(every: list[_Found], count: int) -> Iterator[Table]:
     several = len({found.baseline for found in every}) > 1
     note = "The arm minus its baseline, on the same questions. The interval and p cover questions and training seeds"
     note += f", and have Bonferroni's correction for {count} arms." if count > 1 else "."
+    if paired := [str(found.arm) for found in every if found.seeds_are_paired]:
+        which = "Seeds" if len(paired) == len(every) else f"For {'; '.join(paired)}, seeds"
+        note += f" {which} are paired with the baseline's that have the same origin."
     for name, title, start in (
         ("differences", "Answer accuracy", "accuracy"),
         ("differences-sampled", "pass@k", "pass_"),
