@@ -50,7 +50,7 @@ def question_key(question: str) -> str:
 
 
 def _hashed(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
 
 
 def _hashes(task: Task, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
