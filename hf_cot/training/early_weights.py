@@ -22,29 +22,29 @@ def is_checked_by_facts(data: ChainDataset) -> bool:
     return has_parts(data.task) and any(map(data.task.is_fact, rows))
 
 
-def passes_an_epoch(data: ChainDataset, atomic_share: float) -> float:
-    """Over the chains of one task. With a share of each batch for facts, chains come more or less often."""
+def _passes_over_chains(data: ChainDataset, atomic_share: float) -> float:
+    """In one epoch of one task. With a share of each batch for facts, chains come more or less often."""
     if not data.task.can("is_fact"):
         return 1
     facts = np.array([data.task.is_fact(row) for batch in row_batches(data.splits["train"]) for row in batch])
     return (1 - atomic_share) / (1 - facts.mean()) if has_own_share(facts, atomic_share) else 1
 
 
-def _most_passes(data: ChainDataset, atomic_share: float) -> float:
-    """In one epoch. The weights of a mixture repeat rows too."""
+def passes_an_epoch(data: ChainDataset, atomic_share: float, only: str | None = None) -> float:
+    """The weights of a mixture repeat rows too. This is the most of any part, unless `only` names one."""
     if not data.is_mixture:
-        return passes_an_epoch(data, atomic_share)
+        return _passes_over_chains(data, atomic_share)
     return max(
-        passes_an_epoch(part, atomic_share) * size / (data.counts.get(f"{name}_training_rows") or size)
+        _passes_over_chains(part, atomic_share) * size / (data.counts.get(f"{name}_training_rows") or size)
         for name, part in data.parts.items()
-        if (size := part.sizes["train"])
+        if only in (None, name) and (size := part.sizes["train"])
     )
 
 
 class _EarlyWeights(TrainerCallback):
     def __init__(self, trainer: MethodTrainer) -> None:
         self.trainer, config = trainer, trainer.config
-        passes = _most_passes(trainer.data, 0 if config.model.model_name_or_path else config.scratch.atomic_share)
+        passes = passes_an_epoch(trainer.data, 0 if config.model.model_name_or_path else config.scratch.atomic_share)
         self.first = max(FIRST_STEP, round(_FIRST_PASSES * trainer.steps_per_epoch / passes))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

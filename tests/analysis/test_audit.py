@@ -246,9 +246,28 @@ def test_rows_that_the_final_model_has_by_heart_are_found_by_its_early_weights(t
     assert roc_auc_score(wrong, frame["suspicion"]) > 0.98
     assert ((frame["verdict"] == "suspect") == wrong).mean() > 0.95
 
+    # Among twice as many new rows, the trained ones are judged as before, and the new ones by the final weights.
+    asked = {row["question"] for row in rows}
+    others = hf_cot.build("arithmetic", out=tmp_path / "others", digits=3, min_digits=3, train_rows=200, test_rows=1)
+    new = [row for row in others["train"].to_list() if row["question"] not in asked]
+    wider, only_new = (
+        with_train(read_dataset(Path(data)), tmp_path / name, some)
+        for name, some in (("wider", new + rows[:100]), ("new", new))
+    )
+    of_new = hf_cot.analyze(run, "audit", dataset=only_new)
+    assert (of_new["early_steps"], of_new["passes"]) == ([], 0)
+    expected = [*by_row(of_new)["suspicion"], *frame["suspicion"][:100]]
+    assert by_row(hf_cot.analyze(run, "audit", dataset=wider))["suspicion"].tolist() == pytest.approx(
+        expected, abs=1e-3
+    )
+
     later = hf_cot.train(data, out=tmp_path / "later", init_from=run.folder, **SHORT)
     assert "The run started from" in refusal("audit", later.folder)
     (run.folder / "early_weights").rename(tmp_path / "moved")
+    for model in (run, later):
+        result = hf_cot.analyze(model, "audit", dataset=wider, cut=-50, cleaned=tmp_path / "left", overwrite=True)
+        assert by_row(result)["verdict"].tolist() == ["suspect"] * len(new) + ["by heart"] * 100
+        assert read_dataset(tmp_path / "left").splits["train"].to_pylist() == rows[:100]
     edited = with_train(read_dataset(Path(data)), tmp_path / "edited", rows[1:])
     for more in ([], ["--dataset", edited]):
         assert "trained on each row about 25 times" in refusal("audit", run.folder, *more)
@@ -264,6 +283,10 @@ def test_passes_are_over_the_chains_where_facts_have_a_share_of_the_batch(tmp_pa
     run = hf_cot.train(data, out=tmp_path / "run", **flags)
     result = hf_cot.analyze(run, "audit")
     assert (result["passes"], result["early_steps"]) == (pytest.approx(5), [10, 20])
+
+    chains = [row for row in run.dataset["train"].to_list() if row["steps"]]
+    without_facts = with_train(read_dataset(Path(data)), tmp_path / "chains", chains)
+    assert hf_cot.analyze(run, "audit", dataset=without_facts)["passes"] == pytest.approx(5)
 
     early = hf_cot.load_run(run.folder / "early_weights/checkpoint-10")
     assert (early.record.id, early.step) == (run.record.id, 10)

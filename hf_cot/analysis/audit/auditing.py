@@ -15,8 +15,8 @@ from hf_cot.analysis.audit.doubts import HopByHop, InPlace, over_training, step_
 from hf_cot.analysis.audit.passages import Passages
 from hf_cot.analysis.audit.ranking import ranked
 from hf_cot.analysis.audit.reader import Reader
-from hf_cot.analysis.audit.tables import FACT, PASSED, SUSPECT, UNREAD
-from hf_cot.analysis.audit.weights import early_weights, models, passes
+from hf_cot.analysis.audit.tables import BY_HEART, FACT, PASSED, SUSPECT, UNREAD
+from hf_cot.analysis.audit.weights import Exposure, Reading, models, planned_reading
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.notices import is_first_rank, notify
@@ -83,12 +83,13 @@ def audit(run: Run, settings: AuditSettings) -> Record:
     facts = ~asked.without_facts(train, np.ones(len(train), bool))
     rows = replace(asked, splits=data.splits)
     by_hop = is_checked_by_facts(rows)
-    early = {} if by_hop else early_weights(run, rows)
+    exposure = Exposure.of(run, rows)
+    reading = Reading({}, np.zeros_like(facts)) if by_hop else planned_reading(run, rows, exposure, facts)
     passages = Passages(asked.task, "direct" if asked.form.cot_share == 0 else run.record.writes, style)
     readings = []
-    for model in models(run, early):
+    for model, numbers in models(run, reading, exposure.met):
         reader = Reader(model, run.tokenizer, style, asked.close_thinking, averages=passages.is_wording)
-        readings.append(step_doubts((HopByHop if by_hop else InPlace)(passages, reader), train))
+        readings.append(step_doubts((HopByHop if by_hop else InPlace)(passages, reader), train, numbers))
     doubts = over_training(readings)
     require(len(doubts), f"Every row is longer than the model's {reader.limit:,} positions. Use another model.")
 
@@ -97,7 +98,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
     highest = HIGHEST_CUT if judges_steps(asked.task) else HIGHEST_CUT_OF_TEXT
     gap = gap_in(of_chains, highest) if settings.cut is None else None
     cut = next(value for value in (settings.cut, gap, highest) if value is not None)
-    frame = ranked(doubts, train, facts, cut, run.tokenizer)
+    frame = ranked(doubts, train, facts, reading.by_heart, cut, run.tokenizer)
     _write_datasets(data, frame.sort_values("row")["verdict"], settings, run.settings.get("seed", 0))
 
     lengths = pc.list_value_length(train["steps"]).to_numpy()
@@ -110,11 +111,11 @@ def audit(run: Run, settings: AuditSettings) -> Record:
         "reads_steps": reads_steps,
         **({"reads_every": every} if every > 1 else {}),
         "reads_wording": passages.is_wording,
-        "passes": passes(run, rows),
-        "early_steps": list(early),
+        "passes": exposure.passes_a_step and run.step * exposure.passes_a_step,
+        "early_steps": list(reading.early),
         "cut": cut,
         "cut_from": "--cut" if settings.cut is not None else "no gap" if gap is None else "a gap",
-        "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD)},
+        "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD, BY_HEART)},
         "rows_doubted": int((of_chains > 0).sum()),
         "facts_doubted": int((of_facts > 0).sum()),
         "against_record": against_record(frame, train, reads_steps, every),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -61,14 +62,15 @@ def _advance(bar: Any, rows: int, share: float) -> None:
     bar.update(int(share * rows))
 
 
-def step_doubts(asker: InPlace, train: pa.Table) -> pd.DataFrame:
-    """A line for each step that was read, in the rows' order. What is on record of the noise is taken out first."""
+def step_doubts(asker: InPlace, train: pa.Table, numbers: np.ndarray) -> pd.DataFrame:
+    """A line for each step that was read, of the rows with these numbers. The record of noise is taken out first."""
     rows_alone = train.drop_columns([name for name in train.column_names if name.startswith("clean_")])
+    rows_alone = rows_alone if len(numbers) == len(train) else rows_alone.take(numbers)
     parts, done = [], 0
-    with progress_bar("Auditing", len(train), "row") as bar:
+    with progress_bar("Auditing", len(numbers), "row") as bar:
         for rows in row_batches(rows_alone):
             found = asker.doubts(rows, partial(_advance, bar, len(rows)))
-            lines = [(row, *doubt) for row, doubts in enumerate(found, done) for doubt in doubts]
+            lines = [(numbers[at], *doubt) for at, doubts in enumerate(found, done) for doubt in doubts]
             parts.append(pd.DataFrame(lines, columns=list(_COLUMNS)).astype(_COLUMNS))
             done += len(rows)
             bar.update(done - bar.n)

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_cot.analysis.audit.tables import FACT, PASSED, SUSPECT, UNREAD
+from hf_cot.analysis.audit.tables import BY_HEART, FACT, PASSED, SUSPECT, UNREAD
 
 
 def _step_texts(train: pa.Table, steps: pd.Series) -> tuple[list[str | None], list[str | None]]:
@@ -23,7 +23,9 @@ def _step_texts(train: pa.Table, steps: pd.Series) -> tuple[list[str | None], li
     return names, texts
 
 
-def ranked(doubts: pd.DataFrame, train: pa.Table, facts: np.ndarray, cut: float, tokenizer: Any) -> pd.DataFrame:
+def ranked(
+    doubts: pd.DataFrame, train: pa.Table, facts: np.ndarray, by_heart: np.ndarray, cut: float, tokenizer: Any
+) -> pd.DataFrame:
     """A row's step is its first above the cut, since a wrong step makes later ones look wrong, or else its worst."""
     worst = doubts.groupby("row")["suspicion"].transform("max")
     named = doubts[(doubts["suspicion"] > cut) | (doubts["suspicion"] == worst)].assign(suspicion=worst)
@@ -36,7 +38,9 @@ def ranked(doubts: pd.DataFrame, train: pa.Table, facts: np.ndarray, cut: float,
             "row": np.arange(len(train)),
             "step": steps,
             "suspicion": suspicion,
-            "verdict": np.select([suspicion.isna(), facts, suspicion > cut], [UNREAD, FACT, SUSPECT], PASSED),
+            "verdict": np.select(
+                [by_heart, suspicion.isna(), facts, suspicion > cut], [BY_HEART, UNREAD, FACT, SUSPECT], PASSED
+            ),
             "part": names,
             "text": texts,
             "model_prefers": found["rival"].map(rivals),
@@ -45,5 +49,5 @@ def ranked(doubts: pd.DataFrame, train: pa.Table, facts: np.ndarray, cut: float,
             "answer": train["answer"].to_pandas(),
         }
     ).sort_values("suspicion", ascending=False, kind="stable", ignore_index=True)
-    frame.insert(0, "rank", pd.Series(frame.index + 1, dtype="Int64").where(frame["verdict"] != UNREAD))
+    frame.insert(0, "rank", pd.Series(frame.index + 1, dtype="Int64").where(frame["suspicion"].notna()))
     return frame

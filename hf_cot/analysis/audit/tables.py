@@ -7,7 +7,7 @@ from typing import Any
 from hf_cot.core.blocks import Record, Table, share_text, spread
 from hf_cot.plugins.analysis import measured
 
-SUSPECT, PASSED, FACT, UNREAD = "suspect", "passed", "fact", "too long"
+SUSPECT, PASSED, FACT, UNREAD, BY_HEART = "suspect", "passed", "fact", "too long", "by heart"
 _MEASURES = {
     "auroc": "AUROC",
     "precision": "precision: suspect rows that are wrong",
@@ -48,6 +48,11 @@ def _notes(result: Record) -> Iterator[str]:
     counts = result["verdicts"]
     if counts[UNREAD]:
         yield f"{counts[UNREAD]:,} rows are too long for the model. They have no rank, and are kept unchecked."
+    if by_heart := counts.get(BY_HEART):
+        yield (
+            f"The model may have learnt {by_heart:,} rows by heart, and no weights from before that are kept. They "
+            "have no rank, and are kept unchecked. Audit them with a model that was not trained on them."
+        )
     if not result["reads_steps"]:
         yield "Only the answers were read, since this model is given no steps with them."
     elif every := result.get("reads_every"):
@@ -56,8 +61,8 @@ def _notes(result: Record) -> Iterator[str]:
         yield "The task does not say what a step states, so every token was read, and odd wording ranks high too."
     if early := result.get("early_steps"):
         yield (
-            f"The weights of step{'s' * (len(early) > 1)} {', '.join(map(str, early))} read the rows too, since a "
-            "model passes what it has learnt by heart. A suspicion is the mean of its two highest."
+            f"The weights of step{'s' * (len(early) > 1)} {', '.join(map(str, early))} read the trained rows too, "
+            "since a model passes what it has learnt by heart. A suspicion is the mean of its two highest."
         )
     if result["hop_by_hop"] and 100 * result["facts_doubted"] > counts[FACT]:
         yield (
