@@ -214,6 +214,14 @@ def test_two_runs_are_paired_by_question_whatever_their_order(browser, tmp_path,
     assert browser.texts(".side .note") == ["It was not asked this question."] * 21
 
 
+def test_questions_that_are_spelt_otherwise_are_paired_as_compare_pairs_them(browser, tmp_path):
+    one = [prediction("What is $1+1$?", task="math", answer="2"), prediction("And 2+2?", task="math", answer="4")]
+    other = [prediction("What is 1 + 1", task="math", answer="2.0"), prediction("And 3+3?", task="math", answer="6")]
+    browser.open(written(tmp_path, {"one": one, "other": other}), first="one", second="other")
+    files = [shutil.copy(tmp_path / f"evaluation{n}/predictions/test.jsonl", tmp_path / f"{n}.jsonl") for n in (0, 1)]
+    assert browser.counts("verdict")["both right"] == hf_cot.compare(*files).rows()[0]["n"] == 1
+
+
 def test_search_and_pages_reach_every_file_by_keyboard_and_survive_a_reload(browser, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cot.report.browser.page.PART_SIZE", 900)
     rows = [prediction(f"e{n} R(1)", f"e{n % 3} e2") for n in range(100, 160)] + [prediction("e10 r.")]

@@ -24,6 +24,14 @@ class NothingShared(Unpaired):
         super().__init__("The two have no question in common. Compare outputs on one dataset.")
 
 
+class OtherGold(Unpaired):
+    def __init__(self, one: Asked, other: Asked) -> None:
+        super().__init__(
+            f"{one.place} is paired with {other.place}, but their gold answers are {one.answer:.40} and "
+            f"{other.answer:.40}. Compare outputs on one dataset; files need one order, or a `question` column."
+        )
+
+
 def _texts(rows: Sequence[Asked], task: Task | None) -> Sequence[Hashable]:
     """For each row, a key that those with its question's text share. A row that names no question stands alone."""
     if all(row.id for row in rows):
@@ -35,14 +43,10 @@ def _texts(rows: Sequence[Asked], task: Task | None) -> Sequence[Hashable]:
     return first_of_each(row_hashes(task, asked)).tolist()
 
 
-def _require_same_gold(one: Asked, other: Asked, task: Task | None) -> None:
+def _have_same_gold(one: Asked, other: Asked, task: Task | None) -> bool:
     if one.answer is None or other.answer is None or one.answer == other.answer:
-        return
-    if not (task and task.same_answer(one.answer, other.answer)):
-        raise Unpaired(
-            f"{one.place} is paired with {other.place}, but their gold answers are {one.answer[:40]} and "
-            f"{other.answer[:40]}. Compare outputs on one dataset; files need one order, or a `question` column."
-        )
+        return True
+    return bool(task and task.same_answer(one.answer, other.answer))
 
 
 def _by_position(lists: Sequence[Sequence[Asked]], task: Task | None) -> list[list[int]]:
@@ -51,7 +55,8 @@ def _by_position(lists: Sequence[Sequence[Asked]], task: Task | None) -> list[li
             counts = f"{len(lists[0]):,} and {len(other):,} rows"
             raise Unpaired(f"The files have {counts}, and no questions to pair them by. {_NAME_QUESTIONS}")
         for one, partner in zip(lists[0], other, strict=True):
-            _require_same_gold(one, partner, task)
+            if not _have_same_gold(one, partner, task):
+                raise OtherGold(one, partner)
     named = next((rows for rows in lists if any(row.question for row in rows)), lists[0])
     return question_numbers([named], task) * len(lists)
 
@@ -61,13 +66,11 @@ def names_questions(lists: Sequence[Sequence[Asked]]) -> bool:
     return all(row.id for row in every) or all(row.question for row in every)
 
 
-def question_numbers(lists: Sequence[Sequence[Asked]], task: Task | None) -> list[list[int]]:
+def numbers_by_question(lists: Sequence[Sequence[Asked]], task: Task | None, strict: bool = False) -> list[list[int]]:
     """For each row, the number of its question, which is the same in all the lists.
 
-    Within a list, one text with two gold answers is only a part of two questions. Between lists that is refused.
+    One text with two gold answers is only a part of two questions. Between lists, `strict` refuses that.
     """
-    if len(lists) > 1 and not names_questions(lists):
-        return _by_position(lists, task)
     rows, numbers = [row for each in lists for row in each], []
     spans = list(pairwise([0, *accumulate(map(len, lists))]))
     texts = _texts(rows, task)
@@ -75,13 +78,20 @@ def question_numbers(lists: Sequence[Sequence[Asked]], task: Task | None) -> lis
     for start, end in spans:
         for index in range(start, end):
             known, row = by_gold[texts[index]], rows[index]
-            if row.answer not in known:
-                first = next(iter(known.values()), index)
-                if first < start:  # an earlier list may spell the gold answer otherwise
-                    _require_same_gold(rows[first], row, task)
-                known[row.answer] = first if first < start else index
+            if row.answer not in known:  # an earlier list may spell the gold answer otherwise
+                earlier = [number for number in known.values() if number < start]
+                known[row.answer] = next((at for at in earlier if _have_same_gold(rows[at], row, task)), index)
+                if strict and earlier and known[row.answer] == index:
+                    raise OtherGold(rows[earlier[0]], row)
             numbers.append(known[row.answer])
     return [numbers[start:end] for start, end in spans]
+
+
+def question_numbers(lists: Sequence[Sequence[Asked]], task: Task | None) -> list[list[int]]:
+    """The same for lists that must be of one test. Those that name no question are paired by position."""
+    if len(lists) > 1 and not names_questions(lists):
+        return _by_position(lists, task)
+    return numbers_by_question(lists, task, strict=True)
 
 
 class Paired:

@@ -83,31 +83,3 @@ class Entries:
 
 def _in_words(verdict: bool | float) -> str:
     return ("no", "yes")[verdict] if isinstance(verdict, bool) else f"{verdict:.4g}"
-
-
-class QuestionNumbers:
-    """Gives a question one number in all the evaluations of a report, by which the page pairs them."""
-
-    def __init__(self) -> None:
-        self.by_text: dict[tuple[str, str, str], int] = {}
-        self.by_id: dict[tuple[str, str], int] = {}
-        self.have_an_id: set[int] = set()
-        self.count = 0
-
-    def _new(self) -> int:
-        self.count += 1
-        return self.count
-
-    def of(self, row: Record) -> int:
-        """Go by the question's id, or by its text if it has none. In another graph the same id has another answer."""
-        own_id, text = row.get("question_id"), (row["task"], row["question"], row["answer"])
-        if own_id and (own_id, row["answer"]) in self.by_id:
-            return self.by_id[own_id, row["answer"]]
-        if text not in self.by_text:
-            self.by_text[text] = self._new()
-        number = self.by_text[text]
-        if own_id:
-            # A prompt may hold more than the `question`, so one text can have several ids.
-            number = self.by_id[own_id, row["answer"]] = self._new() if number in self.have_an_id else number
-            self.have_an_id.add(number)
-        return number

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from importlib.resources import files
 from itertools import chain, count
@@ -16,7 +17,10 @@ from typing import NamedTuple
 
 from hf_cot.core.blocks import Record
 from hf_cot.core.files import read_json, read_json_lines, write_text
-from hf_cot.report.browser.entries import Entries, Entry, QuestionNumbers
+from hf_cot.evaluation.comparisons.pairing import numbers_by_question
+from hf_cot.evaluation.comparisons.parts import Asked
+from hf_cot.plugins.registry import TASKS
+from hf_cot.report.browser.entries import Entries, Entry
 from hf_cot.report.html import render
 from hf_cot.store.layout import EVAL_SETTINGS, PREDICTIONS
 from hf_cot.store.runs import RunRecord, saved_scores
@@ -55,35 +59,59 @@ def _save(folder: Path, json_text: str) -> str:
     return f"{FOLDER}/{name}.js"
 
 
+class _Questions:
+    """Those of one split, in each evaluation that has it. The page pairs them by their numbers."""
+
+    def __init__(self) -> None:
+        self.task = ""
+        self.asked: dict[int, list[Asked]] = defaultdict(list)
+        self.distinct: dict[Asked, Asked] = {}
+
+    def add(self, source: int, row: Record) -> None:
+        asked, self.task = Asked("", row["question"], row["answer"], row.get("question_id")), row["task"]
+        self.asked[source].append(self.distinct.setdefault(asked, asked))  # many runs then hold one copy
+
+    def numbers(self) -> dict[int, list[int]]:
+        found = numbers_by_question(list(self.asked.values()), TASKS.all().get(self.task))
+        return dict(zip(self.asked, found, strict=True))
+
+
 class _Arm:
     """One choice in the page's list of runs: an index, which is enough to filter and pair, and the texts in parts."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.outputs = folder, 0
-        self.splits: dict[str, Record] = {}
+    def __init__(self, folder: Path, source: int) -> None:
+        self.folder, self.source, self.outputs = folder, source, 0
+        self.verdicts: dict[str, list[str]] = defaultdict(list)
+        self.lines: dict[str, list[int]] = defaultdict(list)
         self.parts: list[Record] = []
         self.texts: list[str] = []
         self.size = 0
 
-    def add(self, split: str, number: int, entry: Entry) -> None:
-        if split not in self.splits:
-            self.splits[split] = {"name": split, "numbers": [], "verdicts": []}
-        self.splits[split]["numbers"].append(number)
-        self.splits[split]["verdicts"].append(entry.verdicts)
+    def add(self, split: str, line: int, entry: Entry) -> None:
+        self.lines[split].append(line)
+        self.verdicts[split].append(entry.verdicts)
         self.outputs += len(entry.verdicts)
         self.texts.append(json.dumps(entry.texts))
         self.size += len(self.texts[-1])
         if self.size >= PART_SIZE:
-            self._end_part()
+            self.end_part()
 
-    def _end_part(self) -> None:
+    def end_part(self) -> None:
         if self.texts:
             self.parts.append({"file": _save(self.folder, f"[{','.join(self.texts)}]"), "questions": len(self.texts)})
             self.texts, self.size = [], 0
 
-    def save_index(self) -> str:
-        self._end_part()
-        return _save(self.folder, json.dumps({"splits": list(self.splits.values()), "parts": self.parts}))
+    def save_index(self, numbers: dict[str, dict[int, list[int]]]) -> str:
+        """`numbers` has those of the questions, by split, source and line."""
+        splits = [
+            {
+                "name": split,
+                "numbers": [numbers[split][self.source][line] for line in lines],
+                "verdicts": self.verdicts[split],
+            }
+            for split, lines in self.lines.items()
+        ]
+        return _save(self.folder, json.dumps({"splits": splits, "parts": self.parts}))
 
 
 def _entries_of(source: Source) -> Entries:
@@ -109,24 +137,25 @@ def _free_label(label: str, taken: Container[str]) -> str:
 
 def write_browser(title: str, sources: Iterable[Source], out: Path) -> Written:
     """Write the page and its folder into `out`, unless no source has predictions."""
-    indexes: dict[str, str] = {}
-    numbers, outputs, missing = QuestionNumbers(), 0, []
-    for source in sources:
-        entries, arms = _entries_of(source), {end: _Arm(out / FOLDER) for end in ("", ": the samples")}
+    by_label: dict[str, _Arm] = {}
+    questions, missing = defaultdict[str, _Questions](_Questions), []
+    for at, source in enumerate(sources):
+        entries, arms = _entries_of(source), {end: _Arm(out / FOLDER, at) for end in ("", ": the samples")}
         for split, path in _files_of(source):
             if not path.is_file():
                 missing.append(f"{split} of {source.label}")
                 continue
-            for row in read_json_lines(path):
-                number = numbers.of(row)
+            for line, row in enumerate(read_json_lines(path)):
+                questions[split].add(at, row)
                 for arm, entry in zip(arms.values(), entries.of(row), strict=False):
-                    arm.add(split, number, entry)
+                    arm.add(split, line, entry)
         for end, arm in arms.items():
             if arm.outputs:
-                indexes[_free_label(source.label + end, indexes)] = arm.save_index()
-                outputs += arm.outputs
-    if indexes:
+                arm.end_part()
+                by_label[_free_label(source.label + end, by_label)] = arm
+    numbers = {split: asked.numbers() for split, asked in questions.items()}
+    if indexes := [(label, arm.save_index(numbers)) for label, arm in by_label.items()]:
         (out / FOLDER / _SCRIPT).write_bytes(files(__package__).joinpath(_SCRIPT).read_bytes())
-        values = {"title": title, "indexes": list(indexes.items()), "script": f"{FOLDER}/{_SCRIPT}"}
+        values = {"title": title, "indexes": indexes, "script": f"{FOLDER}/{_SCRIPT}"}
         write_text(out / PAGE, render("browser/page.html.jinja", **values))
-    return Written(outputs, missing)
+    return Written(sum(arm.outputs for arm in by_label.values()), missing)
