@@ -244,15 +244,20 @@ class ChainDataset:
         return digest.hexdigest()[:16]
 
 
+def _length_bytes(lengths: pa.Array) -> bytes:
+    return (lengths.fill_null(-1) if lengths.null_count else lengths).to_numpy().astype("<i8").tobytes()
+
+
 def _parts(values: pa.Array) -> Iterator[bytes]:
     """The lengths (-1 for null) and then the content of an array, as bytes."""
     if pa.types.is_list(values.type):
-        yield pc.list_value_length(values).fill_null(-1).to_numpy().astype("<i8").tobytes()
+        yield _length_bytes(pc.list_value_length(values))
         yield from _parts(values.flatten())
         return
-    text = values.cast(pa.string())
-    yield pc.binary_length(text).fill_null(-1).to_numpy().astype("<i8").tobytes()
-    yield pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text.fill_null("")), "")[0].as_buffer().to_pybytes()
+    text = values if pa.types.is_string(values.type) else values.cast(pa.string())
+    yield _length_bytes(pc.binary_length(text))
+    text = text.drop_null() if text.null_count else text
+    yield pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "")[0].as_buffer().to_pybytes()
 
 
 def row_batches(table: pa.Table) -> Iterator[list[dict[str, Any]]]:
