@@ -16,6 +16,7 @@ from hypothesis import settings
 
 from tests import support
 
+support.skip_needless_work()
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -1,4 +1,4 @@
-"""The slow imports, for a process that forks many children."""
+"""The slow imports and first calls, for a process that forks many children."""
 
 import gc
 import importlib
@@ -6,6 +6,7 @@ import importlib
 import typer
 
 from hf_cot.plugins.registry import ANALYSES, METHODS, TASKS
+from tests.support import skip_needless_work
 
 _MODULES = """
 hf_cot.methods.sft hf_cot.methods.grpo.trainer
@@ -13,13 +14,15 @@ hf_cot.training.job hf_cot.cli.app hf_cot.hub.uploads hf_cot.paper.publishing hf
 hf_cot.analysis.circuit.finder hf_cot.analysis.circuit.drawing hf_cot.report.study_page hf_cot.tasks.composition.builder
 transformers.pipelines transformers.models.gpt2.modeling_gpt2
 transformers.models.llama.modeling_llama matplotlib.backends.backend_agg matplotlib.backends.backend_pdf
-math_verify
+math_verify torch.distributed.checkpoint pytest tests.training.children
 """
 
+skip_needless_work()
 for module in _MODULES.split():
     importlib.import_module(module)
 for kind in (TASKS, METHODS, ANALYSES):
     kind._load_built_in()  # and no plug-in, which a child may yet install
+importlib.import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("gpt2")  # builds them all
 
 
 def _count(number: int = 0):

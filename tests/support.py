@@ -1,7 +1,9 @@
 """What many tests need: the command line in this process, and small real inputs."""
 
+import gc
 import io
 import json
+import os
 import re
 import shlex
 import sys
@@ -16,6 +18,12 @@ from hf_cot.store.scores import Score, ScoreSheet
 REPOSITORY = Path(__file__).parent.parent
 SMALL_GRAPH = shlex.split("--entities 30 --relations 6 --out-degree 5 --ood-fraction 0.2 --ratio 2")
 TINY_MODEL = "--n_embd 16 --n_head 2 --per_device_train_batch_size 16 --warmup_steps 2 --max_eval_samples 20"
+
+
+def skip_needless_work():
+    """For each process of the tests. No test cuts the power, and what a killed process wrote is kept unflushed too."""
+    os.fsync = lambda descriptor: None
+    gc.set_threshold(20_000)  # importing the libraries and building models make many objects, and little garbage
 
 
 class Outcome(NamedTuple):

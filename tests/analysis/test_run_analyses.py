@@ -45,7 +45,8 @@ def runs(trained, tmp_path_factory):
 @pytest.mark.parametrize(("hops", "style"), [(2, "symbols"), (3, "symbols"), (2, "restated")])
 def test_the_kl_of_a_cot_model_sums_over_every_chain(tmp_path, hops, style, monkeypatch):
     cli("data", "composition", "--out", tmp_path / "data", *SMALL_GRAPH, "--hops", hops, "--style", style)
-    train(tmp_path / "run", f"{TINY_MODEL} --max_steps 150 --learning_rate 2e-2 --dataset_name {tmp_path / 'data'}")
+    flags = f"{TINY_MODEL} --max_steps 150 --learning_rate 2e-2 --eval_strategy no --max_eval_samples 1"
+    train(tmp_path / "run", flags, "--dataset_name", tmp_path / "data")
     run, (model, tokenizer) = load_run(tmp_path / "run"), stock(tmp_path / "run")
     for path in paths_of(run.chains.splits["test_id"])[:5]:
         prompt, answer = " ".join((path.entities[0], *path.relations)), path.entities[-1]
@@ -77,7 +78,7 @@ def test_the_printed_bound_is_flagged_under_a_direct_models_gap(runs):
     assert "(under the gap)" in cli("bounds", runs / "direct", "--examples", 20).out
 
 
-def test_the_noise_bound_takes_its_clean_kl_from_a_clean_run(runs):
+def test_the_noise_bound_takes_its_clean_kl_from_a_clean_run(runs, no_pictures):
     record = result("bounds", runs / "noisy", "--clean-run", runs / "cot", "--examples", 20)
     clean = result("bounds", runs / "cot", "--examples", 20)["splits"]["test_id"]["kl"]
     [row] = [row for row in record["bounds"] if (row["theorem"], row["ood_share"]) == (3, 0)]

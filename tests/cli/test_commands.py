@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import pytest
 
+from hf_cot.plugins.arguments import SCRATCH_DEFAULTS
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from tests.support import cli, read, refusal
 
@@ -30,6 +31,8 @@ def test_train_help_lists_our_flags_and_trls():
 
 def test_the_demo_writes_both_runs_and_one_self_contained_page(tmp_path, monkeypatch):
     monkeypatch.setitem(DEMO_SETTINGS, "entities", 40)
+    for name, value in {"n_embd": 8, "per_device_train_batch_size": 16, "max_eval_samples": 8}.items():
+        monkeypatch.setitem(SCRATCH_DEFAULTS, name, value)
     results = json.loads(cli("demo", "--out", tmp_path, "--max-steps", 2, "--json").out)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cot", "data", "direct", "figures", "report.html"]
     page = (tmp_path / "report.html").read_text()

@@ -3,10 +3,10 @@
 import json
 import shutil
 import socket
-import subprocess
 import sys
 import threading
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ from hf_cot.generation.batch import Reader
 from tests.generation.servers import SCRIPT
 from tests.support import cli, read, refusal
 from tests.tasks.test_twohop import row_of, write_queries
-from tests.training.children import free_port
+from tests.training.children import forked, free_port
 
 KEY = "sk-never-written"
 
@@ -165,19 +165,25 @@ def test_what_a_server_writes_past_the_limit_is_not_read(server, words):
     assert read("out/predictions/test.jsonl")[2]["cut_off"]
 
 
+def transformers_command(words):
+    sys.argv = ["transformers", *words]
+    entry_points(group="console_scripts")["transformers"].load()()
+
+
 def test_transformers_serve_gives_the_local_predictions_and_really_samples(trained, tmp_path):
     run, port = shutil.copytree(trained, tmp_path / "runs") / "direct", free_port()
-    command = [Path(sys.executable).with_name("transformers"), "serve", run, "--host", "127.0.0.1", "--port", port]
-    with subprocess.Popen([*command, "--device", "cpu", "--log-level", "error"]) as process:
-        try:
-            local = hf_cot.evaluate(run, max_samples=6)
-            while socket.socket().connect_ex(("127.0.0.1", int(port))):
-                assert process.poll() is None
-                time.sleep(0.1)
-            served = hf_cot.evaluate(run, max_samples=6, server=f"http://127.0.0.1:{port}")
-            drawn = hf_cot.evaluate(run, max_samples=1, server=f"http://127.0.0.1:{port}", samples=4, temperature=5)
-        finally:
-            process.terminate()
+    words = ["serve", str(run), "--host", "127.0.0.1", "--port", port, "--device", "cpu", "--log-level", "error"]
+    process = forked(transformers_command, words)
+    try:
+        local = hf_cot.evaluate(run, max_samples=6)
+        while socket.socket().connect_ex(("127.0.0.1", int(port))):
+            assert process.is_alive()
+            time.sleep(0.1)
+        served = hf_cot.evaluate(run, max_samples=6, server=f"http://127.0.0.1:{port}")
+        drawn = hf_cot.evaluate(run, max_samples=1, server=f"http://127.0.0.1:{port}", samples=4, temperature=5)
+    finally:
+        process.kill()
+        process.join()
     assert served == local
     assert served.folder != local.folder
     for path in (local.folder / "predictions").iterdir():

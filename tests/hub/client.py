@@ -11,6 +11,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 from tests import support
@@ -22,11 +23,18 @@ def _only_loopback(event, args):
     assert host == "127.0.0.1", f"A test tried to reach {host}"
 
 
+def _only_for_cards(savefig):
+    """The tests of the Hub look at no figure that is saved as a file."""
+    return lambda figure, target, **options: None if isinstance(target, Path) else savefig(figure, target, **options)
+
+
 def _prepare():
     sys.addaudithook(_only_loopback)
     importlib.import_module("tests.preloaded")
     sys.modules["datasets"].config.USE_PARQUET_EXPORT = False
     sys.modules["torch"].set_num_threads(1)
+    figure = sys.modules["matplotlib.figure"].Figure
+    figure.savefig = _only_for_cards(figure.savefig)
     # The client's retries all happen, without their pauses.
     sys.modules["huggingface_hub.utils._http"].time = mock.Mock(wraps=time, sleep=lambda seconds: None)
 

@@ -6,10 +6,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 from tests.support import REPOSITORY, TINY_MODEL, read
-from tests.training.children import LOOPBACK, free_port
+from tests.training.children import LOOPBACK, fork_pythons, free_port
 
 SWEEP = """
 data: {command: running_max}
@@ -24,9 +23,8 @@ def with_package(folder, *words):
     from tests import support
 
     sys.path.insert(0, folder)
-    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
-    with mock.patch("matplotlib.figure.Figure.savefig"):
-        outcome = support.cli(*words)
+    fork_pythons()
+    outcome = support.cli(*words)
     assert outcome.code == 0, outcome.err
     return outcome
 

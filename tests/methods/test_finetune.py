@@ -66,7 +66,7 @@ def test_an_adapter_with_muon_trains_like_stock_sft_trainer_with_torchs_muon(
 def test_a_model_whose_pad_is_its_eos_learns_to_answer_and_stop(flags, tmp_path, reasoning):
     train(
         tmp_path,
-        f"{flags} --reasoning {reasoning} --max_steps 400 --learning_rate 5e-3 --per_device_train_batch_size 8",
+        f"{flags} --reasoning {reasoning} --max_steps 200 --learning_rate 1e-2 --per_device_train_batch_size 8",
     )
     results = read(tmp_path / "eval_results.json")
     assert (results["eval_test_n"], results["eval_test_cut_off"]) == (5, 0)
@@ -107,7 +107,7 @@ def test_a_test_prompt_past_the_models_positions_is_refused_before_training(tmp_
 def test_a_gsm8k_adapter_on_smollm2_loads_with_stock_peft_and_gives_the_saved_outputs(real_data, tmp_path):
     name, source = "HuggingFaceTB/SmolLM2-135M", real_data / "gsm8k"
     cli("data", "math", "--out", tmp_path / "data", "--train", source, "--test", source, "--limit", 20)
-    flags = "--use_cpu --use_peft --max_steps 2 --warmup_steps 0 --learning_rate 1e-3 --per_device_train_batch_size 1"
+    flags = "--use_cpu --use_peft --max_steps 1 --warmup_steps 0 --learning_rate 1e-3 --per_device_train_batch_size 1"
     limits = "--max_eval_samples 2 --max_new_tokens 4"
     train(tmp_path / "run", f"{flags} {limits} --model_name_or_path {name} --dataset_name {tmp_path / 'data'}")
 
@@ -119,8 +119,10 @@ def test_a_gsm8k_adapter_on_smollm2_loads_with_stock_peft_and_gives_the_saved_ou
         batch = tokenizer(row["prompt"], return_tensors="pt")
         new = model.generate(**batch, max_new_tokens=4, do_sample=False)[0, batch.input_ids.shape[1] :]
         assert tokenizer.decode(new, skip_special_tokens=True) == row["output"]
-    base = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    assert not torch.allclose(model(**batch).logits, base(**batch).logits, atol=1e-2)
+    start = batch.input_ids[:, :8]
+    tuned = model(start).logits
+    with model.disable_adapter():
+        assert not torch.allclose(tuned, model(start).logits, atol=1e-2)
 
 
 def test_a_family_that_is_saved_under_other_names_resumes_with_its_trained_weights(math_folder, tmp_path):

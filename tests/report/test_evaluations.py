@@ -51,7 +51,7 @@ def test_local_and_served_models_get_a_report_and_tidy_results(serve, text_model
 @pytest.mark.parametrize(
     "name", ["fdb63a0/outputs", "fdb63a0/study/first/evaluations", "4e20aa2/finished/evaluations/final-a89a5708-1rows"]
 )
-def test_released_evaluations_are_read(name, tmp_path):
+def test_released_evaluations_are_read(name, tmp_path, no_pictures):
     [saved] = (RELEASED / name).rglob("eval_results.json")
     found = hf_cot.load_results(RELEASED / name).query("measure == 'accuracy'")
     assert {f"eval_{row.split}_accuracy": row.value for row in found.itertuples()}.items() <= read(saved).items()

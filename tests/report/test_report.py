@@ -138,7 +138,7 @@ def test_a_graph_of_your_own_is_not_set_beside_the_paper(tmp_path):
     assert "Beside the paper" not in page.texts
 
 
-def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path):
+def test_circuits_and_bounds_of_a_folder_of_runs(trained, tmp_path, no_pictures):
     folder = shutil.copytree(trained, tmp_path / "demo", ignore=shutil.ignore_patterns("analyses", "checkpoint-*"))
     record = json.loads(cli("circuit", folder / "cot", "--examples", 60, "--split", "test_ood", "--json").out)
     bounds = json.loads(cli("bounds", folder / "direct", "--examples", 20, "--json").out)

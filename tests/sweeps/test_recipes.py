@@ -132,6 +132,7 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     else:
         small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2})
         data |= {"entities": 8, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
+        data |= {"ratio": 1, "test_hops": [3, 6]} if "longer" in name else {}
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(shrunk(recipe, small), sort_keys=False))
 
     outcome = cli("sweep", "small.yaml", "--out", "out", "--json")

@@ -2,19 +2,22 @@ import csv
 import json
 import shutil
 import time
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from hf_cot import HfCotError
+from hf_cot.plugins.arguments import SCRATCH_DEFAULTS
 from hf_cot.sweeps.datasets import Datasets, typed_data
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.processes import Job, run_jobs, slots
 from hf_cot.sweeps.runner import _failure
 from hf_cot.tasks.composition import DEMO_SETTINGS
-from tests.support import cli, jobs_in_this_process, read, refusal, snapshot, write_sums
-from tests.training.children import Child
+from tests.support import cli, jobs_in_this_process, read, refusal, snapshot, weights, write_sums
+from tests.training.children import Child, draw_nothing, fork_pythons
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -194,16 +197,16 @@ def test_the_users_limit_on_threads_holds(monkeypatch):
 
 
 def test_a_killed_sweeps_run_saves_and_stops_and_the_next_sweep_finishes_it(tmp_path):
-    text = SWEEP.partition("variants")[0].replace("max_steps: 40", "max_steps: 200, eval_strategy: no")
+    text = SWEEP.partition("variants")[0].replace("40", "100, eval_strategy: no, max_eval_samples: 2")
     words = ["sweep", str(written(tmp_path, text + "grid: {ratio: [2]}")), "--out", str(tmp_path / "out")]
-    first = Child(words, tmp_path / "log")
+    first = Child(words, tmp_path / "log", (fork_pythons,))
     while not list(tmp_path.glob("out/runs/*/checkpoint-*")):
         assert first.process.is_alive()
         time.sleep(0.05)
     orphan = psutil.Process(first.process.pid).children(recursive=True)[-1]
     orphan.suspend()  # so that it is still there when the next sweep starts
     first.process.kill()
-    second = Child(words, tmp_path / "log")
+    second = Child(words, tmp_path / "log", (fork_pythons,), (draw_nothing,))
     while not psutil.Process(second.process.pid).children():
         time.sleep(0.05)
     orphan.resume()
@@ -296,14 +299,18 @@ def test_what_could_not_follow_a_run_is_found_before_it_trains(tmp_path, text, c
     assert not (tmp_path / "out/runs").exists()
 
 
-def test_the_demo_trains_side_by_side_what_it_would_train_in_turn(tmp_path, monkeypatch):
-    monkeypatch.setitem(DEMO_SETTINGS, "entities", 40)
+def only_the_runs_of_a_small_demo(cores):
+    DEMO_SETTINGS["entities"] = 40
+    SCRATCH_DEFAULTS.update(n_embd=8, per_device_train_batch_size=16, max_eval_samples=8, warmup_steps=0)
+    draw_nothing()
+    mock.patch("hf_cot.sweeps.processes._cores", return_value=cores).start()
+    mock.patch.multiple("hf_cot.cli.demo_page", panel=lambda *given: None, comparison_page=lambda *given: "").start()
+
+
+def test_the_demo_trains_side_by_side_what_it_would_train_in_turn(tmp_path):
     for cores in (1, 2):
-        monkeypatch.setattr("hf_cot.sweeps.processes._cores", lambda cores=cores: cores)
-        with monkeypatch.context() as patch:
-            if cores == 1:  # only its runs are wanted
-                patch.setattr("hf_cot.cli.demo_page.panel", lambda *given: None)
-                patch.setattr("hf_cot.cli.demo_page.comparison_page", lambda *given: "")
-            outcome = cli("demo", "--out", tmp_path / str(cores), "--max-steps", 2)
-        assert (outcome.code, outcome.err.count("parameters on")) == (0, 3 - cores)
+        words = ["demo", "--out", str(tmp_path / str(cores)), "--max-steps", "2"]
+        outcome = Child(words, tmp_path / "log", (fork_pythons,), (only_the_runs_of_a_small_demo, cores)).wait()
+        assert (outcome.code, outcome.err.count("parameters on")) == (0, 3 - cores), outcome.err
     assert read(tmp_path / "1/direct/eval_results.json") == read(tmp_path / "2/direct/eval_results.json")
+    torch.testing.assert_close(weights(tmp_path / "1/direct"), weights(tmp_path / "2/direct"))

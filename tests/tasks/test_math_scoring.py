@@ -39,10 +39,9 @@ def test_the_papers_saved_outputs_give_table_4_and_show_what_was_format(real_dat
     tuned = score(direct, cot)
     assert [f"{100 * tuned[side]['paper']:.2f}" for side in ("first", "second")] == ["19.21", "78.81"]
     assert (tuned["n"], tuned["warnings"]) == (1312, [])
-    untuned = score(base)
-    assert 0.69 < untuned["flexible"] < 0.72
-    assert "measure format" in untuned["warnings"][0]
     gain = score(base, cot)
+    assert 0.69 < gain["first"]["flexible"] < 0.72
+    assert "measure format" in gain["first"]["warnings"][0]
     assert (gain["n"], gain["first"]["unpaired"]) == (1312, 7)
     assert [f"{100 * gain['difference'][f'flexible{key}']:.1f}" for key in ("", "_low", "_high")] == [
         "8.2",

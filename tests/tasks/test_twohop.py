@@ -189,9 +189,7 @@ def test_circuits_on_real_prompts_patch_entities_of_several_tokens(tmp_path, no_
         outputs[query.prompts["composition"]] = query.entities[2] * bool(index)
     data = replace(select_subsets(queries, outputs, counts), build={"command": "twohop", "settings": {}})
     write_dataset(data, tmp_path / "data")
-    flags = (
-        "--use_cpu --use_peft --max_steps 12 --learning_rate 2e-3 --per_device_train_batch_size 3 --max_new_tokens 6"
-    )
+    flags = "--use_cpu --use_peft --max_steps 7 --learning_rate 3e-3 --per_device_train_batch_size 3 --max_new_tokens 6"
     train(tmp_path / "run", f"{flags} --model_name_or_path {MODEL} --dataset_name {tmp_path / 'data'}")
     traced = cli("circuit", tmp_path / "run", "--split", "train", "--layer-step", 6, "--threshold", 0.1, "--json")
     first, second = json.loads(traced.out)["splits"]["train"]

@@ -5,11 +5,13 @@ import gc
 import multiprocessing
 import os
 import resource
+import runpy
 import signal
 import socket
 import sys
 from contextlib import chdir
 from multiprocessing import forkserver
+from types import SimpleNamespace
 
 from tests.support import REPOSITORY, Outcome
 
@@ -63,6 +65,52 @@ def limit_file_size(size):
     """Writes past `size` fail in the kernel, as they do on a full disk."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def _as_python(command, environment, stdin, log, kept):
+    os.dup2(stdin, 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, *kept}:
+        os.closerange(descriptor, descriptor + 1)  # or it would hold its parent's locks
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.environ.update(environment)
+    _, _, module, *sys.argv[1:] = command
+    sys.stdin, sys.stdout, sys.stderr = open(0), sys.__stdout__, sys.__stderr__  # noqa: SIM115
+    runpy.run_module(module, run_name="__main__")
+
+
+class _ForkedPython:
+    """As much of `subprocess.Popen` as a sweep uses."""
+
+    def __init__(self, command, env, stdin, stdout, stderr, pass_fds):
+        read, written = os.pipe()
+        arguments = command, env, read, stdout.fileno(), pass_fds
+        self.process = multiprocessing.get_context("fork").Process(target=_as_python, args=arguments)
+        self.process.start()
+        os.close(read)
+        self.stdin = open(written, "wb")  # noqa: SIM115
+
+    def poll(self):
+        return self.process.exitcode
+
+    def wait(self):
+        self.process.join()
+        return self.process.exitcode
+
+    def communicate(self):
+        self.stdin.close()
+        self.wait()
+
+
+def fork_pythons():
+    """Each `python -m MODULE` that a sweep or the demo starts is a fork of this child, which has made the imports."""
+    sys.modules["hf_cot.sweeps.processes"].subprocess = SimpleNamespace(Popen=_ForkedPython, PIPE=None)
+
+
+def draw_nothing():
+    """What the fixture `no_pictures` does in the tests' own process."""
+    sys.modules["matplotlib.figure"].Figure.savefig = lambda *args, **kwargs: None
 
 
 def _main(words, log, faults, environment):

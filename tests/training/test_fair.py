@@ -19,7 +19,7 @@ from tests.models.test_chat import TURNS, chat_tokenizer
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, train
 
 
-def test_both_arms_train_on_the_rows_that_fit_both(math_folder, text_model, tmp_path):
+def test_both_arms_train_on_the_rows_that_fit_both(math_folder, text_model, tmp_path, no_pictures):
     tokenizer = AutoTokenizer.from_pretrained(text_model)
     rows = load_dataset(str(math_folder), "cot", split="train", cache_dir=str(tmp_path / "cache"))
     lengths = [len(tokenizer(row["prompt"] + row["completion"]).input_ids) + 1 for row in rows]

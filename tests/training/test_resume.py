@@ -21,7 +21,7 @@ def modes(graph_folder, math_folder, text_model):
     tuned = f"--model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 3 --learning_rate 1e-3"
     lora = "--use_peft --lora_dropout 0.1"
     return {
-        "scratch": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --dropout 0.1",
+        "scratch": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --dropout 0.1 --max_eval_samples 6",
         "lora": f"{SCHEDULE} {tuned} {lora} --gradient_accumulation_steps 2 --eval_strategy epoch",
         "full": f"{SCHEDULE} {tuned}",
         "looped": f"{SCHEDULE} {TINY_MODEL} --dataset_name {graph_folder} --n_loops 2 --gradient_norm_steps 3",
@@ -34,6 +34,18 @@ def unbroken(modes, tmp_path_factory):
     for mode, flags in modes.items():
         assert Child(train_words(folder / mode, flags), folder / "log").wait().code == 0
     return folder
+
+
+@pytest.fixture(scope="module")
+def killed_at_17(modes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("killed")
+    Child(train_words(folder / "run", modes["scratch"]), folder / "log", (signal_after, STEP, 17)).wait()
+    return folder / "run"
+
+
+@pytest.fixture
+def killed(killed_at_17, tmp_path):
+    return shutil.copytree(killed_at_17, tmp_path / "run")
 
 
 @pytest.fixture
@@ -129,27 +141,25 @@ def test_a_run_that_is_killed_after_its_last_epoch_keeps_its_cost(attempt, unbro
 
 
 @pytest.mark.parametrize("name", ["optimizer.pt", "model.safetensors", "rng_state.pth", "hf_cot_checkpoint.json"])
-def test_a_damaged_checkpoint_is_named_and_passed_over(attempt, unbroken, tmp_path, name):
-    attempt("scratch", (signal_after, STEP, 17))
-    path = tmp_path / "run/checkpoint-15" / name
+def test_a_damaged_checkpoint_is_named_and_passed_over(attempt, unbroken, killed, name):
+    path = killed / "checkpoint-15" / name
     content = path.read_bytes()
     path.unlink()
     if name != "optimizer.pt":
         path.write_bytes(content[:-9] + b"\0" * 9)
     resumed = attempt("scratch")
     assert f"checkpoint-15, which is damaged: {name}" in resumed.err
-    assert_same_run(tmp_path / "run", unbroken / "scratch")
+    assert_same_run(killed, unbroken / "scratch")
 
 
 @pytest.mark.parametrize("size", [20_000, 45_000])
-def test_a_full_disk_leaves_the_last_good_checkpoint(attempt, unbroken, tmp_path, size):
-    attempt("scratch", (signal_after, STEP, 12))
+def test_a_full_disk_leaves_the_last_good_checkpoint(attempt, unbroken, killed, size):
     stopped = attempt("scratch", (limit_file_size, size))
     assert stopped.code == 1
-    assert "Could not write checkpoint-15" in stopped.err
+    assert "Could not write checkpoint-20" in stopped.err
     assert "Traceback" not in stopped.err
-    assert "checkpoint-10." in attempt("scratch").err
-    assert_same_run(tmp_path / "run", unbroken / "scratch")
+    assert "checkpoint-15." in attempt("scratch").err
+    assert_same_run(killed, unbroken / "scratch")
 
 
 def test_a_nan_stops_the_run_and_is_never_saved(graph_folder, tmp_path):

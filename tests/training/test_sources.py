@@ -78,7 +78,9 @@ def test_a_run_that_goes_on_meanwhile_keeps_the_step_that_was_scored(tmp_path, g
     assert read(folder / "predictions/test_id.jsonl") == before != read(run / "predictions/test_id.jsonl")
 
 
-def test_a_sweep_never_pools_an_extended_run_with_one_that_had_its_length(tmp_path, graph_folder, monkeypatch):
+def test_a_sweep_never_pools_an_extended_run_with_one_that_had_its_length(
+    tmp_path, graph_folder, monkeypatch, no_pictures
+):
     monkeypatch.setattr(runner, "run_jobs", jobs_in_this_process)
     flags = {"dataset_name": str(graph_folder), "n_embd": 16, "n_head": 2, "max_eval_samples": 5, "eval_strategy": "no"}
     for steps, seeds in ((1, [0]), (2, [0, 1, 2])):
