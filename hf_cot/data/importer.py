@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.core.traces import THINKING_STEPS
 from hf_cot.data.cells import Located, as_object
 from hf_cot.data.chains import ChainDataset, LeftOut, with_steps
 from hf_cot.data.columns import Columns, Wanted, find_columns
@@ -21,6 +22,8 @@ from hf_cot.plugins.task import Task
 
 # Where a dataset has this column, it marks the test rows whose question occurs in training.
 IN_TRAIN = "in_train"
+# A dataset keeps this column only if it has a trace.
+THINKING_FIELD = pa.field(THINKING_STEPS, pa.int64())
 # Each column is judged by this many of the rows that fill it.
 _SAMPLE_ROWS = 200
 _ENDING = 80
@@ -112,6 +115,8 @@ class Importer:
 
     def dataset(self, task: Task, splits: dict[str, pa.Table], source: Source) -> ChainDataset:
         """With the counts and the notes. `source` is that of the training rows."""
+        if all(table[THINKING_STEPS].null_count == len(table) for table in splits.values()):
+            splits = {split: table.drop_columns(THINKING_STEPS) for split, table in splits.items()}
         train, notes = splits["train"], list(self.notes)
         stepless, working = len(train) - len(with_steps(train)), list(filter(is_working, source.unused))
         require(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Chain = Mapping[str, Any]
 Reasoning = Literal["cot", "direct"]
+StepsIn = Literal["thinking", "reply"]
 NoiseTarget = Literal["steps", "answer", "both"]
 Corrupter = Callable[[Chain, Random], tuple[list[str], str]]
 # The style in which `write` gives a user's message and the reply, and the model's chat template does the rest.
@@ -59,11 +60,17 @@ class Task(Plugin):
     has_steps: bool = True
     """Whether `build` gives chains. If not, its rows serve evaluation, direct training and the reward methods."""
 
+    has_prose_steps: bool = False
+    """Whether its steps are free text. Then each sentence of a model's thinking is a step.
+
+    Otherwise `read` finds the steps, in the thinking and the reply as one text.
+    """
+
     answer_verdicts: tuple[str, ...] = ()
     """The `verdicts` that judge the final answer, and so are false for an output that was cut off."""
 
     whole_output_verdicts: tuple[str, ...] = ()
-    """The `verdicts` that also read a model's thinking. Everything else is given only the reply after it."""
+    """The `verdicts` that read all of an output, with the markers of its thinking."""
 
     generated: bool = True
     """Whether `build` draws its rows at random. Then it takes a seed and a style, and a lost dataset is built again."""

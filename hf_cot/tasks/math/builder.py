@@ -8,20 +8,21 @@ import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.schema import CHAIN_SCHEMA
+from hf_cot.core.traces import THINKING_STEPS, trace_steps
 from hf_cot.data.cells import Located, as_text, cell
 from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.columns import Wanted
-from hf_cot.data.importer import IN_TRAIN, Importer, Source, with_original
+from hf_cot.data.importer import IN_TRAIN, THINKING_FIELD, Importer, Source, with_original
 from hf_cot.data.misread import scores_own_chain
 from hf_cot.data.sameness import ORIGINAL
 from hf_cot.data.sources import hub_errors, read_source
 from hf_cot.tasks.math import Math, is_matchable
 from hf_cot.tasks.math.answers import is_plain_working
 from hf_cot.tasks.math.gold_answers import check_separators, gold_warnings
-from hf_cot.tasks.math.rows import read_solution
+from hf_cot.tasks.math.rows import other_endings, read_solution, without_calculator_notes
 
 # `type` is the source's own.
-MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), (IN_TRAIN, pa.bool_())])
+MATH_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("type", pa.string()), (IN_TRAIN, pa.bool_()), THINKING_FIELD])
 # The repo holds several tasks, each in a folder and none as a config.
 PISSA, PISSA_FOLDER = "fxmeng/pissa-dataset", "metamath"
 # A few rows without an answer are slips in a large set. More mean that the source has another form.
@@ -54,7 +55,8 @@ def _chains(importer: Importer, source: Source, may_lack: float) -> Iterator[dic
     unanswered, answers, total = [], [], 0
     for place, row, texts in importer.rows(source):
         check_separators(place, row, texts.answer or texts.reply or "")
-        steps, answer, unfit = read_solution(texts)
+        lines, answer, unfit = read_solution(texts)
+        steps, thought = trace_steps(without_calculator_notes(texts.reply or texts.answer or ""), lines)
         chain = {"question": texts.question, "steps": steps, "answer": answer, ORIGINAL: texts.original}
         total += 1
         if unfit:
@@ -67,7 +69,7 @@ def _chains(importer: Importer, source: Source, may_lack: float) -> Iterator[dic
         else:
             answers.append((place, answer))
             kind = as_text(place, "type", cell(row, "type")) or None
-            yield chain | {"task": Math.name, "style": Math.styles[0], "type": kind}
+            yield chain | {"task": Math.name, "style": Math.styles[0], "type": kind, THINKING_STEPS: thought}
     if len(unanswered) > may_lack * total:
         raise HfCotError(
             f"{unanswered[0]} has no final answer ({len(unanswered):,} of {total:,} rows have none). End each solution "
@@ -87,4 +89,5 @@ def build_math(train: str, test: str, limit: int | None = None, ignored: tuple[s
     for source, may_lack in zip(sources, (0, MAX_UNANSWERED_SHARE), strict=True):
         tables.append(table_of(_chains(importer, source, may_lack), schema))
         importer.require_rows(tables[-1], source)
+    importer.notes += other_endings(Math(), tables[1])
     return importer.dataset(Math(), {"train": tables[1], "test": tables[0]}, sources[1])

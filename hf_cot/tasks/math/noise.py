@@ -38,7 +38,7 @@ def _balanced(expression: str) -> str:
 def result_span(step: str) -> tuple[int, int] | None:
     """Where the right-hand side of a step's last equation is. One that holds a number is preferred."""
     # A line that ends in `;` is the code of a drawing.
-    if "=" not in step or step.endswith(";"):
+    if "=" not in step or step.rstrip().endswith(";"):
         return None
     # A box holds the final answer, which stays as it is.
     latex = "\\" in step or "{" in step
@@ -80,4 +80,5 @@ def noisy_step(step: str, draw: float) -> str:
     if draw >= 0.5 and (wrong := off_by_little(result, 2 * draw - 1)) != result:
         return before + wrong + after
     # The line ends at the dots, as in D.8, unless that would leave a formula open or lose a boxed answer.
-    return before + (" " if before.endswith("=") else "") + SKIPPED + (after if _LATEX.search(after) else "")
+    kept = after if _LATEX.search(after) else after[len(after.rstrip()) :]
+    return before + (" " if before.endswith("=") else "") + SKIPPED + kept

@@ -3,8 +3,13 @@
 import re
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from hf_cot.core.replies import split_thinking
+from hf_cot.core.traces import THINKING_STEPS, chain_text
+from hf_cot.data.chains import row_batches
 from hf_cot.data.row_texts import RowTexts
+from hf_cot.plugins.task import Task
 from hf_cot.tasks.math.answers import ANSWER_MARKER, announced_answer, last_box
 from hf_cot.tasks.math.gold_answers import EMPTY, MISSING, damage, marks_missing
 from hf_cot.tasks.math.numbers import CURRENCIES, MAX_ANSWER_LENGTH, plain_number
@@ -79,3 +84,18 @@ def read_solution(texts: RowTexts) -> Solution:
     # A marker among the steps would teach the model to answer, and be scored, before its chain ends.
     steps = [step for line in lines if (step := line.partition(ANSWER_MARKER)[0].strip())]
     return Solution([step for step in steps if not (step.startswith("####") and plain_number(step[4:]))], answer)
+
+
+def other_endings(task: Task, train: pa.Table) -> list[str]:
+    """A warning, if the replies of some traces box another answer than their rows have. They are wrong attempts."""
+    traces = (row for rows in row_batches(train.filter(train[THINKING_STEPS].is_valid())) for row in rows)
+    boxes = ((row, last_box(chain_text(row["steps"][row[THINKING_STEPS] :]))) for row in traces)
+    others = [
+        (row["answer"], box) for row, box in boxes if box and box != row["answer"] and not task.is_right(box, row)
+    ]
+    return [
+        f"Warning: {len(others):,} of {len(train):,} training traces reach another answer than their row has, such as "
+        f"{box!r:.40} for {answer!r:.40}. Each is trained as it is, and then the row's answer. To train on right "
+        "traces alone, remove the others from the source."
+        for answer, box in others[:1]
+    ]

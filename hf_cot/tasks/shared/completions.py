@@ -33,8 +33,9 @@ def find_parts(task: Task, row: Chain, reasoning: Reasoning, style: str, complet
         shift = len(completion) - len(direct)
         found = find_parts(writer.task, row, "direct", style, direct)
         return [Part(number, start + shift, end + shift) for number, start, end in found]
-    values = [*row["steps"], row["answer"]]
-    *steps, answer = map(chr, range(_FIRST_MARK, _FIRST_MARK + len(values)))
+    values = [*map(str.rstrip, row["steps"]), row["answer"]]
+    *marks, answer = map(chr, range(_FIRST_MARK, _FIRST_MARK + len(values)))
+    steps = [mark + step[len(step.rstrip()) :] for mark, step in zip(marks, row["steps"], strict=True)]
     marked = task.write({**row, "steps": steps, "answer": answer}, reasoning, style)[1]
     first, *pieces = _MARKS.split(marked + MARK)
     text, at, parts = completion + MARK, len(first), []

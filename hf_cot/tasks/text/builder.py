@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.schema import CHAIN_SCHEMA
+from hf_cot.core.traces import THINKING_STEPS, trace_steps
 from hf_cot.data.cells import column_key
 from hf_cot.data.chains import ChainDataset, row_batches, table_of
 from hf_cot.data.column_names import REFERENCE
 from hf_cot.data.columns import Wanted
 from hf_cot.data.generated import ready_for_scratch
-from hf_cot.data.importer import Importer, Source, with_original
+from hf_cot.data.importer import THINKING_FIELD, Importer, Source, with_original
 from hf_cot.data.misread import scores_own_chain
 from hf_cot.data.sameness import ORIGINAL
 from hf_cot.plugins.registry import TASKS
@@ -25,7 +26,7 @@ from hf_cot.tasks.math import IN_ORDER
 from hf_cot.tasks.math.gold_answers import check_separators, damage, gold_warnings, marks_missing
 from hf_cot.tasks.math.numbers import number_value, tidy
 from hf_cot.tasks.math.phrases import split_unit
-from hf_cot.tasks.math.rows import plain_answer, unfit_answer, without_calculator_notes
+from hf_cot.tasks.math.rows import other_endings, plain_answer, unfit_answer, without_calculator_notes
 from hf_cot.tasks.shared.choices import choice_letter
 from hf_cot.tasks.shared.plain import PLAIN_STYLES
 from hf_cot.tasks.text import DEFAULT_MATCHER
@@ -35,11 +36,11 @@ from hf_cot.tasks.text.splits import Holdout, drawn_for_test
 
 DEFAULT_TEST_FRACTION = 0.1
 MATH_SHARE = 0.8
-TEXT_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("matcher", pa.string())])
+TEXT_SCHEMA = pa.schema([*CHAIN_SCHEMA, ("matcher", pa.string()), THINKING_FIELD])
 _HELD = pa.field("held", pa.bool_())
 _READ_SCHEMA = pa.schema(
     [*map(CHAIN_SCHEMA.field, ("question", "steps", "answer")), (ORIGINAL, pa.string()), ("place", pa.string()), _HELD]
-)
+).append(THINKING_FIELD)
 _LATEX = re.compile(r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
 # A word, or what arithmetic would misread: a code such as 00501 or B12, single digits, a date, a time or a version.
 # Competitions pad their answers to three digits, so 042 is a number.
@@ -70,6 +71,12 @@ def _keeps_order(settings: ChainsSettings, row: dict[str, Any]) -> bool:
     return bool(is_list and not settings.task and not _ASKS_FOR_ROOTS.match(row["question"]))
 
 
+def _without_notes(step: str) -> str:
+    """A sentence of a trace keeps the space that follows it."""
+    bare = without_calculator_notes(step).strip()
+    return bare and bare + step[len(step.rstrip()) :]
+
+
 def _task_and_matcher(settings: ChainsSettings, answers: list[str]) -> tuple[Task, str | None]:
     task = TASKS.get(settings.task or ("math" if not settings.matcher and _are_maths(answers) else "text"))
     if task.name == "math":
@@ -98,7 +105,8 @@ class _Conversion:
                 shown = texts.answer or texts.reply or texts.question
                 self.importer.leave_out(place, "no final answer of one line", shown)
                 continue
-            parts = {"question": texts.question, "steps": steps, "answer": answer}
+            steps, thought = trace_steps(texts.reply or texts.answer or "", steps)
+            parts = {"question": texts.question, "steps": steps, "answer": answer, THINKING_STEPS: thought}
             yield parts | {ORIGINAL: texts.original, "place": place, "held": held}
 
     def chains(self, table: pa.Table, task: Task, matcher: str | None) -> Iterator[dict[str, Any]]:
@@ -112,7 +120,7 @@ class _Conversion:
                     continue
                 row["answer"] = plain_answer(row["answer"])
                 row["matcher"] = IN_ORDER if _keeps_order(self.settings, row) else None
-                row["steps"] = list(filter(None, (without_calculator_notes(step).strip() for step in row["steps"])))
+                row["steps"] = list(filter(None, map(_without_notes, row["steps"])))
             elif matcher == "choice":
                 if not (letter := choice_letter(row["answer"])):
                     importer.leave_out(row["place"], "the answer is not the letter of one choice", row["answer"])
@@ -196,5 +204,6 @@ def build_chains(settings: ChainsSettings) -> ChainDataset:
         importer.notes.append(
             f"With no --test source, {len(splits['test']):,} rows of {settings.train} were set aside as test."
         )
+    importer.notes += other_endings(task, splits["train"])
     data = importer.dataset(task, splits, sources["train"])
     return ready_for_scratch(data) if settings.style in PLAIN_STYLES else data
