@@ -8,6 +8,7 @@ from hf_cot.cli.options import Json, TrustRemoteCode
 from hf_cot.core.errors import require
 from hf_cot.core.printing import print_json
 from hf_cot.plugins.form import Form, FormName
+from hf_cot.plugins.task import StepsIn
 
 
 def show(
@@ -21,6 +22,7 @@ def show(
     cot_share: Annotated[
         float | None, typer.Option(min=0, max=1, help="Show each training row in the mode that seed 0 gives it.")
     ] = None,
+    steps_in: Annotated[StepsIn | None, typer.Option(help="As in training. It needs --tokenizer.")] = None,
     tokenizer: Annotated[str | None, typer.Option(help="Show this model's tokens, from a folder or Hub id.")] = None,
     trust_remote_code: TrustRemoteCode = False,
     as_json: Json = False,
@@ -29,8 +31,9 @@ def show(
     from hf_cot.cli.preview import preview_rows
 
     require(chain_form == "skip" or keep_every == Form.keep_every, "--keep-every needs --chain-form skip. Add that.")
+    require(tokenizer or not steps_in, "--steps-in needs a model's template. Add --tokenizer.")
     form = Form(chain_form, keep_every, cot_share)
-    shown = preview_rows(dataset, split, rows, reasoning, style, form, tokenizer, trust_remote_code)
+    shown = preview_rows(dataset, split, rows, reasoning, style, form, steps_in, tokenizer, trust_remote_code)
     if as_json:
         print_json(shown)
         return

@@ -18,7 +18,7 @@ from hf_cot.data.own_style import in_run_style
 from hf_cot.data.sameness import are_first, is_among, trained_hashes
 from hf_cot.plugins.form import Form
 from hf_cot.plugins.registry import TASKS
-from hf_cot.plugins.task import Reasoning, Task
+from hf_cot.plugins.task import Reasoning, StepsIn, Task
 from hf_cot.store.scores import direct_split
 from hf_cot.store.split_names import is_training
 
@@ -70,8 +70,9 @@ class ChainDataset:
 
     same_prompt: bool = False
     close_thinking: bool = True
+    steps_in: StepsIn | None = None
     form: Form = field(default_factory=Form)
-    """These three are that run's flags."""
+    """These four are that run's flags."""
 
     run_token_limit: int = 0
     """The limit that followed from that run's own dataset."""
@@ -101,6 +102,7 @@ class ChainDataset:
     def written_for(self, settings: Mapping[str, Any]) -> "ChainDataset":
         """Its rows as a run with these settings writes them."""
         flags = {name: settings[name] for name in ("same_prompt", "close_thinking")}
+        flags |= {"steps_in": settings.get("steps_in")}
         return replace(self, run_style=settings["chain_style"], form=Form.of(settings), **flags)
 
     def _has_only_facts(self, split: str) -> bool:

@@ -1,6 +1,7 @@
 """A question and its reply as one exchange in a model's own chat template."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple
 from datetime import date
@@ -67,27 +68,32 @@ def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:
     return TurnEnding(text, "", tokenizer.eos_token_id)
 
 
-def _shown_thinking(tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], list[str]]:
-    """The openers and the closers that the template shows, with the space around them."""
+def turn_opening(tokenizer: PreTrainedTokenizerBase, *reply: str, **fields: Any) -> str:
+    """What the template writes after a question: up to the end of the prompt, or up to the text of a `reply`."""
+    return _render(tokenizer, [(_QUESTION, *reply)], **fields)[0].rpartition(_QUESTION)[2].partition(_REPLY)[0]
 
-    def after_question(*reply: str, **fields: Any) -> str:
-        return _render(tokenizer, [(_QUESTION, *reply)], **fields)[0].rpartition(_QUESTION)[2].partition(_REPLY)[0]
 
-    prompt, plain = after_question(), after_question(_REPLY)
-    openers: list[str] = []
-    closers: list[str] = []
+def shown_thoughts(tokenizer: PreTrainedTokenizerBase) -> Iterator[tuple[str, str]]:
+    """For each way in which the template takes a thought, its text from the question to that, and on to the reply."""
     # Templates take a thought under one of these keys, or as a part of the content.
     keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
     parts = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _REPLY}]
     for fields in (keys, {"content": parts}):
         with suppress(HfCotError, TypeError):
-            before, found, closer = after_question(_REPLY, **fields).partition(_THOUGHT)
-            if (
-                found and closer.strip() and not before.endswith(("'", '"'))
-            ):  # quotes show that it only printed the list
-                own = before.removeprefix(prompt) if before.startswith(prompt) else ""
-                openers += [own] if own.strip() else _LAST_TAG.findall(before)
-                closers.append(closer)
+            before, found, closer = turn_opening(tokenizer, _REPLY, **fields).partition(_THOUGHT)
+            if found and closer.strip() and not before.endswith(("'", '"')):  # quotes show that it printed the list
+                yield before, closer
+
+
+def _shown_thinking(tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], list[str]]:
+    """The openers and the closers that the template shows, with the space around them."""
+    prompt, plain = turn_opening(tokenizer), turn_opening(tokenizer, _REPLY)
+    openers: list[str] = []
+    closers: list[str] = []
+    for before, closer in shown_thoughts(tokenizer):
+        own = before.removeprefix(prompt) if before.startswith(prompt) else ""
+        openers += [own] if own.strip() else _LAST_TAG.findall(before)
+        closers.append(closer)
     # A template that drops the thinking of a finished reply shows its closer only in its source.
     for tag in _LAST_TAG.findall(prompt.rstrip()) if not plain.startswith(prompt) else ():
         if (closer := f"{tag[0]}/{tag[1:]}") in tokenizer.get_chat_template():
@@ -105,11 +111,11 @@ def thinking_of(tokenizer: PreTrainedTokenizerBase) -> Thinking:
 
 
 def is_thinking_model(tokenizer: PreTrainedTokenizerBase) -> bool:
-    template = tokenizer.get_chat_template()
-    return any(_shown_thinking(tokenizer)) or any(closer in template for closer in KNOWN_THINKING.closers)
+    names_a_closer = any(closer in tokenizer.get_chat_template() for closer in KNOWN_THINKING.closers)
+    return names_a_closer or any(_shown_thinking(tokenizer)) or KNOWN_THINKING.is_opened_by(turn_opening(tokenizer))
 
 
-def _closing(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
+def closing_of(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
     """What closes the thinking that the prompt opens."""
     openers, closers = _shown_thinking(tokenizer)
     shown = zip((opener.strip() for opener in openers), closers, strict=False)
@@ -130,7 +136,7 @@ def chat_replies(
     thinking = thinking_of(tokenizer)
     if not (closed and thinking.is_opened_by(prompts[0])):
         return texts
-    closing = _closing(tokenizer, prompts[0])
+    closing = closing_of(tokenizer, prompts[0])
     return [text if thinking.reply(text, opened=True) else closing + text for text in texts]
 
 

@@ -1,12 +1,14 @@
 """Text to token ids, the same way for training, evaluation and `hf-cot data show`."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate
 
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
 from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
+from hf_cot.models.thinking import USUAL_BLOCK, own_block
 from hf_cot.plugins.task import CHAT, MARK
 
 
@@ -34,47 +36,100 @@ def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: list[str], style
     return _encode(tokenizer, prompt_texts(tokenizer, prompts, style), style)
 
 
+def _replies(
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: list[str],
+    texts: list[str],
+    completions: list[str],
+    close_thinking: bool,
+    thoughts: Sequence[int],
+) -> list[str]:
+    """What follows the `texts` of chat prompts. Templates may drop a thought, so its block is written here."""
+    replies = chat_replies(tokenizer, prompts, texts, completions, closed=close_thinking)
+    if not any(thoughts):
+        return replies
+    (opening, closing), gap = own_block(tokenizer) or USUAL_BLOCK, turn_ending(tokenizer).gap
+    return [
+        f"{opening}{own[:end].strip()}{closing}{own[end:].strip()}{gap}" if end else reply
+        for reply, own, end in zip(replies, completions, thoughts, strict=True)
+    ]
+
+
+def encode_following(
+    tokenizer: PreTrainedTokenizerBase, texts: list[str], following: list[str], style: str | None
+) -> list[tuple[list[int], list[int]]]:
+    """The ids of each prompt's text as the model reads it, and those of the text that follows it."""
+    joined = _encode(tokenizer, [prompt + text for prompt, text in zip(texts, following, strict=True)], style)
+    rows = []
+    for given, whole, text in zip(_encode(tokenizer, texts, style), joined, following, strict=True):
+        # Where a token would span the join, the prompt keeps the tokens that it has in evaluation.
+        clean_join = whole[: len(given)] == given
+        written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
+        rows.append((given, written))
+    return rows
+
+
 def encode_rows(
     tokenizer: PreTrainedTokenizerBase,
     prompts: list[str],
     completions: list[str],
     style: str | None = None,
     close_thinking: bool = True,
+    thoughts: Sequence[int] = (),
 ) -> list[tuple[list[int], list[int]]]:
-    """For each row, the ids that the model is given and the ids that it is trained to write, the end token last."""
+    """For each row, the ids that the model is given and the ids that it is trained to write, the end token last.
+
+    `thoughts` says how many of the first characters of each completion go inside the model's block of thinking.
+    """
     texts, end = prompt_texts(tokenizer, prompts, style), end_token_id(tokenizer, style)
     if style == CHAT:
-        completions = chat_replies(tokenizer, prompts, texts, completions, closed=close_thinking)
-    joined = _encode(tokenizer, [prompt + text for prompt, text in zip(texts, completions, strict=True)], style)
-    rows = []
-    for given, whole, text in zip(_encode(tokenizer, texts, style), joined, completions, strict=True):
-        # Where a token would span the join, the prompt keeps the tokens that it has in evaluation.
-        clean_join = whole[: len(given)] == given
-        written = whole[len(given) :] if clean_join else tokenizer(text, add_special_tokens=False)["input_ids"]
-        rows.append((given, [*written, end]))
-    return rows
+        completions = _replies(tokenizer, prompts, texts, completions, close_thinking, thoughts)
+    return [(given, [*written, end]) for given, written in encode_following(tokenizer, texts, completions, style)]
+
+
+def _in_completion(
+    tokenizer: PreTrainedTokenizerBase, spans: list[tuple[int, int]], reply: str, completion: str, thought: int
+) -> list[tuple[int, int]]:
+    """From spans of a reply. A template may trim a completion, and put words around it and after its thought."""
+    rest, name = completion[thought:], tokenizer.name_or_path
+    at = reply.rfind(rest.strip())
+    require(at >= 0, f"The chat template of {name} rewrites the reply {completion!r:.60}. Use the `alpaca` style.")
+    shift = at - (len(completion) - len(rest.lstrip()))
+    if not thought:
+        return [(start - shift, end - shift) for start, end in spans]
+    early = reply.rfind(completion[:thought].strip(), 0, at) + len(completion[:thought].strip()) - thought
+    return [
+        (max(start - shift, thought), end - shift)
+        if end > at
+        else (min(start - early, thought), min(end - early, thought))
+        for start, end in spans
+    ]
 
 
 def encode_spans(
-    tokenizer: PreTrainedTokenizerBase, prompts: list[str], completions: list[str], style: str, close_thinking: bool
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: list[str],
+    completions: list[str],
+    style: str,
+    close_thinking: bool,
+    thoughts: Sequence[int],
 ) -> list[tuple[list[int], list[int], list[tuple[int, int]]]]:
     """For each row, the ids of its prompt, those that follow, and where each of the latter lies in the completion."""
     name = tokenizer.name_or_path
     require(tokenizer.is_fast, f"The tokenizer of {name} cannot say where its tokens lie. Use another model.")
     texts = prompt_texts(tokenizer, prompts, style)
-    replies = chat_replies(tokenizer, prompts, texts, completions, close_thinking) if style == CHAT else completions
+    replies = completions
+    if style == CHAT:
+        replies = _replies(tokenizer, prompts, texts, completions, close_thinking, thoughts)
     options = {"add_special_tokens": style != CHAT, "return_attention_mask": False, "verbose": False}
     joined = tokenizer(list(map(str.__add__, texts, replies)), return_offsets_mapping=True, **options)
     rows = []
-    for text, reply, own, ids, spans in zip(
-        texts, replies, completions, joined["input_ids"], joined["offset_mapping"], strict=True
+    for text, reply, own, thought, ids, spans in zip(
+        texts, replies, completions, thoughts, joined["input_ids"], joined["offset_mapping"], strict=True
     ):
-        # A template may trim a reply, and put words of its own around it.
-        at = reply.rfind(own.strip())
-        require(at >= 0, f"The chat template of {name} rewrites the reply {own!r:.60}. Use the `alpaca` style.")
-        shift = len(text) + at - (len(own) - len(own.lstrip()))
         given = next((index for index, (_, end) in enumerate(spans) if end > len(text)), len(ids))
-        rows.append((ids[:given], ids[given:], [(start - shift, end - shift) for start, end in spans[given:]]))
+        in_reply = [(start - len(text), end - len(text)) for start, end in spans[given:]]
+        rows.append((ids[:given], ids[given:], _in_completion(tokenizer, in_reply, reply, own, thought)))
     return rows
 
 

@@ -8,6 +8,7 @@ from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.form import Form, FormName
 from hf_cot.plugins.library_flags import LIBRARY_FLAGS, MAX_SIZE, Flag
 from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.plugins.task import StepsIn
 
 MAX_BLOCKS = 1000
 
@@ -44,8 +45,10 @@ class ChainArguments(Noise):
     """Leave out a row that is too long with CoT in a direct run too, so both arms match."""
     same_prompt: bool = flag(False, kept=True, shown="if set")
     """Ask for a chain with the direct prompt, so that the arms differ only in their targets."""
+    steps_in: StepsIn | None = flag(None, kept=True, shown="if set", neutral="reply")  # noqa: RUF009
+    """In the style chat, where the steps are written. Default: in the thinking, if the model's template thinks."""
     close_thinking: bool = flag(True, kept=True, shown="if set")
-    """Where a chat template's prompt opens a block of thinking, close it before the target."""
+    """Where a chat template's prompt opens a block of thinking, close it before the reply."""
     clean_rows_only: bool = flag(False, shown="if set")
     """Leave out the training rows that noise changed: the baseline that knows which they are."""
     curve_samples: int = flag(200, at_least=1)
@@ -119,7 +122,8 @@ def out_of_mode(values: Mapping[str, Any]) -> dict[str, str]:
 def shown_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The recorded flags that a reader of a run's results needs most."""
     names = [name for name, rules in RULES.items() if rules.shown == "always"]
-    names += [name for name in _OWN if RULES[name].shown == "if set" and settings.get(name) != _OWN[name].default]
+    own = (name for name in _OWN if RULES[name].shown == "if set")
+    names += [name for name in own if settings.get(name) not in (_OWN[name].default, RULES[name].neutral)]
     names += [
         name for name, rules in LIBRARY_FLAGS.items() if rules.shown == "if set" and settings[name] != rules.neutral
     ]

@@ -48,7 +48,7 @@ def _settings_from_1(record: Record, folder: Path) -> Record:
     settings |= {"noise_carried": False, "clean_rows_only": False}
     settings |= {"merged_step": settings.get("merged_step", 0)} if "merged_from" in settings else {}
     defaults: Record = {"same_rows": True, "same_prompt": False, "close_thinking": True, "max_length": 512}
-    defaults |= {"chain_form": "full", "keep_every": 2, "cot_share": None}
+    defaults |= {"chain_form": "full", "keep_every": 2, "cot_share": None, "steps_in": "reply"}
     if not settings["model_name_or_path"]:
         defaults |= {"n_positions": None, "max_length": settings["max_length"]}
     ways = _first_ways(record, folder) if _has_first_rows(record["dataset"]) else {}
@@ -123,6 +123,8 @@ def was_built_otherwise(manifest: Record, has_sources: bool) -> bool:
 
 def migrated_analysis(result: Record, analysis: Any) -> Record:
     """A result of the first release lacks its rows and figures, and has at its top those settings that it records."""
+    if analysis.name == "faithfulness":  # format 1 tested only replies
+        result = result | {"splits": {name: {"in_thinking": 0} | own for name, own in result["splits"].items()}}
     if "analysis" in result:
         return result
     about = {"name": analysis.name, "settings": result.get("settings", {}), "rows": analysis.rows(result)}
