@@ -33,6 +33,7 @@ def _making(run: RunRecord, base_models_known: bool) -> dict[str, str]:
         "length": f"extended from {lengths}" if lengths else "not extended",
         "rows": f"{run.train_rows:,} rows",
         "prompts": _prompts(run),
+        "steps": f"steps in the {run.settings.get('steps_in', 'reply')}",
         "earlier": f"from a run with {run.dataset.get('earlier_making') or 'nothing apart'}",
     }
     for name in (name for name in SOURCE_NAMES if base_models_known or not name.startswith("base_")):

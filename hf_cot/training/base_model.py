@@ -19,6 +19,7 @@ from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import is_adapter, load_tokenizer, load_weights, load_without_weights, saved_runner
 from hf_cot.models.positions import position_limit
 from hf_cot.models.symbols import check_symbols
+from hf_cot.models.thinking import switch_thinking_on
 from hf_cot.plugins.task import CHAT, COUPLED
 from hf_cot.training.config import RunConfig, loads_once
 from hf_cot.training.ranks import is_main
@@ -44,6 +45,8 @@ class BaseModel:
         require(style != COUPLED, "Coupled positions are learnt from scratch. Name no model, or another --chain_style.")
         self.name, self.tokenizer = name, load_tokenizer(name, revision, trust)
         check_symbols(self.tokenizer, data.task.symbols(data.splits["train"], style), name)
+        if data.steps_in == "thinking":
+            switch_thinking_on(self.tokenizer)
         # A template that will not do is refused before the weights are fetched.
         self.end = turn_ending(self.tokenizer).token_id if style == CHAT else None
         # Under FSDP the first rank alone reads the weights, and sends each of the others its share.

@@ -44,9 +44,9 @@ from hf_cot.training.resumable import writing
 from hf_cot.training.row_checks import check_steps
 
 
-def _keep(config: RunConfig, run: RunRecord, kept: dict[str, Any]) -> None:
+def _keep(config: RunConfig, run: RunRecord, planned: dict[str, Any], kept: dict[str, Any]) -> None:
     """Put the values that the run began with in the place of the defaults."""
-    if changed := [f"--{name} {value}" for name, value in kept.items() if value != config.settings[name]]:
+    if changed := [f"--{name} {value}" for name, value in kept.items() if value != planned[name]]:
         notify(f"Note: the run goes on as it began, with {' '.join(changed)}.")
     for values in (run.settings, config.settings, *map(vars, (config.chains, config.scratch, config.trainer))):
         values.update({name: value for name, value in kept.items() if name in values})
@@ -154,7 +154,7 @@ def _rescore(run: RunRecord, data: ChainDataset, config: RunConfig) -> None:
 
 def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
     flags, args = config.chains, config.trainer
-    run = planned_run(config.settings, config.folder, data)
+    run = planned = planned_run(config.settings, config.folder, data)
     with ExitStack() as stack, without_progress_bars():
         done, old, keeper = False, None, CheckpointKeeper()
         with together():
@@ -174,7 +174,7 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
             keeper.finish()
             return run
 
-        _keep(config, run, kept)
+        _keep(config, run, planned.settings, kept)
         chains = data.chains.written_for(run.settings)
         with together():
             chains = replace(chains, trained=found_anew(run, chains))

@@ -14,6 +14,7 @@ from transformers import set_seed
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.data.chains import ChainDataset, row_batches
 from hf_cot.data.mixture import PART, rows_by_part
+from hf_cot.data.thinking import thought_length
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
@@ -125,7 +126,8 @@ class MethodTrainer(ChainTrainer):
         texts = [write(row) if write else self.task.write(row, self.reasoning, self.style) for row in rows]
         prompts, completions = [prompt for prompt, _ in texts], [completion for _, completion in texts]
         if self._base:
-            pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.close_thinking)
+            thoughts = [thought_length(self.data, *each) for each in zip(rows, completions, strict=True)]
+            pairs = encode_rows(self.vocabulary, prompts, completions, self.style, self.data.close_thinking, thoughts)
         else:
             pairs = encode_words(self.vocabulary, prompts, completions)
         return [Example(*pair, self.task.is_fact(row)) for pair, row in zip(pairs, rows, strict=True)]

@@ -26,6 +26,7 @@ from hf_cot.store.runs import RunRecord
 from hf_cot.store.sources import plugin_code
 from hf_cot.training.checks import check_noise_is_seen
 from hf_cot.training.earlier_run import EarlierRun
+from hf_cot.training.steps_in import steps_in
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
 
@@ -85,6 +86,7 @@ def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) ->
     settings = settings | {"chain_style": (style := _style(settings, data.chains))}
     versions = {name: version(name) for name in _LIBRARIES}
     check_form(written := data.chains.written_for(settings), style)
+    settings = settings | {"steps_in": steps_in(settings, written)}
     example = _example(written, settings.get("writes", settings["reasoning"]), style)
     method = METHODS.get(settings["method"])
     example |= {"needs_hf_cot": True} if method.can("runner") else {}

@@ -26,14 +26,15 @@ class RowLimit(NamedTuple):
     """Whether a row is also left out where another arm's would be too long: with whole chains, none, or no noise."""
 
 
-def _count_left_out(total: int, kept: int, limit: RowLimit) -> None:
+def _count_left_out(total: int, kept: int, longest: int, limit: RowLimit) -> None:
     cause = "--max_length" if limit.is_max_length else "the model's positions"
     arms = " with CoT or without" if limit.same_rows else ""
     fault = f"training rows are longer than {limit.tokens:,} tokens ({cause}){arms}"
     fix = "Raise --max_length." if limit.is_max_length else "Name a model with more positions."
+    fix = f"The longest has {longest:,} tokens. {fix}"
     only_own = " With --same_rows false, a run keeps all that fit it." if limit.same_rows else ""
     require(kept, f"All {total:,} {fault}. {fix}{only_own}")
-    notify(f"{total - kept:,} of {total:,} {fault}: left out.{only_own}")
+    notify(f"{total - kept:,} of {total:,} {fault}: left out. {fix}{only_own}")
 
 
 def with_clean_rows(data: ChainDataset) -> ChainDataset:
@@ -56,7 +57,7 @@ def fitting_rows(
     limit: RowLimit,
 ) -> tuple[pa.Table, Examples]:
     """Its training rows, as rows and as examples. A longer one is left out, since cutting would lose its answer."""
-    train, parts, fits = data.splits["train"], [], []
+    train, parts, fits, longest = data.splits["train"], [], [], 0
     for rows in row_batches(train):
         arms = [encode(data.training_task, list(rows), reasoning)]
         if limit.same_rows:
@@ -64,10 +65,11 @@ def fitting_rows(
             own = reasoning if clean == rows and data.form.is_plain else None
             arms += [encode(data.plain_task, clean, arm) for arm in get_args(Reasoning) if arm != own]
         lengths = [[len(prompt) + len(completion) for prompt, completion, _ in arm] for arm in arms]
+        longest = max(longest, *map(max, lengths))
         fits.append(np.max(lengths, axis=0) <= limit.tokens)
         parts.append(Examples.of([arms[0][index] for index in np.flatnonzero(fits[-1]).tolist()]))
     examples = Examples.joined(parts)
     if len(examples) == len(train):
         return train, examples
-    _count_left_out(len(train), len(examples), limit)
+    _count_left_out(len(train), len(examples), longest, limit)
     return train.filter(np.concatenate(fits)), examples

@@ -51,6 +51,7 @@ def test_an_unfinished_run_resumes_on_the_rows_that_it_began_with(name):
     run, expected = Path("unfinished", name), EXPECTED["unfinished"][name]
     assert "Resuming from" in train(run, expected["flags"]).err
     assert_ends_as(run, expected)
+    assert read(run / "hf_cot_run.json")["settings"]["steps_in"] == "reply"
     if "--model_name_or_path" not in expected["flags"]:
         assert read(run / "eval_results.json").items() >= expected["scores"].items()
     else:  # one row was too long for that release's default limit

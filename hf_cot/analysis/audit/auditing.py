@@ -84,7 +84,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
     rows = replace(asked, splits=data.splits)
     by_hop = is_checked_by_facts(rows)
     early = {} if by_hop else early_weights(run, rows)
-    passages = Passages(asked.task, "direct" if asked.form.cot_share == 0 else run.record.writes, style)
+    passages = Passages(asked, "direct" if asked.form.cot_share == 0 else run.record.writes, style)
     readings = []
     for model in models(run, early):
         reader = Reader(model, run.tokenizer, style, asked.close_thinking, averages=passages.is_wording)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from hf_cot.core.errors import HfCotError, first_line
-from hf_cot.plugins.task import Chain, Reasoning, Task
+from hf_cot.data.chains import ChainDataset
+from hf_cot.data.thinking import thought_length
+from hf_cot.plugins.task import Chain, Reasoning
 from hf_cot.plugins.task_protocols import AskedInParts, HasClaims, judges_steps
 from hf_cot.tasks.shared.completions import find_parts
 
@@ -16,11 +18,14 @@ class Passage(NamedTuple):
     completion: str
     parts: dict[int, Spans]
     """By the number of a step or of the answer, its stretches of the completion."""
+    thought: int
+    """How many of the completion's first characters are thinking."""
 
 
 class Passages:
-    def __init__(self, task: Task, reasoning: Reasoning, style: str) -> None:
-        self.task, self.reasoning, self.style = task, reasoning, style
+    def __init__(self, data: ChainDataset, reasoning: Reasoning, style: str) -> None:
+        task = data.task
+        self.data, self.task, self.reasoning, self.style = data, task, reasoning, style
         self.claims = task.claims if isinstance(task, HasClaims) else None
         self.is_wording = not (judges_steps(task) or self.claims)
         """Whether nothing tells what a step states from how it is put."""
@@ -41,7 +46,7 @@ class Passages:
             claims = self.claims(row["question"], [completion[start:end] for _, start, end in steps])
             for step, spans in zip(steps, claims, strict=True):
                 parts[step.number] = [(step.start + start, step.start + end) for start, end in spans]
-        return Passage(prompt, completion, parts)
+        return Passage(prompt, completion, parts, thought_length(self.data, row, completion))
 
     def hop(self, row: Chain, number: int) -> Chain:
         """A hop as a question of its own, which starts from what the row has written before it."""

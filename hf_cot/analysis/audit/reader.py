@@ -60,8 +60,8 @@ class Reader:
 
     @_without_collecting()
     def _encoded(self, passages: list[Passage]) -> list[_Encoded]:
-        prompts, completions, _ = map(list, zip(*passages, strict=True))
-        rows = encode_spans(self.tokenizer, prompts, completions, self.style, self.close_thinking)
+        prompts, completions, _, thoughts = map(list, zip(*passages, strict=True))
+        rows = encode_spans(self.tokenizer, prompts, completions, self.style, self.close_thinking, thoughts)
         asked, found = as_asked(self.model, [given for given, _, _ in rows]), []
         for passage, given, (_, written, offsets) in zip(passages, asked, rows, strict=True):
             judged = [
