@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, TypeAlias
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
+from hf_cot.core.replies import KNOWN_THINKING
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
 from hf_cot.data.forms import writer_of
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.sameness import question_id
+from hf_cot.data.thinking import thought_length
 from hf_cot.evaluation.direct import answer_marker, has_reasoned
 from hf_cot.evaluation.limits import TokenLimits
 from hf_cot.evaluation.measures import Measures
 from hf_cot.evaluation.questions import Question, check_room, check_spare_room
+from hf_cot.evaluation.thinking import as_one_chain, thinking_steps
 from hf_cot.evaluation.verdicts import is_right, try_check, try_judge, verdicts_of
 from hf_cot.evaluation.wrong_step import checked_steps, is_checked
 from hf_cot.generation.generator import Continuation, Generator, Prompt
@@ -121,7 +124,8 @@ class Evaluator:
     def questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
-        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.close_thinking)
+        thoughts = [thought_length(self.data, *each) for each in zip(rows, completions, strict=True)]
+        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.close_thinking, thoughts)
         # Some tokenizers know every word, and name their EOS as the unknown token.
         unknown = self.tokenizer.unk_token_id if self.tokenizer.unk_token == UNKNOWN else None
         questions = [
@@ -158,15 +162,17 @@ class Evaluator:
         self.measures.check_keys(self.splits, self.style, self.data.form)
         check_room(splits, position_limit(model))
 
-    def _reply(self, output: str, question: Question) -> str:
+    def parts(self, output: str, question: Question) -> tuple[str, str]:
+        """The thinking of an output, and its reply. Outside a chat, only a task in prose has the usual markers read."""
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
-        if self.thinking is None:
-            return output
+        if self.thinking is None and not task_of(self.task, question.row).has_prose_steps:
+            return "", output
+        markers = self.thinking or KNOWN_THINKING
         # Without `close_thinking`, a run is trained to answer in the block that the prompt opens.
-        return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
+        return markers.split(output, self.data.close_thinking and markers.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
-        return task_of(self.task, question.row).has_answered(self._reply(output, question))
+        return task_of(self.task, question.row).has_answered(self.parts(output, question)[1])
 
     def _prompt(self, question: Question, seed: str | None = None) -> Prompt:
         return Prompt(question.ids, question.prompt, question.limit, partial(self._has_answered, question), seed)
@@ -219,10 +225,13 @@ class Evaluator:
         return self._read(question, *self._generator(model).generate([self._prompt(question)]))
 
     def _read(self, question: Question, written: Continuation) -> Reply:
-        task, reply = task_of(self.task, question.row), self._reply(written.text, question)
+        task, (thinking, reply) = task_of(self.task, question.row), self.parts(written.text, question)
         reading, cut_off = task.read(reply, self.style), written.cut_off and not task.is_settled(reply)
+        steps = thinking_steps(task, question.row, self.style, thinking, reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
-        return Reply(reading.steps, None if cut_off else reading.answer, written.text, cut_off)
+        return Reply(
+            reading.steps if steps is None else steps, None if cut_off else reading.answer, written.text, cut_off
+        )
 
     def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
         """Whether steps come before the answer, in a mode or a form that has none there."""
@@ -252,20 +261,30 @@ class Evaluator:
         is_cut = reply.cut_off if form.has_steps_first else written.cut_off  # an answer that came first still stands
         return checked_steps(task, form, question.row, reply.steps, is_cut)
 
+    def _verdicts(self, question: Question, output: str, chain: str, reply: str) -> dict[str, bool | float]:
+        """Those of the reply. `chain` reads the thinking too, as do all but the answer's if the run has steps there."""
+        task = task_of(self.task, question.row)
+        judge = partial(verdicts_of, task, row=question.row, reasoning=question.reasoning, style=self.style)
+        verdicts = judge(reply)
+        others = [name for name in verdicts if name not in (*task.answer_verdicts, *task.whole_output_verdicts)]
+        of_steps = [name for name in others if name == "chain" or self.data.steps_in == "thinking"]
+        for text, names in ((chain, of_steps), (output, task.whole_output_verdicts)):
+            if text != reply and names:
+                verdicts |= {name: value for name, value in judge(text).items() if name in names}
+        return verdicts
+
     def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
         row, read = question.row, self._read(question, written)
         steps, answer, output, cut_off = read
-        task, reply = task_of(self.task, row), self._reply(output, question)
-        verdicts = verdicts_of(task, reply, row, question.reasoning, self.style)
-        if reply != output and task.whole_output_verdicts:
-            of_whole = verdicts_of(task, output, row, question.reasoning, self.style)
-            verdicts |= {name: of_whole[name] for name in task.whole_output_verdicts}
+        task, (thinking, reply) = task_of(self.task, row), self.parts(output, question)
+        chain = as_one_chain(task, row, self.style, thinking, reply)
+        verdicts = self._verdicts(question, output, chain, reply)
         if cut_off:
             verdicts |= dict.fromkeys(task.answer_verdicts, False)
         troubles = {
             "no_room": not question.has_room(positions),
             "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
-            "reasoned": self._has_reasoned(question, written, reply),
+            "reasoned": self._has_reasoned(question, written, chain),
             "unknown_words": question.has_unknown,
         }
         checked: Row = {}

@@ -65,7 +65,8 @@ def test_generation_goes_past_the_thinking_and_stops_at_the_reply(family, text_m
     output = form.format(THOUGHT, "She has 49.\nThe answer is: 49\n")
     ids = tokenizer(output + "And so on.", add_special_tokens=False)["input_ids"]
     metrics, row = evaluated(text_model, math_folder, tokenizer, lambda _: ids)
-    assert (row["output"], row["predicted_steps"], row["predicted_answer"]) == (output, ["She has 49."], "49")
+    assert (row["output"], row["predicted_answer"]) == (output, "49")
+    assert row["predicted_steps"] == ["The answer is: 1000", "No, wait.", "Question: is it 2000?"]
     assert metrics["eval_test_strict_accuracy"] == 1
     assert "eval_test_no_end_token" not in metrics  # hf_cot stopped it
     (tmp_path / "saved.jsonl").write_text(json.dumps(row))
