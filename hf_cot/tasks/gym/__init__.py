@@ -33,6 +33,7 @@ class Gym(Task):
     Settings = GymSettings
     styles = ("words", "chat")
     has_steps = False
+    has_prose_steps = True
 
     def build(self, settings: GymSettings, rng: Random) -> Any:
         return builder.splits(settings, rng)
