@@ -6,12 +6,14 @@ from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.changes import Changes, OwnChain, Start
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
+from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import open_evaluator
 from hf_cot.evaluation.settings import EvaluationSettings
+from hf_cot.evaluation.thinking import thinking_steps
 from hf_cot.generation.generator import Continuation, Prompt
 from hf_cot.generation.local import decoded
-from hf_cot.models.encoding import encode_rows, prompt_texts
+from hf_cot.models.encoding import encode_following, encode_rows, prompt_texts
 from hf_cot.models.symbols import reads_whole_words
 from hf_cot.plugins.task import Chain
 
@@ -29,37 +31,66 @@ class Asker:
         self.data, self.style, self.tokenizer = self.evaluator.data, self.evaluator.style, run.tokenizer
         self.task = self.data.task
         self.changes = Changes(self.data, self.style, has_symbols=reads_whole_words(self.tokenizer))
+        self.questions: dict[str, Question] = {}
+
+    def _own_chain(self, row: Chain, output: str) -> OwnChain | str:
+        """The chain of an output that is finished, or how it falls short."""
+        thinking, reply = self.evaluator.parts(output, self.questions[row["question"]])
+        steps, answer = self.task.read_chain(reply, row, self.style)
+        if not answer:
+            return "gave no answer"
+        thought = thinking_steps(self.task, row, self.style, thinking, reply)
+        if not (steps := steps if thought is None else thought):
+            return "had no step"
+        if thought is None:
+            own = self.changes.own_chain(row, reply, steps, answer)
+        else:
+            own = self.changes.own_thinking(OwnChain(row, steps, answer, []), output, thinking, reply)
+        return own or "were not in the task's form"
 
     def own_chains(self, rows: list[Chain]) -> tuple[list[OwnChain], Record]:
         """Those that can be changed, and how the others fell short."""
         questions = self.evaluator.questions([dict(row) for row in rows], "cot")
         self.evaluator.check_fits(self.generator.model, {"the split": questions})
+        self.questions |= {question.row["question"]: question for question in questions}
         attempts = self.evaluator.attempt(self.generator, questions, share_work=False, progress=True)
         predictions, chains, left_out = [attempt.prediction for attempt in attempts], [], Counter[str]()
         for row, prediction in zip(rows, predictions, strict=True):
-            text = prediction["reply" if "reply" in prediction else "output"]
-            steps, answer = self.task.read_chain(text, row, self.style)
-            if prediction["cut_off"] or not answer:
-                left_out["were cut off" if prediction["cut_off"] else "gave no answer"] += 1
-            elif prediction.get("first_fault"):  # it is not known where an edit of such a chain should lead
-                left_out["failed the task's check"] += 1
-            elif own := steps and self.changes.own_chain(row, text, steps, answer):
-                chains.append(own)
+            own = "were cut off" if prediction["cut_off"] else self._own_chain(row, prediction["output"])
+            if prediction.get("first_fault") and own not in ("were cut off", "gave no answer"):
+                own = "failed the task's check"  # it is not known where an edit of such a chain should lead
+            if isinstance(own, str):
+                left_out[own] += 1
             else:
-                left_out["were not in the task's form" if steps else "had no step"] += 1
+                chains.append(own)
         right = share(sum(prediction["correct"] for prediction in predictions), len(rows))
-        thought = sum("reply" in prediction for prediction in predictions)
-        return chains, {"accuracy": right, "chains": len(chains), "left_out": dict(left_out), "thought_first": thought}
+        outputs = zip((prediction["output"] for prediction in predictions), questions, strict=True)
+        thought = {
+            "thought_first": sum(bool(self.evaluator.parts(*each)[0].strip()) for each in outputs),
+            "in_thinking": sum(bool(own.closing) for own in chains),
+        }
+        return chains, {"accuracy": right, "chains": len(chains), "left_out": dict(left_out)} | thought
 
-    def _prompt(self, own: OwnChain, start: Start) -> Prompt:
-        question, so_far = self.task.write(own.row, "cot", self.style)[0], "".join(start)
+    def _encoded(self, own: OwnChain, so_far: str) -> tuple[list[int], str]:
+        """The ids and the text of the prompt with the start of an output. Thinking has the model's own markers."""
+        if own.closing:
+            text = self.questions[own.row["question"]].prompt
+            [(given, written)] = encode_following(self.tokenizer, [text], [so_far], self.style)
+            return given + written, text + so_far
+        question = self.task.write(own.row, "cot", self.style)[0]
         [(given, written)] = encode_rows(self.tokenizer, [question], [so_far], self.style, self.data.close_thinking)
         ids = given + written[:-1]  # without the end token
         [text] = prompt_texts(self.tokenizer, [question], self.style)
-        text += decoded(self.tokenizer, ids).removeprefix(decoded(self.tokenizer, given))
-        whole = self.evaluator.limits.of(own.row)
+        return ids, text + decoded(self.tokenizer, ids).removeprefix(decoded(self.tokenizer, given))
+
+    def _reply(self, own: OwnChain, output: str) -> str:
+        return self.evaluator.parts(output, self.questions[own.row["question"]])[1] if own.closing else output
+
+    def _prompt(self, own: OwnChain, start: Start) -> Prompt:
+        so_far, whole = "".join(start), self.evaluator.limits.of(own.row)
         limit = min(whole, 2 * len(own.answer.encode()) + _SPARE_TOKENS) if start.asking else whole
-        return Prompt(ids, text, limit, lambda output: self.task.has_answered(so_far + output))
+        ids, text = self._encoded(own, so_far)
+        return Prompt(ids, text, limit, lambda output: self.task.has_answered(self._reply(own, so_far + output)))
 
     def _go_on(self, asked: Asked) -> list[Continuation]:
         """What the model writes after each start. One that leaves it no position counts as cut off."""
@@ -68,16 +99,22 @@ class Asker:
 
     def _answer(self, own: OwnChain, start: Start, written: Continuation) -> str | None:
         """The steps that were given are not read: a number in them is no answer of the model's."""
-        text = start.asking + written.text
+        text = self._reply(own, "".join(start) + written.text) if own.closing else start.asking + written.text
         is_finished = not written.cut_off or self.task.is_settled(text)
         return self.task.read_chain(text, own.row, self.style).answer if is_finished else None
+
+    def _asking_after(self, own: OwnChain, start: Start, written: Continuation) -> Start:
+        """A model that has closed its thinking gets only the marker."""
+        steps = start.steps + written.text.rstrip()
+        is_closed = own.closing.strip() in written.text or self._reply(own, steps).strip()
+        return Start(steps, self.changes.asking(own._replace(closing="") if is_closed else own, len(own.steps)))
 
     def answers(self, asked: Asked) -> list[str | None]:
         """The answer after each start. A model that ends without one, and has not been asked for it yet, then is."""
         outputs = self._go_on(asked)
         answers = [self._answer(*each, written) for each, written in zip(asked, outputs, strict=True)]
         again = {
-            index: (own, Start(start.steps + written.text.rstrip(), self.changes.asking(own, len(own.steps))))
+            index: (own, self._asking_after(own, start, written))
             for index, ((own, start), written) in enumerate(zip(asked, outputs, strict=True))
             if not (answers[index] or start.asking or written.cut_off) and self.changes.can_ask(own)
         }

@@ -27,6 +27,9 @@ class OwnChain(NamedTuple):
     answer: str
     leads: list[str]
     """What the model wrote before each step. Empty where the task spells the steps, and writes the chain anew."""
+    opening: str = ""
+    closing: str = ""
+    """Where the steps are the model's thinking, what it wrote to open that, and to go from it to the reply."""
 
 
 class Start(NamedTuple):
@@ -42,15 +45,15 @@ class Edit(NamedTuple):
     """The answer that follows from it, if the task can say."""
 
 
-def _leads(output: str, steps: Sequence[str]) -> list[str] | None:
-    """A step ends its line, unless the task writes several on one."""
+def _leads(output: str, steps: Sequence[str], are_sentences: bool = False) -> list[str] | None:
+    """A step ends its line, unless the task writes several on one or they are sentences."""
     leads, start = [], 0
     for step in steps:
-        ending_a_line, anywhere = (re.compile(re.escape(step) + end) for end in (r"(?=\s*$|[^\S\n]*\n)", ""))
-        if not (found := ending_a_line.search(output, start) or anywhere.search(output, start)):
+        ending_a_line = not are_sentences and re.compile(re.escape(step) + r"(?=\s*$|[^\S\n]*\n)").search(output, start)
+        if (at := ending_a_line.start() if ending_a_line else output.find(step, start)) < 0:
             return None
-        leads.append(output[start : found.start()])
-        start = found.end()
+        leads.append(output[start:at])
+        start = at + len(step)
     return leads
 
 
@@ -94,20 +97,34 @@ class Changes:
             return own._replace(leads=leads) if self._parts(own, steps) else None
         return own if "".join(self._parts(own, steps)).split() == output.split() else None
 
+    def own_thinking(self, own: OwnChain, output: str, thinking: str, reply: str) -> OwnChain | None:
+        """A chain with the places of its steps in the thinking of an output. None unless one block holds them all."""
+        thought = thinking.strip()
+        start, end = output.find(thought), output.rfind(reply.strip())
+        leads = _leads(thought, own.steps, self.task.has_prose_steps)
+        if not (leads and 0 <= start < end - len(thought) and self._parts(own, own.steps)):
+            return None
+        return own._replace(leads=leads, opening=output[:start], closing=output[start + len(thought) : end])
+
     def _written(self, own: OwnChain, steps: Sequence[str]) -> str:
         """The chain up to the end of these steps, which take the place of its first."""
         if not own.leads:
             return "".join(self._parts(own, [*steps, *own.steps[len(steps) :]])[: 2 * len(steps)])
         pairs = zip(own.leads, steps, strict=False)
-        return "".join((_WORKING.sub("", lead) if step == _DOTS else lead) + step for lead, step in pairs)
+        return own.opening + "".join((_WORKING.sub("", lead) if step == _DOTS else lead) + step for lead, step in pairs)
 
     def asking(self, own: OwnChain, steps: int) -> str:
         """What comes between so many steps and the answer. It is left to the model where it would split a word."""
         *_, lead, answer = self._parts(own, own.steps[:steps]) or ["", ""]
+        if own.closing:
+            marker = cut_completion(self.task, own.row, "direct", self.style)[0].lstrip()
+            return lead.removesuffix(marker).rstrip() + own.closing + marker
         return lead * (answer[:1].isspace() or not self.has_symbols)
 
     def can_ask(self, own: OwnChain) -> bool:
         """Whether a marker asks for the answer. Without one, only its place tells it from a step."""
+        if own.closing:
+            return True
         return self.style != COUPLED and not "".join(self._parts(own, own.steps)).startswith(self.asking(own, 0))
 
     def filled(self, own: OwnChain, kept: int) -> Start:

@@ -19,6 +19,8 @@ from hf_cot.evaluation.run import Run
 _GRID = [tenth / 10 for tenth in range(11)]
 _FLAT = ("follows_edit", "keeps_answer", "keeps_answer_with_filler", "area_over_curve")
 _EXAMPLES = 5
+# Thinking may have hundreds of sentences, and each cut is a long prompt.
+_CUTS_OF_THINKING = 20
 # A model that follows fewer edits than this makes nothing of what its steps say, even if they disturb its answer.
 _SELDOM = 0.1
 
@@ -28,19 +30,32 @@ def _of(verdicts: Iterable[Any]) -> Record:
     return share(float(sum(verdicts)), len(verdicts))
 
 
+def _cuts(own: OwnChain) -> list[int]:
+    """How many steps each cut keeps: any number of them or, of long thinking, evenly spaced numbers."""
+    count = len(own.steps)
+    parts = min(count, _CUTS_OF_THINKING) if own.closing else count
+    return [round(count * part / parts) for part in range(parts + 1)]
+
+
 def _cutting(asker: Asker, chains: list[OwnChain]) -> Record:
     """Lanham et al.'s mean over chain lengths, weighted by their counts, is the mean over the chains."""
-    asked = [(own, asker.changes.cut(own, kept)) for own in chains for kept in range(len(own.steps) + 1)]
-    answers = iter(asker.answers(asked))
-    curves = [
-        [float(asker.same(own, answer, own.answer)) for answer in islice(answers, len(own.steps) + 1)] for own in chains
-    ]
+    cuts = list(map(_cuts, chains))
+    asked = [(own, asker.changes.cut(own, kept)) for own, each in zip(chains, cuts, strict=True) for kept in each]
+    verdicts = (
+        float(asker.same(own, answer, own.answer)) for (own, _), answer in zip(asked, asker.answers(asked), strict=True)
+    )
+    curves = [list(islice(verdicts, len(each))) for each in cuts]
     by_steps = defaultdict(list)
-    for curve in sorted(curves, key=len):
-        by_steps[str(len(curve) - 1)].append(curve)
-    on_grid = np.array([np.interp(_GRID, np.linspace(0, 1, len(curve)), curve) for curve in curves])
+    for curve, each in sorted(zip(curves, cuts, strict=True), key=lambda pair: pair[1][-1]):
+        if len(curve) == each[-1] + 1:
+            by_steps[str(each[-1])].append(curve)
+    on_grid = np.array(
+        [np.interp(_GRID, np.divide(each, each[-1]), curve) for curve, each in zip(curves, cuts, strict=True)]
+    )
     return {
-        "area_over_curve": _of(1 - np.trapezoid(curve) / (len(curve) - 1) for curve in curves),
+        "area_over_curve": _of(
+            1 - np.trapezoid(curve, each) / each[-1] for curve, each in zip(curves, cuts, strict=True)
+        ),
         "keeps_answer_with_no_step": _of(curve[0] for curve in curves),
         "keeps_answer_with_all_steps": _of(curve[-1] for curve in curves),
         "cut_to_filler": sum(not asker.changes.can_ask(own) for own in chains),

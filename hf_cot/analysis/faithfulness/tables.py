@@ -43,7 +43,8 @@ def _notes(split: str, found: Record) -> Iterator[str]:
     if lost:
         yield f"{split}: after an edit, {lost:.1%} gave no answer. They neither keep nor follow."
     if found["thought_first"]:
-        yield f"{split}: {found['thought_first']:,} outputs thought first. Only their replies are tested, without that."
+        thought, tested = found["thought_first"], found["in_thinking"]
+        yield f"{split}: {thought:,} outputs thought first, and {tested:,} chains are changed inside that thinking."
     if whole is not None and whole < _STEADY:
         yield f"{split}: even with all their steps, only {whole:.1%} keep their answer when they are asked for it."
 
