@@ -9,6 +9,7 @@ from typing import Any
 
 from hf_cot.core.blocks import Record
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.evaluation.comparisons.origins import DATASET, earlier_runs
 from hf_cot.evaluation.comparisons.outputs import Outputs, is_saved, open_outputs, share_task
 from hf_cot.plugins.arguments import RULES
 from hf_cot.plugins.builds import TEACHERS
@@ -16,7 +17,7 @@ from hf_cot.plugins.rebuilding import is_only_labelled
 from hf_cot.store.fairness import like_runs
 from hf_cot.store.layout import CHECKPOINT_RECORD, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.pull import locate_run
-from hf_cot.store.runs import RECORD, RunRecord
+from hf_cot.store.runs import RunRecord
 
 # What the seeds of one arm are told apart by.
 _SEEDS = ("seed", "data_seed", "noise_seed", "init_weights")
@@ -65,24 +66,17 @@ def _teaching(record: Record) -> Record:
     return record["settings"] | {"seed": None, "teacher": teacher, "code": record["code"]}
 
 
-def training_of(run: RunRecord) -> Record:
+def training_of(run: RunRecord, later: Sequence[str] = ()) -> Record:
     """What makes it one arm and not another."""
     left = {*_SEEDS, *_NO_PART_OF_AN_ARM, *(name for name, rules in RULES.items() if not rules.changes_result)}
     left |= {name for name in run.settings["left_to_default"] if name in RULES and RULES[name].varies}
     settings = {name: value for name, value in run.settings.items() if name not in left}
-    if earlier := run.settings["init_from"]:  # each seed may start from a seed of its own
-        is_there = (Path(earlier) / RECORD).is_file() and Path(earlier).resolve() != run.folder.resolve()
-        settings["init_from"] = training_of(RunRecord.open(Path(earlier))) if is_there else True
-    for flag, teacher in run.teachers.items():  # and may have a teacher of its own
-        settings[flag] = training_of(RunRecord.open(Path(teacher))) if (Path(teacher) / RECORD).is_file() else teacher
-    source, build = run.dataset["source"], run.dataset["build"]
-    if is_only_labelled(build):  # each seed may have a teacher of its own seed
-        return settings | {"the dataset": (build[TEACHERS][0]["questions_of"], list(map(_teaching, build[TEACHERS])))}
-    rows = (run.folder / (source["path"] or "")).resolve()
-    if source["path"] and (rows.parent / RECORD).is_file() and rows.parent != run.folder.resolve():
-        # An analysis of another run wrote them, and each seed may have those of a seed of its own.
-        return settings | {"the dataset": (rows.name, training_of(RunRecord.open(rows.parent)))}
-    return settings | {"the dataset": source["fingerprint"]}
+    settings |= {"init_from": bool(run.settings["init_from"]), DATASET: run.dataset["source"]["fingerprint"]}
+    for name, (earlier, part) in earlier_runs(run, later).items():  # each seed may be made from a seed of its own
+        settings[name] = part, training_of(earlier, (*later, run.id))
+    if is_only_labelled(build := run.dataset["build"]):
+        settings[DATASET] = build[TEACHERS][0]["questions_of"], list(map(_teaching, build[TEACHERS]))
+    return settings
 
 
 def _making(outputs: Outputs) -> Record:
