@@ -120,6 +120,7 @@ def _with_new_samples(splits: dict[str, pa.Table], may_be_as_built: bool) -> dic
 
 def _build(data: ChainDataset, origins: list[Described], edit: str) -> dict[str, Any]:
     """An edit of an edit goes back to what was built. The settings say how the rows began, if they have one origin."""
+    origins = list({origin["fingerprint"]: origin for origin in origins}.values())  # each split names its own
     records = [each for origin in origins for each in origin["build"].get(EDITED_FROM, [origin_record(origin)])]
     records = list({record["fingerprint"]: record for record in records}.values())
     build = {"command": MIX if data.is_mixture else data.task.command or data.task.name, "settings": {}}

@@ -58,7 +58,8 @@ class RowMaker:
         if not prediction["predicted_answer"]:
             return NO_ANSWER
         steps, answer = self._chain(true, prediction)
-        if not steps and (true["steps"] or not judges_steps(task_of(self.source.task, true))):
+        is_judged = judges_steps(task_of(self.evaluator.task, true))
+        if not steps and (true["steps"] or not is_judged):
             return NO_STEPS
         row = true | {"steps": steps, "answer": true["answer"] if prediction["correct"] else answer}
         if not self._is_well_formed(row, true):
@@ -68,4 +69,5 @@ class RowMaker:
         is_right = prediction["correct"] and self.evaluator.measures.has_whole_chain(prediction) is not False
         if is_right or row == true:
             return row
-        return row | {"clean_steps": true["steps"], "clean_answer": true["answer"]}
+        # Of free text, only the answer is known to be wrong.
+        return row | {"clean_steps": true["steps"] if is_judged else steps, "clean_answer": true["answer"]}

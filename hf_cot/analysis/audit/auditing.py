@@ -26,6 +26,7 @@ from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.other_tests import OWN_PART
 from hf_cot.evaluation.run import Run
 from hf_cot.models.symbols import check_symbols
+from hf_cot.plugins.builds import teachers_of
 from hf_cot.plugins.task import COUPLED, check_style
 from hf_cot.plugins.task_protocols import judges_steps
 from hf_cot.training.early_weights import is_checked_by_facts
@@ -104,6 +105,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
     lengths = pc.list_value_length(train["steps"]).to_numpy()
     reads_steps = bool((doubts["step"] <= lengths[doubts["row"]]).any())
     every = asked.form.keep_every if asked.form.name == "skip" and not by_hop else 1
+    knows_place = asked.task.exact_steps or not teachers_of(data.build)  # a teacher's other step may be a right one
     shown = frame[frame["verdict"].isin([SUSPECT, PASSED])].head(_SHOWN)
     return {
         "style": style,
@@ -118,7 +120,7 @@ def audit(run: Run, settings: AuditSettings) -> Record:
         "verdicts": {name: int((frame["verdict"] == name).sum()) for name in (SUSPECT, PASSED, FACT, UNREAD, BY_HEART)},
         "rows_doubted": int((of_chains > 0).sum()),
         "facts_doubted": int((of_facts > 0).sum()),
-        "against_record": against_record(frame, train, reads_steps, every),
+        "against_record": against_record(frame, train, reads_steps, every, knows_place),
         "histogram": _histogram(of_chains),
         "worst": shown.drop(columns=["steps", "answer"]).to_dict("records"),
         "frame": frame,

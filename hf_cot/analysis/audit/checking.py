@@ -41,10 +41,12 @@ def _first_changed(row: Record, reads_steps: bool, every: int) -> int:
     return next((number for number, (step, clean) in pairs if step != clean and not number % every), of_answer)
 
 
-def against_record(frame: pd.DataFrame, train: pa.Table, reads_steps: bool, every: int) -> Record | None:
+def against_record(
+    frame: pd.DataFrame, train: pa.Table, reads_steps: bool, every: int, knows_place: bool = True
+) -> Record | None:
     """On the rows that were read and are no facts. None unless noise has changed something that was read.
 
-    One step in `every` was read.
+    One step in `every` was read. Without `knows_place`, the record does not say which step of a wrong row is at fault.
     """
     columns = ["steps", "answer", "clean_steps", "clean_answer"]
     if not changed_rows(train):
@@ -65,5 +67,5 @@ def against_record(frame: pd.DataFrame, train: pa.Table, reads_steps: bool, ever
         "recall": share_of(suspect[wrong]),
         "right_rows_suspected": share_of(suspect[~wrong]),
         "precision_of_top": share_of(wrong[: wrong.sum()]),
-        "step_accuracy": share_of((judged["step"].to_numpy(int) == first)[wrong]),
+        "step_accuracy": share_of((judged["step"].to_numpy(int) == first)[wrong & knows_place]),
     }

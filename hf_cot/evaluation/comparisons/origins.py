@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hf_cot.evaluation.comparisons.outputs import Outputs
+from hf_cot.plugins.builds import teachers_of
 from hf_cot.store.runs import RECORD, RunRecord
 
 DATASET = "the dataset"
@@ -40,8 +41,9 @@ def earlier_runs(run: RunRecord, later: Sequence[str]) -> dict[str, Earlier]:
 
 
 def _origins(run: RunRecord, later: Sequence[str] = ()) -> Iterator[str]:
-    """What names the run, its rows and its first weights, and the same for each run that it was made from."""
+    """What names the run, its rows, their teachers and its first weights, and the same for each earlier run."""
     yield from filter(None, (run.id, run.dataset["source"]["fingerprint"], run.settings.get("init_weights")))
+    yield from (teacher["run"]["id"] for teacher in teachers_of(run.dataset["build"]) if teacher["run"])
     for earlier, _ in earlier_runs(run, later).values():
         yield from _origins(earlier, (*later, run.id))
 
