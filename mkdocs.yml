@@ -47,6 +47,7 @@ nav:
       - results/methods.md
       - results/comparisons.md
       - results/robust.md
+      - results/teachers.md
       - results/inside.md
       - results/audit.md
       - results/real-data.md
@@ -63,6 +64,7 @@ nav:
       - reference/datasets.md
       - reference/gym.md
       - reference/mixtures.md
+      - reference/teachers.md
       - reference/files.md
       - reference/training.md
       - reference/forms.md
