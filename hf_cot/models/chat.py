@@ -30,9 +30,9 @@ class TurnEnding(NamedTuple):
 
 
 def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]], **fields: Any) -> list[str]:
-    """Each exchange is a user's message alone, which gets the opening of a reply, or a message and its reply.
+    """Each exchange is a user's messages and the replies, in turn. One that ends in a message gets a reply's opening.
 
-    `fields` are further keys of the reply's message.
+    `fields` are further keys of a reply's message.
     """
     name = tokenizer.name_or_path or "this model"
     require(
@@ -40,13 +40,16 @@ def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]
         f"The tokenizer of {name} has no chat template. Use an instruction model, or the `alpaca` style.",
     )
     chats = [
-        [{"role": "user", "content": asked}, *({"role": "assistant", "content": text, **fields} for text in reply)]
-        for asked, *reply in exchanges
+        [
+            {"role": "assistant", "content": text, **fields} if at % 2 else {"role": "user", "content": text}
+            for at, text in enumerate(exchange)
+        ]
+        for exchange in exchanges
     ]
     template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
     try:
         return tokenizer.apply_chat_template(
-            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) == 1, chat_template=template
+            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) % 2 == 1, chat_template=template
         )
     except TemplateError as error:
         raise HfCotError(f"The chat template of {name} failed ({first_line(error)}). Use the `alpaca` style.") from None
@@ -54,6 +57,17 @@ def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]
 
 def chat_prompts(tokenizer: PreTrainedTokenizerBase, messages: list[str]) -> list[str]:
     return _render(tokenizer, [(message,) for message in messages])
+
+
+def chat_prompt_after(tokenizer: PreTrainedTokenizerBase, earlier: list[tuple[str, str]], message: str) -> str:
+    """The prompt of a message that follows some `earlier` ones, each with its reply."""
+    [prompt] = _render(tokenizer, [(*(text for turn in earlier for text in turn), message)])
+    require(
+        all(reply.strip() in prompt for _, reply in earlier),
+        f"The chat template of {tokenizer.name_or_path} does not keep earlier replies whole, so it cannot show "
+        "examples. Use the `alpaca` style.",
+    )
+    return prompt
 
 
 def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
-from hf_cot.models.chat import chat_prompts, chat_replies, turn_ending
+from hf_cot.models.chat import chat_prompt_after, chat_prompts, chat_replies, turn_ending
 from hf_cot.plugins.task import CHAT, MARK
 
 
@@ -87,6 +87,20 @@ def encode_opened(
         opening = chat_replies(tokenizer, [prompt], [text], [opening + MARK], closed=True)[0].partition(MARK)[0]
     opening = opening.rstrip(" ")  # a space is the start of the next token
     return opening, _encode(tokenizer, [text + opening], style)[0]
+
+
+def encode_after(
+    tokenizer: PreTrainedTokenizerBase, solved: list[tuple[str, str]], prompt: str, opening: str, style: str | None
+) -> tuple[str, list[int]]:
+    """The text and the ids of a prompt that follows `solved` ones, and that ends in the `opening` of its reply.
+
+    In the `chat` style those are earlier turns. In any other, a blank line follows each.
+    """
+    if style == CHAT:
+        text = chat_prompt_after(tokenizer, solved, prompt) + opening
+    else:
+        text = "\n\n".join([*map("".join, solved), prompt]) + opening
+    return text, _encode(tokenizer, [text], style)[0]
 
 
 def cut_tokens(tokenizer: PreTrainedTokenizerBase, parts: list[str]) -> list[list[int]]:
