@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -12,17 +13,19 @@ from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, wr
 from hf_cot.data.forms import writer_of
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.sameness import question_id
-from hf_cot.evaluation.direct import answer_marker, has_reasoned
+from hf_cot.evaluation.direct import has_reasoned
 from hf_cot.evaluation.limits import TokenLimits
 from hf_cot.evaluation.measures import Measures
+from hf_cot.evaluation.prompting import Prompter
 from hf_cot.evaluation.questions import Question, check_room, check_spare_room
+from hf_cot.evaluation.shots import Shots
 from hf_cot.evaluation.verdicts import is_right, try_check, try_judge, verdicts_of
 from hf_cot.evaluation.wrong_step import checked_steps, is_checked
 from hf_cot.generation.generator import Continuation, Generator, Prompt
 from hf_cot.generation.local import LocalGenerator
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import is_thinking_model, thinking_of
-from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
+from hf_cot.models.encoding import encode_prompts, encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN, reads_whole_words
@@ -74,19 +77,26 @@ class Evaluator:
         is_run: bool = True,
         may_think: bool = False,
         every_mode: bool = False,
+        shots: int = 0,
+        seed: int = 0,
+        elicits: bool = False,
     ) -> None:
         """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked.
 
         A run `may_think` at length too, if it was trained only on its own outputs. With `every_mode`, a run that
-        has a direct mode too is also asked each split in that.
+        has a direct mode too is also asked each split in that. The `seed` chooses the `shots`, and `Prompter` says what
+        `elicits` does.
         """
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
         self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
         thinks = (may_think or not is_run) and style == CHAT and is_thinking_model(tokenizer)
         self.limits = TokenLimits(data, tokenizer, style, max_new_tokens, thinks)
         # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
-        needs_marker = not is_run and reasoning == "direct" and not reads_whole_words(tokenizer)
-        self.marker = answer_marker(data, style) if needs_marker else ""
+        needs_prompter = (shots or not is_run) and not reads_whole_words(tokenizer)
+        self.prompters = {
+            name: Prompter(part, tokenizer, style, Shots(part, shots, seed) if shots else None, is_run, elicits)
+            for name, part in ((data.parts or {"": data}).items() if needs_prompter else ())
+        }
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.measures, self.every_mode = Measures(self.task, reasoning), every_mode
         self._take(data.sifted, max_samples)
@@ -128,12 +138,11 @@ class Evaluator:
             Question(row, reasoning, text, ids, self.limits.of(row, len(own)), len(own), unknown in ids + own)
             for row, text, (ids, own) in zip(rows, texts, encoded, strict=True)
         ]
-        return list(map(self._with_marker, questions, prompts)) if self.marker else questions
+        by_part = groupby(questions, self._prompter)
+        return [each for prompter, own in by_part for each in (prompter.asked(list(own)) if prompter else own)]
 
-    def _with_marker(self, question: Question, prompt: str) -> Question:
-        opening, ids = encode_opened(self.tokenizer, prompt, self.marker, self.style)
-        needed = question.needed + len(question.ids) - len(ids)
-        return question._replace(prompt=question.prompt + opening, ids=ids, needed=needed, opening=opening)
+    def _prompter(self, question: Question) -> Prompter | None:
+        return self.prompters.get(question.row.get(PART) or "")
 
     def _as_asked(self, model: PreTrainedModel, questions: list[Question]) -> list[Question]:
         """With the tokens that the model's method puts after a prompt."""
@@ -160,12 +169,16 @@ class Evaluator:
 
     def _reply(self, output: str, question: Question) -> str:
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
+        if prompter := self._prompter(question):
+            output = prompter.without_full_stop(output, question.row["answer"])
         if self.thinking is None:
             return output
         # Without `close_thinking`, a run is trained to answer in the block that the prompt opens.
         return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
+        if (prompter := self._prompter(question)) and prompter.own_end(output) is not None:
+            return True
         return task_of(self.task, question.row).has_answered(self._reply(output, question))
 
     def _prompt(self, question: Question, seed: str | None = None) -> Prompt:
@@ -175,6 +188,33 @@ class Evaluator:
         if isinstance(model, Generator):
             return model
         return LocalGenerator(model, self.tokenizer, self.style, self.batch_size)
+
+    def _own_part(self, question: Question, written: Continuation) -> Continuation:
+        prompter = self._prompter(question)
+        return prompter.own_part(written) if prompter else written
+
+    def _asked_again(
+        self, generator: Generator, questions: list[Question], outputs: list[Continuation], share_work: bool
+    ) -> dict[int, Continuation]:
+        """By their place, the chains that gave no answer and are to be asked for one, with what then follows."""
+        starts = {
+            at: prompter.asking_for_answer(written)
+            for at, (question, written) in enumerate(zip(questions, outputs, strict=True))
+            if (prompter := self._prompter(question))
+            and prompter.elicits
+            and question.reasoning == "cot"
+            and prompter.task.read(written.text, self.style).answer is None
+        }
+        if not starts:
+            return {}
+        texts = [questions[at].prompt + start for at, start in starts.items()]
+        again = [
+            questions[at]._replace(prompt=text, ids=ids, opening=starts[at])
+            for at, text, ids in zip(starts, texts, encode_prompts(self.tokenizer, texts), strict=True)
+        ]
+        answers = map(self._own_part, again, generator.generate(list(map(self._prompt, again)), 0, share_work))
+        joined = zip(starts.items(), answers, strict=True)
+        return {at: answer._replace(ids=[], text=start + answer.text) for (at, start), answer in joined}
 
     def attempt(
         self,
@@ -190,12 +230,14 @@ class Evaluator:
         questions, positions = self._as_asked(generator.model, questions), generator.positions
         check_spare_room(questions, positions, generator.spare_positions)
         prompts = list(map(self._prompt, questions, seeds) if seeds else map(self._prompt, questions))
-        outputs = generator.generate(prompts, temperature, share_work, progress)
+        outputs = list(map(self._own_part, questions, generator.generate(prompts, temperature, share_work, progress)))
+        again = self._asked_again(generator, questions, outputs, share_work)
         attempts = []
         judged: dict[tuple[Any, ...], Row] = {}  # samples often repeat
-        for question, written in zip(questions, outputs, strict=True):
+        for at, question in enumerate(questions):
+            written = again.get(at, outputs[at])
             if (key := (id(question.row), tuple(written.ids), *written[1:])) not in judged:
-                judged[key] = self._predict(question, written, positions)
+                judged[key] = self._predict(question, written, positions, at in again)
             attempts.append(Attempt(question.ids, written, judged[key]))
         return attempts
 
@@ -252,7 +294,7 @@ class Evaluator:
         is_cut = reply.cut_off if form.has_steps_first else written.cut_off  # an answer that came first still stands
         return checked_steps(task, form, question.row, reply.steps, is_cut)
 
-    def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
+    def _predict(self, question: Question, written: Continuation, positions: int, was_asked_again: bool = False) -> Row:
         row, read = question.row, self._read(question, written)
         steps, answer, output, cut_off = read
         task, reply = task_of(self.task, row), self._reply(output, question)
@@ -267,6 +309,8 @@ class Evaluator:
             "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
             "reasoned": self._has_reasoned(question, written, reply),
             "unknown_words": question.has_unknown,
+            "asked_again": was_asked_again,
+            "noisy_shots": question.has_noisy_shot,
         }
         checked: Row = {}
         if is_checked(task, self.data.form):

@@ -30,6 +30,12 @@ class Question(NamedTuple):
     opening: str = ""
     """The end of the prompt, if that is the start of the reply, written for the model."""
 
+    shown: int = 0
+    """How many of the prompt's tokens its examples take."""
+
+    has_noisy_shot: bool = False
+    """Whether noise changed what one of those examples shows."""
+
     def has_room(self, positions: int) -> bool:
         return self.needed <= room_for(self.ids, positions, self.limit)
 
@@ -41,6 +47,13 @@ def _named(questions: list[Question]) -> str:
 def check_room(splits: dict[str, list[Question]], positions: int) -> None:
     """Refuse prompts that the model cannot read, and name the rows whose own chain it would have no room for."""
     for split, questions in splits.items():
+        spare = ((each, positions - (len(each.ids) + each.needed - 1)) for each in questions)
+        if crowded := [each for each, left in spare if left < 0 <= left + each.shown]:
+            raise HfCotError(
+                f"With their examples, {len(crowded):,} rows of {split}, such as {_named(crowded)}, need up to "
+                f"{max(len(each.ids) + each.needed - 1 for each in crowded):,} positions, and the model has "
+                f"{positions:,}. Lower --shots."
+            )
         if unread := [question for question in questions if len(question.ids) > positions]:
             raise HfCotError(
                 f"{len(unread):,} test prompts are longer than the model's {positions:,} positions, such as "

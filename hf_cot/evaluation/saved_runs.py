@@ -10,7 +10,7 @@ from hf_cot.core.files import write_json, write_json_lines
 from hf_cot.core.notices import is_first_rank
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.other_tests import stored_fingerprint
-from hf_cot.evaluation.any_model import AnyModel, is_other_model
+from hf_cot.evaluation.any_model import AnyModel, is_other_model, result_identity
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.evaluation.run import Run, Scores
 from hf_cot.evaluation.sampling import with_samples
@@ -19,8 +19,10 @@ from hf_cot.evaluation.windows import WindowEvaluator
 from hf_cot.generation.generator import Generator
 from hf_cot.generation.opening import open_generator
 from hf_cot.generation.settings import BATCH_SIZE
+from hf_cot.models.identity import model_identity
+from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import SavedModel, open_weights
-from hf_cot.models.symbols import check_symbols
+from hf_cot.models.symbols import check_symbols, reads_whole_words
 from hf_cot.plugins.task import COUPLED, check_style
 from hf_cot.store.folders import claimed_if_named, remove_files, replacing
 from hf_cot.store.layout import EVAL_RESULTS, EVAL_SCORES, EVAL_SETTINGS, EVALUATIONS, KEPT_OUTPUTS, PREDICTIONS
@@ -29,8 +31,21 @@ from hf_cot.store.runs import EVAL_FORMAT_VERSION, SCORING, RunRecord
 from hf_cot.store.sources import changed_code, code_in_use
 
 
-def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSettings) -> tuple[Evaluator, Generator]:
-    """A run is asked as it was trained, and any other model as the settings say."""
+def _check_takes_shots(saved: SavedModel) -> None:
+    require(
+        not reads_whole_words(saved.tokenizer),
+        f"{saved.name} was trained from scratch, and has never read one question after another. Leave out --shots.",
+    )
+    require(
+        not saved_runner(saved.name),
+        f"The method of {saved.name} runs it in a way that an example cannot show. Leave out --shots.",
+    )
+
+
+def open_evaluator(
+    saved: SavedModel, data: ChainDataset, settings: EvaluationSettings, elicits: bool = False
+) -> tuple[Evaluator, Generator]:
+    """A run is asked as it was trained, and any other model as the settings say. `Prompter` explains `elicits`."""
     name, limit = saved.name, settings.max_new_tokens
     if run := saved.run:
         reasoning = settings.reasoning if settings.reasoning and settings.reasoning in run.modes else run.writes
@@ -44,16 +59,22 @@ def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSe
         require(style != COUPLED, f"Only a run has coupled positions, and {name} is none. Choose another --style.")
         data = replace(data, run_style=style)
     check_symbols(saved.tokenizer, data.task.symbols(data.splits["train"], style), name)
+    if settings.shots:
+        _check_takes_shots(saved)
     options = data, saved.tokenizer, reasoning, style, BATCH_SIZE, settings.max_samples, limit, bool(run)
-    hops, every_mode = settings.hops_at_once, not settings.reasoning
-    evaluator = WindowEvaluator(*options, hops=hops) if hops else Evaluator(*options, every_mode=every_mode)
+    evaluator: Evaluator
+    if settings.hops_at_once:
+        evaluator = WindowEvaluator(*options, hops=settings.hops_at_once)
+    else:
+        shots, seed = settings.shots, settings.seed or 0
+        evaluator = Evaluator(*options, every_mode=not settings.reasoning, shots=shots, seed=seed, elicits=elicits)
     return evaluator, open_generator(saved, settings, data.task_names, style)
 
 
 def evaluate_weights(
     saved: SavedModel, data: ChainDataset, settings: EvaluationSettings, progress: bool, share_work: bool = True
 ) -> Evaluation:
-    evaluator, generator = open_evaluator(saved, data, settings)
+    evaluator, generator = open_evaluator(saved, data, settings, elicits=True)
     generator.will_sample = bool(settings.samples)
     evaluator.check_fits(generator.model)
     greedy = evaluator.run(generator, share_work, progress)
@@ -90,6 +111,25 @@ def settings_record(run: Run, fingerprint: str, settings: EvaluationSettings) ->
     return weights | {"dataset_fingerprint": fingerprint, "sources": sources, "scoring": SCORING} | settings.record()
 
 
+def _weights_of(run: str) -> Path:
+    return pulled_run(run) or Path(run).expanduser()
+
+
+def _name_for_model(model: AnyModel, settings: EvaluationSettings) -> str:
+    words = [Path(model.name).name, settings.reasoning or "cot", settings.style or model.chains.style, model.identity]
+    return "-".join([*words, *setting_words(settings.record() | {"reasoning": None})])
+
+
+def evaluation_name(model: str, dataset: str | None, settings: EvaluationSettings) -> str:
+    """For a folder outside any run. It changes with the weights, the rows, the code and the settings."""
+    if is_other_model(model):
+        return _name_for_model(AnyModel(model, str(dataset), settings.trust_remote_code, settings.style), settings)
+    run = Run(_weights_of(model), tests=dataset)
+    stored = settings_record(run, run.chains.fingerprint, settings)
+    identity = result_identity(run.record.id, run.chains, model_identity(str(run.folder)), stored)
+    return "-".join([Path(model).name[:100], identity, *setting_words(settings.record())])
+
+
 def _evaluate_run(
     typed: str, weights: Path, dataset: str | None, settings: EvaluationSettings, out: Path | None
 ) -> Scores:
@@ -115,9 +155,7 @@ def _evaluate_run(
 def _evaluate_model(typed: str, dataset: str, settings: EvaluationSettings, out: Path | None) -> Scores:
     model = AnyModel(typed, dataset, settings.trust_remote_code, settings.style)
     reasoning, style = settings.reasoning or "cot", settings.style or model.chains.style
-    words = [Path(model.name).name, reasoning, style, model.identity]
-    words += setting_words(settings.record() | {"reasoning": None})
-    out = out or Path("outputs", EVALUATIONS, "-".join(words))
+    out = out or Path("outputs", EVALUATIONS, _name_for_model(model, settings))
     model.saved.attention, model.saved.kept_in = settings.attn_implementation, out / KEPT_OUTPUTS
     evaluation = evaluate_weights(model.saved, model.chains, settings, is_first_rank())
     stored = {"model": model.name, "reasoning": reasoning, "style": style, "dataset": dataset}
@@ -131,7 +169,7 @@ def evaluate_saved(model: str, dataset: str | None, settings: EvaluationSettings
     """A run or one of its checkpoints, or else any model, in a folder or on the Hub."""
     with claimed_if_named(out):
         if not is_other_model(model):
-            return _evaluate_run(model, pulled_run(model) or Path(model).expanduser(), dataset, settings, out)
+            return _evaluate_run(model, _weights_of(model), dataset, settings, out)
         require(not settings.hops_at_once, f"--hops-at-once is for runs, and {model} is no run. Leave it out.")
         is_bare_name = "/" not in model and not Path(model).exists()
         cause = f"There is no run folder {model}" if is_bare_name else f"{model} is not an hf_cot run"

@@ -22,6 +22,9 @@ _COUNTED = {
     "answer. The predictions mark them `reasoned`.",
     "unknown_words": "rows have a word that the model's vocabulary lacks, and that it can neither read nor write. "
     "The predictions mark them `unknown_words`.",
+    "asked_again": "outputs had no answer in the task's form, so the model was then asked for it. The predictions mark "
+    "them `asked_again`.",
+    "noisy_shots": "rows were asked after an example that noise has changed.",
     NOISY_LABELS: "rows have a step that noise corrupted, and whole chains and hops are judged against those corrupted "
     "labels. `true_chain` is judged against the truth.",
 }

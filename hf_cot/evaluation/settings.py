@@ -15,6 +15,7 @@ Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "
 LEAST_TEMPERATURE = 1e-6
 _WORDS = {
     "reasoning": "reasoning_{}",
+    "shots": "{}shots",
     "max_samples": "{}rows",
     "max_new_tokens": "{}tokens",
     "samples": "{}samples",
@@ -32,6 +33,8 @@ class EvaluationSettings(GenerationSettings):
     """The mode in which a model is asked. Default: each that a run has, and cot for any other model."""
     style: str | None = None
     """Its style, such as chat. Default: the dataset's."""
+    shots: int = setting(0, at_least=0)
+    """Put so many solved training rows before each question, with their chains unless the mode is direct."""
     max_samples: int | None = setting(None, at_least=1)
     """Rows of each split. Default: all."""
     max_new_tokens: int | None = setting(None, at_least=1)
@@ -43,7 +46,7 @@ class EvaluationSettings(GenerationSettings):
     temperature: float | None = setting(None, at_least=LEAST_TEMPERATURE)
     """Of those samples. Default: 1."""
     seed: int | None = None
-    """Of those samples. Default: 0."""
+    """It chooses the shots and the samples. Default: 0."""
     attn_implementation: Attention | None = None
     """The attention kernel. Default: the model's, or eager for a run that was trained so."""
     trust_remote_code: bool = False
@@ -51,9 +54,13 @@ class EvaluationSettings(GenerationSettings):
 
     def __post_init__(self) -> None:
         require(
-            self.samples or (self.temperature is None and self.seed is None),
-            "--temperature and --seed are for sampling. Add --samples, or leave them out.",
+            self.samples or self.temperature is None, "--temperature is for sampling. Add --samples, or leave it out."
         )
+        require(
+            self.samples or self.shots or self.seed is None,
+            "--seed is for sampling and for shots. Add --samples or --shots.",
+        )
+        require(not (self.shots and self.hops_at_once), "Questions in parts take no shots. Choose one of the two.")
         require(not (self.samples and self.hops_at_once), "Questions in parts are not sampled. Choose one of the two.")
         super().__post_init__()
         if self.server:
@@ -63,7 +70,8 @@ class EvaluationSettings(GenerationSettings):
         """Those that change the scores. `server_id` tells one server and model name from another."""
         served = self.server and f"{server_address(self.server)} {self.server_model or ''}"
         found = vars(self) | {"server_id": served and hashlib.sha256(served.encode()).hexdigest()[:8]}
-        found |= {"temperature": self.temperature or 1, "seed": self.seed or 0} if self.samples else {}
+        found |= {"temperature": self.temperature or 1} if self.samples else {}
+        found |= {"seed": self.seed or 0} if self.samples or self.shots else {}
         return {name: found[name] for name in _WORDS if name != "reasoning" or self.reasoning}
 
 

@@ -62,7 +62,7 @@ CHECKPOINT_FILES = (
 )
 # What follows the name of some weights in a folder of results: hashes, and the limits of an evaluation.
 _NAMED_WORD = r"(?:attention|reasoning|temperature|seed|server|scoring)_[\w.]+"
-_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|{AT_ONCE})|{_NAMED_WORD}))*"
+_RESULT_WORDS = rf"(?:-(?:[0-9a-f]{{8}}|\d+(?:rows|tokens|samples|shots|{AT_ONCE})|{_NAMED_WORD}))*"
 
 
 def matching(folder: Path, patterns: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from hf_cot.core.errors import require
 # The normal quantile at 0.975.
 Z = 1.959963984540054
 # Counts of outputs that are among the scores only where they are not 0.
-RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned")
+RARE_COUNTS = ("no_room", "no_end_token", "unknown_words", "reasoned", "asked_again", "noisy_shots")
 # Counts of a split's rows that were left out, likewise.
 NOT_SCORED = ("trained", "repeated")
 # The count of a test's rows whose own chain noise has changed.

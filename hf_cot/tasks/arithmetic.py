@@ -19,6 +19,7 @@ from hf_cot.core.errors import HfCotError
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.settings import setting
 from hf_cot.plugins.task import Reading
+from hf_cot.tasks.math.phrases import first_value
 from hf_cot.tasks.shared.symbol_task import SymbolTask
 
 MAX_DIGITS = 200
@@ -108,6 +109,12 @@ def _number(words: str) -> str:
     return (words[::-2].lstrip("0") or "0") if re.fullmatch(r"\d( \d)*", words) else words
 
 
+def _stated(answer: str) -> str:
+    """The number that an answer in words states, as `609 + 738 = 1,347` does. Anything else stays as it is."""
+    value = answer if answer.isdecimal() else first_value(answer) or ""
+    return value.replace(",", "") if re.fullmatch(r"[0-9]+|[0-9]{1,3}(,[0-9]{3})+", value) else answer
+
+
 def _without_carries(row: Row) -> str:
     a, _, b = _parts(row["question"])
     return "".join(str((int(x) + int(y)) % 10) for x, y in zip(a, b, strict=True)).lstrip("0") or "0"
@@ -160,7 +167,7 @@ class Arithmetic(SymbolTask):
     def read(self, output: str, style: str) -> Reading:
         steps, answer = super().read(output, style)
         if style == "words":
-            return Reading([step.rpartition("=")[2].strip() for step in steps], answer)
+            return Reading([step.rpartition("=")[2].strip() for step in steps], answer and _stated(answer))
         if len(steps) == 1 and re.fullmatch(r"=\d+( =\d+)*", steps[0]):
             return Reading(steps[0].replace("=", "").split(), answer and _number(answer))
         return Reading(list(map(_number, steps)), answer and _number(answer))
