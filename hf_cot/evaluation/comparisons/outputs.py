@@ -74,7 +74,14 @@ class Outputs:
     def model(self) -> str:
         """The same for all outputs of one run, whatever its checkpoint and wherever it was copied to."""
         named = self.run.id if self.run else self.settings.get("run_id") or self.settings.get("model")
+        if "model" in self.settings and self.has_seed:  # the seeds of a few-shot arm share their model
+            return f"{named}, seed {self.settings['seed']}"
         return named or str(self.place.resolve())
+
+    @property
+    def has_seed(self) -> bool:
+        """A model that is no run has none, unless that chose its examples."""
+        return "model" not in self.settings or bool(self.settings.get("shots"))
 
     @property
     def warnings(self) -> list[str]:

@@ -150,7 +150,7 @@ class Comparison(Result):
         first, second = values
         if n := first.shape[1]:
             found = paired_estimate(first, second, self.comparisons)._asdict()
-            seeds = min(len(first), len(second))
+            seeds = min((len(arm.seeds) for arm in self.arms if arm.seeds[0].has_seed), default=1)
             self.differences.append({"split": split, "measure": measure, **found, "n": n, "seeds": seeds})
 
     def _add_rows(self, split: str, paired: Paired) -> None:
@@ -185,7 +185,8 @@ class Comparison(Result):
             self.by_question.append(row | ({"solved_by": solvers[at]} if solvers else {}))
 
     def _notes_on_arms(self) -> Iterator[str]:
-        single = [side for side, arm in zip(("first", "second"), self.arms, strict=True) if len(arm.seeds) == 1]
+        named = zip(("first", "second"), self.arms, strict=True)
+        single = [side for side, arm in named if len(arm.seeds) == 1 and arm.seeds[0].has_seed]
         if len(single) == 2:
             yield (
                 "Each side has one seed, which cannot show how much seeds vary. The intervals and p cover the choice "
