@@ -29,10 +29,13 @@ def _follow_up(given: Any, place: str) -> dict[str, Any]:
     return values
 
 
-def read_evaluation(given: Any) -> dict[str, Any]:
-    values = _follow_up(given, "evaluate")
+def typed_evaluation(values: dict[str, Any]) -> dict[str, Any]:
     typed = as_record(make_settings(EvaluationSettings, values, "evaluate"))
     return {name: typed[name] for name in values}
+
+
+def read_evaluation(given: Any) -> dict[str, Any]:
+    return typed_evaluation(_follow_up(given, "evaluate"))
 
 
 def read_analyses(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:

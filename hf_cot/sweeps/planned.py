@@ -11,9 +11,9 @@ from typing import Any
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.settings import settings_of
-from hf_cot.sweeps.axes import Axes, mapping_of, settings_in
+from hf_cot.sweeps.axes import EVALUATE_ONLY, Axes, mapping_of, settings_in
 from hf_cot.sweeps.datasets import typed_data
-from hf_cot.sweeps.follow_ups import written_datasets
+from hf_cot.sweeps.follow_ups import typed_evaluation, written_datasets
 from hf_cot.sweeps.named import DATASET, Named, check_name, read_named
 from hf_cot.training.flags import override
 
@@ -39,6 +39,14 @@ class PlannedRun:
 
     rows_from: "PlannedRun | None" = field(default=None, kw_only=True)
     """The run of the sweep whose folder holds its dataset."""
+
+    evaluation: dict[str, Any] | None = field(default=None, kw_only=True)
+    """If it trains nothing, its own settings of `evaluate`, typed."""
+
+    @property
+    def has_seed(self) -> bool:
+        """Whether its scores depend on its seed."""
+        return self.evaluation is None or bool(self.evaluation.get("shots") or self.after)
 
     @property
     def depth(self) -> int:
@@ -74,7 +82,7 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
     named, written = named_datasets(file), written_datasets(file)
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
-        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
+        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}, "evaluate": {}}
         for settings in (base, *(axes[axis][label] for axis, label in cell.items())):
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
@@ -89,8 +97,11 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
         elif data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
+        asked = sections["evaluate"]
+        evaluation = typed_evaluation(asked) if asked.pop(EVALUATE_ONLY, False) else None
         for seed in seeds:
-            yield PlannedRun(_folder_name(cell, seed), cell, data, train | {"seed": str(seed)}, None, chosen, datasets)
+            name, flags = _folder_name(cell, seed), train | {"seed": str(seed)}
+            yield PlannedRun(name, cell, data, flags, None, chosen, datasets, evaluation=evaluation)
 
 
 def _on_rows_of(run: PlannedRun, source: PlannedRun) -> PlannedRun:
@@ -116,6 +127,7 @@ def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
             found and name != run.cell["variant"],
             f"`{flag}: {run.train[flag]}` must name an earlier variant that has one run for each of this one's.",
         )
+        require(found[0].evaluation is None, f"`{flag}: {run.train[flag]}` names a variant that trains nothing.")
         return found[0]
 
     for run in runs:
