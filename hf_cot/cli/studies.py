@@ -9,7 +9,6 @@ from hf_cot.cli.options import Json
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.store.runs import saved_scores
 
 
 def _write(folder: Path, out: Path | None = None, baseline: list[str] | None = None) -> Any:
@@ -19,7 +18,7 @@ def _write(folder: Path, out: Path | None = None, baseline: list[str] | None = N
 
     study = open_study(folder)
     if baseline:
-        study.baseline = named_baseline(baseline, [cell.settings for cell in study.cells])
+        study.baseline = named_baseline(baseline, [cell.settings for cell in study.arms])
     for reason in study.unfair:
         notify(f"Warning: {reason}")
     return write_report(study, out)
@@ -38,10 +37,9 @@ def sweep(
     ] = "local",
 ) -> None:
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
-    from hf_cot.evaluation.scores import score_notes
     from hf_cot.sweeps.grid import read_sweep
     from hf_cot.sweeps.runner import run_sweep
-    from hf_cot.sweeps.summary import carried_notes, sweep_table
+    from hf_cot.sweeps.summary import sweep_notes, sweep_table
 
     planned = read_sweep(file.expanduser())
     folder = (out or Path(planned.out or f"outputs/{file.stem}")).expanduser()
@@ -52,12 +50,9 @@ def sweep(
         print_table(
             "Accuracy: mean ± standard deviation over seeds", sweep_table(summary, folder), len(summary["grid"])
         )
-        for note in carried_notes(summary, folder):
+        for note in sweep_notes(summary, folder):
             print(note)
-        for before in summary["untuned"]:
-            for note in score_notes(saved_scores(folder / before["folder"])):
-                print(f"{before['model']}, untuned, {note}")
-    if any(cell["runs"] for cell in summary["cells"]):
+    if any(cell["mean"] for cell in summary["cells"]):
         typer.echo(f"\nThe report: {_write(folder).page}", err=as_json)
     failures = "".join(f"\n  {failure['run']}: {failure['error']}" for failure in summary["failed"])
     require(not failures, f"These runs failed, and only finished runs are in a mean. See the sweep's logs/.{failures}")

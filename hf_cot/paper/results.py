@@ -17,4 +17,4 @@ def beside_the_paper(study: Study) -> Iterator[Block]:
     plain = [cell for cell in plain if not is_derived(cell.runs[0].dataset["build"])]
     for task, results in _BY_TASK.items():
         if cells := [cell for cell in plain if cell.runs[0].dataset["task"] == task]:
-            yield from results(replace(study, cells=cells))
+            yield from results(replace(study, arms=[*(cell for cell in study.arms if cell.evaluations), *cells]))

@@ -19,12 +19,12 @@ def _about_runs(study: Study) -> Iterator[tuple[RunRecord, Record]]:
         yield run, {"run": run.pulled_from or names[str(run.folder)], **run_label(cell, run).columns}
 
 
-def _rows_of(each: Evaluated) -> list[Record]:
-    """Only a run has a final model. Any other is at step 0."""
-    is_final = "model" not in each.settings and not each.settings.get("of_checkpoint")
-    about = {"run": str(each.label), **each.label.columns}
-    about |= {} if each.is_untuned else {"evaluation": each.folder.resolve().name}
-    return [about | {"step": each.settings["step"], "final": is_final} | row for row in each.scores.tidy()]
+def _rows_of(each: Evaluated, further: Evaluated | None = None) -> list[Record]:
+    """Those of an evaluation, or of a `further` one of its arm. Only a run, or an arm of a sweep, has final scores."""
+    is_final = bool(each.run_name) or ("model" not in each.settings and not each.settings.get("of_checkpoint"))
+    about, scored = {"run": each.run_name or str(each.label), **each.label.columns}, further or each
+    about |= {} if each.is_untuned else {"evaluation": scored.folder.resolve().name}
+    return [about | {"step": each.settings["step"], "final": is_final} | row for row in scored.scores.tidy()]
 
 
 def score_results(study: Study) -> list[Record]:
@@ -40,7 +40,9 @@ def evaluation_results(study: Study) -> list[Record]:
             place = {"evaluation": saved.folder.name, "step": saved.settings["step"], "final": saved.is_final}
             place |= {"tested_on": study.dataset_names.get(saved.dataset)} if study.dataset_names else {}
             rows += [about | place | row for row in saved.scores.tidy()]
-    return rows + [row for each in study.evaluations if not each.is_untuned for row in _rows_of(each)]
+    rows += [row for each in study.evaluations for further in each.further for row in _rows_of(each, further)]
+    alone = (each for each in study.evaluations if not (each.is_untuned or each.run_name))
+    return rows + [row for each in alone for row in _rows_of(each)]
 
 
 def analysis_results(study: Study, name: str) -> list[Record]:

@@ -1,14 +1,14 @@
-"""Evaluations that stand by themselves, outside any run of a study: of an untuned model, or of any other."""
+"""Evaluations outside any run of a study: of an arm that trains nothing, an untuned model, or any other."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hf_cot.core.blocks import Label, Record, distinct
 from hf_cot.core.hub.local_paths import is_local, local, source_labels
 from hf_cot.store.layout import EVAL_RESULTS, EVAL_SCORES, EVAL_SETTINGS, PREDICTIONS
 from hf_cot.store.migrations import migrated_own_settings
-from hf_cot.store.runs import RECORD, saved_scores
+from hf_cot.store.runs import RECORD, RunRecord, saved_scores
 from hf_cot.store.scores import ScoreSheet
 
 _MAY_BE_PATHS = ("model", "dataset", "server_model")
@@ -16,6 +16,12 @@ _MAY_BE_PATHS = ("model", "dataset", "server_model")
 _NOT_SHOWN = ("server", "sources", "step", "of_checkpoint")
 # These are hashes or follow from other settings, so they would only lengthen a label.
 _NOT_IN_A_LABEL = ("model", "run_id", "dataset_fingerprint", "dataset_source", "server_id", "dtype")
+# The training flag that stands for a setting, where their names differ.
+_AS_FLAGS = {"model": "model_name_or_path", "style": "chain_style", "max_samples": "max_eval_samples"}
+# Beside the model and its prompts, these may tell one arm from another.
+_OF_AN_ARM = ("shots", "max_samples", "max_new_tokens", "samples", "temperature", "server_model", "dataset_fingerprint")
+# A further evaluation of an arm has these as the arm has them, unless it names others.
+_INHERITED = ("reasoning", "shots", "seed", "server_id", "attn_implementation")
 
 
 @dataclass
@@ -33,6 +39,15 @@ class Evaluated:
     label: Label = Label("", {})  # noqa: RUF009
     """No other evaluation of the study has the same."""
 
+    run_name: str = ""
+    """Only one seed of an arm of a sweep has such a name, as a run that trains has its folder's."""
+
+    seed: int | None = None
+    """That arm's, if its scores depend on one."""
+
+    further: list["Evaluated"] = field(default_factory=list)
+    """What the section `evaluate` of that sweep gave."""
+
     @classmethod
     def open(cls, folder: Path, is_untuned: bool = False) -> "Evaluated":
         return cls(folder, migrated_own_settings(folder / EVAL_SETTINGS), saved_scores(folder), is_untuned)
@@ -42,7 +57,24 @@ class Evaluated:
         """Those that were given, without local paths, and with the hashes of the weights and the code."""
         given = {name: value for name, value in self.settings.items() if value is not None and name not in _NOT_SHOWN}
         given |= {name: local(given[name]) for name in _MAY_BE_PATHS if name in given and is_local(given[name])}
-        return {"sampling_seed" if name == "seed" else name: given[name] for name in given} | self.settings["sources"]
+        seed = "shots_seed" if given.get("shots") else "sampling_seed"
+        return {seed if name == "seed" else name: given[name] for name in given} | self.settings["sources"]
+
+    @property
+    def flags(self) -> Record:
+        """Its settings beside a run's. That of an earlier run may not say which model that is, or how it is asked."""
+        given = self.public_settings
+        names = (*(name for name in ("model", "reasoning", "style") if name in given), *_OF_AN_ARM)
+        return {_AS_FLAGS.get(name, name): given.get(name) for name in names}
+
+    def beyond(self, own: "Evaluated") -> Record:
+        """The settings of a further evaluation, without those that it only has from its arm's `own`."""
+        same = {name for name in _INHERITED if self.settings.get(name) == own.settings.get(name)}
+        return {name: value for name, value in self.settings.items() if name not in same}
+
+    def is_on_data_of(self, run: RunRecord) -> bool:
+        tested = self.settings.get("dataset_source", self.settings.get("dataset_fingerprint"))
+        return tested in (run.dataset["fingerprint"], run.dataset["source"]["fingerprint"])
 
 
 def holds_evaluation(folder: Path) -> bool:

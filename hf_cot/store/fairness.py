@@ -94,8 +94,13 @@ def unfairness(runs: Labelled) -> Iterator[str]:
 
 
 def unlike_evaluations(evaluations: list[Evaluated], runs: Labelled) -> Iterator[str]:
-    """Their scores share a table with the runs', under the splits' names. A sweep makes its own fit its runs."""
-    if not (apart := [each for each in evaluations if not each.is_untuned]):
+    """Their scores share a table with the runs', under the splits' names. A sweep's are of the datasets it names."""
+    for each in (each for each in evaluations if each.run_name):
+        alike = [(label, run.scores()) for label, run in runs if run.has_scores and each.is_on_data_of(run)]
+        if alike and all(_questions(scores) != _questions(each.scores) for _, scores in alike):
+            sizes = _by_value([(str(each.label), each.scores), *alike], _questions)
+            yield f"These scores are of different numbers of questions: {sizes}."
+    if not (apart := [each for each in evaluations if not (each.is_untuned or each.run_name)]):
         return
     scored = [(str(each.label), (each.settings.get("dataset_fingerprint"), each.scores)) for each in apart]
     scored += [(label, (run.dataset["source"]["fingerprint"], run.scores())) for label, run in runs if run.has_scores]

@@ -1,8 +1,8 @@
-"""What a report is about: runs, as cells that each hold the seeds of one setting, and evaluations of other models."""
+"""What a report is about: cells that each hold the seeds of one setting, as runs or as evaluations alone."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -45,8 +45,21 @@ class Cell:
     columns: Record = field(default_factory=dict)
     """Its value of every setting that varies in the study."""
 
+    evaluations: list[Evaluated] = field(default_factory=list)
+    """They take the place of the runs, for a model that was only evaluated."""
+
+    init_from: str | None = None
+    """The variant or the run that those are of, if a sweep's file names one."""
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is an evaluation that is no arm of a sweep's grid."""
+        return any(not each.run_name for each in self.evaluations)
+
     @property
     def label(self) -> Label:
+        if self.stands_alone:
+            return self.evaluations[0].label
         return Label(cell_label(self.settings) or self.runs[0].kind, self.columns)
 
     def column_of(self, axis: str) -> str:
@@ -56,7 +69,12 @@ class Cell:
 
     @cached_property
     def results(self) -> list[ScoreSheet]:
-        return [run.scores() for run in self.runs if run.finished]
+        return [run.scores() for run in self.runs if run.finished] + [each.scores for each in self.evaluations]
+
+    @property
+    def seeds(self) -> list[int | None]:
+        """That of each of its results. None stands for any, where the scores depend on none."""
+        return [run.settings["seed"] for run in self.runs if run.finished] + [each.seed for each in self.evaluations]
 
     @cached_property
     def curves(self) -> list[list[Record]]:
@@ -92,16 +110,23 @@ class Study:
     folder: Path
     """Where its report goes."""
 
-    cells: list[Cell]
-    evaluations: list[Evaluated] = field(default_factory=list)
-    """Those that belong to none of its runs, such as a sweep's of its model before tuning."""
-
+    arms: list[Cell]
     warnings: list[str] = field(default_factory=list)
     baseline: dict[str, str] = field(default_factory=dict)
     """The values, by axis, of the cells that the others are set against."""
 
     dataset_names: dict[str, str] = field(default_factory=dict)
     """By the start of its fingerprint, what a sweep calls each dataset that it tests on."""
+
+    @property
+    def cells(self) -> list[Cell]:
+        """The arms that were trained."""
+        return [cell for cell in self.arms if cell.runs]
+
+    @property
+    def evaluations(self) -> list[Evaluated]:
+        """Those of the other arms."""
+        return [each for cell in self.arms for each in cell.evaluations]
 
     def tested_on(self, mark: str) -> str:
         """For a label, from the start of a dataset's fingerprint."""
@@ -157,37 +182,69 @@ def _all_settings(run: RunRecord) -> Record:
     return {"task": run.dataset["task"], **data} | settings | noise
 
 
+def _settings_of(cell: Cell) -> Record:
+    if cell.runs:
+        return _all_settings(cell.runs[0]) | {"evaluate_only": False, "shots": 0}
+    return cell.evaluations[0].flags | public_settings({"evaluate_only": True, "init_from": cell.init_from})
+
+
 def _give_columns(cells: list[Cell]) -> None:
-    """The axes of the grid, and whatever else differs between the runs."""
-    settings = [_all_settings(cell.runs[0]) for cell in cells]
+    """The axes of the grid, and whatever else differs between the arms."""
+    cells = sorted(cells, key=lambda cell: not cell.runs)  # a run knows the type of an axis's value
+    settings, typed = list(map(_settings_of, cells)), dict[tuple[str, str], Record]()
     for cell, own in zip(cells, settings, strict=True):
         for axis, label in cell.settings.items():
             name = axis.replace("-", "_")
-            name = name if name in own else name.rpartition(".")[2]
-            own |= {name: own.get(name, label)}
-            cell.columns[name] = None
-    names = distinct([*(name for cell in cells for name in cell.columns), *_varied(settings)])
+            name = name if name in own or (name == "data.seed" and not cell.runs) else name.rpartition(".")[2]
+            column = {name: own.get(name, label)}
+            if cell.runs:
+                typed[axis, label] = column
+            own |= (column := typed.get((axis, label), column))
+            cell.columns |= dict.fromkeys(column)
+    of_runs = [own for cell, own in zip(cells, settings, strict=True) if cell.runs]
+    varied = [*_varied(of_runs), *_varied(settings, missing_counts=False)]
+    names = distinct([*(name for cell in cells for name in cell.columns), *varied])
     for cell, own in zip(cells, settings, strict=True):
         cell.columns = {name: plain(own.get(name)) for name in names if name != "seed"}
 
 
+def _evaluated_cell(saved: Record, folder: Path) -> Cell:
+    """From a cell of a sweep's record, without the evaluations whose folders are gone."""
+    seeds = [
+        replace(
+            Evaluated.open(folder / entry["folder"]),
+            run_name=entry["run"],
+            seed=entry["seed"],
+            further=[Evaluated.open(folder / name) for name in entry["further"] if holds_evaluation(folder / name)],
+        )
+        for entry in saved["evaluations"]
+        if holds_evaluation(folder / entry["folder"])
+    ]
+    return Cell(saved["settings"], [], evaluations=seeds, init_from=saved["init_from"])
+
+
 def _sweep(folder: Path) -> Study:
     summary = read_record(folder / SWEEP_RECORD, SWEEP_FORMAT_VERSION)
-    cells, warnings, seeds = [], [], len(summary["seeds"])
-    for settings, saved in groupby(summary["cells"], key=lambda cell: cell["settings"]):
+    cells, warnings = [], []
+    for settings, group in groupby(summary["cells"], key=lambda cell: cell["settings"]):
+        saved = list(group)
         names = (name for cell in saved for name in cell["runs"])
         runs = [run for name in names if (run := RunRecord.open(folder / SWEEP_RUNS / name)).finished]
-        cells += [Cell(settings | ({APART: apart} if apart else {}), like) for apart, like in like_runs(runs).items()]
-        if len(runs) < seeds:
-            warnings.append(f"{cell_label(settings) or 'The sweep'}: {len(runs)} of {seeds} runs have finished.")
+        own = [Cell(settings | ({APART: apart} if apart else {}), like) for apart, like in like_runs(runs).items()]
+        own += [_evaluated_cell(cell, folder) for cell in saved if "evaluations" in cell]
+        cells += [cell for cell in own if cell.seeds]
+        done, seeds = sum(len(cell.seeds) for cell in own), saved[0].get("planned", len(summary["seeds"]))
+        if done < seeds:
+            warnings.append(f"{cell_label(settings) or 'The sweep'}: {done} of {seeds} runs have finished.")
     require(cells, f"No run of the sweep in {folder} has finished. Run `hf-cot sweep` again to resume it.")
     # An error may hold local paths, and a report is for sharing.
     warnings += [f"{failure['run']} failed. The sweep's logs say why." for failure in summary["failed"]]
     untuned = [Evaluated.open(folder / entry["folder"], is_untuned=True) for entry in summary["untuned"]]
+    cells = [*(Cell({}, [], evaluations=[each]) for each in untuned), *cells]
     title = summary["title"] or folder.resolve().name
     tested = (each for places in summary.get("transfer", {}).get("runs", {}).values() for each in places.items())
     dataset_names = {place["fingerprint"][:8]: name for name, place in tested}
-    return Study(title, folder, cells, untuned, warnings, summary.get("baseline", {}), dataset_names)
+    return Study(title, folder, cells, warnings, summary.get("baseline", {}), dataset_names)
 
 
 def _is_merged(run: RunRecord) -> bool:
@@ -213,9 +270,10 @@ def _runs(folder: Path) -> Study:
         runs = [RunRecord.open(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
         cells = [Cell({"variant": run.folder.name}, [run]) for run in runs if not _is_merged(run)]
         evaluations = _evaluations(folder, beside_runs=bool(cells))
-        require(cells or evaluations, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
+        cells = [*(Cell({"variant": each.folder.name}, [], evaluations=[each]) for each in evaluations), *cells]
+        require(cells, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
         left_out = [f"{run.folder.name} {_MERGED}, so it is left out." for run in runs if _is_merged(run)]
-        study = Study(folder.resolve().name, folder, cells, evaluations, left_out)
+        study = Study(folder.resolve().name, folder, cells, left_out)
     unfinished = (cell.label for cell, run in study.runs() if not run.finished)
     study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
     return study
@@ -235,9 +293,13 @@ def open_study(folder: Path, *others: Path) -> Study:
     for other in map(_open, others):
         twice = _folders(study) & _folders(other)
         require(not twice, f"{min(twice, default=None)} is named twice, and would count twice. Name each run once.")
-        study.cells, study.evaluations = study.cells + other.cells, study.evaluations + other.evaluations
+        study.arms += other.arms
         study.warnings += other.warnings
-    give_labels(study.evaluations)
+    give_labels([each for each in study.evaluations if not each.run_name])
+    _give_columns(placed := [cell for cell in study.arms if not cell.stands_alone])
+    for cell in placed:
+        for each in cell.evaluations:
+            each.label = _seed_label(cell, each.seed)
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
     if stale := [run_label(cell, run) for cell, run in study.runs() if run.finished and run.judged_by_earlier_rules]:
         study.warnings.append(
@@ -245,10 +307,12 @@ def open_study(folder: Path, *others: Path) -> Study:
             "training or sweep command again: it only scores them anew."
         )
     study.warnings += study.unfair
-    _give_columns(study.cells)
     return study
 
 
+def _seed_label(cell: Cell, seed: int | None) -> Label:
+    return Label(cell.label if seed is None else f"{cell.label}, seed {seed}", {"seed": seed} | cell.columns)
+
+
 def run_label(cell: Cell, run: RunRecord) -> Label:
-    seed = run.settings["seed"]
-    return Label(f"{cell.label}, seed {seed}", {"seed": seed} | cell.columns)
+    return _seed_label(cell, run.settings["seed"])

@@ -3,14 +3,27 @@
 from typing import Any
 
 from hf_cot.core.errors import HfCotError, require
+from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.plugins.builds import Noise, build_settings, builders
-from hf_cot.plugins.settings import check_names, settings_of
+from hf_cot.plugins.settings import Setting, check_names, settings_of
 from hf_cot.sweeps.named import DATASET
 from hf_cot.training.flags import FLAGS, RENAMED, flag_names, typed_settings
 
 _SET_BY_THE_SWEEP = {"output_dir": "--out", "seed": "`seeds`", "overwrite": "a new --out", "json": "--json"}
+# The key of a variant that trains nothing. It is a setting of the section `evaluate`.
+EVALUATE_ONLY = "evaluate_only"
+# The training flags that say which model such a variant asks, what, and how.
+ASKING_FLAGS = (
+    *("model_name_or_path", "model_revision", "trust_remote_code", "init_from"),
+    *("dataset_name", "dataset_config", "dataset_revision", *settings_of(Noise)),
+    *("reasoning", "chain_style", "max_eval_samples", "max_new_tokens", "per_device_eval_batch_size"),
+)
+_SWITCH = Setting(EVALUATE_ONLY, bool, (), None, False, "")
+# Of the settings of `evaluate`, these have a training flag that a variant gives in their place.
+_AS_FLAGS = {"style": "chain_style", "max_samples": "max_eval_samples", "batch_size": "per_device_eval_batch_size"}
+_AS_FLAGS |= {name: name for name in ("reasoning", "max_new_tokens", "trust_remote_code")} | {"seed": "seeds"}
 
-# ("data" or "train", name) -> the value as the file has it
+# ("data", "train" or "evaluate", name) -> the value as the file has it
 Settings = dict[tuple[str, str], Any]
 # axis -> label -> what that choice sets
 Axes = dict[str, dict[str, Settings]]
@@ -19,7 +32,12 @@ Axes = dict[str, dict[str, Settings]]
 def _setting(key: str, value: Any) -> Settings:
     """A bare name is the recipe's flag if there is one, else the data's, and else a method's."""
     section, _, name = str(key).replace("-", "_").rpartition(".")
-    section = section or ("data" if name == DATASET else "")
+    section = section or {DATASET: "data", "shots": "evaluate"}.get(name, "")
+    require(name != EVALUATE_ONLY, f"`{EVALUATE_ONLY}` is a key of a variant. Move it there.")
+    if section == "evaluate":
+        check_names([name], settings_of(EvaluationSettings), "evaluate")
+        require(name not in _AS_FLAGS, f"A sweep sets `{key}` from `{_AS_FLAGS.get(name)}`. Use that.")
+        return {(section, name): value}
     if not section and name not in (*FLAGS, *RENAMED):
         of_data = ["command", *(setting for task in builders().values() for setting in build_settings(task))]
         check_names([name], [*flag_names(), *of_data], "training or data")
@@ -63,6 +81,24 @@ def _axes(grid: Any, what: str) -> Axes:
     return axes
 
 
+def _keys(choices: dict[str, Settings]) -> set[tuple[str, str]]:
+    return {key for chosen in choices.values() for key in chosen}
+
+
+def _unused_flags(keys: set[tuple[str, str]]) -> list[str]:
+    return sorted(name for section, name in keys if section == "train" and name not in ASKING_FLAGS)
+
+
+def _evaluated_axes(name: str, settings: Settings, shared: Axes, own: Axes) -> Axes:
+    """A variant that trains nothing is on no shared axis of training alone, unless that says which run it asks."""
+    keys = set(settings).union(*map(_keys, own.values()))
+    if ("train", "init_from") not in keys:
+        shared = {axis: choices for axis, choices in shared.items() if not _unused_flags(_keys(choices))}
+    for flag in _unused_flags(set(settings) if ("train", "init_from") in keys else keys):
+        raise HfCotError(f"`variants.{name}` trains nothing, so `{flag}` would change nothing. Remove it.")
+    return {"variant": {name: settings | {("evaluate", EVALUATE_ONLY): True}}} | shared | own
+
+
 def read_grids(file: dict[str, Any]) -> list[Axes]:
     """One for each variant, since a variant may have a grid of its own."""
     shared, grids = _axes(file.get("grid"), "grid"), []
@@ -71,10 +107,19 @@ def read_grids(file: dict[str, Any]) -> list[Axes]:
         own = _axes(settings.pop("grid", None), f"variants.{name}.grid")
         for key in own.keys() & shared.keys():
             raise HfCotError(f"`{key}` is varied in two places. Keep one.")
-        grids.append({"variant": {str(name): settings_in(settings, f"variants.{name}")}} | shared | own)
+        trains = not _SWITCH.typed(settings.pop(EVALUATE_ONLY, False))
+        chosen = settings_in(settings, f"variants.{name}")
+        if trains:
+            grids.append({"variant": {str(name): chosen}} | shared | own)
+        else:
+            grids.append(_evaluated_axes(str(name), chosen, shared, own))
     for axes in grids or [shared]:
-        varied = [key for choices in axes.values() for key in {key for chosen in choices.values() for key in chosen}]
+        varied = [key for choices in axes.values() for key in _keys(choices)]
         for section, name in varied:
+            require(
+                section != "evaluate" or ("evaluate", EVALUATE_ONLY) in varied,
+                f"`{name}` is for a variant with `{EVALUATE_ONLY}: true`, or for the section `evaluate`. Move it.",
+            )
             require(varied.count((section, name)) == 1, f"`{section}.{name}` is varied in two places. Keep one.")
     return grids or [shared]
 

@@ -1,4 +1,4 @@
-"""The calls of the API that a sweep still has to make: training, what follows it, and scoring before tuning."""
+"""The calls of the API that a sweep still has to make for a run: training, and what follows it."""
 
 import os
 from pathlib import Path
@@ -8,24 +8,20 @@ from hf_cot.analysis.shared.checks import check_with
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.other_tests import OWN_PART, part_alone
-from hf_cot.evaluation.any_model import result_identity, sources_of_model
 from hf_cot.evaluation.saved_runs import evaluation_folder
 from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.windows import check_windows, takes_parts_of
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.plugins.registry import ANALYSES
-from hf_cot.store.folders import remove_files
-from hf_cot.store.layout import EVAL_RESULTS, EVAL_SETTINGS
+from hf_cot.store.layout import EVAL_RESULTS
 from hf_cot.store.runs import RECORD, RunRecord
 from hf_cot.store.saved_analyses import saved_result
-from hf_cot.sweeps.datasets import model_of
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.processes import Call
 from hf_cot.sweeps.transfer import Transfer
 from hf_cot.training.config import recorded_settings, resolve
 from hf_cot.training.flags import typed_settings
 from hf_cot.training.folder import continued, earlier_start, is_done
-from hf_cot.training.own_files import evaluation_files
 from hf_cot.training.plan import dataset_for, planned_run
 from hf_cot.training.rescoring import needs_rescoring
 
@@ -66,6 +62,10 @@ def _follow_ups(sweep: Sweep, run: RunRecord, data: ChainDataset) -> list[tuple[
                 calls.append((("analyze", of_run | {"analysis": name} | rows | given | outputs), bool(is_saved)))
     # A direct run can take only single hops. With none of those, it is refused.
     usable = [hops for hops in sweep.hops_at_once if takes_parts_of(hops, run.writes, run.form)]
+    require(
+        settings["model_name_or_path"] or not sweep.evaluate.get("shots"),
+        "A model from scratch has never read one question after another. Take `shots` out of `evaluate`.",
+    )
     evaluations = [sweep.evaluate] if sweep.evaluate else []
     for hops in usable or sweep.hops_at_once:
         check_windows(data.task, run.writes, run.form, hops)
@@ -93,24 +93,3 @@ def run_calls(
     if old and is_done(old, run) and not needs_rescoring(old, data.chains):
         return [call for call, done in follow_ups if not done]
     return [("train", given), *(call for call, _ in follow_ups)]
-
-
-def untuned_calls(flags: dict[str, Any], parent: Path) -> tuple[Path, list[Call]]:
-    """Scoring a run's model before tuning, with the CoT prompt. Runs that would ask the same share one folder."""
-    values = resolve(typed_settings(flags, "train"))
-    require(values["model_name_or_path"], "`untuned` is for pretrained models. Name one, or remove it.")
-    model, rows = model_of(values), dataset_for(values | {"noise_ratio": 0}, parent).chains
-    given = {
-        "style": values["chain_style"],
-        "max_samples": values["max_eval_samples"],
-        "max_new_tokens": values["max_new_tokens"],
-    }
-    identity = result_identity(model, rows, sources_of_model(model, rows), given)
-    folder = parent / f"{Path(values['model_name_or_path']).name}-{identity}"
-    if (folder / EVAL_SETTINGS).exists() and (folder / EVAL_RESULTS).exists():
-        return folder, []
-    remove_files(folder, evaluation_files(folder, list(rows.splits)))
-    parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
-    given |= {"run": model, "dataset": "".join(f"{mark}{values[key]}" for mark, key in parts if values[key])}
-    given |= {"batch_size": values["per_device_eval_batch_size"], "trust_remote_code": values["trust_remote_code"]}
-    return folder, [("evaluate", given | {"out": str(folder)})]

@@ -1,7 +1,7 @@
 """A sweep file as a list of runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -30,13 +30,14 @@ SECTIONS = {
     "grid": "A list of values for each setting that varies. Every combination is run.",
     "variants": "One more axis, for settings that change together. A variant may have a `grid` of its own, and its "
     "`init_from` may name an earlier variant. Its `dataset_name` may be VARIANT/FOLDER, for a dataset that one of the "
-    "`analyses` writes for that variant's run.",
+    "`analyses` writes for that variant's run. With `evaluate_only: true` it trains nothing: its model, or the run "
+    "of its `init_from`, is only evaluated. It may then have `shots`, and other settings as `evaluate.NAME`.",
     "seeds": "Training seeds. The data and the noise keep theirs, unless the grid varies `data.seed` or `noise_seed`.",
     "baseline": "The arm that the report sets the others against: a variant's name, or values of the grid as in "
     "`{reasoning: direct}`. On the axes that it does not name, an arm's baseline has the arm's values.",
     "analyses": "What follows each run: names, each alone or with settings, as in `[NAME, {NAME: {examples: 50}}]`. "
     "An analysis passes over the runs that it does not apply to.",
-    "evaluate": "The settings of a further evaluation of each run, as in `{samples: 128, max_samples: 100}`.",
+    "evaluate": "The settings of a further evaluation of each arm, as in `{samples: 128, max_samples: 100}`.",
     "hops_at_once": "Also ask each run in parts of these lengths, as in `[1, 2]`. A direct run takes only the 1.",
     "untuned": "With `true`, also score each pretrained model before tuning, with the CoT prompt.",
     "slurm": "What each run asks of the cluster, with `--executor slurm`: the keys below, and any other "
@@ -52,6 +53,7 @@ class Sweep:
     axes: list[str]
     seeds: list[int]
     runs: list[PlannedRun]
+    """With those of the arms that train nothing."""
     baseline: dict[str, str]
     """Its value on each axis that names it. Empty if there is none."""
     analyses: list[tuple[str, dict[str, Any]]]
@@ -82,6 +84,17 @@ def _baseline(given: Any, grids: list[Axes]) -> dict[str, str]:
     )
 
 
+def _needed_runs(runs: list[PlannedRun], first_seed: int) -> list[PlannedRun]:
+    """An arm that trains nothing has one run, unless the seed chooses its shots or the run that it asks."""
+    for run in runs:
+        require(
+            run.evaluation is None or run.train.get("model_name_or_path") or run.train.get("init_from"),
+            f"`variants.{run.cell.get('variant')}` has no model to evaluate. Give `model_name_or_path` or `init_from`.",
+        )
+    needed = (run for run in runs if run.has_seed or run.train["seed"] == str(first_seed))
+    return [run if run.has_seed else replace(run, name=run.name.rpartition(",")[0]) for run in needed]
+
+
 def _expand(file: dict[str, Any]) -> Sweep:
     for key in file:
         require(key in SECTIONS, f"Unknown section `{key}`. A sweep has {', '.join(SECTIONS)}.")
@@ -91,13 +104,14 @@ def _expand(file: dict[str, Any]) -> Sweep:
     grids = [with_dataset_axis(file, axes) for axes in read_grids(file)]
     count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
     require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
+    runs = linked_runs([run for axes in grids for run in planned_runs(file, axes, seeds)], written_datasets(file))
     return Sweep(
         title=file.get("title"),
         out=file.get("out"),
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
         baseline=_baseline(file.get("baseline"), grids),
-        runs=linked_runs([run for axes in grids for run in planned_runs(file, axes, seeds)], written_datasets(file)),
+        runs=_needed_runs(runs, seeds[0]),
         analyses=list(read_analyses(file.get("analyses") or [])),
         evaluate=read_evaluation(file.get("evaluate")),
         hops_at_once=_numbers(file, "hops_at_once", [], 1),

@@ -12,13 +12,14 @@ from hf_cot.store.folders import claimed
 from hf_cot.store.layout import EVAL_RESULTS, EVAL_SETTINGS, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.runs import EXTENDED, saved_scores
 from hf_cot.sweeps.baseline import check_shared_questions
-from hf_cot.sweeps.calls import run_calls, untuned_calls
+from hf_cot.sweeps.calls import run_calls
 from hf_cot.sweeps.cluster import Cluster
 from hf_cot.sweeps.datasets import Datasets
+from hf_cot.sweeps.evaluated import PlannedEvaluation, arm_evaluations, untuned_evaluation
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.planned import PlannedRun
 from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
-from hf_cot.sweeps.summary import summarise
+from hf_cot.sweeps.summary import evaluation_entry, summarise
 from hf_cot.sweeps.transfer import Transfer
 
 
@@ -54,7 +55,14 @@ class _Progress:
         """The runs that have their final scores, even if what follows them is still to come or has failed."""
         self.ended: set[str] = set()
         self.failed: dict[str, str] = {}
-        self.untuned: dict[str, Path] = {}
+        self.untuned: dict[str, PlannedEvaluation] = {}
+        self.evaluations: dict[str, list[PlannedEvaluation]] = {}
+        """For each run that trains nothing and has been reached, its own and any further one."""
+        self.begun: set[Path] = set()
+        """The folders of the evaluations that have been given to a job."""
+        self.earlier_evaluations = {
+            each["run"]: each for cell in _record(out).get("cells", []) for each in cell.get("evaluations", ())
+        }
         self.transfers: dict[str, Transfer] = {}
         self.earlier_places = _record(out).get("transfer", {}).get("runs", {})
         """Where the scores on other datasets are, for the runs that this command has yet to reach."""
@@ -68,6 +76,12 @@ class _Progress:
             self.trained.add(name)
         return calls
 
+    def evaluation_calls(self, evaluations: list[PlannedEvaluation]) -> list[Call]:
+        """Those that are neither saved, nor made for another arm."""
+        needed = [each for each in evaluations if not each.is_saved and each.folder not in self.begun]
+        self.begun.update(each.folder for each in needed)
+        return [each.call() for each in needed]
+
     def end(self, name: str, error: str | None = None, outcome: str = "finished") -> None:
         self.ended.add(name)
         self.failed.update({name: error}) if error else self.trained.add(name)
@@ -77,15 +91,23 @@ class _Progress:
     def summary(self) -> dict[str, Any]:
         untuned = [
             {
-                "model": read_json(folder / EVAL_SETTINGS)["model"],
-                "folder": folder.relative_to(self.out).as_posix(),
-                "results": saved_scores(folder).keyed(),
+                "model": read_json(each.folder / EVAL_SETTINGS)["model"],
+                "folder": each.folder.relative_to(self.out).as_posix(),
+                "results": saved_scores(each.folder).keyed(),
             }
-            for name, folder in self.untuned.items()
-            if name in self.trained
+            for each in self.untuned.values()
+            if each.is_saved
         ]
+        evaluated = {
+            name: entry
+            for name, entry in self.earlier_evaluations.items()
+            if name not in {*self.evaluations, *self.ended} and (self.out / entry["folder"] / EVAL_RESULTS).is_file()
+        }
+        for plan in self.sweep.runs:
+            if (own := self.evaluations.get(plan.name)) and own[0].is_saved:
+                evaluated[plan.name] = evaluation_entry(plan, [each.folder for each in own if each.is_saved], self.out)
         not_reached = self.earlier - self.flags.keys() - self.ended
-        summary = summarise(self.sweep, self.out, self.trained | not_reached, self.failed, untuned)
+        summary = summarise(self.sweep, self.out, self.trained | not_reached, evaluated, self.failed, untuned)
         places = self.earlier_places | {name: transfer.places for name, transfer in self.transfers.items()}
         return summary | ({"transfer": {"datasets": self.sweep.test_on, "runs": places}} if self.sweep.test_on else {})
 
@@ -96,15 +118,20 @@ class _Progress:
 def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -> list[Job]:
     sweep, out, jobs = progress.sweep, progress.out, []
 
-    def add(name: str, calls: list[Call]) -> None:
+    def add(name: str, calls: list[Call], is_saved: bool = True) -> None:
         if calls:
             jobs.append(Job(name, calls, out / "logs" / f"{name}.log"))
         else:
-            progress.end(name, outcome="had finished already")
+            progress.end(name, outcome="had finished already" if is_saved else "asks what another arm asks")
+
+    def evaluate(name: str, evaluations: list[PlannedEvaluation]) -> None:
+        add(name, progress.evaluation_calls(evaluations), all(each.is_saved for each in evaluations))
 
     for plan in plans:
         try:
-            flags = progress.flags[plan.name] = dict(plan.train)
+            flags = dict(plan.train)
+            if plan.evaluation is None:
+                progress.flags[plan.name] = flags
             if plan.after:
                 require(plan.after.name in progress.trained, f"It starts from {plan.after.name}, which failed.")
                 flags["init_from"] = str((out / SWEEP_RUNS / plan.after.name).absolute())
@@ -116,16 +143,20 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
                 flags["dataset_name"] = str(datasets.folder(plan.data))
             if plan.dataset:
                 flags["dataset_name"] = datasets.named(plan.dataset, plan.datasets)
+            if plan.evaluation is not None:
+                progress.evaluations[plan.name] = arm_evaluations(flags, plan.evaluation, sweep.evaluate, out)
+                evaluate(plan.name, progress.evaluations[plan.name])
+                continue
             if sweep.test_on:
                 progress.transfers[plan.name] = Transfer(
                     {name: datasets.named(name, plan.datasets) for name in sweep.test_on}
                 )
             calls = progress.calls(plan.name)
             if sweep.untuned:
-                folder, scoring = untuned_calls(flags, out / "untuned")
-                if (name := f"untuned-{folder.name}") not in progress.untuned:
-                    progress.untuned[name] = folder
-                    add(name, scoring)
+                before = untuned_evaluation(flags, out)
+                if (name := f"untuned-{before.folder.name}") not in progress.untuned:
+                    progress.untuned[name] = before
+                    evaluate(name, [before])
             add(plan.name, calls)
         except HfCotError as error:
             progress.end(plan.name, str(error))

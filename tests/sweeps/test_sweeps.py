@@ -288,6 +288,7 @@ def test_each_revision_of_a_model_is_probed_for_two_hop_data_of_its_own(tmp_path
     [
         ("train: {reasoning: direct}\nhops_at_once: [2]", "writes no bridge"),
         ("untuned: true", "for pretrained models"),
+        ("evaluate: {shots: 1}", "Take `shots` out"),
     ],
 )
 def test_what_could_not_follow_a_run_is_found_before_it_trains(tmp_path, text, cause):

@@ -13,7 +13,7 @@ from hf_cot.evaluation.comparisons.result import Comparison
 from hf_cot.evaluation.comparisons.tables import difference_table, solved_table
 from hf_cot.evaluation.settings import setting_words
 from hf_cot.figures.differences import difference_figure
-from hf_cot.report.sections.scores import sets_apart
+from hf_cot.report.sections.scores import further_of, sets_apart
 from hf_cot.store.runs import RunRecord, SavedEvaluation
 from hf_cot.store.study import Cell, Study, cell_label
 
@@ -52,13 +52,17 @@ def _scorings(study: Study, cell: Cell) -> dict[_Scoring, Arm]:
         found[_Scoring()][str(run.folder)] = Outputs.of_run(run)
         for saved in run.later_evaluations():
             found[_scoring(study, run, saved)].setdefault(str(run.folder), Outputs.of_run(run, saved))
+    for each in cell.evaluations:
+        for words, scored in [((), each), *further_of(each).items()]:
+            found[_Scoring("", words)][str(each.folder)] = Outputs(scored.folder, scored.scores, scored.settings)
     return {scoring: Arm(cell.label, list(seeds.values())) for scoring, seeds in found.items()}
 
 
 def _scored_as(scoring: _Scoring, cell: Cell, scorings: dict[_Scoring, Arm]) -> Arm | None:
     """What is another dataset for one arm may be the own dataset of the other, whose final scores are then of it."""
-    run = cell.runs[0]
-    if scoring in scorings or scoring.dataset != run.dataset["source"]["fingerprint"][:8]:
+    if scoring in scorings or not cell.runs:
+        return scorings.get(scoring)
+    if scoring.dataset != (run := cell.runs[0]).dataset["source"]["fingerprint"][:8]:
         return scorings.get(scoring)
     limits = {"max_samples": run.settings["max_eval_samples"], "max_new_tokens": run.settings["max_new_tokens"]}
     return scorings.get(_Scoring("", () if list(scoring.words) == setting_words(limits) else scoring.words))
@@ -98,7 +102,7 @@ def _main_rows(found: _Found, start: str) -> list[Record]:
 
 def _tables(every: list[_Found], count: int) -> Iterator[Table]:
     several = len({found.baseline for found in every}) > 1
-    note = "The arm minus its baseline, on the same questions. The interval and p cover questions and training seeds"
+    note = "The arm minus its baseline, on the same questions. The interval and p cover questions and seeds"
     note += f", and have Bonferroni's correction for {count} arms." if count > 1 else "."
     for name, title, start in (
         ("differences", "Answer accuracy", "accuracy"),
@@ -136,7 +140,7 @@ def _notes(every: list[_Found]) -> Iterator[Table]:
 def differences(study: Study) -> Iterator[Block]:
     if not study.baseline:
         return
-    cells = [cell for cell in study.cells if cell.results]
+    cells = [cell for cell in study.arms if cell.results and cell.settings]
     places, arms_of = [cell.settings for cell in cells], defaultdict(list)
     yield f"The baseline is {cell_label(study.baseline)}."
     for cell in (cell for cell in cells if not is_baseline(cell.settings, study.baseline)):

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from hf_cot.core.blocks import Block
 from hf_cot.report.browser.page import FOLDER, PAGE, Source, write_browser
-from hf_cot.report.sections.scores import sets_apart
+from hf_cot.report.sections.scores import further_of, sets_apart
 from hf_cot.store.study import Study, run_label
 
 
@@ -15,6 +15,9 @@ def _sources(study: Study) -> list[Source]:
     runs = [(run_label(cell, run), run) for cell, run in study.runs()]
     sources = [Source(label, run.folder, run) for label, run in runs if run.has_scores]
     sources += [Source(each.label, each.folder, settings=each.settings) for each in study.evaluations]
+    for each in study.evaluations:
+        for apart, further in further_of(each).items():
+            sources.append(Source(", ".join([each.label, *apart]), further.folder, settings=further.settings))
     for label, run in runs:
         for saved in run.later_evaluations():
             words = sets_apart(study, run, saved) or ["evaluated again"]

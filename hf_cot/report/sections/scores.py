@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from hf_cot.core.blocks import Block, Label, Rows, Table, distinct, spread, stacked, text_rows
+from hf_cot.core.blocks import Block, Label, Record, Rows, Table, distinct, spread, stacked, text_rows
 from hf_cot.evaluation.scores import sampled_ks, score_notes, score_table
 from hf_cot.evaluation.settings import setting_words
 from hf_cot.report.results import score_results
+from hf_cot.store.evaluations import Evaluated
 from hf_cot.store.runs import SCORING, RunRecord, SavedEvaluation
 from hf_cot.store.scores import ScoreSheet, over_seeds
 from hf_cot.store.study import Study, run_label
@@ -44,20 +45,26 @@ def _shortcuts(study: Study, splits: list[str]) -> Iterator[Table]:
 
 
 def final_scores(study: Study) -> Iterator[Block]:
-    before = [(evaluated.label, evaluated.scores) for evaluated in study.evaluations]
-    each = before + [(run_label(cell, run), run.scores()) for cell, run in study.runs() if run.finished]
+    each, shortcuts = [], list[Record | None]()
+    for cell in study.arms:
+        runs = [run for run in cell.runs if run.finished]
+        each += [(evaluated.label, evaluated.scores) for evaluated in cell.evaluations]
+        each += [(run_label(cell, run), run.scores()) for run in runs]
+        shortcuts += [*[None] * len(cell.evaluations), *(run.shortcuts for run in runs)]
     if not each:
         return
-    groups: Groups = [(label, [results]) for label, results in before]
-    groups += [(cell.label, cell.results) for cell in study.cells if cell.results]
+    groups: Groups = [(cell.label, cell.results) for cell in study.arms if cell.results]
     splits = distinct(split for _, results in each for split in results.main_parts)
     note = "The model writes its own chain, greedily. ± is the sample standard deviation over training seeds."
+    if any(evaluated.run_name and evaluated.settings.get("shots") for evaluated in study.evaluations):
+        note += " In a few-shot arm, the seed chooses the examples."
+    if any(evaluated.run_name and evaluated.seed is None for evaluated in study.evaluations):
+        note += " An arm that depends on no seed is scored once."
     yield Table("accuracy", "Answer accuracy", _over_seeds(groups, "accuracy", splits), note)
     yield from _shortcuts(study, splits)
     if any(row.measure == "answer_named_accuracy" for _, results in each for row in results.rows):
         note = "An untuned model does not know the format, so compare before and after tuning here."
         yield Table("answer-named", "The answer is named", _over_seeds(groups, "answer_named_accuracy", splits), note)
-    shortcuts = [*[None] * len(before), *(run.shortcuts for _, run in study.runs() if run.finished)]
     tables = ((label, score_table(results, own)) for (label, results), own in zip(each, shortcuts, strict=True))
     yield Table("runs", "Each run", stacked(tables), labels=2)
     if notes := [[label, note] for label, results in each for note in score_notes(results)]:
@@ -76,6 +83,11 @@ def sets_apart(study: Study, run: RunRecord, saved: SavedEvaluation) -> list[str
     return words + setting_words(settings | {"hops_at_once": None})
 
 
+def further_of(each: Evaluated) -> dict[tuple[str, ...], Evaluated]:
+    """The further evaluations of an arm that trains nothing, by the words that `sets_apart` gives a run's."""
+    return {tuple(setting_words(further.beyond(each))): further for further in each.further}
+
+
 def _further_evaluations(study: Study, in_parts: bool) -> tuple[Groups, list[str]]:
     """The seeds of a setting are pooled where their weights, dataset and limits are alike. And the test splits."""
     by_run: dict[Label, dict[Path, ScoreSheet]] = defaultdict(dict)  # an end and its checkpoint are one seed
@@ -84,6 +96,10 @@ def _further_evaluations(study: Study, in_parts: bool) -> tuple[Groups, list[str
             if bool(saved.settings.get("hops_at_once")) == in_parts:
                 label = Label(", ".join([cell.label, *sets_apart(study, run, saved)]), cell.columns)
                 by_run[label][run.folder] = saved.scores
+    for cell in () if in_parts else study.arms:
+        for each in cell.evaluations:
+            for words, further in further_of(each).items():
+                by_run[Label(", ".join([cell.label, *words]), cell.columns)][each.folder] = further.scores
     groups: Groups = [(label, list(runs.values())) for label, runs in by_run.items()]
     return groups, distinct(part for _, found in groups for part in found[0].main_parts if part.startswith("test"))
 
@@ -105,7 +121,7 @@ def further_evaluations(study: Study) -> Iterator[Block]:
     groups, splits = _further_evaluations(study, in_parts=False)
     if groups:
         yield Table("evaluations", "Answer accuracy", _over_seeds(groups, "accuracy", splits))
-    groups += [(each.label, [each.scores]) for each in study.evaluations]
+    groups += [(cell.label, cell.results) for cell in study.arms if cell.evaluations]
     for split in distinct([*splits, *(split for each in study.evaluations for split in each.scores.scored_splits)]):
         yield from _pass_rates([(label, results) for label, results in groups if sampled_ks(results[0], split)], split)
 

@@ -152,14 +152,19 @@ def _maps(grids: list[tuple[_Line, Grid]]) -> Iterator[Block]:
         yield Table("-".join(["size-map", title, *units]), about, [header, *rows], labels=4, shown=False)
 
 
+def _lines(study: Study) -> Iterator[_Line]:
+    """An arm that was only evaluated goes by the record of a run on its dataset, and so shares that run's figures."""
+    for cell in (cell for cell in study.arms if cell.results):
+        alike = (run for _, run in study.runs() if run.finished and cell.evaluations[0].is_on_data_of(run))
+        if not (run := cell.runs[0] if cell.runs else next(alike, None)):
+            yield _Line(cell.label, cell.results, {}, {})
+        elif recorded := run.dataset["size"]:
+            parts = recorded.get("parts", [recorded])
+            yield from (_Line(cell.label, cell.results, sizes, run.shortcuts) for sizes in parts)
+
+
 def by_size(study: Study) -> Iterator[Block]:
-    lines = [
-        _Line(cell.label, cell.results, sizes, cell.runs[0].shortcuts)
-        for cell in study.cells
-        if cell.results and (recorded := cell.runs[0].dataset["size"])
-        for sizes in recorded.get("parts", [recorded])
-    ]
-    lines = lines or [_Line(each.label, [each.scores], {}, {}) for each in study.evaluations]
+    lines = list(_lines(study))
     grids = [(line, grid) for line in lines for grid in _grids(line)]
     yield from _maps(grids)
     every = [(line, series) for line in lines for series in _series(line)]

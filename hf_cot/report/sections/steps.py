@@ -16,8 +16,7 @@ Checked = dict[str, dict[str, list[ScoreSheet]]]
 
 
 def _checked(study: Study) -> Checked:
-    arms = [(each.label, [each.scores]) for each in study.evaluations]
-    arms += [(cell.label, cell.results) for cell in study.cells if cell.results]
+    arms = [(cell.label, cell.results) for cell in study.arms if cell.results]
     found: Checked = {}
     for label, seeds in arms:
         for part in filter(is_test, seeds[0].main_parts):

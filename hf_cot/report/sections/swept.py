@@ -10,7 +10,6 @@ from hf_cot.plugins.builds import source_names
 from hf_cot.report.arms import Arm, arm_figures, as_number, compared_tests
 from hf_cot.report.costs import LEARNT
 from hf_cot.store.fairness import like_runs
-from hf_cot.store.runs import RunRecord
 from hf_cot.store.scores import ScoreSheet, over_seeds
 from hf_cot.store.study import APART, Cell, Study, cell_label
 
@@ -21,6 +20,8 @@ _LEAST_GROWTH = 1.5
 
 # By the settings that a line's points share, and then by the number: the cells at that point.
 Lines = dict[tuple[tuple[str, str], ...], dict[float, list[Cell]]]
+# By the number and the seed. One that depends on no seed is under None, and holds for all.
+Accuracies = dict[float, dict[int | None, float]]
 
 
 def _others(cell: Cell, column: str | None, is_axis: bool) -> dict[str, str]:
@@ -76,7 +77,8 @@ def _by_rows(cells: list[Cell]) -> tuple[str | None, Lines]:
 
 def _swept(cells: list[Cell]) -> Iterator[tuple[str, str, Lines]]:
     """Each with its name and its words. A seed is no quantity, and one that is the number of rows is drawn once."""
-    cause, by_rows = _by_rows(cells)
+    trained = [cell for cell in cells if cell.runs]
+    cause, by_rows = _by_rows(trained) if trained else (None, {})
     rows_words = "training rows"
     for column in (name for name in cells[0].columns if not name.endswith("seed") and name not in _NAMES):
         lines = _lines(cells, column, lambda cell: as_number(cell.columns[column]))  # noqa: B023
@@ -90,16 +92,13 @@ def _swept(cells: list[Cell]) -> Iterator[tuple[str, str, Lines]]:
         yield "training_rows", rows_words, by_rows
 
 
-def _scores(cells: list[Cell]) -> list[tuple[RunRecord, ScoreSheet]]:
-    return [pair for cell in cells for pair in zip(cell.runs, cell.results, strict=True)]
+def _scores(cells: list[Cell]) -> list[tuple[int | None, ScoreSheet]]:
+    return [pair for cell in cells for pair in zip(cell.seeds, cell.results, strict=True)]
 
 
-def _accuracies(line: dict[float, list[Cell]], test: str) -> dict[float, dict[int, float]]:
-    """By place and seed."""
+def _accuracies(line: dict[float, list[Cell]], test: str) -> Accuracies:
     found = {
-        place: {
-            run.settings["seed"]: row.value for run, scores in _scores(cells) if (row := scores.get(test, "accuracy"))
-        }
+        place: {seed: row.value for seed, scores in _scores(cells) if (row := scores.get(test, "accuracy"))}
         for place, cells in line.items()
     }
     return {place: seeds for place, seeds in found.items() if seeds}
@@ -113,12 +112,12 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) else str(value)
 
 
-def _enough(accuracies: dict[float, dict[int, float]], choose: Callable[[list[float]], float]) -> str:
+def _enough(accuracies: Accuracies, choose: Callable[[list[float]], float]) -> str:
     """For each seed, one of the places at which it ends high enough. That is not known if it lacks some runs."""
     texts = {}
-    for seed in sorted({seed for seeds in accuracies.values() for seed in seeds}):
-        reached = [place for place, seeds in accuracies.items() if seeds.get(seed, 0) >= LEARNT]
-        is_whole = all(seed in seeds for seeds in accuracies.values())
+    for seed in sorted({seed for seeds in accuracies.values() for seed in seeds if seed is not None}) or [0]:
+        reached = [place for place, seeds in accuracies.items() if seeds.get(seed, seeds.get(None, 0)) >= LEARNT]
+        is_whole = all(seed in seeds or None in seeds for seeds in accuracies.values())
         texts[seed] = "runs missing" if not is_whole else _number(choose(reached)) if reached else "none"
     return each_seed(texts)
 
@@ -143,7 +142,7 @@ def _tables(name: str, words: str, lines: Lines, tests: list[str]) -> Iterator[T
 
 
 def by_setting(study: Study) -> Iterator[Block]:
-    cells = [cell for cell in study.cells if all(run.finished for run in cell.runs)]
+    cells = [cell for cell in study.arms if not cell.stands_alone and all(run.finished for run in cell.runs)]
     tests = compared_tests(scores for cell in cells for scores in cell.results)
     for name, words, lines in _swept(cells) if tests else ():
         arms = [Arm(dict(key), {test: _points(line, test) for test in tests}) for key, line in lines.items()]
