@@ -42,6 +42,7 @@ nav:
       - results/ood.md
       - results/tasks.md
       - results/functions.md
+      - results/baselines.md
       - results/forms.md
       - results/transfer.md
       - results/methods.md
@@ -68,6 +69,7 @@ nav:
       - reference/forms.md
       - reference/methods.md
       - reference/measures.md
+      - reference/baselines.md
       - reference/comparisons.md
       - reference/scoring.md
       - reference/analyses.md
