@@ -12,9 +12,9 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import settings_of
-from hf_cot.sweeps.axes import Axes, mapping_of, settings_in
+from hf_cot.sweeps.axes import EVALUATE_ONLY, Axes, mapping_of, settings_in
 from hf_cot.sweeps.datasets import typed_data
-from hf_cot.sweeps.follow_ups import written_datasets
+from hf_cot.sweeps.follow_ups import typed_evaluation, written_datasets
 from hf_cot.sweeps.labels import Label, read_label
 from hf_cot.sweeps.named import DATASET, LABEL, Named, check_name, read_named
 from hf_cot.training.flags import override
@@ -45,6 +45,14 @@ class PlannedRun:
     label: Label | None = field(default=None, kw_only=True)
     labelled_by: "PlannedRun | None" = field(default=None, kw_only=True)
     """How a teacher writes the chains of its dataset, and that teacher if it is a run of the sweep."""
+
+    evaluation: dict[str, Any] | None = field(default=None, kw_only=True)
+    """If it trains nothing, its own settings of `evaluate`, typed."""
+
+    @property
+    def has_seed(self) -> bool:
+        """Whether its scores depend on its seed."""
+        return self.evaluation is None or bool(self.evaluation.get("shots") or self.after)
 
     @property
     def depth(self) -> int:
@@ -81,7 +89,7 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
     named, written = named_datasets(file), written_datasets(file)
     for labels in product(*axes.values()):
         cell = dict(zip(axes, labels, strict=True))
-        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}, LABEL: {}}
+        sections: dict[str, dict[str, Any]] = {"data": {}, "train": {}, LABEL: {}, "evaluate": {}}
         for settings in (base, *(axes[axis][label] for axis, label in cell.items())):
             for section, values in sections.items():
                 sections[section] = override(values, {name: v for (at, name), v in settings.items() if at == section})
@@ -97,9 +105,11 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
         label = read_label(sections[LABEL])
+        asked = sections["evaluate"]
+        evaluation = typed_evaluation(asked) if asked.pop(EVALUATE_ONLY, False) else None
         for seed in seeds:
-            flags = train | {"seed": str(seed)}
-            yield PlannedRun(_folder_name(cell, seed), cell, data, flags, {}, chosen, datasets, label=label)
+            name, flags = _folder_name(cell, seed), train | {"seed": str(seed)}
+            yield PlannedRun(name, cell, data, flags, {}, chosen, datasets, label=label, evaluation=evaluation)
 
 
 def _without_noise(run: PlannedRun, source: PlannedRun, rows: str) -> PlannedRun:
@@ -127,6 +137,7 @@ def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
             found and name != run.cell["variant"],
             f"`{key}: {run.train.get(key, name)}` must name an earlier variant with one run for each of this one's.",
         )
+        require(found[0].evaluation is None, f"`{key}: {name}` names a variant that trains nothing.")
         return found[0]
 
     for run in runs:
