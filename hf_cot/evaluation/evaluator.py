@@ -238,6 +238,8 @@ class Evaluator:
             written = again.get(at, outputs[at])
             if (key := (id(question.row), tuple(written.ids), *written[1:])) not in judged:
                 judged[key] = self._predict(question, written, positions, at in again)
+            # A chain that reached its limit is unfinished, even if the model then gave an answer when asked for one.
+            written = written._replace(cut_off=True) if outputs[at].cut_off else written
             attempts.append(Attempt(question.ids, written, judged[key]))
         return attempts
 

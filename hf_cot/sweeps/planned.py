@@ -107,6 +107,7 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
         label = read_label(sections[LABEL])
         asked = sections["evaluate"]
         evaluation = typed_evaluation(asked) if asked.pop(EVALUATE_ONLY, False) else None
+        require(not label or evaluation is None, "A variant that trains nothing has no use for `label`. Remove it.")
         for seed in seeds:
             name, flags = _folder_name(cell, seed), train | {"seed": str(seed)}
             yield PlannedRun(name, cell, data, flags, {}, chosen, datasets, label=label, evaluation=evaluation)

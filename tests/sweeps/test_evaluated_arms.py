@@ -148,7 +148,7 @@ def test_an_arm_is_only_on_the_axes_that_can_change_it(tmp_path):
     """
     runs = read_sweep(written(tmp_path, text)).runs
     assert [run.name for run in runs[:2]] == [f"reasoning={mode},variant=base" for mode in ("cot", "direct")]
-    assert [run.after for run in runs[10:]] == runs[2:10]
+    assert [run.after["init_from"] for run in runs[10:]] == runs[2:10]
 
 
 def test_the_recipe_trains_one_arm_and_scores_each_zero_shot_one_once():
