@@ -42,11 +42,13 @@ nav:
       - results/ood.md
       - results/tasks.md
       - results/functions.md
+      - results/baselines.md
       - results/forms.md
       - results/transfer.md
       - results/methods.md
       - results/comparisons.md
       - results/robust.md
+      - results/teachers.md
       - results/inside.md
       - results/audit.md
       - results/real-data.md
@@ -63,11 +65,13 @@ nav:
       - reference/datasets.md
       - reference/gym.md
       - reference/mixtures.md
+      - reference/teachers.md
       - reference/files.md
       - reference/training.md
       - reference/forms.md
       - reference/methods.md
       - reference/measures.md
+      - reference/baselines.md
       - reference/comparisons.md
       - reference/scoring.md
       - reference/analyses.md

@@ -6,6 +6,7 @@ from typing import Any
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.plugins.plugin import Plugin
+from hf_cot.plugins.settings import settings_of
 from hf_cot.plugins.task import Reasoning
 
 DEFAULT_METHOD = "sft"
@@ -20,6 +21,9 @@ class Method(Plugin):
     ignored_flags: tuple[str, ...] = ()
     """The flags that a plain `MethodTrainer` honours and its trainer does not. A run that gives one is refused."""
 
+    refused_flags: Mapping[str, str] = {}
+    """Flags that users know from the library that it rests on, each with the reason that it has no such setting."""
+
     is_supervised: bool = True
     """Whether it trains on the dataset's completions. If not, a thinking model keeps its room to think."""
 
@@ -29,6 +33,10 @@ class Method(Plugin):
     @abstractmethod
     def trainer(self, config: Any, data: Any, settings: Any) -> Any:
         """A `MethodTrainer`, from the run's flags and its rows."""
+
+    def run_settings(self) -> list[str]:
+        """Its settings that are declared with `names_run`."""
+        return [name for name, each in settings_of(self.Settings).items() if each.rules.names_run]
 
     def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults for the recipe's flags and its own, from those that were given."""
