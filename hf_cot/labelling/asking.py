@@ -8,10 +8,14 @@ from typing import Any
 import pyarrow as pa
 
 from hf_cot.core.notices import progress_bar
+from hf_cot.core.traces import THINKING_STEPS
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches, table_of
+from hf_cot.data.importer import THINKING_FIELD
 from hf_cot.data.mixture import PART
 from hf_cot.data.sameness import question_id
+from hf_cot.evaluation.evaluator import Attempt
 from hf_cot.evaluation.intervals import share
+from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.sampling import sampled_attempts
 from hf_cot.evaluation.saved_runs import open_evaluator
 from hf_cot.evaluation.settings import EvaluationSettings
@@ -48,12 +52,12 @@ class Labeller:
         self.right_chains: list[float] = []
         """For each question, the share of its outputs that are right. The second has those whose steps are judged."""
 
-    def _outcome(self, true: Row, attempts: list[Any]) -> list[Row]:
+    def _outcome(self, question: Question, attempts: list[Attempt]) -> list[Row]:
         """The rows that one question's outputs give. Repeats stay, or a rare slip would weigh as the usual chain."""
         self.right_answers.append(fmean(each.prediction["correct"] for each in attempts))
         chains = [self.evaluator.measures.has_whole_chain(each.prediction) for each in attempts]
         self.right_chains += [] if None in chains else [fmean(map(bool, chains))]
-        made = [self.maker.row(true, each) for each in attempts]
+        made = [self.maker.row(question, each) for each in attempts]
         rows = [row for row in made if not isinstance(row, str)]
         self.counts.update(reason for reason in made if isinstance(reason, str))
         self.counts.update(
@@ -64,7 +68,7 @@ class Labeller:
         )
         return rows
 
-    def rows(self, train: pa.Table) -> Iterator[Row]:
+    def _rows(self, train: pa.Table) -> Iterator[Row]:
         """In the order of their questions. A fact has no chain to write, and stays as it is."""
         sampling = self.settings.samples, self.settings.sampling_temperature, self.settings.seed
         with progress_bar("Labelling", len(train), "question") as bar:
@@ -72,9 +76,17 @@ class Labeller:
                 asked = [row for row in rows if not self.task.is_fact(row)]
                 questions = self.evaluator.questions(asked, "cot") if asked else []
                 drawn = sampled_attempts(self.evaluator, self.generator, questions, *sampling, share_work=False)
+                outcomes = map(self._outcome, questions, drawn)
                 for row in rows:
-                    yield from [row] if self.task.is_fact(row) else self._outcome(row, next(drawn))
+                    yield from [row] if self.task.is_fact(row) else next(outcomes)
                     bar.update()
+
+    def labelled(self, train: pa.Table) -> pa.Table:
+        """The source's rows and the teacher's may each have thinking, whether or not the other has."""
+        has_column = THINKING_STEPS in train.column_names
+        table = table_of(self._rows(train), train.schema if has_column else train.schema.append(THINKING_FIELD))
+        is_needed = has_column or table[THINKING_STEPS].null_count < len(table)
+        return table if is_needed else table.drop_columns(THINKING_STEPS)
 
     def results(self) -> dict[str, Any]:
         """How the teacher did. An accuracy is over all its outputs, and its interval is over the questions."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hf_cot.core.errors import require
 from hf_cot.core.notices import notify
-from hf_cot.data.chains import LEFT_OUT_AS_TRAINED, ChainDataset, table_of
+from hf_cot.data.chains import LEFT_OUT_AS_TRAINED, ChainDataset
 from hf_cot.data.derived import check_clean_tests
 from hf_cot.data.edits import checked_edit
 from hf_cot.data.folder import (
@@ -68,7 +68,7 @@ def _dataset(teacher: Teacher, train: pa.Table, record: dict[str, Any]) -> Chain
 
 def _labelled(teacher: Teacher, settings: LabelSettings, request: dict[str, Any]) -> ChainDataset:
     source, labeller = teacher.source, Labeller(teacher, settings)
-    train = table_of(labeller.rows(true_rows(source)), source.splits["train"].schema)
+    train = labeller.labelled(true_rows(source))
     results = labeller.results()
     require(results["questions"], "Every training row is a fact, so there is no chain to write. Use another dataset.")
     require(

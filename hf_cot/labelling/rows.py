@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from hf_cot.core.replies import KNOWN_THINKING
+from hf_cot.core.traces import THINKING_STEPS, trace_steps
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.edits import ROW_FAULTS
 from hf_cot.data.mixture import task_of
 from hf_cot.evaluation.evaluator import Attempt, Evaluator
+from hf_cot.evaluation.questions import Question
+from hf_cot.evaluation.thinking import as_one_chain
 from hf_cot.plugins.task_protocols import WalksGraph, judges_steps
 
 Row = dict[str, Any]
@@ -20,19 +22,18 @@ class RowMaker:
         self.source, self.evaluator, self.keeps_wrong = source, evaluator, keeps_wrong
         self.words = set(source.task.symbols(source.splits["train"], source.style))
 
-    def _chain(self, true: Row, prediction: Row) -> tuple[list[str], str]:
-        """The steps in the chain's order, and the answer. Thinking comes first, unless the task judges each step."""
-        evaluator, reply = self.evaluator, prediction.get("reply", prediction["output"])
-        task = task_of(evaluator.task, true)
-        if judges_steps(task):
-            steps, answer = task.read_chain(reply, true, evaluator.style)
-            return evaluator.data.form.ordered({"steps": steps})["steps"], answer or ""
-        thinking = evaluator.thinking or KNOWN_THINKING
-        is_opened = evaluator.data.close_thinking and thinking.is_opened_by(prediction["prompt"])
-        thought, reply = thinking.split(prediction["output"], is_opened)
-        steps, answer = task.read_chain(reply, true, evaluator.style)
-        thoughts = [line.strip() for line in thought.split("\n") if line.strip()]
-        return thoughts + evaluator.data.form.ordered({"steps": steps})["steps"], answer or ""
+    def _chain(self, question: Question, output: str) -> Row:
+        """The steps in the chain's order, how many of them were thinking, and the answer."""
+        true, style, form = question.row, self.evaluator.style, self.evaluator.data.form
+        task, (thinking, reply) = task_of(self.evaluator.task, true), self.evaluator.parts(output, question)
+        (steps, answer), thought = task.read_chain(reply, true, style), None
+        if task.has_prose_steps:
+            # A line that reads as the final answer would teach the student to stop in the middle of its chain.
+            lines = [line for line in map(str.strip, thinking.split("\n")) if not task.has_answered(f"{line}\n")]
+            steps, thought = trace_steps(f"<think>{thinking}</think>{reply}", [*filter(None, lines), *steps])
+        else:
+            steps = task.read_chain(as_one_chain(task, true, style, thinking, reply), true, style).steps
+        return {"steps": form.ordered({"steps": steps})["steps"], THINKING_STEPS: thought, "answer": answer or ""}
 
     def _is_well_formed(self, row: Row, true: Row) -> bool:
         """Whether the task can write the row in its own words, and reads the same answer from what it wrote."""
@@ -50,24 +51,24 @@ class RowMaker:
         has_own_words = not self.words or self.words.issuperset(completion.split())
         return has_own_words and bool(answer and task.agree(answer, row["answer"], true))
 
-    def row(self, true: Row, attempt: Attempt) -> Row | str:
+    def row(self, question: Question, attempt: Attempt) -> Row | str:
         """A wrong chain has the truth beside it, as a row that noise changed has. Otherwise, one of the `REASONS`."""
-        prediction = attempt.prediction
+        true, prediction = question.row, attempt.prediction
         if attempt.written.cut_off:
             return CUT_OFF
         if not prediction["predicted_answer"]:
             return NO_ANSWER
-        steps, answer = self._chain(true, prediction)
+        row = true | self._chain(question, attempt.written.text)
+        row |= {"answer": true["answer"]} if prediction["correct"] else {}
         is_judged = judges_steps(task_of(self.evaluator.task, true))
-        if not steps and (true["steps"] or not is_judged):
+        if not row["steps"] and (true["steps"] or not is_judged):
             return NO_STEPS
-        row = true | {"steps": steps, "answer": true["answer"] if prediction["correct"] else answer}
         if not self._is_well_formed(row, true):
             return MALFORMED
         if not (prediction["correct"] or self.keeps_wrong):
             return WRONG
-        is_right = prediction["correct"] and self.evaluator.measures.has_whole_chain(prediction) is not False
-        if is_right or row == true:
+        has_true_steps = row["steps"] == true["steps"] or self.evaluator.measures.has_whole_chain(prediction)
+        if prediction["correct"] and (has_true_steps or not is_judged):
             return row
         # Of free text, only the answer is known to be wrong.
-        return row | {"clean_steps": true["steps"] if is_judged else steps, "clean_answer": true["answer"]}
+        return row | {"clean_steps": (true if is_judged else row)["steps"], "clean_answer": true["answer"]}
