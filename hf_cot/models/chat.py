@@ -1,6 +1,7 @@
 """A question and its reply as one exchange in a model's own chat template."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple
 from datetime import date
@@ -30,9 +31,9 @@ class TurnEnding(NamedTuple):
 
 
 def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]], **fields: Any) -> list[str]:
-    """Each exchange is a user's message alone, which gets the opening of a reply, or a message and its reply.
+    """Each exchange is a user's messages and the replies, in turn. One that ends in a message gets a reply's opening.
 
-    `fields` are further keys of the reply's message.
+    `fields` are further keys of a reply's message.
     """
     name = tokenizer.name_or_path or "this model"
     require(
@@ -40,13 +41,16 @@ def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]
         f"The tokenizer of {name} has no chat template. Use an instruction model, or the `alpaca` style.",
     )
     chats = [
-        [{"role": "user", "content": asked}, *({"role": "assistant", "content": text, **fields} for text in reply)]
-        for asked, *reply in exchanges
+        [
+            {"role": "assistant", "content": text, **fields} if at % 2 else {"role": "user", "content": text}
+            for at, text in enumerate(exchange)
+        ]
+        for exchange in exchanges
     ]
     template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
     try:
         return tokenizer.apply_chat_template(
-            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) == 1, chat_template=template
+            chats, tokenize=False, add_generation_prompt=len(exchanges[0]) % 2 == 1, chat_template=template
         )
     except TemplateError as error:
         raise HfCotError(f"The chat template of {name} failed ({first_line(error)}). Use the `alpaca` style.") from None
@@ -54,6 +58,17 @@ def _render(tokenizer: PreTrainedTokenizerBase, exchanges: list[tuple[str, ...]]
 
 def chat_prompts(tokenizer: PreTrainedTokenizerBase, messages: list[str]) -> list[str]:
     return _render(tokenizer, [(message,) for message in messages])
+
+
+def chat_prompt_after(tokenizer: PreTrainedTokenizerBase, earlier: list[tuple[str, str]], message: str) -> str:
+    """The prompt of a message that follows some `earlier` ones, each with its reply."""
+    [prompt] = _render(tokenizer, [(*(text for turn in earlier for text in turn), message)])
+    require(
+        all(reply.strip() in prompt for _, reply in earlier),
+        f"The chat template of {tokenizer.name_or_path} does not keep earlier replies whole, so it cannot show "
+        "examples. Use the `alpaca` style.",
+    )
+    return prompt
 
 
 def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:
@@ -67,27 +82,32 @@ def turn_ending(tokenizer: PreTrainedTokenizerBase) -> TurnEnding:
     return TurnEnding(text, "", tokenizer.eos_token_id)
 
 
-def _shown_thinking(tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], list[str]]:
-    """The openers and the closers that the template shows, with the space around them."""
+def turn_opening(tokenizer: PreTrainedTokenizerBase, *reply: str, **fields: Any) -> str:
+    """What the template writes after a question: up to the end of the prompt, or up to the text of a `reply`."""
+    return _render(tokenizer, [(_QUESTION, *reply)], **fields)[0].rpartition(_QUESTION)[2].partition(_REPLY)[0]
 
-    def after_question(*reply: str, **fields: Any) -> str:
-        return _render(tokenizer, [(_QUESTION, *reply)], **fields)[0].rpartition(_QUESTION)[2].partition(_REPLY)[0]
 
-    prompt, plain = after_question(), after_question(_REPLY)
-    openers: list[str] = []
-    closers: list[str] = []
+def shown_thoughts(tokenizer: PreTrainedTokenizerBase) -> Iterator[tuple[str, str]]:
+    """For each way in which the template takes a thought, its text from the question to that, and on to the reply."""
     # Templates take a thought under one of these keys, or as a part of the content.
     keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
     parts = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _REPLY}]
     for fields in (keys, {"content": parts}):
         with suppress(HfCotError, TypeError):
-            before, found, closer = after_question(_REPLY, **fields).partition(_THOUGHT)
-            if (
-                found and closer.strip() and not before.endswith(("'", '"'))
-            ):  # quotes show that it only printed the list
-                own = before.removeprefix(prompt) if before.startswith(prompt) else ""
-                openers += [own] if own.strip() else _LAST_TAG.findall(before)
-                closers.append(closer)
+            before, found, closer = turn_opening(tokenizer, _REPLY, **fields).partition(_THOUGHT)
+            if found and closer.strip() and not before.endswith(("'", '"')):  # quotes show that it printed the list
+                yield before, closer
+
+
+def _shown_thinking(tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], list[str]]:
+    """The openers and the closers that the template shows, with the space around them."""
+    prompt, plain = turn_opening(tokenizer), turn_opening(tokenizer, _REPLY)
+    openers: list[str] = []
+    closers: list[str] = []
+    for before, closer in shown_thoughts(tokenizer):
+        own = before.removeprefix(prompt) if before.startswith(prompt) else ""
+        openers += [own] if own.strip() else _LAST_TAG.findall(before)
+        closers.append(closer)
     # A template that drops the thinking of a finished reply shows its closer only in its source.
     for tag in _LAST_TAG.findall(prompt.rstrip()) if not plain.startswith(prompt) else ():
         if (closer := f"{tag[0]}/{tag[1:]}") in tokenizer.get_chat_template():
@@ -105,11 +125,11 @@ def thinking_of(tokenizer: PreTrainedTokenizerBase) -> Thinking:
 
 
 def is_thinking_model(tokenizer: PreTrainedTokenizerBase) -> bool:
-    template = tokenizer.get_chat_template()
-    return any(_shown_thinking(tokenizer)) or any(closer in template for closer in KNOWN_THINKING.closers)
+    names_a_closer = any(closer in tokenizer.get_chat_template() for closer in KNOWN_THINKING.closers)
+    return names_a_closer or any(_shown_thinking(tokenizer)) or KNOWN_THINKING.is_opened_by(turn_opening(tokenizer))
 
 
-def _closing(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
+def closing_of(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
     """What closes the thinking that the prompt opens."""
     openers, closers = _shown_thinking(tokenizer)
     shown = zip((opener.strip() for opener in openers), closers, strict=False)
@@ -130,7 +150,7 @@ def chat_replies(
     thinking = thinking_of(tokenizer)
     if not (closed and thinking.is_opened_by(prompts[0])):
         return texts
-    closing = _closing(tokenizer, prompts[0])
+    closing = closing_of(tokenizer, prompts[0])
     return [text if thinking.reply(text, opened=True) else closing + text for text in texts]
 
 
