@@ -3,26 +3,32 @@
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_cot.core.errors import require
+from hf_cot.core.replies import KNOWN_THINKING
 from hf_cot.data.chains import ChainDataset, Sifted, evenly_spaced, table_of, write_rows
 from hf_cot.data.forms import writer_of
 from hf_cot.data.mixture import PART, task_of
 from hf_cot.data.sameness import question_id
-from hf_cot.evaluation.direct import answer_marker, has_reasoned
+from hf_cot.data.thinking import thought_length
+from hf_cot.evaluation.direct import has_reasoned
 from hf_cot.evaluation.limits import TokenLimits
 from hf_cot.evaluation.measures import Measures
+from hf_cot.evaluation.prompting import Prompter
 from hf_cot.evaluation.questions import Question, check_room, check_spare_room
+from hf_cot.evaluation.shots import Shots
+from hf_cot.evaluation.thinking import as_one_chain, thinking_steps
 from hf_cot.evaluation.verdicts import is_right, try_check, try_judge, verdicts_of
 from hf_cot.evaluation.wrong_step import checked_steps, is_checked
 from hf_cot.generation.generator import Continuation, Generator, Prompt
 from hf_cot.generation.local import LocalGenerator
 from hf_cot.interp.tokens import check_ids, encode
 from hf_cot.models.chat import is_thinking_model, thinking_of
-from hf_cot.models.encoding import encode_opened, encode_rows, end_token_id, prompt_texts
+from hf_cot.models.encoding import encode_prompts, encode_rows, end_token_id, prompt_texts
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 from hf_cot.models.symbols import UNKNOWN, reads_whole_words
@@ -74,19 +80,26 @@ class Evaluator:
         is_run: bool = True,
         may_think: bool = False,
         every_mode: bool = False,
+        shots: int = 0,
+        seed: int = 0,
+        elicits: bool = False,
     ) -> None:
         """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked.
 
         A run `may_think` at length too, if it was trained only on its own outputs. With `every_mode`, a run that
-        has a direct mode too is also asked each split in that.
+        has a direct mode too is also asked each split in that. The `seed` chooses the `shots`, and `Prompter` says what
+        `elicits` does.
         """
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
         self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
         thinks = (may_think or not is_run) and style == CHAT and is_thinking_model(tokenizer)
         self.limits = TokenLimits(data, tokenizer, style, max_new_tokens, thinks)
         # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
-        needs_marker = not is_run and reasoning == "direct" and not reads_whole_words(tokenizer)
-        self.marker = answer_marker(data, style) if needs_marker else ""
+        needs_prompter = (shots or not is_run) and not reads_whole_words(tokenizer)
+        self.prompters = {
+            name: Prompter(part, tokenizer, style, Shots(part, shots, seed) if shots else None, is_run, elicits)
+            for name, part in ((data.parts or {"": data}).items() if needs_prompter else ())
+        }
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
         self.measures, self.every_mode = Measures(self.task, reasoning), every_mode
         self._take(data.sifted, max_samples)
@@ -121,19 +134,19 @@ class Evaluator:
     def questions(self, rows: list[Row], reasoning: Reasoning) -> list[Question]:
         prompts, completions = write_rows(self.task, rows, reasoning, self.style)
         texts = prompt_texts(self.tokenizer, prompts, self.style)
-        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.close_thinking)
+        thoughts = [thought_length(self.data, *each) for each in zip(rows, completions, strict=True)]
+        encoded = encode_rows(self.tokenizer, prompts, completions, self.style, self.data.close_thinking, thoughts)
         # Some tokenizers know every word, and name their EOS as the unknown token.
         unknown = self.tokenizer.unk_token_id if self.tokenizer.unk_token == UNKNOWN else None
         questions = [
             Question(row, reasoning, text, ids, self.limits.of(row, len(own)), len(own), unknown in ids + own)
             for row, text, (ids, own) in zip(rows, texts, encoded, strict=True)
         ]
-        return list(map(self._with_marker, questions, prompts)) if self.marker else questions
+        by_part = groupby(questions, self._prompter)
+        return [each for prompter, own in by_part for each in (prompter.asked(list(own)) if prompter else own)]
 
-    def _with_marker(self, question: Question, prompt: str) -> Question:
-        opening, ids = encode_opened(self.tokenizer, prompt, self.marker, self.style)
-        needed = question.needed + len(question.ids) - len(ids)
-        return question._replace(prompt=question.prompt + opening, ids=ids, needed=needed, opening=opening)
+    def _prompter(self, question: Question) -> Prompter | None:
+        return self.prompters.get(question.row.get(PART) or "")
 
     def _as_asked(self, model: PreTrainedModel, questions: list[Question]) -> list[Question]:
         """With the tokens that the model's method puts after a prompt."""
@@ -158,15 +171,21 @@ class Evaluator:
         self.measures.check_keys(self.splits, self.style, self.data.form)
         check_room(splits, position_limit(model))
 
-    def _reply(self, output: str, question: Question) -> str:
+    def parts(self, output: str, question: Question) -> tuple[str, str]:
+        """The thinking of an output, and its reply. Outside a chat, only a task in prose has the usual markers read."""
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
-        if self.thinking is None:
-            return output
+        if prompter := self._prompter(question):
+            output = prompter.without_full_stop(output, question.row["answer"])
+        if self.thinking is None and not task_of(self.task, question.row).has_prose_steps:
+            return "", output
+        markers = self.thinking or KNOWN_THINKING
         # Without `close_thinking`, a run is trained to answer in the block that the prompt opens.
-        return self.thinking.reply(output, self.data.close_thinking and self.thinking.is_opened_by(prompt))
+        return markers.split(output, self.data.close_thinking and markers.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
-        return task_of(self.task, question.row).has_answered(self._reply(output, question))
+        if (prompter := self._prompter(question)) and prompter.own_end(output) is not None:
+            return True
+        return task_of(self.task, question.row).has_answered(self.parts(output, question)[1])
 
     def _prompt(self, question: Question, seed: str | None = None) -> Prompt:
         return Prompt(question.ids, question.prompt, question.limit, partial(self._has_answered, question), seed)
@@ -175,6 +194,33 @@ class Evaluator:
         if isinstance(model, Generator):
             return model
         return LocalGenerator(model, self.tokenizer, self.style, self.batch_size)
+
+    def _own_part(self, question: Question, written: Continuation) -> Continuation:
+        prompter = self._prompter(question)
+        return prompter.own_part(written) if prompter else written
+
+    def _asked_again(
+        self, generator: Generator, questions: list[Question], outputs: list[Continuation], share_work: bool
+    ) -> dict[int, Continuation]:
+        """By their place, the chains that gave no answer and are to be asked for one, with what then follows."""
+        starts = {
+            at: prompter.asking_for_answer(written)
+            for at, (question, written) in enumerate(zip(questions, outputs, strict=True))
+            if (prompter := self._prompter(question))
+            and prompter.elicits
+            and question.reasoning == "cot"
+            and prompter.task.read(written.text, self.style).answer is None
+        }
+        if not starts:
+            return {}
+        texts = [questions[at].prompt + start for at, start in starts.items()]
+        again = [
+            questions[at]._replace(prompt=text, ids=ids, opening=starts[at])
+            for at, text, ids in zip(starts, texts, encode_prompts(self.tokenizer, texts), strict=True)
+        ]
+        answers = map(self._own_part, again, generator.generate(list(map(self._prompt, again)), 0, share_work))
+        joined = zip(starts.items(), answers, strict=True)
+        return {at: answer._replace(ids=[], text=start + answer.text) for (at, start), answer in joined}
 
     def attempt(
         self,
@@ -190,12 +236,16 @@ class Evaluator:
         questions, positions = self._as_asked(generator.model, questions), generator.positions
         check_spare_room(questions, positions, generator.spare_positions)
         prompts = list(map(self._prompt, questions, seeds) if seeds else map(self._prompt, questions))
-        outputs = generator.generate(prompts, temperature, share_work, progress)
+        outputs = list(map(self._own_part, questions, generator.generate(prompts, temperature, share_work, progress)))
+        again = self._asked_again(generator, questions, outputs, share_work)
         attempts = []
         judged: dict[tuple[Any, ...], Row] = {}  # samples often repeat
-        for question, written in zip(questions, outputs, strict=True):
+        for at, question in enumerate(questions):
+            written = again.get(at, outputs[at])
             if (key := (id(question.row), tuple(written.ids), *written[1:])) not in judged:
-                judged[key] = self._predict(question, written, positions)
+                judged[key] = self._predict(question, written, positions, at in again)
+            # A chain that reached its limit is unfinished, even if the model then gave an answer when asked for one.
+            written = written._replace(cut_off=True) if outputs[at].cut_off else written
             attempts.append(Attempt(question.ids, written, judged[key]))
         return attempts
 
@@ -219,10 +269,13 @@ class Evaluator:
         return self._read(question, *self._generator(model).generate([self._prompt(question)]))
 
     def _read(self, question: Question, written: Continuation) -> Reply:
-        task, reply = task_of(self.task, question.row), self._reply(written.text, question)
+        task, (thinking, reply) = task_of(self.task, question.row), self.parts(written.text, question)
         reading, cut_off = task.read(reply, self.style), written.cut_off and not task.is_settled(reply)
+        steps = thinking_steps(task, question.row, self.style, thinking, reply)
         # The last number or entity of an unfinished chain is not an answer, even when it happens to be right.
-        return Reply(reading.steps, None if cut_off else reading.answer, written.text, cut_off)
+        return Reply(
+            reading.steps if steps is None else steps, None if cut_off else reading.answer, written.text, cut_off
+        )
 
     def _has_reasoned(self, question: Question, written: Continuation, reply: str) -> bool:
         """Whether steps come before the answer, in a mode or a form that has none there."""
@@ -252,21 +305,33 @@ class Evaluator:
         is_cut = reply.cut_off if form.has_steps_first else written.cut_off  # an answer that came first still stands
         return checked_steps(task, form, question.row, reply.steps, is_cut)
 
-    def _predict(self, question: Question, written: Continuation, positions: int) -> Row:
+    def _verdicts(self, question: Question, output: str, chain: str, reply: str) -> dict[str, bool | float]:
+        """Those of the reply. `chain` reads the thinking too, as do all but the answer's if the run has steps there."""
+        task = task_of(self.task, question.row)
+        judge = partial(verdicts_of, task, row=question.row, reasoning=question.reasoning, style=self.style)
+        verdicts = judge(reply)
+        others = [name for name in verdicts if name not in (*task.answer_verdicts, *task.whole_output_verdicts)]
+        of_steps = [name for name in others if name == "chain" or self.data.steps_in == "thinking"]
+        for text, names in ((chain, of_steps), (output, task.whole_output_verdicts)):
+            if text != reply and names:
+                verdicts |= {name: value for name, value in judge(text).items() if name in names}
+        return verdicts
+
+    def _predict(self, question: Question, written: Continuation, positions: int, was_asked_again: bool = False) -> Row:
         row, read = question.row, self._read(question, written)
         steps, answer, output, cut_off = read
-        task, reply = task_of(self.task, row), self._reply(output, question)
-        verdicts = verdicts_of(task, reply, row, question.reasoning, self.style)
-        if reply != output and task.whole_output_verdicts:
-            of_whole = verdicts_of(task, output, row, question.reasoning, self.style)
-            verdicts |= {name: of_whole[name] for name in task.whole_output_verdicts}
+        task, (thinking, reply) = task_of(self.task, row), self.parts(output, question)
+        chain = as_one_chain(task, row, self.style, thinking, reply)
+        verdicts = self._verdicts(question, output, chain, reply)
         if cut_off:
             verdicts |= dict.fromkeys(task.answer_verdicts, False)
         troubles = {
             "no_room": not question.has_room(positions),
             "no_end_token": self.style == CHAT and written.end_token not in (None, self.end_id),
-            "reasoned": self._has_reasoned(question, written, reply),
+            "reasoned": self._has_reasoned(question, written, chain),
             "unknown_words": question.has_unknown,
+            "asked_again": was_asked_again,
+            "noisy_shots": question.has_noisy_shot,
         }
         checked: Row = {}
         if is_checked(task, self.data.form):
