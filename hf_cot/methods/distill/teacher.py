@@ -45,6 +45,7 @@ def _check_writes_alike(teacher: Teacher, student: MethodTrainer) -> None:
         )
     pairs: dict[str, tuple[Any, Any]] = {"chain_style": (run.settings["chain_style"], student.style)}
     if student.reasoning == "cot":
+        pairs |= {"steps_in": (run.settings.get("steps_in") or "reply", student.data.steps_in or "reply")}
         pairs |= {"same_prompt": (run.settings["same_prompt"], student.config.chains.same_prompt)}
         pairs |= {"chain_form": (run.form.name, form.name), "keep_every": (run.form.keep_every, form.keep_every)}
     for flag, (taught, own) in pairs.items():
