@@ -191,6 +191,15 @@ class JudgesFiles(Protocol):
 
 
 @runtime_checkable
+class FindsGold(Protocol):
+    def gold_answer(self, place: str, row: Mapping[str, Any], reference: str, is_prediction: bool) -> str | None:
+        """For a row of a file of outputs: the answer in `reference`, its answer column, which may hold a solution.
+
+        None leaves the row out. By default the column is taken as it is. `is_prediction` says that hf_cot saved it.
+        """
+
+
+@runtime_checkable
 class HasCommands(Protocol):
     def commands(self) -> Iterable[Callable[..., None]]:
         """Further `hf-cot` commands, as typer takes them."""

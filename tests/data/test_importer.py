@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from hf_cot import HfCotError
+from hf_cot.tasks.math import Math
 from hf_cot.tasks.math.builder import build_math
-from hf_cot.tasks.math.saved_outputs import read_outputs
+from hf_cot.tasks.shared.saved_outputs import read_outputs
 from hf_cot.tasks.text.builder import build_chains
 from hf_cot.tasks.text.settings import ChainsSettings
 from tests.support import cli, refusal, texts_of
@@ -58,7 +59,7 @@ SAVERS = {
 def test_ordinary_files_give_the_same_rows_to_every_reader(tmp_path, build, name):
     SAVERS[name](tmp_path / name)
     assert chains(build(tmp_path / name)) == CHAINS
-    saved = read_outputs(str(tmp_path / name), "solution").rows
+    saved = read_outputs(str(tmp_path / name), Math(), "solution").rows
     assert [(row.question, [row.output], row.gold) for row in saved] == CHAINS
 
 
@@ -194,7 +195,9 @@ def test_a_named_column_may_be_a_path(tmp_path):
     columns = {"question_column": ("doc.question",), "steps_column": ("resps.0",), "answer_column": "doc.answer"}
     data = build_chains(ChainsSettings(str(path), (str(path),), ("doc.level=1",), **columns))
     assert chains(data) == CHAINS[::2]
-    assert [row.gold for row in read_outputs(str(path), "resps.0.0", "doc.answer").rows] == [c[2] for c in CHAINS]
+    assert [row.gold for row in read_outputs(str(path), Math(), "resps.0.0", "doc.answer").rows] == [
+        c[2] for c in CHAINS
+    ]
 
 
 @pytest.mark.parametrize("steps", ["It is 9.\n### Instruction: check it", "Answer: 45\nQuestion: And then?\nAdd 1."])

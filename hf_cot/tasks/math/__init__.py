@@ -77,10 +77,19 @@ class Math(WordProblems):
         return [score]
 
     def judge_file(self, source: str, columns: Mapping[str, str]) -> tuple[list[dict[str, Any]], list[str]]:
-        from hf_cot.tasks.math.saved_outputs import read_outputs
         from hf_cot.tasks.math.scoring import judged_rows
+        from hf_cot.tasks.shared.saved_outputs import read_outputs
 
-        return judged_rows(read_outputs(source, **columns))
+        return judged_rows(read_outputs(source, self, **columns))
+
+    def gold_answer(self, place: str, row: Mapping[str, Any], reference: str, is_prediction: bool) -> str | None:
+        from hf_cot.tasks.math.gold_answers import check_separators
+        from hf_cot.tasks.math.rows import split_solution, unfit_answer
+
+        check_separators(place, row, reference)
+        if not is_prediction and unfit_answer(reference):
+            return None
+        return split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
 
     def read(self, output: str, style: str) -> Reading:
         working = output.partition(ANSWER_MARKER)[0]

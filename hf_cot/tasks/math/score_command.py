@@ -6,7 +6,7 @@ import typer
 
 from hf_cot.core.blocks import Rows
 from hf_cot.core.printing import print_json, print_table
-from hf_cot.tasks.math import RULES
+from hf_cot.tasks.math import RULES, Math
 
 
 def rule_table(scores: dict[str, Any]) -> Rows:
@@ -48,11 +48,11 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Score saved maths outputs by the strict, flexible and paper rules, or compare two files."""
-    from hf_cot.tasks.math.saved_outputs import read_outputs
     from hf_cot.tasks.math.scoring import compare_outputs, score_outputs
+    from hf_cot.tasks.shared.saved_outputs import read_outputs
 
     names = [file] if other is None else [file, other]
-    rows = [read_outputs(name, output_column, answer_column, prompt_column) for name in names]
+    rows = [read_outputs(name, Math(), output_column, answer_column, prompt_column) for name in names]
     result = score_outputs(*rows) if other is None else compare_outputs(*rows)
     for name, scores in zip(names, [result] if other is None else [result["first"], result["second"]], strict=True):
         if not as_json:

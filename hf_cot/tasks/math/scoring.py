@@ -13,13 +13,13 @@ from hf_cot.evaluation.comparisons.parts import Asked, part_of
 from hf_cot.evaluation.intervals import by_question
 from hf_cot.evaluation.scores import FORMAT_SHARE, format_warning
 from hf_cot.store.scores import wilson_interval
-from hf_cot.tasks.math import RULES, Math, rule_verdicts
+from hf_cot.tasks.math import IN_ORDER, RULES, Math, rule_verdicts
 from hf_cot.tasks.math.answers import final_answer, is_settled, last_box, marked_answer
 from hf_cot.tasks.math.gold_answers import gold_warnings
 from hf_cot.tasks.math.numbers import number_value
 from hf_cot.tasks.math.paper_rule import paper_answer, paper_gold
-from hf_cot.tasks.math.saved_outputs import SavedOutput, SavedOutputs, text_before
 from hf_cot.tasks.math.values import TIME_LIMIT_SECONDS, compare_values
+from hf_cot.tasks.shared.saved_outputs import SavedOutput, SavedOutputs, text_before
 
 _SENTENCE_END = re.compile(r"[.!?][\"')*$\s]*\Z|(?:\\[\])]|\$|\*\*)\s*\Z")
 
@@ -45,13 +45,14 @@ def _gold(row: SavedOutput) -> str:
 def _judge(row: SavedOutput, question: int) -> Judged:
     answers = marked_answer(row.reply), final_answer(row.reply), paper_answer(row.output)
     parsed = {rule: answer is not None for rule, answer in zip(RULES, answers, strict=True)}
-    right, answered = rule_verdicts(row.reply, row.output, row.gold, row.ordered), is_settled(row.reply)
+    ordered = row.matcher == IN_ORDER
+    right, answered = rule_verdicts(row.reply, row.output, row.gold, ordered), is_settled(row.reply)
     # `hf-cot evaluate` stops at the answer, so what runs on after one must not count against it here.
     if cut_off := bool(row.reached_limit) and not answered:
         right |= dict.fromkeys(Math.answer_verdicts, False)
     ended = answered or parsed["strict"] or last_box(row.reply) or _SENTENCE_END.search(row.reply[-40:])
     mid_sentence = row.reached_limit is None and not ended and len(row.reply.split()) > 3
-    timed_out = answers[1] is not None and compare_values(answers[1], row.gold, row.ordered) is None
+    timed_out = answers[1] is not None and compare_values(answers[1], row.gold, ordered) is None
     return Judged(question, right, parsed, cut_off, mid_sentence, timed_out)
 
 

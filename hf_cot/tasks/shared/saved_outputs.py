@@ -12,10 +12,9 @@ from hf_cot.data.column_names import QUESTION
 from hf_cot.data.forms import BECAUSE, answer_last
 from hf_cot.data.sources import read_source
 from hf_cot.plugins.registry import TASKS
-from hf_cot.tasks.math import IN_ORDER, Math
-from hf_cot.tasks.math.answers import ANSWER_MARKER
-from hf_cot.tasks.math.gold_answers import check_separators
-from hf_cot.tasks.math.rows import split_solution, unfit_answer
+from hf_cot.plugins.task import Task
+from hf_cot.plugins.task_protocols import FindsGold
+from hf_cot.tasks.shared.lines import ANSWER_MARKER
 
 _START_TOKENS = re.compile(r"(?:\s|<s>|<bos>|<pad>|</s>|<\|(?:begin_of_text|endoftext|end_of_text|eot_id)\|>)*+")
 _ALPACA_START = re.compile(r"Below is an instruction|### Instruction:")
@@ -39,7 +38,10 @@ class SavedOutput(NamedTuple):
     """As saved, after the marker if the prompt supplied that."""
 
     reply: str
-    """Without an echoed prompt."""
+    """Without an echoed prompt, and without any thinking that the prompt opened."""
+
+    written: str
+    """All that the model wrote after its prompt."""
 
     gold: str
     prompt: str
@@ -51,8 +53,14 @@ class SavedOutput(NamedTuple):
     judged: bool
     """It is a prediction that hf_cot saved."""
 
-    ordered: bool
-    """Its gold answer is a list that keeps its order."""
+    matcher: str
+    """How the task is to compare an answer with the gold one, if the row says."""
+
+    has_prompt: bool
+    """Whether its `prompt` comes from a column of prompts, and is not just its question."""
+
+    number: int = 0
+    """Its index among the rows of the file."""
 
 
 class SavedOutputs(NamedTuple):
@@ -106,6 +114,7 @@ def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
     output, reply = row.output, without_echo(row.output, row.prompt, lead)
     if row.reply != row.output:  # `hf-cot evaluate` found it, by the model's template
         return row
+    row = row._replace(written=reply)
     if KNOWN_THINKING.is_opened_by(row.prompt) and not row.judged:
         return row._replace(reply=KNOWN_THINKING.reply(reply, opened=True))
     # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
@@ -128,7 +137,7 @@ def _reached_limit(row: dict[str, Any], place: str) -> bool | None:
 
 
 def _saved_output(
-    place: str, row: Any, output_column: str, answer_column: str, prompt_column: str | None
+    place: str, row: Any, task: Task, output_column: str, answer_column: str, prompt_column: str | None
 ) -> SavedOutput | None:
     """None for a row whose gold answer marks a missing value, or that a spreadsheet has damaged."""
     judged = has_column(as_object(place, row), "predicted_steps")
@@ -148,16 +157,16 @@ def _saved_output(
         return next((value for value in values if isinstance(value, str) and value.strip()), "")
 
     # Other tools use `task` for a benchmark's name.
-    task = known(("task",))
+    named = known(("task",))
     require(
-        task in ("", Math.name) or not (task in TASKS.all() or judged),
-        f"{place} is a prediction of the {task} task, and `score` reads only maths. Use `hf-cot evaluate` on the run.",
+        named in ("", task.name) or not (named in TASKS.all() or judged),
+        f"{place} is a prediction of the {named} task, and the {task.name} task cannot judge it. Name another file, "
+        "or score its run with `hf-cot evaluate`.",
     )
     output, reference = chosen(output_column, "--output-column"), chosen(answer_column, "--answer-column").strip()
-    check_separators(place, row, reference)
-    if spreadsheet_error((reference, output)) or (not judged and unfit_answer(reference)):
+    gold = task.gold_answer(place, row, reference, judged) if isinstance(task, FindsGold) else reference
+    if gold is None or spreadsheet_error((reference, output)):
         return None
-    gold = split_solution(reference)[1] or ("" if "\n" in reference or "#" in reference else reference)
     require(gold.strip(". "), f"{place} has no gold answer in `{answer_column}`. Fix or remove the row.")
     prompt = chosen(prompt_column, "--prompt-column") if prompt_column else known(("prompt", *QUESTION))
     question = bare_question(known(QUESTION) or prompt) or None
@@ -165,21 +174,26 @@ def _saved_output(
     reply = chosen("reply", "--output-column") if judged and row.get("reply") is not None else output
     if judged and has_column(row, "step_numbers") and BECAUSE in reply:  # a run that writes its answer first
         output, reply = answer_last(output), reply.partition(BECAUSE)[0]
-    ordered = known(("matcher",)) == IN_ORDER
-    return SavedOutput(place, output, reply, gold, prompt, question, known(("type",)), at_limit, judged, ordered)
+    about = known(("type",)), at_limit, judged, known(("matcher",)), bool(prompt_column or known(("prompt",)))
+    return SavedOutput(place, output, reply, output, gold, prompt, question, *about)
 
 
 def read_outputs(
-    source: str, output_column: str = "output", answer_column: str = "answer", prompt_column: str | None = None
+    source: str,
+    task: Task,
+    output_column: str = "output",
+    answer_column: str = "answer",
+    prompt_column: str | None = None,
 ) -> SavedOutputs:
     require(
         output_column.lower() != answer_column.lower(),
         f"`{answer_column}` is named as both the output and the gold answer. Name two columns.",
     )
     columns = output_column, answer_column, prompt_column
-    read = [(place, _saved_output(place, row, *columns)) for place, row in read_source(source, "test")]
+    read = [(place, _saved_output(place, row, task, *columns)) for place, row in read_source(source, "test")]
     require(read, f"{source} has no rows. Name a file of saved outputs.")
-    rows, left_out = [row for _, row in read if row], [place for place, row in read if not row]
+    rows = [row._replace(number=number) for number, (_, row) in enumerate(read) if row]
+    left_out = [place for place, row in read if not row]
     require(rows, f"{source} has no gold answer in any row of `{answer_column}`, only marks for a missing value.")
     if any(row.question for row in rows):
         for row in rows:
