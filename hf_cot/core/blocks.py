@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 Record = dict[str, Any]
 # Of text. The first row is the header.
@@ -68,7 +68,44 @@ class Picture:
     """A matplotlib figure, or the path of a PNG file."""
 
 
-Block = Table | Picture | str
+class Shaded(NamedTuple):
+    """A part of a passage."""
+
+    text: str
+    value: float
+    """From -1 to 1. Its sign gives the colour, and its size the depth."""
+
+    hint: str
+    """What a reader sees on pointing at it."""
+
+    is_marked: bool
+    """If so, it is underlined, and its value follows it."""
+
+
+class Passage(NamedTuple):
+    title: str
+    before: str
+    parts: list[Shaded]
+    after: str
+    """This and `before` are text that is not shaded."""
+
+    curve: list[Record]
+    """A `share` with its `low` and `high`, from before the first part and from after each."""
+
+
+@dataclass
+class Passages:
+    """Texts for a page, each under a curve that runs along its parts."""
+
+    title: str
+    passages: list[Passage]
+    measure: str
+    """What the curves show."""
+
+    note: str = ""
+
+
+Block = Table | Picture | Passages | str
 
 
 def spread(values: Sequence[float], digits: int = 3) -> str:

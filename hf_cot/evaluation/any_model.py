@@ -41,10 +41,15 @@ def result_identity(name: str, data: ChainDataset, *more: Any) -> str:
 class AnyModel(Run):
     """It is asked with the CoT prompt. Its `folder` is where its results go."""
 
-    def __init__(self, name: str, dataset: str, trust_remote_code: bool, style: str | None = None) -> None:
+    def __init__(
+        self, name: str, dataset: str | ChainDataset, trust_remote_code: bool, style: str | None = None
+    ) -> None:
+        """The `dataset` is a name, or rows that are in no folder."""
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
-        self.tests, self.trust_remote_code, self.step = dataset, trust_remote_code, 0
-        data = replace(read_dataset(locate_dataset(dataset)[0]), run_style=style)
+        self.tests = dataset if isinstance(dataset, str) else None
+        self.trust_remote_code, self.step = trust_remote_code, 0
+        data = read_dataset(locate_dataset(dataset)[0]) if isinstance(dataset, str) else dataset
+        data = replace(data, run_style=style)
         self.chains = for_other_model(self.name, data)
         sources = sources_of_model(self.name, data)
         self.identity = result_identity(self.name, data, sources)

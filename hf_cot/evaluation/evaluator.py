@@ -218,6 +218,10 @@ class Evaluator:
         check_ids(model, [question.ids])
         return self._read(question, *self._generator(model).generate([self._prompt(question)]))
 
+    def is_correct(self, question: Question, written: Continuation) -> bool:
+        """The verdict on an output that was written elsewhere."""
+        return is_right(self.task, self._read(question, written).answer, question.row)
+
     def _read(self, question: Question, written: Continuation) -> Reply:
         task, reply = task_of(self.task, question.row), self._reply(written.text, question)
         reading, cut_off = task.read(reply, self.style), written.cut_off and not task.is_settled(reply)

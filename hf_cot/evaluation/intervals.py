@@ -25,6 +25,16 @@ def share(count: float, n: int) -> dict[str, Any]:
     return {"n": n, "share": count / n, "low": low, "high": high}
 
 
+def difference_interval(first: int, of_first: int, second: int, of_second: int) -> tuple[float, float]:
+    """For the second of two independent shares minus the first, after Agresti and Caffo.
+
+    Each side gets one more success and one more failure, so it has a width even where all samples agree.
+    """
+    one, other = (first + 1) / (of_first + 2), (second + 1) / (of_second + 2)
+    margin = Z * math.sqrt(one * (1 - one) / (of_first + 2) + other * (1 - other) / (of_second + 2))
+    return max(-1.0, other - one - margin), min(1.0, other - one + margin)
+
+
 def ratio_of_means(parts: Sequence[float], wholes: Sequence[float]) -> dict[str, Any]:
     """Of two values for each row, with a normal interval by the delta method. It is shaped as a `share`."""
     n, whole = len(parts), math.fsum(wholes)

@@ -16,10 +16,15 @@ from hf_cot.models.runner import causal_model, runner_of
 # With these, a token's key depends on the length of the whole row.
 _RESCALED_POSITIONS = ("dynamic", "longrope")
 _LIKE_LENGTH = 0.9
+# A long text is read in stretches of so many tokens, since its attention mask has a row for each.
+_STRETCH = 1024
 
 
 class Reader:
-    """A model, with the opening that all of some prompts share, which it reads once."""
+    """A model, with the opening that all of some prompts share, which it reads once.
+
+    Where most prompts are beginnings of the longest, as those of one trace are, it reads all of that one once.
+    """
 
     def __init__(self, model: PreTrainedModel, prompts: list[list[int]], pad_id: int) -> None:
         self.model, self.pad_id, base = model, pad_id, causal_model(model)
@@ -31,16 +36,41 @@ class Reader:
         self.shared = next((at for at in range(self.shared) if first[at] != last[at]), self.shared)
         rotary = str(getattr(model.config.get_text_config(), "rope_parameters", None))
         has_own_way = runner_of(model) or any(kind in rotary for kind in _RESCALED_POSITIONS)
-        self.opening = None
+        self.opening: Any = None
+        self.longest = max(prompts, key=len)
         if "position_ids" in self.accepted and not has_own_way:
-            ids = torch.tensor([prompts[0][: max(1, self.shared)]], device=model.device)
+            ids = torch.tensor([self.longest[: max(1, self.shared)]], device=model.device)
             self.opening = self.read(ids, torch.ones_like(ids), None, None)[1]
         self.is_movable = is_plain(self.opening)
         """Whether a token's keys and values hold in any row and column of a batch."""
+        self.logits_after: dict[int, Tensor] = {}
+        """By length, for the beginnings of the longest prompt that have been read."""
+        lengths = [len(ids) for ids in prompts if ids == self.longest[: len(ids)]] if self.is_movable else []
+        if 2 * len(lengths) > len(prompts) and len(set(lengths)) > 1:
+            self._read_longest(sorted(set(lengths)))
 
-    def read(self, ids: Tensor, mask: Tensor, cache: Any, unread: int | None) -> tuple[Tensor, Any]:
-        """The logits after each row, and the cache. A `cache` holds all but the `unread` last columns."""
-        optional = {"position_ids": positions_after_padding(mask), "logits_to_keep": 1, "use_cache": True}
+    def _read_longest(self, lengths: list[int]) -> None:
+        whole = torch.tensor([self.longest], device=self.model.device)
+        for start in range(max(1, self.shared), len(self.longest), _STRETCH):
+            ids = whole[:, : start + _STRETCH]
+            end = ids.shape[1]
+            wanted = [length for length in lengths if start < length <= end]
+            places = ids.new_tensor([length - 1 - end for length in wanted or [end]])
+            logits, self.opening = self.read(ids, torch.ones_like(ids), self.opening, end - start, places)
+            self.logits_after.update(zip(wanted, logits[0], strict=False))
+
+    def has_read(self, ids: list[int]) -> bool:
+        return len(ids) in self.logits_after and ids == self.longest[: len(ids)]
+
+    def read(
+        self, ids: Tensor, mask: Tensor, cache: Any, unread: int | None, places: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
+        """The logits after each row, and the cache. A `cache` holds all but the `unread` last columns.
+
+        With `places`, which count from the end as -1 does, the logits are those after each of these columns.
+        """
+        to_keep = 1 if places is None else places
+        optional = {"position_ids": positions_after_padding(mask), "logits_to_keep": to_keep, "use_cache": True}
         options = {
             name: value for name, value in (optional | {self.cache_name: cache}).items() if name in self.accepted
         }
@@ -56,16 +86,18 @@ class Reader:
         output = self.model(**inputs)
         # A model with another kind of state reads the whole row each time.
         kept = output[self.cache_name] if isinstance(output.get(self.cache_name), Cache) else None
-        return output.logits[:, -1], kept
+        if places is None:
+            return output.logits[:, -1], kept
+        return output.logits if "logits_to_keep" in self.accepted else output.logits[:, places], kept
 
-    def opening_after(self, padding: Tensor) -> Any:
-        """A cache of a batch's first columns, which hold only each row's padding and a part of the opening."""
-        if not (self.is_movable and self.shared):
+    def opening_after(self, padding: Tensor, width: int) -> Any:
+        """A cache of so many first columns of a batch, which hold only each row's padding and what has been read."""
+        if not (self.is_movable and width):
             return None
-        columns = (torch.arange(self.shared, device=padding.device) - padding[:, None]).clamp(min=0)
+        columns = (torch.arange(width, device=padding.device) - padding[:, None]).clamp(min=0)
         cache: Any = copy(self.opening)
         shifted = ([states[0][:, columns].transpose(0, 1) for states in states_of(layer)] for layer in cache.layers)
-        cache.layers = [GrowingLayer([(keys, values)], self.shared) for keys, values in shifted]
+        cache.layers = [GrowingLayer([(keys, values)], width) for keys, values in shifted]
         return cache
 
 
@@ -78,7 +110,12 @@ class Batch:
         padding = torch.tensor([width - len(ids) for ids in distinct], device=device)
         self.ids = torch.tensor([(reader.pad_id,) * (width - len(ids)) + ids for ids in distinct], device=device)
         self.mask = (torch.arange(width, device=device) >= padding[:, None]).long()
-        self.logits, self.cache = reader.read(self.ids, self.mask, reader.opening_after(padding), width - reader.shared)
+        if all(map(reader.has_read, prompts)):
+            self.logits = torch.stack([reader.logits_after[len(ids)] for ids in distinct])
+            self.cache = reader.opening_after(padding, width)
+        else:
+            opening = reader.opening_after(padding, reader.shared)
+            self.logits, self.cache = reader.read(self.ids, self.mask, opening, width - reader.shared)
         if reader.is_movable:
             places = {ids: place for place, ids in enumerate(distinct)}
             rows = torch.tensor([places[tuple(ids)] for ids in prompts], device=device)
@@ -121,7 +158,9 @@ def joined(reader: Reader, batch: Batch | None, prompts: list[list[int]]) -> Bat
     """With more rows, which come longest first. Those of like length are read together, so that little is padding."""
     groups: list[list[list[int]]] = [[]]
     for ids in prompts:
-        if reader.is_movable and groups[-1] and len(ids) < _LIKE_LENGTH * len(groups[-1][0]):
+        lead = groups[-1][0] if groups[-1] else ids
+        is_unlike = len(ids) < _LIKE_LENGTH * len(lead) or reader.has_read(ids) != reader.has_read(lead)
+        if reader.is_movable and is_unlike:
             groups.append([])
         groups[-1].append(ids)
     first, *others = [*([batch] if batch else []), *(Batch(reader, group) for group in groups)]

@@ -65,6 +65,11 @@ class Generator(ABC):
         ends = {tokenizer.eos_token_id, self.end_id, *(configured if isinstance(configured, list) else [configured])}
         self.ends = sorted(ends - {None})
 
+    @property
+    def longest_prompt(self) -> int:
+        """The most tokens that a prompt can have, if anything is to follow it."""
+        return self.positions
+
     @abstractmethod
     def write(self, prompts: dict[int, Prompt], temperature: float, receive: Receiver) -> None:
         """Continue each prompt until one of the `ends`, a line after which it has answered, or its limit."""

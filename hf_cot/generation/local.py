@@ -96,7 +96,8 @@ class _Output:
 
     @property
     def row(self) -> list[int]:
-        return self.prompt.ids + self.ids
+        """Until it has a token of its own this is no copy, since the samples of a long prompt are many."""
+        return self.prompt.ids + self.ids if self.ids else self.prompt.ids
 
     def is_open(self, longest: float) -> bool:
         """Whether it goes on, from a row of at most so many tokens."""

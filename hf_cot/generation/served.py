@@ -53,6 +53,10 @@ class ServedGenerator(Generator):
         self.spare_positions = 1 + KEPT_FREE * (self.client.listed.server == "sglang")
         self.source = {"server": self.client.url, "server_model": self.client.model}
 
+    @property
+    def longest_prompt(self) -> int:
+        return self.client.context - self.spare_positions
+
     def _as_text(self, prompt: str, ids: list[int]) -> str:
         """A server adds the BOS that a chat template has written already."""
         has_two = self.tokenizer(prompt, verbose=False)["input_ids"] == [self.tokenizer.bos_token_id, *ids]
@@ -96,13 +100,16 @@ class ServedGenerator(Generator):
             cut_off = longer.at_limit or longer.text != text
         return Continuation([], cut_off, None if cut_off else end_id, text)
 
-    def _request(self, prompt: Prompt, temperature: float) -> Request:
-        text, limit = self._as_text(prompt.text, prompt.ids), min(prompt.limit, self.positions - len(prompt.ids))
+    def _request(self, prompt: Prompt, text: str, temperature: float) -> Request:
+        limit = min(prompt.limit, self.positions - len(prompt.ids))
         stop = self.tokenizer.convert_ids_to_tokens(self.end_id)
         return Request(prompt.ids, text, limit, self.ends, stop, temperature, prompt.seed)
 
     def write(self, prompts: dict[int, Prompt], temperature: float, receive: Receiver) -> None:
-        requests = {row: self._request(prompt, temperature) for row, prompt in prompts.items()}
+        # The samples of a long prompt are many, and tokenising it for each would take minutes.
+        distinct = {prompt.text: prompt.ids for prompt in prompts.values()}
+        texts = {text: self._as_text(text, ids) for text, ids in distinct.items()}
+        requests = {row: self._request(prompt, texts[prompt.text], temperature) for row, prompt in prompts.items()}
         if not self.has_begun:
             self._begin(list(requests.values()))
         require(

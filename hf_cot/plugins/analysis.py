@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from hf_cot.core.blocks import Block, Record, Table, text_rows
+from hf_cot.core.blocks import Block, Passages, Record, Table, text_rows
 from hf_cot.plugins.plugin import Plugin
 
 # What every saved result has beside its own keys.
@@ -52,6 +52,13 @@ class Analysis(Plugin):
         unrecorded = (*self.output_settings, "overwrite") if self.output_settings else ()
         return {name: value for name, value in super().recorded(settings).items() if name not in unrecorded}
 
+    def own_rows(self, settings: Any) -> list[Record]:
+        """For a model that is no run and has no dataset: the rows that its settings name, which then stand for one.
+
+        They are chains of one task, each with its `task` and `style`.
+        """
+        return []
+
     def check(self, run: Any) -> None:
         """Raise an HfCotError for the record of a run that this could never explain. A sweep asks before it trains."""
 
@@ -70,6 +77,10 @@ class Analysis(Plugin):
     def tables(self, result: Record) -> Iterable[Table | str]:
         """What the command prints and a report shows: tables, and notes that a reader must know."""
         yield Table(self.name, self.title or self.name, text_rows(self.rows(result)), labels=2)
+
+    def passages(self, result: Record) -> Iterable[Passages]:
+        """Texts that a report shows with their parts shaded."""
+        return ()
 
     def draw(self, result: Record, ax: Any) -> None:
         """On matplotlib axes. Without it, `plot` draws the rows as bars, and no figure is saved."""

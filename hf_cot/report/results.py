@@ -44,11 +44,16 @@ def evaluation_results(study: Study) -> list[Record]:
 
 
 def analysis_results(study: Study, name: str) -> list[Record]:
-    require(name in study.analyses, f"No result of {name!r} is saved there. {nearest(name, study.analyses)}")
-    rows, about_runs = [], {run.folder: about for run, about in _about_runs(study)}
-    for saved in study.analyses[name]:
+    names = study.analyses | study.lone_results
+    require(name in names, f"No result of {name!r} is saved there. {nearest(name, names)}")
+    results, about_runs = [], {run.folder: about for run, about in _about_runs(study)}
+    for saved in study.analyses.get(name, ()):
         about = about_runs[saved.run.folder] | saved.columns | {"step": saved.record["step"]}
-        about["final"] = "step" not in saved.about
-        for row in saved.record["analysis"]["rows"]:
-            rows.append(about | {f"{name}.{key}" if key in about else key: value for key, value in row.items()})
-    return rows
+        results.append((about | {"final": "step" not in saved.about}, saved.record))
+    for lone in study.lone_results.get(name, ()):
+        results.append(({"run": str(lone.label()), "step": lone.record["step"]}, lone.record))
+    return [
+        about | {f"{name}.{key}" if key in about else key: value for key, value in row.items()}
+        for about, record in results
+        for row in record["analysis"]["rows"]
+    ]

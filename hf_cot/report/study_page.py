@@ -10,7 +10,7 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from hf_cot.core.blocks import Block, Numbers, Picture, Rows, Table, distinct
+from hf_cot.core.blocks import Block, Numbers, Passages, Picture, Rows, Table, distinct
 from hf_cot.core.files import read_json, write_json, write_text
 from hf_cot.core.spreadsheets import ENCODING, NUMBER, inert
 from hf_cot.figures.saving import embedded, save_figure
@@ -53,7 +53,7 @@ def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]
     yield "Questions in parts", scores.scores_in_parts(study)
     yield "Beside the paper", beside_the_paper(study)
     yield "Learning", learning.learning(study)
-    yield from (analyses.analysis_section(study, name) for name in study.analyses)
+    yield from (analyses.analysis_section(study, name) for name in study.analyses | study.lone_results)
     yield "Gradients", gradients.gradients(study)
     yield "Predictions", predictions.predictions(study, draft)
     yield "Settings", settings.settings(study)
@@ -114,6 +114,8 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
             csv.writer(file).writerows(map(inert, row) for row in _csv_rows(block))
         path.with_suffix(".tex").write_text(latex_table(block, path.stem), encoding="utf-8")
         return {"kind": "tables", "table": block, "file": f"tables/{path.name}"}
+    if isinstance(block, Passages):
+        return {"kind": "passages", "block": block}
     return {"kind": "text", "text": block}
 
 

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from hf_cot.core.blocks import Record
+from hf_cot.core.blocks import Label, Record
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.files import read_record
 from hf_cot.plugins import registry
@@ -14,7 +15,7 @@ from hf_cot.plugins.analysis import HEADER, Analysis
 from hf_cot.plugins.settings import make_settings, settings_of
 from hf_cot.store.layout import ANALYSES
 from hf_cot.store.migrations import migrated_about, migrated_analysis
-from hf_cot.store.runs import RunRecord
+from hf_cot.store.runs import RECORD, RunRecord
 from hf_cot.store.sources import SOURCE_NAMES, changed_code
 
 FORMAT_VERSION = 2
@@ -57,6 +58,25 @@ def saved_results(run: RunRecord) -> Iterator[tuple[Path, Record, bool]]:
     for folder in run.later_results(ANALYSES):
         for record in saved_in(folder).values():
             yield folder, record, run.is_final(record["step"], record["analysis"]["of_checkpoint"])
+
+
+class LoneResult(NamedTuple):
+    """A result in no run's folder: that of a model that is no run, or one that was given a folder of its own."""
+
+    folder: Path
+    record: Record
+
+    def label(self) -> Label:
+        return Label(self.folder.resolve().name, {})
+
+
+def lone_results(folder: Path) -> dict[str, list[LoneResult]]:
+    """By the analysis's name, those in a folder, in the folders in it, and in those of its `analyses`."""
+    found: dict[str, list[LoneResult]] = {}
+    for place in (folder, *sorted(folder.glob("[!.]*")), *sorted(folder.glob(f"{ANALYSES}/*"))):
+        for name, record in saved_in(place).items() if place.is_dir() and not (place / RECORD).exists() else ():
+            found.setdefault(name, []).append(LoneResult(place, record))
+    return dict(sorted(found.items()))
 
 
 def identity(analysis: Analysis, settings: object, run: RunRecord, tested: Iterable[str] = ()) -> Record:

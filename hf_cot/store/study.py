@@ -18,7 +18,7 @@ from hf_cot.store.evaluations import Evaluated, evaluations_in, give_labels, hol
 from hf_cot.store.fairness import like_runs, unfairness, unlike_evaluations
 from hf_cot.store.layout import EVALUATIONS, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.runs import EXTENDED, RECORD, RunRecord
-from hf_cot.store.saved_analyses import saved_results, saved_settings
+from hf_cot.store.saved_analyses import LoneResult, lone_results, saved_results, saved_settings
 from hf_cot.store.scores import ScoreSheet
 from hf_cot.store.sources import SOURCE_NAMES
 
@@ -102,6 +102,9 @@ class Study:
 
     dataset_names: dict[str, str] = field(default_factory=dict)
     """By the start of its fingerprint, what a sweep calls each dataset that it tests on."""
+
+    lone_results: dict[str, list[LoneResult]] = field(default_factory=dict)
+    """By name, the results of analyses that lie in none of its runs."""
 
     def tested_on(self, mark: str) -> str:
         """For a label, from the start of a dataset's fingerprint."""
@@ -213,9 +216,13 @@ def _runs(folder: Path) -> Study:
         runs = [RunRecord.open(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
         cells = [Cell({"variant": run.folder.name}, [run]) for run in runs if not _is_merged(run)]
         evaluations = _evaluations(folder, beside_runs=bool(cells))
-        require(cells or evaluations, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
+        lone = lone_results(folder)
+        require(
+            cells or evaluations or lone,
+            f"{folder} is no run, sweep or evaluation, and no folder of them or of an analysis. Name one.",
+        )
         left_out = [f"{run.folder.name} {_MERGED}, so it is left out." for run in runs if _is_merged(run)]
-        study = Study(folder.resolve().name, folder, cells, evaluations, left_out)
+        study = Study(folder.resolve().name, folder, cells, evaluations, left_out, lone_results=lone)
     unfinished = (cell.label for cell, run in study.runs() if not run.finished)
     study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
     return study
@@ -237,6 +244,8 @@ def open_study(folder: Path, *others: Path) -> Study:
         require(not twice, f"{min(twice, default=None)} is named twice, and would count twice. Name each run once.")
         study.cells, study.evaluations = study.cells + other.cells, study.evaluations + other.evaluations
         study.warnings += other.warnings
+        for name, results in other.lone_results.items():
+            study.lone_results.setdefault(name, []).extend(results)
     give_labels(study.evaluations)
     study.warnings += [f"{run_label(cell, run)}: {EXTENDED}" for cell, run in study.runs() if run.extended_from]
     if stale := [run_label(cell, run) for cell, run in study.runs() if run.finished and run.judged_by_earlier_rules]:

@@ -1,7 +1,7 @@
 """A run's rows and tokens as analyses take them, and what its model makes of them."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from hf_cot.tasks.shared.graph_tokens import GraphTokens
 
 _LOGITS_AT_ONCE = 1 << 22
 _ENOUGH_ROWS = 50
+_Item = TypeVar("_Item")
 
 
 def _by_size(data: ChainDataset, split: str) -> dict[str, list[Any]]:
@@ -42,6 +43,20 @@ def rows_by_length(data: ChainDataset, names: Sequence[str]) -> dict[str, list[A
             require(name in sizes, f"The dataset has no split {name!r}. Choose from {split}, {', '.join(sizes)}.")
             groups[name] = sizes[name]
     return groups
+
+
+def spread_out(items: Sequence[_Item], most: int | None) -> list[_Item]:
+    """At most so many, from all over."""
+    count = min(len(items), most or len(items))
+    return [items[at * len(items) // count] for at in range(count)]
+
+
+def tested_rows(data: ChainDataset, names: Sequence[str], most: int) -> dict[str, list[Any]]:
+    """So many rows of each split that is named, or else of each test."""
+    splits = data.evaluation_splits
+    names = names or [name for name in splits if name.startswith("test")] or list(splits)
+    groups = {name: [row for rows in rows_by_length(data, [name]).values() for row in rows] for name in names}
+    return {name: spread_out(rows, most) for name, rows in groups.items()}
 
 
 def _one_size(data: ChainDataset, split: str) -> str:
