@@ -248,7 +248,6 @@ def analyze(
     options = make_settings(chosen.Settings, settings, chosen.name)
 
     from hf_cot.analysis.shared.running import run_analysis, run_on_any_model
-    from hf_cot.data.chains import ChainDataset, table_of
     from hf_cot.evaluation.any_model import AnyModel, is_other_model
     from hf_cot.models.isolation import isolated
     from hf_cot.store.pull import locate_checkpoints, locate_run
@@ -263,9 +262,8 @@ def analyze(
         require(
             dataset or rows, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset."
         )
-        asked = ChainDataset({"train": table_of(rows)}) if rows else str(_dataset_name(dataset))
         with isolated():
-            model = AnyModel(names[0], asked, trust_remote_code)
+            model = AnyModel(names[0], rows or str(_dataset_name(dataset)), trust_remote_code)
             return run_on_any_model(chosen, options, model, _folder(out))
     if all_checkpoints:
         names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]

@@ -6,8 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from hf_cot.core.blocks import Record
 from hf_cot.core.hub.names import model_name
-from hf_cot.data.chains import ChainDataset
+from hf_cot.core.schema import CHAIN_SCHEMA
+from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.folder import describe, locate_dataset, read_dataset
 from hf_cot.evaluation.lineage import for_other_model
 from hf_cot.evaluation.run import Run
@@ -38,18 +42,24 @@ def result_identity(name: str, data: ChainDataset, *more: Any) -> str:
     return hashlib.sha256(json.dumps([name, data.fingerprint, SCORING, *more]).encode()).hexdigest()[:8]
 
 
+def _chains(dataset: str | list[Record]) -> ChainDataset:
+    if isinstance(dataset, str):
+        return read_dataset(locate_dataset(dataset)[0])
+    typed = pa.concat_tables([CHAIN_SCHEMA.empty_table(), table_of(dataset)], promote_options="permissive")
+    return ChainDataset({"train": typed})
+
+
 class AnyModel(Run):
     """It is asked with the CoT prompt. Its `folder` is where its results go."""
 
     def __init__(
-        self, name: str, dataset: str | ChainDataset, trust_remote_code: bool, style: str | None = None
+        self, name: str, dataset: str | list[Record], trust_remote_code: bool, style: str | None = None
     ) -> None:
         """The `dataset` is a name, or rows that are in no folder."""
         self.name = name if model_name(name) else str(Path(name).expanduser().resolve())
         self.tests = dataset if isinstance(dataset, str) else None
         self.trust_remote_code, self.step = trust_remote_code, 0
-        data = read_dataset(locate_dataset(dataset)[0]) if isinstance(dataset, str) else dataset
-        data = replace(data, run_style=style)
+        data = replace(_chains(dataset), run_style=style)
         self.chains = for_other_model(self.name, data)
         sources = sources_of_model(self.name, data)
         self.identity = result_identity(self.name, data, sources)

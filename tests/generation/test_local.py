@@ -79,6 +79,25 @@ def test_rows_that_share_an_opening_repeat_leave_and_join_give_what_each_gives_a
         assert output.tokens == model.generate(**row, max_new_tokens=limit, do_sample=False)[0, len(ids) :].tolist()
 
 
+@pytest.mark.parametrize(
+    ("family", "is_read_once"), [("gpt2", True), ("llama", True), ("opt", True), ("gemma2", False)]
+)
+def test_the_starts_of_one_text_read_it_once_and_give_what_each_gives_alone(family, is_read_once, tmp_path):
+    model, tokenizer = loaded(save_text_model(tmp_path, family, initializer_range=0.3, **FAMILIES[family]))
+    text, read = Random(0).choices(range(2, 200), k=40), []
+    prompts = [text[:length] for length in (3, 4, 11, 12, 38, 40) for _ in range(3)] + [[*text[:20], 1]]
+    counting = model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    with counting, mock.patch("hf_cot.generation.batch._STRETCH", 9):
+        outputs = generated(model, tokenizer, prompts, [1 + at % 4 for at in range(19)], 5, temperature=1.0)
+    # The last prompt parts from the text, and shares only its first two tokens with all. No last token is read.
+    assert (sum(read) == 40 + 19 + sum(len(output.tokens) - 1 for output in outputs)) == is_read_once
+    for at, (ids, output) in enumerate(zip(prompts, outputs, strict=True)):
+        stream = Random(str(at))
+        for count, token in enumerate(output.tokens):
+            passed = model(torch.tensor([ids + output.tokens[:count]])).logits[0, -1].softmax(-1).cumsum(-1)
+            assert token == (passed < 1 - stream.random()).sum()
+
+
 @pytest.mark.parametrize("temperature", [0, 1.0])
 def test_longrope_turns_each_row_by_its_own_length(tmp_path, temperature):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 6, "long_factor": [8.0] * 6, "rope_theta": 100.0}

@@ -37,8 +37,8 @@ class Sampler:
         self.tokenizer = tokenizer = evaluator.tokenizer
         self.by_word = reads_whole_words(tokenizer)
         # Some tokenizers drop the space at the start of an output. Most servers put it back.
-        last = tokenizer.encode("a b", add_special_tokens=False)[-1:]
-        self.loses_space = self.by_word or not (settings.server or decoded(tokenizer, last).startswith(" "))
+        first, both = (tokenizer.encode(text, add_special_tokens=False) for text in ("a", "a b"))
+        self.loses_space = self.by_word or (not settings.server and decoded(tokenizer, both[len(first) :]) == "b")
 
     def _without_end(self, text: str) -> str:
         for end in filter(None, self.tokenizer.convert_ids_to_tokens(self.generator.ends)):

@@ -114,7 +114,8 @@ def _with_reply(row: SavedOutput, lead: str | None) -> SavedOutput:
     output, reply = row.output, without_echo(row.output, row.prompt, lead)
     if row.reply != row.output:  # `hf-cot evaluate` found it, by the model's template
         return row
-    row = row._replace(written=reply)
+    if reply != output:  # an echo is found by its letters, so any space at the prompt's end is still there
+        row = row._replace(written=reply.removeprefix(row.prompt[len(row.prompt.rstrip()) :]))
     if KNOWN_THINKING.is_opened_by(row.prompt) and not row.judged:
         return row._replace(reply=KNOWN_THINKING.reply(reply, opened=True))
     # The paper's direct arm is prompted with the marker, so its reply is the bare answer.
