@@ -65,7 +65,7 @@ def sweep(
 
 def report(
     folder: Annotated[
-        str, typer.Argument(help="A sweep, a run, an evaluation, a folder of runs or evaluations, or a run's Hub id.")
+        str, typer.Argument(help="A sweep, a run, an evaluation, an analysis, a folder of those, or a run's Hub id.")
     ],
     out: Annotated[Path | None, typer.Option(help="Default: FOLDER/report. An earlier report is replaced.")] = None,
     as_json: Json = False,

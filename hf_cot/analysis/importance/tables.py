@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
-from textwrap import shorten
 from typing import Any
 
 from hf_cot.core.blocks import Numbers, Passage, Passages, Record, Shaded, Table, spread
@@ -13,8 +12,13 @@ _MOST_STEPS = 10
 _LETTERS = 70
 
 
-def is_clear(step: Record) -> bool:
+def _is_clear(step: Record) -> bool:
     return step["low"] > 0 or step["high"] < 0
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LETTERS else f"{line[: _LETTERS - 1]}…"
 
 
 def _interval(step: Record) -> Numbers:
@@ -58,9 +62,7 @@ def _strongest(traces: list[Record]) -> Table:
     rows = [["trace", "step", "text", "accuracy before", "after", "importance"]]
     for trace, step in steps[:_MOST_STEPS]:
         around = (f"{trace['accuracy'][step['step'] + shift]['share']:.2f}" for shift in (-1, 0))
-        text = " ".join(step["text"].split())
-        text = text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"
-        rows.append([str(trace["trace"]), str(step["step"]), text, *around, _interval(step)])
+        rows.append([str(trace["trace"]), str(step["step"]), _short(step["text"]), *around, _interval(step)])
     note = "The largest of many estimates is too large on average. Sample it anew before you quote it."
     return Table("importance-steps", "The steps that mattered most, with 95% intervals", rows, note, labels=3)
 
@@ -69,7 +71,7 @@ def _notes(result: Record) -> Iterator[str]:
     traces, total = result["traces"], result["cost"]["continuations"]
     steps = [step for trace in traces for step in trace["steps"]]
     yield (
-        f"{sum(map(is_clear, steps)):,} of {len(steps):,} steps are clear: their interval leaves out 0. If no step "
+        f"{sum(map(_is_clear, steps)):,} of {len(steps):,} steps are clear: their interval leaves out 0. If no step "
         f"mattered, up to about {len(steps) / 20:,.1f} would be."
     )
     if cut_off := sum(place["cut_off"] for trace in traces for place in trace["accuracy"]):
@@ -85,10 +87,10 @@ def _notes(result: Record) -> Iterator[str]:
 
 def tables(result: Record) -> Iterator[Table | str]:
     traces = result["traces"]
-    rows = [["split", "traces", *_means(traces)]]
+    rows = [["split", "judged as", "traces", *_means(traces)]]
     for split, own in _by_split(traces).items():
-        rows.append([split, f"{len(own):,}", *(f"{value:.3f}" for value in _means(own).values())])
-    yield Table("importance", f"Means over the traces, judged by the {result['task']} task", rows)
+        rows.append([split, result["task"], f"{len(own):,}", *(f"{value:.3f}" for value in _means(own).values())])
+    yield Table("importance", "Means over the traces", rows, labels=2)
     yield _strongest(traces)
     yield from _notes(result)
 
@@ -99,12 +101,12 @@ def _passage(trace: Record) -> Passage:
         hint = f"Step {step['step']}: {_interval(step)}. Accuracy: {before['share']:.2f}, then {after['share']:.2f}."
         if before["cut_off"] or after["cut_off"]:
             hint += f" Cut off: {before['cut_off']} of {before['n']} before, and {after['cut_off']} after."
-        parts.append(Shaded(text[start : step["end"]], step["importance"], hint, is_clear(step)))
+        parts.append(Shaded(text[start : step["end"]], step["importance"], hint, _is_clear(step)))
         start = step["end"]
-    verdict = "right" if trace["correct"] else f"wrong, for {shorten(trace['answer'], _LETTERS)}"
+    verdict = "right" if trace["correct"] else f"wrong (the answer is {_short(trace['answer'])})"
     about = ", ".join(filter(None, (f"Trace {trace['trace']}", trace["split"], f"{len(parts):,} steps", verdict)))
     prompt = trace["prompt"] + "\n" * (not trace["prompt"].endswith("\n"))
-    return Passage(f"{about}: {shorten(trace['question'], _LETTERS)}", prompt, parts, text[start:], trace["accuracy"])
+    return Passage(f"{about}: {_short(trace['question'])}", prompt, parts, text[start:], trace["accuracy"])
 
 
 def shaded_traces(result: Record) -> Passages:

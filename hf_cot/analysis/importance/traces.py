@@ -38,7 +38,7 @@ class Trace(NamedTuple):
 def _in_one_block(prompt: str, text: str, thinking: Thinking) -> tuple[str, str]:
     """What to add to the prompt, and the trace, so that a thought which the trace closes is opened exactly once."""
     if thinking.is_opened_by(prompt):
-        opener = next((each for each in thinking.openers if text.lstrip().startswith(each)), None)
+        opener = max(filter(text.lstrip().startswith, thinking.openers), key=len, default=None)
         return "", text.lstrip().removeprefix(opener).lstrip("\n") if opener else text
     for opener, closer in zip(KNOWN_THINKING.openers, KNOWN_THINKING.closers, strict=True):
         thought, is_closed, _ = text.partition(closer)
@@ -51,7 +51,9 @@ def _of_file(evaluator: Evaluator, saved: SavedOutput, row: Record, takes_prompt
     [question], tokenizer = evaluator.questions([row], "cot"), evaluator.tokenizer
     is_own = takes_prompts and saved.has_prompt and saved.prompt != question.prompt
     prompt = saved.prompt if is_own else question.prompt
-    opener, text = _in_one_block(prompt, saved.written, evaluator.thinking or KNOWN_THINKING)
+    opener, text = "", saved.written
+    if not (saved.judged and prompt == saved.prompt):  # a prediction follows its prompt just as it was written
+        opener, text = _in_one_block(prompt, text, evaluator.thinking or KNOWN_THINKING)
     for word in f"{prompt} {text}".split() if reads_whole_words(tokenizer) else ():
         require(
             word == tokenizer.unk_token or tokenizer.unk_token_id not in tokenizer.encode(word),
