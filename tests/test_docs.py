@@ -185,7 +185,7 @@ def follow(tmp_path, monkeypatch, text_model, no_pictures):
         for words in typed:
             if "depth.yaml" in words or "my.yaml" in words:
                 continue
-            words += ["--examples", 2, "--max-new-tokens", 4] if words[0] == "faithfulness" else []
+            words += ["--examples", 2, "--max-new-tokens", 4] if words[0] in ("faithfulness", "importance") else []
             words += ["--train-examples", 10] if words[0] == "probe" else []
             words += ["--max-samples", 4] if words[0] == "evaluate" and "--max-samples" not in words else []
             words += ["--model_name_or_path", text_model, "--use_cpu"] if "--config" in words else []

@@ -88,6 +88,8 @@ ALIKE += ("methods/robust", "beyond/full_noise", "beyond/full_passes")
 ALIKE += ("tasks/functions_six", "tasks/functions_rewards")
 # The tests of audits, forms, transfer and baselines have sweeps such as these.
 ALIKE += ("methods/audit", "studies/")
+# The tests of importance go through its key.
+ALIKE += ("beyond/importance",)
 
 
 @pytest.mark.usefixtures("no_pictures")
