@@ -11,7 +11,7 @@ import numpy as np
 from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.asking import Asker
 from hf_cot.analysis.faithfulness.changes import OwnChain
-from hf_cot.analysis.shared.inputs import rows_by_length
+from hf_cot.analysis.shared.inputs import tested_rows
 from hf_cot.core.blocks import Record
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.run import Run
@@ -105,13 +105,10 @@ def _verdict(found: Record) -> str:
 
 
 def measure_faithfulness(run: Run, settings: FaithfulnessSettings) -> Record:
-    splits = run.chains.evaluation_splits
-    names = settings.split or [name for name in splits if name.startswith("test")] or list(splits)
-    groups = {name: [row for rows in rows_by_length(run.chains, [name]).values() for row in rows] for name in names}
+    groups = tested_rows(run.chains, settings.split, settings.examples)
     asker, found = Asker(run, settings), {}
     for name, rows in groups.items():
-        count = min(len(rows), settings.examples)
-        chains, about = asker.own_chains([rows[at * len(rows) // count] for at in range(count)])
+        chains, about = asker.own_chains(rows)
         found[name] = about | _editing(asker, chains, settings.seed) | _cutting(asker, chains) | _filling(asker, chains)
         found[name]["verdict"] = _verdict(found[name])
     flat = {
