@@ -57,7 +57,7 @@ def verdicts(steps: list[Record], at: int) -> list[bool]:
 
 
 def measure(name: str, split: str, count: int, folder: Path) -> list[list[str]]:
-    run = hf_cot.load_run(name)
+    run: Any = hf_cot.load_run(name)
     rows = tested_rows(run.chains, [split], count)[split]
     places, kinds = planted(run, rows)
     # A group has no such chains. In a graph, the path from a wrong step may meet the true one again.

@@ -58,7 +58,8 @@ def read_traces(source: str, task: Task, columns: Mapping[str, str]) -> list[Sav
 
 def rows_for(traces: Sequence[SavedOutput], data: ChainDataset) -> list[Record]:
     """A question of the dataset keeps what its row says of judging, such as aliases. The gold answer is the file's."""
-    questions, known = list(map(_question, traces)), {}
+    questions = list(map(_question, traces))
+    known: dict[str, Record] = {}
     for table in data.splits.values():
         found = table.filter(pc.is_in(table["question"], pa.array(questions, table["question"].type)))
         known |= {row["question"]: before_noise(row) for row in found.to_pylist()}
