@@ -48,6 +48,7 @@ nav:
       - results/comparisons.md
       - results/robust.md
       - results/inside.md
+      - results/importance.md
       - results/audit.md
       - results/real-data.md
       - results/performance.md
@@ -71,6 +72,7 @@ nav:
       - reference/comparisons.md
       - reference/scoring.md
       - reference/analyses.md
+      - reference/importance.md
       - reference/lens.md
       - reference/folders.md
       - reference/hub.md
