@@ -19,7 +19,7 @@ from tests.models.test_chat import TURNS, chat_tokenizer
 from tests.support import SMALL_GRAPH, TINY_MODEL, cli, read, train
 
 
-def test_both_arms_train_on_the_rows_that_fit_both(math_folder, text_model, tmp_path):
+def test_both_arms_train_on_the_rows_that_fit_both(math_folder, text_model, tmp_path, no_pictures):
     tokenizer = AutoTokenizer.from_pretrained(text_model)
     rows = load_dataset(str(math_folder), "cot", split="train", cache_dir=str(tmp_path / "cache"))
     lengths = [len(tokenizer(row["prompt"] + row["completion"]).input_ids) + 1 for row in rows]
@@ -65,7 +65,7 @@ def test_positions_are_sized_from_every_split_and_a_row_without_room_is_named(tm
 def test_the_task_says_what_a_fact_is(graph_folder, monkeypatch):
     def facts():
         config = parse_config(["--dataset_name", str(graph_folder)])
-        return config.method.trainer(config, read_dataset(graph_folder), None)._encoded.facts.sum()
+        return config.method.trainer(config, read_dataset(graph_folder), None).encoded_rows.facts.sum()
 
     assert facts() == 30 * 5
     monkeypatch.delattr(Composition, "is_fact")  # as in a task of one's own, whose rows may lack steps
