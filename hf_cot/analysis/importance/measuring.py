@@ -10,7 +10,6 @@ from hf_cot.core.blocks import Record
 from hf_cot.core.errors import require
 from hf_cot.core.hub.local_paths import public_settings
 from hf_cot.core.notices import notify, progress_bar
-from hf_cot.core.replies import KNOWN_THINKING
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import open_evaluator
@@ -73,8 +72,6 @@ def _measured(sampler: Sampler, plan: Plan) -> Record:
 def measure_importance(run: Run, settings: ImportanceSettings) -> Record:
     evaluator, generator = _open(run, settings)
     traces = file_traces(evaluator, settings) if settings.traces else list(own_traces(evaluator, generator, settings))
-    if any(KNOWN_THINKING.is_opened_by(trace.question.prompt) for trace in traces):  # as a file's may, in any style
-        evaluator.thinking = evaluator.thinking or KNOWN_THINKING
     sampler = Sampler(evaluator, generator, settings, run.record.token_limit)
     plans = list(map(sampler.plan, traces))
     _check(plans, generator.longest_prompt)

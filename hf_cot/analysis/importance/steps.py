@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hf_cot.core.errors import HfCotError
 from hf_cot.core.sentences import sentences
 from hf_cot.data.chains import ChainDataset
-from hf_cot.models.encoding import encode_rows
+from hf_cot.models.encoding import encode_following
 from hf_cot.plugins.task import Chain
 from hf_cot.tasks.shared.completions import cut_completion
 
@@ -62,7 +62,7 @@ def prefixes(tokenizer: Any, prompt: str, text: str, ends: Sequence[int]) -> lis
     """
 
     def up_to(end: int) -> Prefix:
-        return Prefix(text[:end], encode_rows(tokenizer, [prompt], [text[:end]])[0][1][:-1])
+        return Prefix(text[:end], encode_following(tokenizer, [prompt], [text[:end]], None)[0][1])
 
     whole, found = up_to(len(text)).ids, []
     for end in ends:
