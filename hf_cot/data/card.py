@@ -51,7 +51,7 @@ def card_configs(data: ChainDataset, variant: str | None = None) -> list[dict[st
 def _about_splits(data: ChainDataset) -> Iterator[str]:
     """What a task says of its splits holds for the rows that it built, so edited ones are only counted.
 
-    A teacher leaves the tests as they are. A task that builds no steps says so in its note, which is then left out.
+    A teacher leaves the tests as they are.
     """
     holds, notes = {"train": "what the model is trained on"}, []
     for name, part in (data.parts or {"": data}).items():
@@ -59,8 +59,8 @@ def _about_splits(data: ChainDataset) -> Iterator[str]:
         if EDITED_FROM not in part.build or is_labelled:
             task, settings = builders().get(part.build["command"], part.task), part.build["settings"]
             holds |= {split: task.describe_split(split.removesuffix(f"_{name}"), settings) for split in part.splits}
-            has_note = task.has_steps or not is_labelled
-            if has_note and isinstance(task, HasCardNote) and (note := task.card_note(settings)):
+            if isinstance(task, HasCardNote) and (note := task.card_note(settings)):
+                note = f"Of the dataset before it was labelled: {note}" if is_labelled else note
                 notes.append(f"`{name}`: {note}" if name else note)
     rows = (f"| `{name}` | {n:,} | {holds.get(name, 'edited rows')} |" for name, n in data.sizes.items())
     yield "\n".join(["| split | rows | holds |", "| --- | ---: | --- |", *rows])

@@ -77,13 +77,15 @@ def sampled_attempts(
     temperature: float,
     seed: int,
     share_work: bool = True,
+    progress: bool = False,
 ) -> Iterator[list[Attempt]]:
     """For each question in turn, `count` attempts. Each depends on the seed, its question and its number alone."""
     size = max(1, max(_AT_ONCE, generator.batch_size) // count)
     for start in range(0, len(questions), size):
         asked = [(question, nth) for question in questions[start : start + size] for nth in range(count)]
         seeds = [f"{seed} {nth} {question.prompt}" for question, nth in asked] if temperature else None
-        attempts = evaluator.attempt(generator, [question for question, _ in asked], share_work, temperature, seeds)
+        repeated = [question for question, _ in asked]
+        attempts = evaluator.attempt(generator, repeated, share_work, temperature, seeds, progress)
         yield from (attempts[first : first + count] for first in range(0, len(attempts), count))
 
 

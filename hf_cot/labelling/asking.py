@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hf_cot.core.notices import progress_bar
+from hf_cot.core.notices import is_first_rank, progress_bar
 from hf_cot.core.traces import THINKING_STEPS
 from hf_cot.data.chains import ChainDataset, before_noise, row_batches, table_of
 from hf_cot.data.importer import THINKING_FIELD
@@ -71,11 +71,12 @@ class Labeller:
     def _rows(self, train: pa.Table) -> Iterator[Row]:
         """In the order of their questions. A fact has no chain to write, and stays as it is."""
         sampling = self.settings.samples, self.settings.sampling_temperature, self.settings.seed
+        how = {"share_work": False, "progress": is_first_rank()}  # a large teacher may take hours for a few thousand
         with progress_bar("Labelling", len(train), "question") as bar:
             for rows in row_batches(train):
                 asked = [row for row in rows if not self.task.is_fact(row)]
                 questions = self.evaluator.questions(asked, "cot") if asked else []
-                drawn = sampled_attempts(self.evaluator, self.generator, questions, *sampling, share_work=False)
+                drawn = sampled_attempts(self.evaluator, self.generator, questions, *sampling, **how)
                 outcomes = map(self._outcome, questions, drawn)
                 for row in rows:
                     yield from [row] if self.task.is_fact(row) else next(outcomes)
