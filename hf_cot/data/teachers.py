@@ -6,6 +6,8 @@ from typing import Any
 from hf_cot.core.blocks import share_text
 
 Record = Mapping[str, Any]
+# Starts the sentence that stands for a labelling among a dataset's edits.
+LABEL_EDIT = "`hf-cot data label"
 _DROPPED = {
     "cut_off": "cut off at the token limit",
     "no_answer": "with no answer",
@@ -25,9 +27,9 @@ def _flags(record: Record) -> str:
 
 
 def label_sentence(record: Record) -> str:
-    """It stands among the dataset's edits, which the cards of its runs repeat."""
+    """What the dataset's card, and those of its runs, say of the labelling among its edits."""
     return (
-        f"`hf-cot data label {record['teacher']} {_flags(record)}` then wrote the training chains. That teacher "
+        f"{LABEL_EDIT} {record['teacher']} {_flags(record)}` then wrote the training chains. That teacher "
         f"({_weights(record)}) gave the right answer in {record['results']['accuracy']['share']:.1%} of its outputs."
     )
 

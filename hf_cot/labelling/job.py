@@ -25,7 +25,7 @@ from hf_cot.data.folder import (
 )
 from hf_cot.data.mixing import repeated_to_weights
 from hf_cot.data.mixture import rows_by_part
-from hf_cot.data.teachers import drops_text, label_sentence
+from hf_cot.data.teachers import LABEL_EDIT, drops_text, label_sentence
 from hf_cot.labelling.asking import Labeller, true_rows
 from hf_cot.labelling.seen_tests import check_unseen_tests, seen_by_teacher
 from hf_cot.labelling.settings import LabelSettings
@@ -40,7 +40,7 @@ def _is_done(folder: Path, request: dict[str, Any]) -> bool:
         return False
     build = read_manifest(folder)["build"]
     last = build.get(TEACHERS, [{}])[-1]
-    if any(last.get(key) != value for key, value in request.items()) or build[EDITS][-1] != label_sentence(last):
+    if any(last.get(key) != value for key, value in request.items()) or not build[EDITS][-1].startswith(LABEL_EDIT):
         raise AnotherDataset(folder)
     return True
 
