@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.alpaca import COT_CUE
 from hf_cot.core.errors import require
+from hf_cot.core.replies import KNOWN_THINKING
 from hf_cot.data.chains import ChainDataset, before_noise, evenly_spaced, write_rows
 from hf_cot.evaluation.direct import answer_marker
 from hf_cot.evaluation.questions import Question
@@ -54,9 +55,10 @@ class Prompter:
         return next((sign for sign in signs if not any(map(sign.search, completions))), None)
 
     def own_end(self, output: str) -> int | None:
-        """Where the model starts an example of its own, if it does. In a chat, it ends its turn instead."""
-        found = self.style != CHAT and self._next_example and self._next_example.search(output)
-        return found.start() if found else None
+        """Where the model starts an example of its own, outside its thinking. In a chat, it ends its turn instead."""
+        signs = self._next_example.finditer(output) if self.style != CHAT and self._next_example else ()
+        in_reply = (sign for sign in signs if KNOWN_THINKING.reply(output[: sign.end()]).endswith(sign[0]))
+        return next((sign.start() for sign in in_reply), None)
 
     def own_part(self, written: Continuation) -> Continuation:
         end = self.own_end(written.text)

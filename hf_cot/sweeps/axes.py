@@ -90,7 +90,8 @@ def _keys(choices: dict[str, Settings]) -> set[tuple[str, str]]:
 
 
 def _unused_flags(keys: set[tuple[str, str]]) -> list[str]:
-    return sorted(name for section, name in keys if section == "train" and name not in ASKING_FLAGS)
+    unused = (name for section, name in keys if section == "train" and name not in ASKING_FLAGS)
+    return sorted({*unused, *(section for section, _ in keys if section == LABEL)})
 
 
 def _evaluated_axes(name: str, settings: Settings, shared: Axes, own: Axes) -> Axes:

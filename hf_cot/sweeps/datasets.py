@@ -20,11 +20,19 @@ from hf_cot.store.migrations import was_built_otherwise
 from hf_cot.sweeps.named import Mix, Named
 from hf_cot.training.flags import typed_settings
 
+# Each with the mark before its value in a dataset's name.
+DATASET_FLAGS = {"dataset_name": "", "dataset_config": ":", "dataset_revision": "@"}
+
 
 def model_of(values: dict[str, Any]) -> str:
     """The pretrained model of some typed flags, with its revision."""
     revision = values.get("model_revision")
     return values["model_name_or_path"] + ("" if revision in (None, "main") else f"@{revision}")
+
+
+def dataset_of(flags: dict[str, Any]) -> str:
+    """The dataset that some flags name, with its variant and its revision. Empty if they name none."""
+    return "".join(f"{mark}{flags[name]}" for name, mark in DATASET_FLAGS.items() if flags.get(name))
 
 
 def _command_and_settings(data: dict[str, Any]) -> tuple[str, dict[str, Any]]:

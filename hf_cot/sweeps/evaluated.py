@@ -12,7 +12,7 @@ from hf_cot.plugins.settings import as_record, make_settings, settings_of
 from hf_cot.store.folders import remove_files
 from hf_cot.store.layout import EVAL_RESULTS, EVALUATIONS
 from hf_cot.sweeps.axes import ASKING_FLAGS
-from hf_cot.sweeps.datasets import model_of
+from hf_cot.sweeps.datasets import DATASET_FLAGS, dataset_of, model_of
 from hf_cot.sweeps.processes import Call
 from hf_cot.training.config import resolve
 from hf_cot.training.earlier_run import EarlierRun
@@ -44,7 +44,7 @@ def _values(flags: dict[str, Any], has_shots: bool) -> dict[str, Any]:
     if not given.get("init_from"):
         return resolve(given)
     earlier = EarlierRun.open(given["init_from"])
-    unset = dict.fromkeys(("reasoning", "chain_style", "dataset_name", "dataset_config", "dataset_revision"))
+    unset = dict.fromkeys(("reasoning", "chain_style", *DATASET_FLAGS))
     defaults = earlier.record.settings | unset | as_record(Noise()) | {"trust_remote_code": False}
     return defaults | given | {"init_from": earlier.name}
 
@@ -57,8 +57,7 @@ def _dataset(values: dict[str, Any], out: Path) -> str | None:
         rows = dataset_for(values, out).chains
         save_dataset(rows, folder := out / "data" / rows.fingerprint)
         return str(folder)
-    parts = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
-    return "".join(f"{mark}{values[key]}" for mark, key in parts if values[key]) or None
+    return dataset_of(values) or None
 
 
 def planned_evaluation(flags: dict[str, Any], own: dict[str, Any], out: Path) -> PlannedEvaluation:

@@ -8,9 +8,7 @@ from hf_cot.core.errors import require
 from hf_cot.labelling.settings import LabelSettings
 from hf_cot.plugins.builds import demo_task
 from hf_cot.plugins.settings import make_settings
-from hf_cot.sweeps.datasets import Datasets
-
-_DATASET_FLAGS = ("", "dataset_name"), (":", "dataset_config"), ("@", "dataset_revision")
+from hf_cot.sweeps.datasets import DATASET_FLAGS, Datasets, dataset_of
 
 
 class Label(NamedTuple):
@@ -31,8 +29,7 @@ def read_label(section: dict[str, Any]) -> Label | None:
 
 def on_labelled_rows(flags: dict[str, Any], label: Label, run: Path | None, datasets: Datasets) -> dict[str, Any]:
     """A run's flags, with the labelled dataset in place of their own. `run` is the teacher, if it is the sweep's."""
-    source = "".join(f"{mark}{flags[key]}" for mark, key in _DATASET_FLAGS if flags.get(key))
-    source = source or str(datasets.folder(dict(demo_task().demo_settings or {})))
+    source = dataset_of(flags) or str(datasets.folder(dict(demo_task().demo_settings or {})))
     sweep = datasets.parent.parent  # whose folder may be spelt in another way next time
     identity = {
         "teacher": run.name if run else label.teacher,
@@ -42,5 +39,5 @@ def on_labelled_rows(flags: dict[str, Any], label: Label, run: Path | None, data
     folder = datasets.built(
         identity, False, lambda out: api.label_chains(run or label.teacher, source, out, False, label.given)
     )
-    others = {name: value for name, value in flags.items() if name not in dict(_DATASET_FLAGS).values()}
+    others = {name: value for name, value in flags.items() if name not in DATASET_FLAGS}
     return others | {"dataset_name": str(folder)}

@@ -12,7 +12,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.registry import METHODS
 from hf_cot.plugins.settings import settings_of
-from hf_cot.sweeps.axes import EVALUATE_ONLY, Axes, mapping_of, settings_in
+from hf_cot.sweeps.axes import ASKING_FLAGS, EVALUATE_ONLY, Axes, mapping_of, settings_in
 from hf_cot.sweeps.datasets import typed_data
 from hf_cot.sweeps.follow_ups import typed_evaluation, written_datasets
 from hf_cot.sweeps.labels import Label, read_label
@@ -104,10 +104,10 @@ def planned_runs(file: dict[str, Any], axes: Axes, seeds: list[int]) -> Iterator
         elif data is not None:
             require(not train.get("dataset_name"), "Both `data` and `train.dataset_name` give a dataset. Keep one.")
             data = typed_data(data, train)
-        label = read_label(sections[LABEL])
-        asked = sections["evaluate"]
-        evaluation = typed_evaluation(asked) if asked.pop(EVALUATE_ONLY, False) else None
-        require(not label or evaluation is None, "A variant that trains nothing has no use for `label`. Remove it.")
+        label, evaluation = read_label(sections[LABEL]), None
+        if sections["evaluate"].pop(EVALUATE_ONLY, False):  # it waits for no teacher of the variants that train
+            label, evaluation = None, typed_evaluation(sections["evaluate"])
+            train = {flag: value for flag, value in train.items() if flag in ASKING_FLAGS}
         for seed in seeds:
             name, flags = _folder_name(cell, seed), train | {"seed": str(seed)}
             yield PlannedRun(name, cell, data, flags, {}, chosen, datasets, label=label, evaluation=evaluation)

@@ -189,6 +189,8 @@ def test_an_invented_example_is_cut_off_though_the_task_knows_no_end(text_model,
     data = ChainDataset({"train": table_of(rows[:4]), "test_id": table_of(rows[4:])})
     prediction, _ = judged(data, text_model, monkeypatch, [" 8\n\n9 doubled is 18\n\n1 doubled"], "direct", shots=2)
     assert (prediction["output"], prediction["correct"], prediction["cut_off"]) == (" 8", True, False)
+    thought = " <think>Well.\n\nTwice 4.</think> 8"
+    assert judged(data, text_model, monkeypatch, [f"{thought}\n\n9 d"], "direct", shots=2)[0]["output"] == thought
     with pytest.raises(HfCotError, match="would show no chain"):
         judged(data, text_model, monkeypatch, [], shots=2)
 

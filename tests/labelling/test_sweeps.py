@@ -67,7 +67,7 @@ def test_a_grid_varies_the_labelling_and_a_teacher_may_be_any_model(tmp_path):
         ({"label": {"keep": "all"}}, "needs a `teacher`"),
         ({"label": {"teacher": "first", "sample": 2}}, "Did you mean samples"),
         ({"label": {"teacher": "first", "server": "http://127.0.0.1:1"}}, "A server holds one model"),
-        ({"label": "first", "evaluate_only": True}, "has no use for `label`"),
+        ({"label": "first", "evaluate_only": True}, "`label` would change nothing"),
         ({"label": "first", "noise_ratio": 0.5}, "has the noise of its own run"),
     ],
 )

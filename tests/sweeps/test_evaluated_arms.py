@@ -151,6 +151,15 @@ def test_an_arm_is_only_on_the_axes_that_can_change_it(tmp_path):
     assert [run.after["init_from"] for run in runs[10:]] == runs[2:10]
 
 
+def test_a_teacher_of_the_other_variants_gives_an_arm_no_seeds(tmp_path):
+    text = """
+    train: {model_name_or_path: m, dataset_name: d, teacher: large}
+    variants: {large: {teacher: null}, base: {evaluate_only: true}, small: {method: distill}}
+    seeds: [0, 1]
+    """
+    assert [run.depth for run in read_sweep(written(tmp_path, text)).runs] == [0, 0, 0, 1, 1]
+
+
 def test_the_recipe_trains_one_arm_and_scores_each_zero_shot_one_once():
     runs = read_sweep(REPOSITORY / "recipes/studies/baselines.yaml").runs
     counts = Counter((run.cell["variant"], run.evaluation is None) for run in runs)
