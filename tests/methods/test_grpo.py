@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from copy import deepcopy
 from dataclasses import fields, replace
 from itertools import count
 
@@ -126,7 +125,7 @@ def test_dr_grpo_with_an_entropy_bonus_and_no_loss_on_what_is_cut_off(make_train
 def test_a_second_pass_is_clipped_against_the_model_that_sampled(make_trainer, half_trained):
     trainer = make_trainer(f"{GROUPS} --init_from {half_trained.folder} --num_iterations 2 --epsilon_high 0.28")
     rows, batch = first_batch(trainer)
-    rewards, old = rewards_of(trainer, rows), deepcopy(trainer.model)
+    rewards, old = rewards_of(trainer, rows), half_trained.model
     advantages = ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)).flatten()
     with torch.no_grad():
         trainer.model.transformer.ln_f.weight.mul_(2)
@@ -188,6 +187,14 @@ def test_vllms_outputs_are_stopped_and_judged_as_in_evaluation(make_trainer, tex
     own = {nth: log_probabilities(trainer.model, *rows[nth]) for nth in (0, 1, 3)}
     terms = [-((nth == 0) - 0.25) / (0.5 + 1e-4) * (each - each.detach()).exp() for nth, each in own.items()]
     assert_loss(trainer, batch, torch.cat(terms).mean())
+
+
+def test_a_servers_address_is_in_no_record(text_model, monkeypatch):
+    monkeypatch.setattr("hf_cot.methods.grpo.is_vllm_available", lambda: True)
+    flags = f"--method grpo --model_name_or_path {text_model} --dataset_name rows --use_vllm --vllm_mode server"
+    config = parse_config([*flags.split(), "--vllm_server_host", "127.0.0.1"])
+    assert config.method_settings.vllm_server_host == "127.0.0.1"
+    assert "127.0.0.1" not in json.dumps(config.settings)
 
 
 def test_a_replayed_output_ends_at_its_own_limit_or_where_its_tokens_do(half_trained):
