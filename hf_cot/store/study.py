@@ -51,6 +51,10 @@ class Cell:
     init_from: str | None = None
     """The variant or the run that those are of, if a sweep's file names one."""
 
+    run_columns: dict[Path, Record] = field(default_factory=dict)
+    """Each run's value of the columns in which the seeds differ, such as a teacher's share of wrong chains. The cell
+    lists them all there."""
+
     @property
     def stands_alone(self) -> bool:
         """Whether it is an evaluation that is no arm of a sweep's grid."""
@@ -209,6 +213,10 @@ def _give_columns(cells: list[Cell]) -> None:
     names = distinct([*(name for cell in cells for name in cell.columns), *varied])
     for cell, own in zip(cells, settings, strict=True):
         cell.columns = {name: plain(own.get(name)) for name in names if name != "seed"}
+        of_seeds = {run.folder: _all_settings(run) for run in cell.runs}
+        apart = [name for name in _varied(list(of_seeds.values())) if name in cell.columns]
+        cell.run_columns = {at: {name: plain(each.get(name)) for name in apart} for at, each in of_seeds.items()}
+        cell.columns |= {name: "; ".join(str(each[name]) for each in cell.run_columns.values()) for name in apart}
 
 
 def _evaluated_cell(saved: Record, folder: Path) -> Cell:
@@ -321,4 +329,5 @@ def _seed_label(cell: Cell, seed: int | None) -> Label:
 
 
 def run_label(cell: Cell, run: RunRecord) -> Label:
-    return _seed_label(cell, run.settings["seed"])
+    label = _seed_label(cell, run.settings["seed"])
+    return Label(label, label.columns | cell.run_columns.get(run.folder, {}))

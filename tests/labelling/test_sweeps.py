@@ -40,6 +40,8 @@ def test_each_student_has_the_teacher_of_its_seed_and_the_seeds_are_one_arm(
         assert run("labels", seed).dataset["noise"]["rows"] == record["results"]["kept_wrong"]
         assert run("distilled", seed).settings["teacher"] == str(run("big", seed).folder)
     assert run("labels", 0).dataset["fingerprint"] != run("labels", 1).dataset["fingerprint"]
+    shares = hf_cot.load_results("out").query("variant == 'labels'").groupby("seed").noise_ratio.first()
+    assert shares.tolist() == [run("labels", seed).dataset["noise"]["ratio"] for seed in (0, 1)]
     compared = hf_cot.compare("out/runs/variant=labels,*", "out/runs/variant=distilled,*")
     assert compared.seeds_are_paired
 
