@@ -18,7 +18,7 @@ variants:
   teacher: {n_embd: 64, atomic_share: 0.6, learning_rate: 8.0e-3, weight_decay: 0.3, max_steps: 500}
   true rows: {}
   label: {label: {teacher: teacher, samples: 4, keep: all}}
-  forward KL: {method: distill, teacher: teacher, beta: 0}
-  reverse KL: {method: distill, teacher: teacher}
+  forward KL: {method: distill, teacher: teacher}
+  reverse KL: {method: distill, teacher: teacher, beta: 1}
 baseline: true rows
 seeds: [0, 1, 2]

@@ -76,7 +76,8 @@ def test_a_teacher_may_have_a_padded_table_and_fewer_positions(make_trainer, hal
     trainer = make_trainer(f"--method distill --teacher {teacher} {flags}")
     rows, loss = step_of(trainer)
     assert max(len(prompt + written[:-1]) for prompt, written in rows) == 7
-    torch.testing.assert_close(loss, divergence(trainer.model, AutoModelForCausalLM.from_pretrained(teacher), rows))
+    forward = divergence(trainer.model, AutoModelForCausalLM.from_pretrained(teacher), rows, beta=0)
+    torch.testing.assert_close(loss, forward)  # the default for a new student
 
 
 def test_the_same_words_under_other_ids_are_refused_before_any_work(half_trained, hops_folder, tmp_path):

@@ -1,5 +1,6 @@
 """On-policy distillation (Agarwal et al.): the student samples, and learns a teacher's distribution on those tokens."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,8 @@ class DistillSettings:
     teacher: str = setting(names_run=True)
     """A run, a checkpoint or any causal model, in a folder or on the Hub. It must have the student's vocabulary."""
     beta: float = setting(1.0, at_least=0, at_most=1)
-    """1 is the reverse KL divergence, 0 the forward one, and a value between a generalised Jensen-Shannon one."""
+    """1 is the reverse KL divergence, 0 the forward one, and a value between a generalised Jensen-Shannon one. A
+    student with random weights has 0 by default."""
     temperature: float = setting(1.0, at_least=LEAST_TEMPERATURE)
     """The temperature of the student's samples, and of both distributions in the loss."""
 
@@ -28,6 +30,10 @@ class Distill(Method):
     is_supervised = False
     special_flags = ("pad_to_multiple_of",)
     ignored_flags = IGNORED_FLAGS
+
+    def defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """The reverse KL is slow to teach a token that the student finds unlikely, as a new one finds them all."""
+        return {} if flags.get("model_name_or_path") or flags.get("init_from") else {"beta": 0.0}
 
     def reads_steps(self, settings: DistillSettings) -> bool:
         return False
