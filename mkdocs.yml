@@ -50,6 +50,7 @@ nav:
       - results/robust.md
       - results/teachers.md
       - results/inside.md
+      - results/importance.md
       - results/audit.md
       - results/real-data.md
       - results/performance.md
@@ -75,6 +76,7 @@ nav:
       - reference/comparisons.md
       - reference/scoring.md
       - reference/analyses.md
+      - reference/importance.md
       - reference/lens.md
       - reference/folders.md
       - reference/hub.md

@@ -296,9 +296,12 @@ def analyze(
         and len(names := _run_names(run)) == 1
         and is_other_model(names[0])
     ):
-        require(dataset, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset.")
+        rows = [] if dataset else chosen.own_rows(options)
+        require(
+            dataset or rows, f"{names[0]} is no hf_cot run. Check the name or, for any other model, give a --dataset."
+        )
         with isolated():
-            model = AnyModel(names[0], str(_dataset_name(dataset)), trust_remote_code)
+            model = AnyModel(names[0], rows or str(_dataset_name(dataset)), trust_remote_code)
             return run_on_any_model(chosen, options, model, _folder(out))
     if all_checkpoints:
         names = [getattr(getattr(run, "record", None), "pulled_from", None) or name for name in _run_names(run)]

@@ -18,7 +18,7 @@ from hf_cot.store.evaluations import Evaluated, evaluations_in, give_labels, hol
 from hf_cot.store.fairness import like_runs, unfairness, unlike_evaluations
 from hf_cot.store.layout import EVALUATIONS, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
 from hf_cot.store.runs import EXTENDED, RECORD, RunRecord
-from hf_cot.store.saved_analyses import saved_results, saved_settings
+from hf_cot.store.saved_analyses import LoneResult, lone_results, saved_results, saved_settings
 from hf_cot.store.scores import ScoreSheet
 from hf_cot.store.sources import SOURCE_NAMES
 
@@ -50,6 +50,10 @@ class Cell:
 
     init_from: str | None = None
     """The variant or the run that those are of, if a sweep's file names one."""
+
+    run_columns: dict[Path, Record] = field(default_factory=dict)
+    """Each run's value of the columns in which the seeds differ, such as a teacher's share of wrong chains. The cell
+    lists them all there."""
 
     @property
     def stands_alone(self) -> bool:
@@ -117,6 +121,9 @@ class Study:
 
     dataset_names: dict[str, str] = field(default_factory=dict)
     """By the start of its fingerprint, what a sweep calls each dataset that it tests on."""
+
+    lone_results: dict[str, list[LoneResult]] = field(default_factory=dict)
+    """By name, the results of analyses that lie in none of its runs."""
 
     @property
     def cells(self) -> list[Cell]:
@@ -206,6 +213,10 @@ def _give_columns(cells: list[Cell]) -> None:
     names = distinct([*(name for cell in cells for name in cell.columns), *varied])
     for cell, own in zip(cells, settings, strict=True):
         cell.columns = {name: plain(own.get(name)) for name in names if name != "seed"}
+        of_seeds = {run.folder: _all_settings(run) for run in cell.runs}
+        apart = [name for name in _varied(list(of_seeds.values())) if name in cell.columns]
+        cell.run_columns = {at: {name: plain(each.get(name)) for name in apart} for at, each in of_seeds.items()}
+        cell.columns |= {name: "; ".join(str(each[name]) for each in cell.run_columns.values()) for name in apart}
 
 
 def _evaluated_cell(saved: Record, folder: Path) -> Cell:
@@ -271,9 +282,10 @@ def _runs(folder: Path) -> Study:
         cells = [Cell({"variant": run.folder.name}, [run]) for run in runs if not _is_merged(run)]
         evaluations = _evaluations(folder, beside_runs=bool(cells))
         cells = [*(Cell({"variant": each.folder.name}, [], evaluations=[each]) for each in evaluations), *cells]
-        require(cells, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
+        lone = lone_results(folder)
+        require(cells or lone, f"{folder} is no run, sweep or evaluation, and no folder of them. Name one.")
         left_out = [f"{run.folder.name} {_MERGED}, so it is left out." for run in runs if _is_merged(run)]
-        study = Study(folder.resolve().name, folder, cells, left_out)
+        study = Study(folder.resolve().name, folder, cells, left_out, lone_results=lone)
     unfinished = (cell.label for cell, run in study.runs() if not run.finished)
     study.warnings += [f"{label} has not finished, so it has no final scores." for label in unfinished]
     return study
@@ -295,6 +307,8 @@ def open_study(folder: Path, *others: Path) -> Study:
         require(not twice, f"{min(twice, default=None)} is named twice, and would count twice. Name each run once.")
         study.arms += other.arms
         study.warnings += other.warnings
+        for name, results in other.lone_results.items():
+            study.lone_results.setdefault(name, []).extend(results)
     give_labels([each for each in study.evaluations if not each.run_name])
     _give_columns(placed := [cell for cell in study.arms if not cell.stands_alone])
     for cell in placed:
@@ -315,4 +329,5 @@ def _seed_label(cell: Cell, seed: int | None) -> Label:
 
 
 def run_label(cell: Cell, run: RunRecord) -> Label:
-    return _seed_label(cell, run.settings["seed"])
+    label = _seed_label(cell, run.settings["seed"])
+    return Label(label, label.columns | cell.run_columns.get(run.folder, {}))

@@ -40,6 +40,8 @@ def test_each_student_has_the_teacher_of_its_seed_and_the_seeds_are_one_arm(
         assert run("labels", seed).dataset["noise"]["rows"] == record["results"]["kept_wrong"]
         assert run("distilled", seed).settings["teacher"] == str(run("big", seed).folder)
     assert run("labels", 0).dataset["fingerprint"] != run("labels", 1).dataset["fingerprint"]
+    shares = hf_cot.load_results("out").query("variant == 'labels'").groupby("seed").noise_ratio.first()
+    assert shares.tolist() == [run("labels", seed).dataset["noise"]["ratio"] for seed in (0, 1)]
     compared = hf_cot.compare("out/runs/variant=labels,*", "out/runs/variant=distilled,*")
     assert compared.seeds_are_paired
 
@@ -67,7 +69,7 @@ def test_a_grid_varies_the_labelling_and_a_teacher_may_be_any_model(tmp_path):
         ({"label": {"keep": "all"}}, "needs a `teacher`"),
         ({"label": {"teacher": "first", "sample": 2}}, "Did you mean samples"),
         ({"label": {"teacher": "first", "server": "http://127.0.0.1:1"}}, "A server holds one model"),
-        ({"label": "first", "evaluate_only": True}, "has no use for `label`"),
+        ({"label": "first", "evaluate_only": True}, "`label` would change nothing"),
         ({"label": "first", "noise_ratio": 0.5}, "has the noise of its own run"),
     ],
 )
