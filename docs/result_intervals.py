@@ -90,17 +90,9 @@ CLAIMS = {
     ],
     "Can answers alone give OOD?": [Claim("over a pause", "0.029 ± 0.018", "0.993 ± 0.007", _SMALL_OOD)],
     "Does a loop for each hop give it?": [Claim("over two loops always", "0.253 ± 0.099", "0.969 ± 0.027", _SMALL_OOD)],
-    "Do rewards repair a model that was trained on wrong steps?": [
-        Claim("over the noisy run, rejection", "0.083 ± 0.008", "0.971 ± 0.022", _SMALL_OOD),
-        Claim("GRPO", "0.083 ± 0.008", "0.700 ± 0.098", _SMALL_OOD),
-        Claim("rejection over GRPO", "0.700 ± 0.098", "0.971 ± 0.022", _SMALL_OOD),
-    ],
     "Can training survive wrong steps?": [
         Claim("`robust` over `sft`, on the demo's graph", "0.087 ± 0.029", "0.977 ± 0.022", 188),
         Claim("on the paper's, with one seed", "0.772", "0.990", 2002, _ONE),
-    ],
-    "Can a model find the wrong rows?": [
-        Claim("OOD after dropping them, over as many at random", "0.068 ± 0.046", "1.000 ± 0.000", 166)
     ],
     "Does the chain cause the answer?": [Claim("true over random steps", "0.022 ± 0.005", "1.000 ± 0.000", 300)],
     # The page gives no count. The default settings leave about a fifth of 1,000 rows to score.
