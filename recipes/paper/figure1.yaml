@@ -1,5 +1,8 @@
 # hf-cot sweep recipes/paper/figure1.yaml
 # The paper gives no lengths: CoT is right on ID in about 4,000 steps, and direct training runs for "millions".
+# Training costs 6,120,000 steps and 4.4e18 FLOPs, in 6 runs. docs/results/from-the-paper.md has the method.
+#   cot: 3 runs of 40,000 steps and 3.6e16 FLOPs each
+#   direct: 3 runs of 2,000,000 steps and 1.4e18 FLOPs each
 title: "Figure 1: CoT against direct training"
 out: outputs/paper/figure1
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

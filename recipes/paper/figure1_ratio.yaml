@@ -1,5 +1,7 @@
 # hf-cot sweep recipes/paper/figure1_ratio.yaml
 # The paper gives no length for these runs.
+# Training costs 720,000 steps and 6.5e17 FLOPs, in 18 runs. docs/results/from-the-paper.md has the method.
+#   18 runs of 40,000 steps and 3.6e16 FLOPs each
 title: "Figure 1: the ratio λ of chains to facts"
 out: outputs/paper/figure1_ratio
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

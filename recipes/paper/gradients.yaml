@@ -1,4 +1,6 @@
 # hf-cot sweep recipes/paper/gradients.yaml
+# Training costs 24,000 steps and 1.1e16 FLOPs, in 3 runs. docs/results/from-the-paper.md has the method.
+#   3 runs of 8,000 steps and 3.7e15 FLOPs each
 title: "Figure 6: gradient nuclear norms"
 out: outputs/paper/gradients
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

@@ -1,5 +1,8 @@
 # hf-cot sweep recipes/paper/mask.yaml
 # The paper gives no settings for this test. A model of one loop is also read with its blocks run twice.
+# Training costs 240,000 steps and 3.2e17 FLOPs, in 6 runs. docs/results/from-the-paper.md has the method.
+#   n_loops 1: 3 runs of 40,000 steps and 3.6e16 FLOPs each
+#   n_loops 2: 3 runs of 40,000 steps and 7.1e16 FLOPs each
 title: "Section 4: the mask test"
 out: outputs/paper/mask
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

@@ -1,5 +1,7 @@
 # hf-cot sweep recipes/paper/noise.yaml
 # The variants are Tables 1, 2 and 3. The circuits show what noise does to each stage.
+# Training costs 840,000 steps and 2.0e17 FLOPs, in 42 runs. docs/results/from-the-paper.md has the method.
+#   42 runs of 20,000 steps and 4.9e15 FLOPs each
 title: "Figures 3 and 5, and Tables 1 to 3: noise"
 out: outputs/paper/noise
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

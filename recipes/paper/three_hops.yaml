@@ -1,6 +1,9 @@
 # hf-cot sweep recipes/paper/three_hops.yaml
 # Three hops are asked whole, and as two two-hop questions, the second from the model's own bridge.
 # The paper gives no length for these runs.
+# Training costs 240,000 steps and 2.6e17 FLOPs, in 6 runs. docs/results/from-the-paper.md has the method.
+#   trained on two hops: 3 runs of 40,000 steps and 3.6e16 FLOPs each
+#   trained on three too: 3 runs of 40,000 steps and 5.0e16 FLOPs each
 title: "Appendix D.4: three hops"
 out: outputs/paper/three_hops
 data: {entities: 2000, relations: 200, out_degree: 20, ood_fraction: 0.05, ratio: 7.2}

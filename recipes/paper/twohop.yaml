@@ -2,6 +2,7 @@
 # It reads two_hop.csv, from edenbiran/HoppingTooLate, in the working folder.
 # The paper gives the model, the rank and the epochs. The rest is its maths setting (D.8), with alpha equal to the rank.
 # Llama is gated: log in first.
+# Training costs about 40,300 steps and 6.2e17 FLOPs, in 1 run. docs/results/from-the-paper.md has the method.
 title: "Appendix E.1: real two-hop questions"
 out: outputs/paper/twohop
 data: {command: twohop, queries: two_hop.csv}
