@@ -121,6 +121,14 @@ def _text_row_flops(task: str, settings: dict[str, Any]) -> float:
     return sum(chance * lora_flops(SHAPES[model], settings["lora_r"], tokens, targets) for tokens, chance in widths)
 
 
+def _training_rows(data: dict[str, Any]) -> int:
+    if data["command"] == TwoHop.name:
+        require("limit" not in data, "The two-hop questions that a `limit` leaves to train on are not known.")
+        return _PAPER_COUNTS["train_subset"]
+    require("limit" in data, "The number of training rows is not known. Give a `limit`.")
+    return data["limit"]
+
+
 def run_cost(run: PlannedRun) -> Cost:
     data = run.data or {}
     unknown = (data.keys() | run.train.keys()) - _KNOWN
@@ -131,8 +139,7 @@ def run_cost(run: PlannedRun) -> Cost:
     if not settings["model_name_or_path"]:
         return Cost(steps, steps * batch * _graph_row_flops(data, settings))
     if steps <= 0:
-        rows = _PAPER_COUNTS["train_subset"] if data["command"] == TwoHop.name else data["limit"]
-        steps = math.ceil(settings["num_train_epochs"] * math.ceil(rows / batch))
+        steps = math.ceil(settings["num_train_epochs"] * math.ceil(_training_rows(data) / batch))
     return Cost(steps, steps * batch * _text_row_flops(data["command"], settings))
 
 
@@ -157,7 +164,7 @@ def _name(some: list[PlannedRun], runs: list[PlannedRun]) -> str:
 def stated_cost(recipe: Path) -> str:
     """Give the lines of its header: one for the whole file, and one for each size of run."""
     sweep = read_sweep(recipe)
-    by_cost = defaultdict(list)
+    by_cost: dict[Cost, list[PlannedRun]] = defaultdict(list)
     for first in range(0, len(sweep.runs), len(sweep.seeds)):
         by_cost[run_cost(sweep.runs[first])] += sweep.runs[first : first + len(sweep.seeds)]
     total = Cost(
