@@ -19,7 +19,7 @@ from hf_cot.core.errors import require
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.loading import load_tokenizer
 from hf_cot.models.symbols import EOS, PAD, UNKNOWN
-from hf_cot.paper.two_hop import _PAPER_COUNTS
+from hf_cot.paper.two_hop import PAPER_COUNTS
 from hf_cot.plugins.task import Chain, Reasoning, Task
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.planned import PlannedRun
@@ -124,7 +124,7 @@ def _text_row_flops(task: str, settings: dict[str, Any]) -> float:
 def _training_rows(data: dict[str, Any]) -> int:
     if data["command"] == TwoHop.name:
         require("limit" not in data, "The two-hop questions that a `limit` leaves to train on are not known.")
-        return _PAPER_COUNTS["train_subset"]
+        return PAPER_COUNTS["train_subset"]
     require("limit" in data, "The number of training rows is not known. Give a `limit`.")
     return data["limit"]
 
