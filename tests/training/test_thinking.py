@@ -16,7 +16,8 @@ import hf_cot
 from hf_cot.analysis.audit.passages import Passages
 from hf_cot.core.replies import split_thinking
 from hf_cot.core.traces import chain_text, trace_steps
-from hf_cot.data.folder import read_dataset
+from hf_cot.data.chains import ChainDataset, table_of
+from hf_cot.data.folder import read_dataset, save_dataset
 from hf_cot.data.thinking import thought_length
 from hf_cot.evaluation.evaluator import Evaluator
 from hf_cot.generation.generator import Continuation
@@ -25,6 +26,7 @@ from hf_cot.methods.sft import finetune
 from hf_cot.models.encoding import encode_rows, encode_spans
 from hf_cot.models.thinking import own_block, switch_thinking_on
 from hf_cot.plugins.form import Form
+from hf_cot.plugins.registry import TASKS
 from hf_cot.tasks.text.answers import lines_of
 from tests.evaluation.test_checked_steps import variant
 from tests.evaluation.test_thinking import MODELS
@@ -381,3 +383,33 @@ def test_the_real_traces_reach_a_lora_step_whole(real_data, tmp_path, monkeypatc
         r"All 20 .* The longest has 8,4\d\d tokens",
         refusal(*train_words(tmp_path / "short", f"{flags} --max_length 512")),
     )
+
+
+def test_rows_that_share_a_question_are_each_tested_after_their_own_prompt(text_model, tmp_path, monkeypatch, registry):
+    class Boxes(type(TASKS.get("text"))):
+        name, command = "passages", None
+
+        def write(self, row, reasoning, style):
+            return super().write({**row, "question": f"Box {row['box']}. {row['question']}"}, reasoning, style)
+
+    def generate(self, asked, temperature, receive):
+        for row, prompt in asked.items():
+            box = re.findall(r"Box (\d)", prompt.text)[0]
+            text = "" if "<think>" in prompt.text else "<think>I look.\nI see it."
+            text += f" {box}" if prompt.text.endswith("is:") else f"</think>The answer is: {box}"
+            receive({row: Continuation([], False, 1, text)})
+
+    hf_cot.register_task(Boxes())
+    monkeypatch.setattr(LocalGenerator, "write", generate)
+    about = {"task": "passages", "style": "alpaca", "steps": ["I look."], "matcher": "exact"}
+    rows = [about | {"question": "Which box?" if n else "Which?", "box": str(n), "answer": str(n)} for n in range(4)]
+    save_dataset(
+        ChainDataset(
+            {"train": table_of(rows[:1]), "test": table_of(rows[1:])}, {"command": "passages", "settings": {}}
+        ),
+        tmp_path / "data",
+    )
+    found = hf_cot.analyze(text_model, "faithfulness", dataset=tmp_path / "data", out=tmp_path / "out")["splits"][
+        "test"
+    ]
+    assert (found["in_thinking"], found["keeps_answer_with_all_steps"]["share"]) == (3, 1)

@@ -5,6 +5,7 @@ from collections import Counter
 from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.changes import Changes, OwnChain, Start
 from hf_cot.core.blocks import Record
+from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.intervals import share
 from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.run import Run
@@ -32,10 +33,14 @@ class Asker:
         self.task = self.data.task
         self.changes = Changes(self.data, self.style, has_symbols=reads_whole_words(self.tokenizer))
         self.questions: dict[str, Question] = {}
+        """By their ids, since a prompt may hold more than its row's `question`."""
+
+    def _question(self, row: Chain) -> Question:
+        return self.questions[question_id(self.task, row)]
 
     def _own_chain(self, row: Chain, output: str) -> OwnChain | str:
         """The chain of an output that is finished, or how it falls short."""
-        thinking, reply = self.evaluator.parts(output, self.questions[row["question"]])
+        thinking, reply = self.evaluator.parts(output, self._question(row))
         steps, answer = self.task.read_chain(reply, row, self.style)
         if not answer:
             return "gave no answer"
@@ -52,7 +57,7 @@ class Asker:
         """Those that can be changed, and how the others fell short."""
         questions = self.evaluator.questions([dict(row) for row in rows], "cot")
         self.evaluator.check_fits(self.generator.model, {"the split": questions})
-        self.questions |= {question.row["question"]: question for question in questions}
+        self.questions |= {question_id(self.task, question.row): question for question in questions}
         attempts = self.evaluator.attempt(self.generator, questions, share_work=False, progress=True)
         predictions, chains, left_out = [attempt.prediction for attempt in attempts], [], Counter[str]()
         for row, prediction in zip(rows, predictions, strict=True):
@@ -74,7 +79,7 @@ class Asker:
     def _encoded(self, own: OwnChain, so_far: str) -> tuple[list[int], str]:
         """The ids and the text of the prompt with the start of an output. Thinking has the model's own markers."""
         if own.closing:
-            text = self.questions[own.row["question"]].prompt
+            text = self._question(own.row).prompt
             [(given, written)] = encode_following(self.tokenizer, [text], [so_far], self.style)
             return given + written, text + so_far
         question = self.task.write(own.row, "cot", self.style)[0]
@@ -84,7 +89,7 @@ class Asker:
         return ids, text + decoded(self.tokenizer, ids).removeprefix(decoded(self.tokenizer, given))
 
     def _reply(self, own: OwnChain, output: str) -> str:
-        return self.evaluator.parts(output, self.questions[own.row["question"]])[1] if own.closing else output
+        return self.evaluator.parts(output, self._question(own.row))[1] if own.closing else output
 
     def _prompt(self, own: OwnChain, start: Start) -> Prompt:
         so_far, whole = "".join(start), self.evaluator.limits.of(own.row)
