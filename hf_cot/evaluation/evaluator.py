@@ -209,13 +209,13 @@ class Evaluator:
             if (prompter := self._prompter(question))
             and prompter.elicits
             and question.reasoning == "cot"
-            and prompter.task.read(written.text, self.style).answer is None
+            and prompter.task.read(question.opening + written.text, self.style).answer is None
         }
         if not starts:
             return {}
         texts = [questions[at].prompt + start for at, start in starts.items()]
         again = [
-            questions[at]._replace(prompt=text, ids=ids, opening=starts[at])
+            questions[at]._replace(prompt=text, ids=ids, opening=questions[at].opening + starts[at])
             for at, text, ids in zip(starts, texts, encode_prompts(self.tokenizer, texts), strict=True)
         ]
         answers = map(self._own_part, again, generator.generate(list(map(self._prompt, again)), 0, share_work))

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import string
 from fractions import Fraction
@@ -300,3 +301,19 @@ def test_a_server_needs_no_weights_and_the_report_shows_the_trace_as_text(serve,
 def test_what_cannot_be_measured_is_refused(row, words, message, text_model, traces, tmp_path):
     assert message in refusal("importance", text_model, "--traces", traces(row), "--out", tmp_path / "out", *words)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_untuned_model_is_asked_for_its_answer_as_in_an_evaluation(text_model, scripted, tmp_path):
+    def script(text):
+        total = sum(map(int, re.findall(r"Question: (.*)", text)[0].split("+")))
+        if text.endswith("is:"):
+            return f" {total}.\n"
+        return "" if "sum" in text else " And so on…" if "Easy." in text else " Easy. I know the sum."
+
+    scripted(script)
+    hf_cot.build("arithmetic", out=(data := tmp_path / "data"), style="words", train_rows=12, test_rows=1)
+    assert hf_cot.evaluate(text_model, data, out=tmp_path / "scores")["eval_test_id_accuracy"] == 1
+    settings = {"dataset": data, "split": ["test_id"], "examples": 1, "samples": 2}
+    [found] = hf_cot.analyze(text_model, "importance", out=tmp_path / "out", **settings)["traces"]
+    assert (found["prompt"].endswith("step by step."), found["correct"]) == (True, True)
+    assert [(each["share"], each["cut_off"]) for each in found["accuracy"]] == [(1, 0), (0, 2), (1, 0), (1, 0)]

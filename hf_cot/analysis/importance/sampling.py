@@ -9,7 +9,7 @@ from hf_cot.analysis.importance.steps import Prefix, Step, prefixes, task_steps,
 from hf_cot.analysis.importance.traces import Trace
 from hf_cot.core.errors import require
 from hf_cot.core.replies import KNOWN_THINKING
-from hf_cot.evaluation.evaluator import Evaluator
+from hf_cot.evaluation.evaluator import Attempt, Evaluator
 from hf_cot.evaluation.limits import THINKING_TOKENS
 from hf_cot.evaluation.questions import Question
 from hf_cot.generation.generator import Continuation, Generator
@@ -28,6 +28,16 @@ class Plan(NamedTuple):
     """The prompt alone, and then with the trace up to the end of each step."""
     tokens: int
     """Of the prompt and the whole trace."""
+
+
+def _is_unfinished(attempt: Attempt) -> bool:
+    """Also where the model gave an answer when it was then asked for one."""
+    return attempt.written.cut_off and (attempt.prediction["cut_off"] or "asked_again" in attempt.prediction)
+
+
+def _tally(attempts: list[Attempt]) -> Tally:
+    finished = [each for each in attempts if not _is_unfinished(each)]
+    return Tally(sum(each.prediction["correct"] for each in finished), len(attempts), len(attempts) - len(finished))
 
 
 class Sampler:
@@ -100,8 +110,4 @@ class Sampler:
         seeds = [f"{seed} {nth} {place} {name}" for place, name in enumerate(names) for nth in range(count)]
         asked = [start for start in plan.starts for _ in range(count)]
         attempts = self.evaluator.attempt(self.generator, asked, True, self.settings.temperature, seeds, progress=True)
-        judged = [attempt.prediction for attempt in attempts]
-        return [
-            Tally(sum(each["correct"] for each in own), count, sum(each["cut_off"] for each in own))
-            for own in (judged[first : first + count] for first in range(0, len(judged), count))
-        ]
+        return [_tally(attempts[first : first + count]) for first in range(0, len(attempts), count)]
