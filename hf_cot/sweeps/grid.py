@@ -86,6 +86,19 @@ def _baseline(given: Any, grids: list[Axes]) -> dict[str, str]:
     )
 
 
+def _check_served(runs: list[PlannedRun]) -> None:
+    """`server_model` is taken on trust, so its scores would be given to each model that is asked under that name."""
+    asked: dict[tuple[str, str], list[Any]] = {}
+    for run in runs:
+        if run.evaluation and (served := run.evaluation.get("server_model")):
+            model = [run.after, *map(run.train.get, ("model_name_or_path", "model_revision", "init_from"))]
+            require(
+                asked.setdefault((run.evaluation["server"], served), model) == model,
+                f"A server holds one model as {served}, and the sweep would take it for several. Ask them locally, or "
+                "give each a variant and an `evaluate.server_model` of its own.",
+            )
+
+
 def _needed_runs(runs: list[PlannedRun], first_seed: int) -> list[PlannedRun]:
     """An arm that trains nothing has one run, unless the seed chooses its shots or the run that it asks."""
     for run in runs:
@@ -107,6 +120,7 @@ def _expand(file: dict[str, Any]) -> Sweep:
     count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
     require(count <= MAX_RUNS, f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
     runs = linked_runs([run for axes in grids for run in planned_runs(file, axes, seeds)], written_datasets(file))
+    _check_served(runs)
     return Sweep(
         title=file.get("title"),
         out=file.get("out"),

@@ -183,3 +183,17 @@ def test_the_recipe_trains_one_arm_and_scores_each_zero_shot_one_once():
 def test_a_bad_arm_is_refused_before_anything_runs(tmp_path, text, cause):
     assert cause in refusal("sweep", written(tmp_path, text), "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("several", ["init_from: tuned", "grid: {model_name_or_path: [m, n]}"])
+def test_one_served_model_does_not_stand_for_several(tmp_path, several):
+    text = """
+    train: {model_name_or_path: m, dataset_name: d}
+    variants:
+      tuned: {}
+      served: {evaluate_only: true, evaluate.server: "http://localhost:1", evaluate.server_model: it, shots: 1, MORE}
+    seeds: [0, 1]
+    """
+    assert len(read_sweep(written(tmp_path, text.replace(", MORE", ""))).runs) == 4
+    with pytest.raises(hf_cot.HfCotError, match="take it for several"):
+        read_sweep(written(tmp_path, text.replace("MORE", several)))
