@@ -1,6 +1,7 @@
 """Few-shot prompts, and how a model that has not learnt a dataset's form is asked and judged."""
 
 import re
+import shutil
 
 import pytest
 from hypothesis import given
@@ -222,6 +223,9 @@ def test_it_writes_what_stock_generate_does_and_each_choice_has_its_folder(
     assert set(hf_cot.compare(found[0], found[1:]).to_frame().seeds) == {2}
     with pytest.raises(HfCotError, match="several arms"):
         hf_cot.compare(found[0], found)
+    other = shutil.copytree(text_model, tmp_path / "other")  # as the second seed of a model that was tuned elsewhere
+    seeds = [found[0], hf_cot.evaluate(other, math_folder, max_new_tokens=3, max_samples=2)]
+    assert set(hf_cot.compare(found[0], seeds).to_frame().seeds) == {2}
 
 
 def test_a_server_gets_the_examples_and_is_asked_again(serve, text_model, sums):  # noqa: F811

@@ -155,7 +155,8 @@ class Comparison(Result):
         first, second = values
         if n := first.shape[1]:
             found = paired_estimate(first, second, self.comparisons, self.seeds_are_paired)._asdict()
-            seeds = min((len(arm.seeds) for arm in self.arms if arm.seeds[0].has_seed), default=1)
+            seeded = (arm for arm in self.arms if len(arm.seeds) > 1 or arm.seeds[0].has_seed)
+            seeds = min((len(arm.seeds) for arm in seeded), default=1)
             self.differences.append({"split": split, "measure": measure, **found, "n": n, "seeds": seeds})
 
     def _add_rows(self, split: str, paired: Paired) -> None:
