@@ -413,3 +413,8 @@ def test_rows_that_share_a_question_are_each_tested_after_their_own_prompt(text_
         "test"
     ]
     assert (found["in_thinking"], found["keeps_answer_with_all_steps"]["share"]) == (3, 1)
+
+    file = write(tmp_path / "traces.jsonl", [{"question": "Which box?", "output": "<think>I look.", "answer": 2}])
+    settings = {"dataset": tmp_path / "data", "traces": file, "samples": 1, "out": tmp_path / "steps"}
+    [trace] = hf_cot.analyze(text_model, "importance", **settings)["traces"]
+    assert [each["share"] for each in trace["accuracy"]] == [1, 1]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -56,15 +57,26 @@ def read_traces(source: str, task: Task, columns: Mapping[str, str]) -> list[Sav
     return saved.rows
 
 
+def _row_of(saved: SavedOutput, rows: list[Record], data: ChainDataset) -> Record:
+    """A prompt may hold more than the question, so several `rows` may have that."""
+
+    def likeness(row: Record) -> tuple[bool, bool]:
+        prompt = data.task.write(row, "cot", data.run_style or data.style)[0]
+        return prompt in saved.prompt, row["answer"] == saved.gold
+
+    return max(rows, key=likeness) if rows else _new_row(data.task, data.style, saved)
+
+
 def rows_for(traces: Sequence[SavedOutput], data: ChainDataset) -> list[Record]:
     """A question of the dataset keeps what its row says of judging, such as aliases. The gold answer is the file's."""
     questions = list(map(_question, traces))
-    known: dict[str, Record] = {}
+    known: dict[str, list[Record]] = defaultdict(list)
     for table in data.splits.values():
         found = table.filter(pc.is_in(table["question"], pa.array(questions, table["question"].type)))
-        known |= {row["question"]: before_noise(row) for row in found.to_pylist()}
+        for row in found.to_pylist():
+            known[row["question"]].append(before_noise(row))
     return [
-        (known.get(question) or _new_row(data.task, data.style, saved))
+        _row_of(saved, known[question], data)
         | {"answer": saved.gold}
         | ({"matcher": saved.matcher} if saved.matcher else {})
         for question, saved in zip(questions, traces, strict=True)
