@@ -34,10 +34,10 @@ class TokenLimits:
 
     @cached_property
     def least(self) -> int:
-        """That of every row. People's chains vary, so a model may answer any question as long as the longest."""
+        """That of every row. Chains in prose vary, so a model may answer any question as long as the longest."""
         if self.thinks:
             return THINKING_TOKENS
-        if self.data.task.generated:
+        if self.data.task.generated and not any(part.task.has_prose_steps for part in self.data.each):
             return 0
         rows = [row for table in self.data.splits.values() for row in _longest_rows(table)]
         texts = write_rows(self.data.plain_task, rows, "cot", self.style)

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 import hf_cot
+from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.folder import read_dataset
 from hf_cot.data.splits import Splits
+from hf_cot.evaluation.limits import TokenLimits
+from hf_cot.models.loading import load_tokenizer
 from tests.generation.servers import Vllm
 from tests.models.test_chat import TEMPLATES, chat_tokenizer
 from tests.support import cli, refusal, snapshot
@@ -94,3 +97,14 @@ def test_a_teachers_thinking_is_its_chain(serve, text_model, math_folder, tmp_pa
     assert [step.strip() for step in row["steps"]] == ["Ask Dr. Osei.", "He adds.", "No, it is 1.", "She has 1."]
     assert (row["answer"], row["thinking_steps"]) == ("1", 3)
     assert data.build["teachers"][0]["results"]["dropped"]["no_answer"] == 23
+
+
+def test_a_student_has_room_for_its_teachers_chains_where_the_tests_have_none(text_model):
+    steps = ["Let me see. "] * 2000 + ["It is 1."]
+    row = {"task": "gym", "style": "words", "question": "Which?", "steps": steps, "answer": "1"}
+    test = row | {"question": "And now?", "steps": []}
+    train = table_of([row])
+    data = ChainDataset({"train": train, "test_id": table_of([test], train.schema)})
+    completion, tokenizer = data.task.write(row, "cot", "words")[1], load_tokenizer(str(text_model))
+    assert completion == f" {''.join(steps)}\n<answer>1</answer>"
+    assert TokenLimits(data, tokenizer, "words", None, False).of(test) > len(tokenizer.encode(completion))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any
 
+from hf_cot.core.traces import chain_text
 from hf_cot.plugins.registry import register_task
 from hf_cot.plugins.task import Reading, Task
 from hf_cot.tasks.gym import builder, library
@@ -44,7 +45,7 @@ class Gym(Task):
 
     def write(self, row: Row, reasoning: Any, style: str) -> tuple[str, str]:
         asked = f"{row['question']}\n\n{_INSTRUCTIONS[reasoning]}"
-        reply = "\n".join((*(row["steps"] if reasoning == "cot" else ()), f"<answer>{row['answer']}</answer>"))
+        reply = f"{chain_text(row['steps'] if reasoning == 'cot' else ())}<answer>{row['answer']}</answer>"
         return (asked, reply) if style == "chat" else (f"Question: {asked}\nAnswer:", f" {reply}")
 
     def read(self, output: str, style: str) -> Reading:
