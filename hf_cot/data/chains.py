@@ -16,6 +16,7 @@ from hf_cot.data.forms import in_form, with_direct_prompts
 from hf_cot.data.mixture import OWN_STYLES, PART, Mixture, part_names, rows_by_part
 from hf_cot.data.own_style import in_run_style
 from hf_cot.data.sameness import are_first, is_among, trained_hashes
+from hf_cot.plugins.builds import TEACHERS
 from hf_cot.plugins.form import Form
 from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.task import Reasoning, StepsIn, Task
@@ -126,6 +127,11 @@ class ChainDataset:
     def style(self) -> str:
         styles = self.splits["train"]["style"]
         return OWN_STYLES if self.is_mixture and len(styles.unique()) > 1 else styles[0].as_py()
+
+    @property
+    def added_noise(self) -> dict[str, Any] | None:
+        """The noise that was asked for, which a run must therefore see. A teacher's slips were not."""
+        return None if TEACHERS in self.build else self.noise
 
     @property
     def is_mixture(self) -> bool:

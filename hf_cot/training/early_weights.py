@@ -6,6 +6,8 @@ import numpy as np
 from transformers import TrainerCallback
 
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.sameness import first_of_each, table_hashes
+from hf_cot.plugins.builds import teachers_of
 from hf_cot.plugins.task_protocols import has_parts
 from hf_cot.store.layout import EARLY_WEIGHTS
 from hf_cot.training.method_trainer import MethodTrainer
@@ -22,22 +24,31 @@ def is_checked_by_facts(data: ChainDataset) -> bool:
     return has_parts(data.task) and any(map(data.task.is_fact, rows))
 
 
-def _passes_over_chains(data: ChainDataset, atomic_share: float) -> float:
-    """In one epoch of one task. With a share of each batch for facts, chains come more or less often."""
-    if not data.task.can("is_fact"):
-        return 1
-    facts = np.array([data.task.is_fact(row) for batch in row_batches(data.splits["train"]) for row in batch])
-    return (1 - atomic_share) / (1 - facts.mean()) if has_own_share(facts, atomic_share) else 1
+def _passes_over_chains(data: ChainDataset, atomic_share: float, is_labelled: bool, made_rows: int | None) -> float:
+    """In one epoch of one task, which had `made_rows` before a mixture's weights repeated them.
+
+    A teacher's samples repeat its questions too. With a share of each batch for facts, chains come more or less often.
+    """
+    train = data.splits["train"]
+    facts = np.zeros(len(train), bool)
+    if data.task.can("is_fact"):
+        facts = np.array([data.task.is_fact(row) for batch in row_batches(train) for row in batch])
+    repeats = len(train) / (made_rows or len(train))
+    if is_labelled and not facts.all():
+        questions = first_of_each(table_hashes(data.task, train.filter(~facts)))
+        repeats = len(questions) / len(np.unique(questions))
+    return repeats * ((1 - atomic_share) / (1 - facts.mean()) if has_own_share(facts, atomic_share) else 1)
 
 
 def passes_an_epoch(data: ChainDataset, atomic_share: float, only: str | None = None) -> float:
-    """The weights of a mixture repeat rows too. This is the most of any part, unless `only` names one."""
+    """For a mixture this is the most of any part, unless `only` names one."""
+    is_labelled = bool(teachers_of(data.build))
     if not data.is_mixture:
-        return _passes_over_chains(data, atomic_share)
+        return _passes_over_chains(data, atomic_share, is_labelled, None)
     return max(
-        _passes_over_chains(part, atomic_share) * size / (data.counts.get(f"{name}_training_rows") or size)
+        _passes_over_chains(part, atomic_share, is_labelled, data.counts.get(f"{name}_training_rows"))
         for name, part in data.parts.items()
-        if only in (None, name) and (size := part.sizes["train"])
+        if only in (None, name) and part.sizes["train"]
     )
 
 

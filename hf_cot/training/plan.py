@@ -36,8 +36,9 @@ def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
     name = settings["dataset_name"]
     ratio, target, seed, carried = (settings[f"noise_{key}"] for key in ("ratio", "target", "seed", "carried"))
     data = open_source(name, settings["dataset_revision"], folder, settings["dataset_config"])
-    if noise := data.chains.noise:
+    if noise := data.chains.added_noise:
         check_noise_is_seen(settings, noise["ratio"], noise["target"], f"The dataset {name}")
+    if noise := data.chains.noise:
         require(
             ratio or (target in ("steps", noise["target"]) and seed in (0, noise["seed"])),
             f"{name} has its own noise, which --noise_target and --noise_seed cannot change. Use a clean dataset.",

@@ -20,7 +20,7 @@ def has_inherited_noise(config: RunConfig, data: ChainDataset) -> bool:
 
 def check_steps(config: RunConfig, data: ChainDataset) -> None:
     """A CoT run has steps to learn from, and a run with a form or with noise in its steps has seen it."""
-    train, noise = data.splits["train"], data.noise
+    train, noise = data.splits["train"], data.added_noise
     if config.chains.reasoning == "direct":
         return
     if config.method.reads_steps(config.method_settings):

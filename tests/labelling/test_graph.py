@@ -11,6 +11,7 @@ import hf_cot
 from hf_cot.data.folder import read_dataset
 from hf_cot.hub.dataset_push import DatasetPush
 from hf_cot.hub.run_files import main_files
+from hf_cot.training.early_weights import passes_an_epoch
 from tests.generation.servers import Vllm
 from tests.generation.test_kept import kept, stopped, written  # noqa: F401
 from tests.labelling.conftest import STUDENT
@@ -95,6 +96,14 @@ def test_samples_resume_and_a_finished_folder_is_given_back(teacher, tmp_path, w
     with pytest.raises(hf_cot.HfCotError, match="holds another dataset"):
         hf_cot.label(teacher, out="out", seed=1, **settings)
     assert (written, snapshot(tmp_path / "out")) == ([], before)
+
+
+def test_a_teachers_samples_count_as_passes_and_its_wrong_steps_do_not_bar_direct_training(teacher, tmp_path):
+    data = hf_cot.label(teacher, out=tmp_path / "data", samples=3)
+    questions = [row["question"] for row in rows_of(data.chains)]
+    assert passes_an_epoch(data.chains, 0) == len(questions) / len(set(questions)) > 1
+    assert data.chains.noise["target"] == "steps"
+    assert hf_cot.train(data, out=tmp_path / "direct", reasoning="direct", **STUDENT).record.finished
 
 
 def test_noise_and_repeats_in_the_source_change_nothing(teacher, taught, tmp_path):

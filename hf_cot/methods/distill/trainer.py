@@ -26,7 +26,7 @@ class DistillTrainer(OnPolicyAdapter, DistillationTrainer):
     def __init__(self, config: RunConfig, data: ChainDataset, settings: DistillSettings) -> None:
         check_trl_methods(DistillationTrainer, "_get_last_hidden_state")
         require(
-            not data.noise or has_inherited_noise(config, data),
+            not data.added_noise or has_inherited_noise(config, data),
             "--method distill reads only a row's question, so its noise would change nothing. Name a teacher that was "
             "trained with it.",
         )
