@@ -1,6 +1,5 @@
 # hf-cot sweep recipes/tasks/equations.yaml
 # In the model, layers that see the last nine tokens alternate with layers that see all of them and no positions.
-# The last three variants are the first with other kinds of position.
 title: "Equations in the prompt: trained on up to 6 operations and 3 distractors"
 out: outputs/tasks/equations
 data: {command: equations, operations: 6, distractors: 3, sharing: 0.5, train_rows: 72000, test_rows: 50}
@@ -16,8 +15,5 @@ variants:
   goal first: {order: goal}
   direct: {reasoning: direct}
   forward: {order: forward}
-  rotary: {model_config: recipes/models/rope.json}
-  alibi: {model_config: recipes/models/alibi.json}
-  no positions: {model_config: recipes/models/nope.json}
 baseline: goal first
 seeds: [0, 1, 2]
