@@ -27,8 +27,9 @@ test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'
 	$(BIN)/pytest -m gpu
 
-gpu-check: install
-	$(BIN)/python -m benchmarks.gpu_check --gsm8k $(GSM8K)
+# It installs nothing, so that it needs no network: without `make install`, it takes the libraries that PYTHON has.
+gpu-check:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,10 +3,9 @@
 import json
 import os
 
+from benchmarks.gpu_check.running import COLLECTED
 from benchmarks.turns import hardware
 from hf_cot.core.printing import print_table
-
-COLLECTED = "HF_COT_SPEED_UPS"
 
 
 def report(title: str, rows: list[list[str]]) -> None:
