@@ -20,7 +20,7 @@ _LEARNER = (
     "--torch_compile false"
 )
 # Each method's flags on the graph, and then with LoRA on the Llama, if it can be run there. `rejection` cannot, since
-# random weights give it nothing to keep.
+# random weights give it nothing to keep. They earn no reward either, so `grpo` has its gradient from the entropy.
 _METHODS = {
     "sft": ("", ""),
     "robust": ("", ""),
@@ -28,8 +28,8 @@ _METHODS = {
     "latent": ("", ""),
     "looped": ("", None),
     "rejection": ("--init_from {learner}", None),
-    "grpo": ("--init_from {learner}", "--beta 0.1"),
-    "distill": ("--teacher {learner}", "--teacher {inputs}/llama"),
+    "grpo": ("--init_from {learner}", "--beta 0.1 --entropy_coef 0.01"),
+    "distill": ("--teacher {learner}", "--teacher {sft-lora}"),
 }
 _ANALYSES = {
     "audit": "",
@@ -44,7 +44,7 @@ _ANALYSES = {
     "probe": "--examples 200 --train-examples 400",
 }
 # The checks that write a folder of their own name, which others read.
-_WRITERS = ("inputs", "graph", "sums", "learner")
+_WRITERS = ("inputs", "graph", "sums", "learner", "sft-lora")
 
 
 def _accuracy_on_facts(folder: Path, last_line: str) -> str:
@@ -93,7 +93,9 @@ def side_by_side(work: Path, shrunk: bool) -> list[Check]:
     }
     for name, (_, tuning) in _METHODS.items():
         if tuning is not None:
-            commands[f"{name}-lora"] = f"{lora} --max_steps 8 --warmup_steps 2 --method {name} {tuning}"
+            commands[f"{name}-lora"] = (
+                f"{lora} --max_steps {3 if shrunk else 8} --warmup_steps 1 --method {name} {tuning}"
+            )
     return _checks(work, commands)
 
 

@@ -65,7 +65,8 @@ def write_inputs(folder: Path, shrunk: bool) -> None:
     (folder / "gsm8k").mkdir(parents=True)
     for split, part in (("train", rows[:1000]), ("test", rows[1000:])):
         (folder / "gsm8k" / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
-    texts = [f" {WORDS}", *(" ".join(row.values()) for row in rows)]
+    # The benchmarks of patching need each of their words as one token, so those are the commonest.
+    texts = [f" {WORDS}" * len(rows), *(" ".join(row.values()) for row in rows)]
     torch.manual_seed(0)
     for family, shape in SHAPES.items():
         config = AutoConfig.for_model(

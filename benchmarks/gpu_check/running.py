@@ -51,10 +51,11 @@ class _Started:
     def rows(self, outcome: str) -> list[Row]:
         name, taken = self.check.name, f"{time.perf_counter() - self.start:.0f}"
         if outcome == "passed" and self.speed_ups.exists():
-            return [
-                Row(f"{name}: {job}", f"{value} times its baseline", _verdict(float(value), self.check.target), taken)
-                for job, value in map(json.loads, self.speed_ups.read_text(encoding="utf-8").splitlines())
-            ]
+            rows = []
+            for job, value in map(json.loads, self.speed_ups.read_text(encoding="utf-8").splitlines()):
+                label = f"{name}: {Path(job).name}"  # a job may be named by its model's folder
+                rows.append(Row(label, f"{value} times its baseline", _verdict(float(value), self.check.target), taken))
+            return rows
         last = self.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
         figure = " ".join(last.replace("|", " ").split())[:160]
         if outcome == "passed":
