@@ -215,7 +215,7 @@ def test_the_page_on_real_questions(follow):
     for name, (question, step, answer) in EXPECTED.items():
         rows = pq.read_table(next(Path("data", name, "chains").glob("train*"))).to_pylist()
         row = next(row for row in rows if question in row["question"])
-        assert (step in row["steps"], row["answer"]) == (True, answer), row
+        assert (step in map(str.strip, row["steps"]), row["answer"]) == (True, answer), row
         assert not any("think>" in each for each in row["steps"])
 
 
