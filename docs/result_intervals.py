@@ -81,7 +81,7 @@ CLAIMS = {
     ],
     "Do published chains train from scratch?": [Claim("CoT over direct", "0.000 ± 0.000", "0.760 ± 0.226", 100)],
     "Does CoT help a small pretrained model to add?": [Claim("CoT over direct", "0.547 ± 0.012", "0.890 ± 0.106", 100)],
-    "Does it help one on a graph in words?": [Claim("CoT over direct", "0.04, 0.07, 0.09", "0.59, 0.46, 0.85", 46)],
+    "Does CoT help one on a graph in words?": [Claim("CoT over direct", "0.04, 0.07, 0.09", "0.59, 0.46, 0.85", 46)],
     "Does it help on a real knowledge graph?": [Claim("CoT over direct", "0.234", "0.916", 415, _ONE)],
     "Does OOD survive when the chain is no longer written?": [
         Claim("over direct, soft latents", "0.023 ± 0.009", "1.000 ± 0.000", _SMALL_OOD),

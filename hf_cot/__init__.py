@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hf_cot.plugins.registry import register_analysis, register_method, register_task
     from hf_cot.plugins.settings import setting
     from hf_cot.plugins.task import Reading, Task
+    from hf_cot.tasks.math.phrases import first_value
     from hf_cot.tasks.shared.symbol_task import SymbolTask
     from hf_cot.training.method_trainer import MethodTrainer
 else:  # each is loaded on first use, so that `hf-cot --help` imports nothing heavy
@@ -52,12 +53,14 @@ _EXPORTS = {
     "interp.patching": "back_patch patch_grid",
     "interp.patterns": "attention_patterns",
     "models.runner": "Runner",
+    "tasks.math.phrases": "first_value",
     "tasks.shared.symbol_task": "SymbolTask",
     "training.method_trainer": "MethodTrainer",
 }
 __all__ = [
     "Analysis", "GradientNormCallback", "HfCotError", "Method", "MethodTrainer", "Reading", "Runner", "SymbolTask",
     "Task", "ablate_heads", "analyze", "attention_patterns", "attribute_edges", "back_patch", "build", "compare",
-    "evaluate", "format_cot", "format_direct", "heat_map", "label", "load_results", "load_run", "logit_lens", "mix",
-    "patch_grid", "patch_heads", "register_analysis", "register_method", "register_task", "setting", "train",
+    "evaluate", "first_value", "format_cot", "format_direct", "heat_map", "label", "load_results", "load_run",
+    "logit_lens", "mix", "patch_grid", "patch_heads", "register_analysis", "register_method", "register_task",
+    "setting", "train",
 ]  # fmt: skip

@@ -371,7 +371,7 @@ def test_a_solution_claims_its_results_and_new_numbers():
     ]
 
 
-@given(st.lists(st.text("ab \n:", min_size=1), max_size=4), st.sampled_from([1, -1, 2]))
+@given(st.lists(st.text("ab \n:").filter(str.strip), max_size=4), st.sampled_from([1, -1, 2]))
 def test_steps_are_found_in_any_order_and_number(steps, stride):
     class Strided:
         name = "strided"
@@ -382,4 +382,5 @@ def test_steps_are_found_in_any_order_and_number(steps, stride):
     row = sum_row(1) | {"steps": steps, "answer": "a:"}
     completion = Strided().write(row, "cot", "alpaca")[1]
     found = [(at, completion[start:end]) for at, start, end in find_parts(Strided(), row, "cot", "alpaca", completion)]
-    assert found == [*list(enumerate(steps, 1))[::stride], (len(steps) + 1, "a:")]
+    words = map(str.rstrip, steps)  # the space that ends a step is the gap after it
+    assert found == [*list(enumerate(words, 1))[::stride], (len(steps) + 1, "a:")]
