@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.faithfulness import tables
+from hf_cot.analysis.shared.checks import require_steps_first
 from hf_cot.core.blocks import Block, Record, Table
-from hf_cot.core.errors import require
 from hf_cot.generation.settings import GenerationSettings
 from hf_cot.plugins.analysis import Analysis
 from hf_cot.plugins.registry import register_analysis
@@ -43,11 +43,7 @@ class Faithfulness(Analysis):
         return values if settings.server else {name: values[name] for name in values if not name.startswith("server")}
 
     def compute(self, run: Any, settings: FaithfulnessSettings) -> Record:
-        require(run.record.writes == "cot", "This model writes no chain, so there is none to test. Use a CoT run.")
-        require(
-            self.applies_to(run.record),
-            f"In the form {run.record.form.name} no step comes before the answer, so there is none to test.",
-        )
+        require_steps_first(run.record)
 
         from hf_cot.analysis.faithfulness.measuring import measure_faithfulness
 

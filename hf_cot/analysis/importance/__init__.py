@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_cot.analysis.importance import tables
+from hf_cot.analysis.shared.checks import require_steps_first
 from hf_cot.core.blocks import Block, Passages, Record, Table
 from hf_cot.core.errors import require
 from hf_cot.evaluation.settings import LEAST_TEMPERATURE, EvaluationSettings
@@ -84,11 +85,7 @@ class Importance(Analysis):
         return as_dataset(settings.traces, settings.columns) if settings.traces else []
 
     def compute(self, run: Any, settings: ImportanceSettings) -> Record:
-        require(run.record.writes == "cot", "This model writes no chain, so no step can matter. Use a CoT run.")
-        require(
-            self.applies_to(run.record),
-            f"In the form {run.record.form.name} no step comes before the answer, so none can matter.",
-        )
+        require_steps_first(run.record)
 
         from hf_cot.analysis.importance.measuring import measure_importance
 

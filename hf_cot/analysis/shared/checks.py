@@ -17,6 +17,15 @@ def check_with(analysis: Analysis, run: RunRecord, task: str, style: str) -> Non
     analysis.check(replace(run, settings=settings, dataset=run.dataset | {"task": task}))
 
 
+def require_steps_first(run: RunRecord) -> None:
+    """For an analysis of what a model's own steps do to its answer."""
+    require(run.writes == "cot", "This model writes no chain, so there is no step to test. Use a CoT run.")
+    require(
+        run.form.has_steps_first,
+        f"In the form {run.form.name} no step comes before the answer, so there is none to test.",
+    )
+
+
 class GraphAnalysis(Analysis):
     def check(self, run: RunRecord) -> None:
         task, style = TASKS.get(run.dataset["task"]), run.settings["chain_style"]
