@@ -27,7 +27,9 @@ def _write(folder: Path, out: Path | None = None, baseline: list[str] | None = N
 def sweep(
     file: Annotated[Path, typer.Argument(help="A YAML file with data, train, grid and seeds.")],
     out: Annotated[Path | None, typer.Option(help="Default: the file's `out`, or outputs/ and its name.")] = None,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a GPU, or one a core.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Runs at a time. Default: one a core, and no more than any GPUs hold.")
+    ] = None,
     as_json: Json = False,
     executor: Annotated[
         Literal["local", "slurm", "submitit-local"],

@@ -1,4 +1,4 @@
-"""Running commands side by side, each on a GPU or on cores of its own."""
+"""Running commands side by side, each on cores of its own and on any GPU that it is given."""
 
 import json
 import os
@@ -27,6 +27,10 @@ class Job(NamedTuple):
     def lock(self) -> Path:
         return self.log.with_name(f".{self.name}.lock")
 
+    def last_output(self) -> str:
+        """What the last call that it began has written."""
+        return self.log.read_text(encoding="utf-8", errors="replace").rpartition(">>> hf_cot.")[2]
+
 
 def _cores() -> int:
     """Those that this process may use, within any limit that the user has set on threads."""
@@ -35,15 +39,20 @@ def _cores() -> int:
     return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
 
 
-def slots(jobs: int | None, runs: int) -> list[dict[str, str]]:
+def slots(jobs: int | None, runs: int, per_gpu: int = 1) -> list[dict[str, str]]:
     """The environment of each place to run. It ignores how many runs are left: a thread count changes rounding."""
     import torch
 
     cores, gpus = _cores(), torch.cuda.device_count()
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")[:gpus]
-    count = min(jobs or gpus or cores, runs)
-    threads = {name: str(max(1, cores // count)) for name in _THREAD_LIMITS if name in {*os.environ, _THREAD_LIMITS[0]}}
-    return [threads | ({"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus else {}) for slot in range(count)]
+    count = min(jobs or (gpus * max(1, min(per_gpu, cores // gpus)) if gpus else cores), runs)
+    share = str(max(1, cores // count))
+    threads = {name: share for name in _THREAD_LIMITS if name in {*os.environ, _THREAD_LIMITS[0]}}
+    if not gpus:
+        return [threads] * count
+    # By default torch.compile starts a process for every core of the machine, in each run.
+    threads["TORCHINDUCTOR_COMPILE_THREADS"] = os.environ.get("TORCHINDUCTOR_COMPILE_THREADS", share)
+    return [threads | {"CUDA_VISIBLE_DEVICES": names[slot % gpus]} for slot in range(count)]
 
 
 def _start(

@@ -20,6 +20,7 @@ from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.labels import on_labelled_rows
 from hf_cot.sweeps.planned import PlannedRun
 from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
+from hf_cot.sweeps.sharing import found_no_room, runs_per_gpu, shared_gpus
 from hf_cot.sweeps.summary import evaluation_entry, summarise
 from hf_cot.sweeps.transfer import Transfer
 
@@ -29,7 +30,7 @@ def _failure(job: Job, status: int | None) -> str:
         return "The cluster ended it, or it was cancelled. Run the same command to resume."
     if status < 0:
         return f"It was killed by signal {-status}. If memory ran out, lower --jobs."
-    lines = job.log.read_text(encoding="utf-8", errors="replace").rpartition(">>> hf_cot.")[2].strip().splitlines()
+    lines = job.last_output().strip().splitlines()
     lines = [line for line in lines if line.startswith("Error: ")] or lines  # a launcher prints more after it
     return lines[-1].removeprefix("Error: ") if lines else f"It ended with status {status}."
 
@@ -170,11 +171,24 @@ def _pending(progress: _Progress, plans: list[PlannedRun], datasets: Datasets) -
     return jobs
 
 
+def _run_here(pending: list[Job], places: list[dict[str, str]]) -> Iterator[tuple[Job, int]]:
+    """A job that found no room on a GPU beside others goes on after them, with one to itself."""
+    gpus, crowded_out = shared_gpus(places[: len(pending)]), []
+    for job, status in run_jobs(pending, places):
+        if gpus and found_no_room(job, status):
+            crowded_out.append(job)
+        else:
+            yield job, status
+    if crowded_out:
+        notify(f"{len(crowded_out)} runs found no room beside the others. Each now goes on with a GPU to itself.")
+        yield from run_jobs(crowded_out, slots(gpus, gpus))
+
+
 def _ends(pending: list[Job], runs: int, jobs: int | None, cluster: Cluster | None) -> Iterator[tuple[Job, int | None]]:
-    places = slots(jobs, runs)
+    places = slots(jobs, runs, 1 if jobs or cluster else runs_per_gpu(pending))
     how = "They stay in the queue if you stop this command" if cluster else f"At most {len(places)} go at a time"
     notify(f"Starting {len(pending)} runs. {how}. Their progress is in {pending[0].log.parent}.")
-    return cluster.run_jobs(pending) if cluster else run_jobs(pending, places)
+    return cluster.run_jobs(pending) if cluster else _run_here(pending, places)
 
 
 def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None, executor: str = "local") -> dict[str, Any]:

@@ -181,13 +181,6 @@ def test_a_bad_sweep_file_is_refused_before_anything_runs(tmp_path, text, cause)
     assert not (tmp_path / "out").exists()
 
 
-def test_each_visible_gpu_gets_a_run(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(None, 9)] == ["3", "5"]
-    assert [place["CUDA_VISIBLE_DEVICES"] for place in slots(3, 9)] == ["3", "5", "3"]
-
-
 def test_the_users_limit_on_threads_holds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)

@@ -1,0 +1,88 @@
+"""Several runs on each GPU. Only the GPUs' number and their memory are pretended."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from hf_cot.sweeps.processes import Job, slots
+from hf_cot.sweeps.runner import _ends
+from hf_cot.sweeps.sharing import runs_per_gpu
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def pretend(gpus="0", gpu_gb=80, host_gb=1000, cores=64):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+        monkeypatch.setattr("torch.cuda.device_count", lambda: len(gpus.split(",")))
+        monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(total_memory=gpu_gb * 1e9))
+        monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=host_gb * 1e9))
+        monkeypatch.setattr("hf_cot.sweeps.processes._cores", lambda: cores)
+
+    return pretend
+
+
+def job(folder, name="run", **flags):
+    return Job(name, [("train", flags)], folder / f"{name}.log")
+
+
+def test_runs_go_round_the_visible_gpus_as_far_as_the_cores_allow(machine):
+    def gpus(*arguments):
+        return "".join(place["CUDA_VISIBLE_DEVICES"] for place in slots(*arguments))
+
+    machine("3,5", cores=7)
+    assert [gpus(None, 9), gpus(None, 9, 2), gpus(None, 9, 20), gpus(3, 9, 20)] == ["35", "3535", "353535", "353"]
+    machine("3,5", cores=1)
+    assert gpus(None, 9, 20) == "35"
+
+
+def test_the_largest_model_and_the_hosts_memory_decide_how_many_share_a_gpu(machine, tmp_path):
+    from transformers import Qwen2Config
+
+    Qwen2Config().save_pretrained(large := tmp_path / "large")  # 12 billion parameters, and no weights to read
+    small, papers = job(tmp_path), job(tmp_path, n_layer=8, n_embd=768)
+    machine()
+    assert [runs_per_gpu(jobs) for jobs in ([small], [small, papers])] == [26, 12]
+    assert runs_per_gpu([small, job(tmp_path, model_name_or_path=str(large))]) == 1
+    assert runs_per_gpu([Job("read", [("evaluate", {"run": str(large), "trust_remote_code": False})], tmp_path)]) == 1
+    assert runs_per_gpu([job(tmp_path, model_name_or_path=str(tmp_path))]) == 1  # the run will say that it is no model
+    machine("0,1", host_gb=24)
+    assert runs_per_gpu([small]) == 3
+
+
+# A run that needs the whole of a GPU, which it holds until a second has found that taken.
+GREEDY = """
+import os, sys, time
+print(">>> hf_cot.train()")
+if sys.argv[1] == "broken":
+    sys.exit("Error: The loss became NaN.")
+try:
+    os.mkdir("gpu")
+except FileExistsError:
+    open("refused", "w")
+    sys.exit("Error: Memory ran out (CUDA out of memory).")
+while not os.path.exists("refused"):
+    time.sleep(0.01)
+os.rmdir("gpu")
+"""
+
+
+def test_a_run_that_finds_no_room_goes_on_alone_and_no_other_failure_is_tried_again(machine, tmp_path, monkeypatch):
+    started = []
+
+    def start(job, environment):
+        started.append(job.name)
+        with job.log.open("ab") as log:
+            command = [sys.executable, "-uc", GREEDY, job.name]
+            return subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=log, stderr=log)
+
+    machine()
+    monkeypatch.setattr("hf_cot.sweeps.processes.start", start)
+    jobs = [job(tmp_path, name) for name in ("a", "b", "broken")]
+    assert sorted((each.name, status) for each, status in _ends(jobs, 3, None, None)) == [
+        ("a", 0),
+        ("b", 0),
+        ("broken", 1),
+    ]
+    assert started in (["a", "b", "broken", "a"], ["a", "b", "broken", "b"])
