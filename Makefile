@@ -5,7 +5,7 @@ EXTRAS ?= dev
 # For `make bench`: a folder with GSM8K's train and test files, or its Hub id.
 GSM8K ?= $(if $(HF_COT_TEST_DATA),$(HF_COT_TEST_DATA)/gsm8k,openai/gsm8k)
 
-.PHONY: demo install test test-gpu gpu-check lint docs bench publish
+.PHONY: demo install test test-floors test-gpu gpu-check lint docs bench publish
 
 demo: install
 	$(BIN)/hf-cot demo
@@ -20,8 +20,20 @@ install: .venv/installed
 
 # Two workers of one thread each: the tests are many small jobs. Work stealing keeps neighbours, which share trained
 # fixtures, on one worker, and leaves neither idle at the end.
+TEST_FLAGS := --numprocesses 2 --dist worksteal -m 'not gpu'
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu'
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TEST_FLAGS)
+
+# The same on Python 3.12, with every library that hf_cot needs at the floor that pyproject.toml gives it.
+FLOORS := .venv-floors
+test-floors: $(FLOORS)/installed
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(TEST_FLAGS)
+
+$(FLOORS)/installed: pyproject.toml
+	test -x $(FLOORS)/bin/pip || python3.12 -m venv $(FLOORS)
+	sed -nE '/^dependencies/,/^]/ s/ *"(.+)>=([0-9.]+).*/\1==\2.*/p' pyproject.toml > $(FLOORS)/constraints.txt
+	$(FLOORS)/bin/pip install --disable-pip-version-check --constraint $(FLOORS)/constraints.txt --editable '.[$(EXTRAS)]'
+	touch $@
 
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device.")'

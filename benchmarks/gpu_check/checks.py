@@ -93,9 +93,7 @@ def side_by_side(work: Path, shrunk: bool) -> list[Check]:
     }
     for name, (_, tuning) in _METHODS.items():
         if tuning is not None:
-            commands[f"{name}-lora"] = (
-                f"{lora} --max_steps {3 if shrunk else 8} --warmup_steps 1 --method {name} {tuning}"
-            )
+            commands[f"{name}-lora"] = f"{lora} --max_steps 8 --warmup_steps 1 --method {name} {tuning}"
     return _checks(work, commands)
 
 

@@ -89,7 +89,7 @@ class HeldOut:
         digest = hashlib.sha256("\0".join([str(seed), *graph.entity_names, *graph.relation_names]).encode())
         held_out = np.flatnonzero(self.facts), np.flatnonzero([] if self.pairs is None else self.pairs)
         for array in (graph.heads, graph.relations, graph.tails, *held_out):
-            digest.update(np.append(array, -1).astype("<i8").tobytes())
+            digest.update(np.append(array.astype(np.int64), -1).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
 
