@@ -25,8 +25,10 @@ nav:
       - how-to/train.md
       - how-to/forms.md
       - how-to/noise.md
+      - how-to/teachers.md
       - how-to/evaluate.md
       - how-to/sweeps.md
+      - how-to/report.md
       - how-to/compare.md
       - how-to/analyses.md
       - how-to/audit.md

@@ -149,6 +149,8 @@ def test_the_sweep_example_is_a_sweep(tmp_path):
     assert len(read_sweep(tmp_path / "depth.yaml").runs) == 24
     (tmp_path / "noise.yaml").write_text("".join(blocks("docs/how-to/noise.md", "yaml")))
     assert len(read_sweep(tmp_path / "noise.yaml").runs) == 12
+    (tmp_path / "students.yaml").write_text("".join(blocks("docs/how-to/teachers.md", "yaml")))
+    assert [run.depth for run in read_sweep(tmp_path / "students.yaml").runs] == [0, 1, 1]
 
 
 @pytest.fixture
@@ -203,7 +205,7 @@ def test_a_study_of_ones_own_graph(follow):
 
 def test_the_pages_that_go_on_from_the_demo(follow):
     assert cli("demo").code == 0
-    follow("docs/how-to/evaluate.md", "docs/how-to/analyses.md", "docs/how-to/sweeps.md")
+    follow("docs/how-to/evaluate.md", "docs/how-to/analyses.md", "docs/how-to/report.md")
     assert "The mask test" in Path("outputs/demo/report/report.html").read_text()
 
 
