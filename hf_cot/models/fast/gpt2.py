@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from transformers import GPT2LMHeadModel, PreTrainedModel
 
 from hf_cot.models.fast.matmul import affine
@@ -30,15 +31,17 @@ class _SigmoidGelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         gate = torch.addcmul(x.new_tensor(_LINEAR), x, x, value=_CUBIC).mul_(x).sigmoid_()
-        ctx.save_for_backward(x, gate)
-        return x * gate
+        if ctx.needs_input_grad[0]:
+            # The slope is taken now, while `x` and `gate` are in the processor's cache. Then neither has to be kept.
+            slope = torch.addcmul(x.new_tensor(_LINEAR), x, x, value=3 * _CUBIC)
+            torch.ops.aten.sigmoid_backward(slope, gate, grad_input=slope)
+            ctx.save_for_backward(torch.addcmul(gate, slope, x, out=slope))
+        return gate.mul_(x)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        x, gate = ctx.saved_tensors
-        slope = torch.addcmul(x.new_tensor(_LINEAR), x, x, value=3 * _CUBIC)
-        torch.ops.aten.sigmoid_backward(slope, gate, grad_input=slope)
-        return torch.addcmul(gate, slope, x, out=slope).mul_(grad)
+        return ctx.saved_tensors[0] * grad
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -41,18 +41,20 @@ def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, positions: Tens
     """Skip padding and, if `share`, repeated prefixes. The shapes change from batch to batch."""
     ids, labelled = input_ids.numpy(), targets.numpy() != IGNORED
     used = np.logical_or.accumulate(labelled[:, ::-1], axis=1)[:, ::-1]
-    owner = np.arange(ids.size).reshape(ids.shape)
+    cells = np.arange(ids.size).reshape(ids.shape)
+    owner = cells.copy()
     if share:
         if positions is not None:  # the same tokens at other positions have other states
             ids = ids + positions.numpy() * (ids.max() + 1)
         # Once the rows are sorted, a cell repeats a prefix only if the row above it has that prefix.
-        order = np.lexsort(np.where(used, ids, -1).T[::-1])
-        rows, new = np.where(used, ids, -1)[order], np.ones(ids.shape, dtype=bool)
+        ids = np.where(used, ids + 1, 0)
+        order = np.lexsort(ids.astype(np.min_scalar_type(ids.max())).T[::-1])
+        rows, new = ids[order], np.ones(ids.shape, dtype=bool)
         new[1:] = np.logical_or.accumulate(rows[1:] != rows[:-1], axis=1)
         first = np.maximum.accumulate(np.where(new, np.arange(len(ids))[:, None], 0), axis=0)
-        owner[order] = np.take_along_axis(owner[order], first, axis=0)
-    node_cells = np.unique(owner[used])
-    cell_nodes = np.searchsorted(node_cells, owner.ravel()).clip(max=len(node_cells) - 1)
+        owner[order] = cells[order[first], np.arange(ids.shape[1])]
+    is_node = (used & (owner == cells)).ravel()
+    node_cells, cell_nodes = np.flatnonzero(is_node), np.maximum(is_node.cumsum() - 1, 0)[owner.ravel()]
     return Plan(
         scored=_rounded(np.flatnonzero(labelled), 0),
         targets=_rounded(targets.numpy()[labelled], IGNORED),
