@@ -19,6 +19,7 @@ from hf_cot.models.looped import shares_blocks, unshared_weights
 from hf_cot.models.runner import runner_of
 from hf_cot.store.layout import METHOD_WEIGHTS
 from hf_cot.training.muon import muon_optimizer
+from hf_cot.training.overhead import keep_freed_memory, look_for_lomo_once
 from hf_cot.training.own_weights import OwnWeightsCallback
 from hf_cot.training.progress import Progress
 from hf_cot.training.ranks import is_main
@@ -178,6 +179,9 @@ class ChainTrainer(ResumableTrainer):
         if self.own_weights:
             require(not self.is_fsdp_enabled, "FSDP cannot train a method's own weights. Launch with DDP.")
             self.add_callback(OwnWeightsCallback(self.own_weights.to(self.args.device)))
+        look_for_lomo_once()
+        if self.args.device.type == "cpu":
+            keep_freed_memory()
         try:
             super().train_or_resume()
         finally:
