@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_cot.models.fast import gpt2, packed
+from hf_cot.models.fast import gpt2, llama, packed
 from hf_cot.models.fast.plans import IGNORED, sparse_plan, static_plan
 from hf_cot.models.runner import Runner
 
@@ -54,6 +54,7 @@ class LossRunner(Runner):
         self.model, self.is_static, self.modules = model, is_static, list(model.modules())
         self.is_gpt2 = bool(sample) and gpt2.supports(model)
         self.is_packed = sample is not None and not (self.is_gpt2 or is_static) and packed.supports(model, sample)
+        self.is_llama = self.is_packed and llama.supports(model)
         self.shares_prefixes = (self.is_gpt2 or self.is_packed) and not is_static and not _is_random(model)
         self.take_over(model)
 
@@ -86,6 +87,8 @@ class LossRunner(Runner):
             logits = self.stock_forward(**stock).logits.float().flatten(0, 1)
         elif self.is_gpt2:
             logits = gpt2.scored_logits(self.model, input_ids, plan, positions, embedded)
+        elif self.is_llama:
+            logits = llama.scored_logits(self.model, input_ids, plan, positions)
         else:
             logits = packed.scored_logits(self.model, input_ids, plan, positions)
         return plan.scored, logits, plan.targets

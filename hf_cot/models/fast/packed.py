@@ -26,10 +26,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if attention_mask is not None or any(options.get(name) is not None for name in _NOT_HONOURED):
         raise NotImplementedError
-    groups = query.shape[1] // key.shape[1]
     query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
-    if groups > 1:
-        key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
     scale = options.get("scaling") or query.shape[2] ** -0.5
     mixed = options[_NAME](query, key, value, scale, dropout, window=options.get("sliding_window"))
     return mixed.view(1, *query.shape[:2], -1), None

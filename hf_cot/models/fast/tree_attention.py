@@ -89,9 +89,11 @@ class TreeAttention:
     ) -> Tensor:
         """From three of (nodes, heads, width), the heads side by side, for each node or for each scored cell.
 
-        With a sliding `window`, a node reads only so many, itself included.
+        Heads may share keys and values. With a sliding `window`, a node reads only so many, itself included.
         """
         plan, (nodes, heads, _), length = self.plan, query.shape, self.shape[1]
+        if (group := heads // key.shape[1]) > 1:
+            key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
         cells = plan.scored if scored_only else plan.node_cells
         full_precision = {part.dtype for part in (query, key, value)} == {torch.float32}
         band = None
