@@ -133,7 +133,7 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["demo", "rope", "nope", "alibi", "2x256"])
     parser.add_argument("--dropout", type=float, default=0.0)
     args = parser.parse_args()
     table = [["size", "batch", "hf_cot ms", "stock ms", "speed-up", "floor ms", "over it", "hf_cot MB", "stock MB"]]
