@@ -47,7 +47,7 @@ def sparse_plan(input_ids: Tensor, targets: Tensor, share: bool, positions: Tens
         if positions is not None:  # the same tokens at other positions have other states
             ids = ids + positions.numpy() * (ids.max() + 1)
         # Once the rows are sorted, a cell repeats a prefix only if the row above it has that prefix.
-        ids = np.where(used, ids + 1, 0)
+        ids = np.where(used, ids - ids.min() + 1, 0)
         order = np.lexsort(ids.astype(np.min_scalar_type(ids.max())).T[::-1])
         rows, new = ids[order], np.ones(ids.shape, dtype=bool)
         new[1:] = np.logical_or.accumulate(rows[1:] != rows[:-1], axis=1)
