@@ -156,7 +156,11 @@ def _load_adapter(name: str, options: dict[str, Any]) -> PreTrainedModel:
     if _file(name, revision, "tokenizer_config.json"):  # it may have added tokens
         grow_embeddings(base, len(load_tokenizer(name, revision, options["trust_remote_code"])))
     with _loading("model", name, revision) as (place, commit):
-        return PeftModel.from_pretrained(base, place, revision=commit, strict_adapter_check="error").eval()
+        # The base model is on the CPU. peft would read the adapter onto a GPU, even one that this run is not to use.
+        model = PeftModel.from_pretrained(
+            base, place, revision=commit, torch_device="cpu", strict_adapter_check="error"
+        )
+    return model.eval()
 
 
 def load_weights(name: str, trust_remote_code: bool = False, **options: Any) -> PreTrainedModel:
