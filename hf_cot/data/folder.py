@@ -173,7 +173,8 @@ def read_dataset(folder: Path) -> ChainDataset:
     manifest = read_manifest(folder)
     fix = "Build it again with --overwrite."
     try:
-        splits = {split: pq.read_table(folder / _CHAINS / f"{split}.parquet") for split in manifest["splits"]}
+        # pyarrow 24's `read_table` would make a column of a folder such as `seed=0`.
+        splits = {split: pq.ParquetFile(folder / _CHAINS / f"{split}.parquet").read() for split in manifest["splits"]}
     except (OSError, pa.ArrowException) as error:
         raise HfCotError(f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {fix}") from None
     data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], manifest["counts"])
