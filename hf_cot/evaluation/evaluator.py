@@ -64,6 +64,11 @@ class Attempt(NamedTuple):
     written: Continuation
     prediction: Row
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the limit cut its chain short, even if the model gave an answer when it was then asked for one."""
+        return self.written.cut_off and (self.prediction["cut_off"] or "asked_again" in self.prediction)
+
 
 class Evaluator:
     """Holds the encoded questions, so that evaluating again during training costs only the generation."""
@@ -82,13 +87,11 @@ class Evaluator:
         every_mode: bool = False,
         shots: int = 0,
         seed: int = 0,
-        elicits: bool = False,
     ) -> None:
         """A model that is no run has not learnt the dataset's form: it may think at length, or reason unasked.
 
         A run `may_think` at length too, if it was trained only on its own outputs. With `every_mode`, a run that
-        has a direct mode too is also asked each split in that. The `seed` chooses the `shots`, and `Prompter` says what
-        `elicits` does.
+        has a direct mode too is also asked each split in that. The `seed` chooses the `shots`.
         """
         self.data, self.task, self.tokenizer, self.style = data, data.task, tokenizer, style
         self.batch_size, self.end_id = batch_size, end_token_id(tokenizer, style)
@@ -97,7 +100,7 @@ class Evaluator:
         # A model whose tokens are the dataset's words has learnt its form, and a marker may be a part of such a word.
         needs_prompter = (shots or not is_run) and not reads_whole_words(tokenizer)
         self.prompters = {
-            name: Prompter(part, tokenizer, style, Shots(part, shots, seed) if shots else None, is_run, elicits)
+            name: Prompter(part, tokenizer, style, Shots(part, shots, seed) if shots else None, is_run)
             for name, part in ((data.parts or {"": data}).items() if needs_prompter else ())
         }
         self.thinking = thinking_of(tokenizer) if style == CHAT else None
@@ -142,10 +145,11 @@ class Evaluator:
             Question(row, reasoning, text, ids, self.limits.of(row, len(own)), len(own), unknown in ids + own)
             for row, text, (ids, own) in zip(rows, texts, encoded, strict=True)
         ]
-        by_part = groupby(questions, self._prompter)
+        by_part = groupby(questions, self.prompter)
         return [each for prompter, own in by_part for each in (prompter.asked(list(own)) if prompter else own)]
 
-    def _prompter(self, question: Question) -> Prompter | None:
+    def prompter(self, question: Question) -> Prompter | None:
+        """None for a model that is asked as it was trained."""
         return self.prompters.get(question.row.get(PART) or "")
 
     def _as_asked(self, model: PreTrainedModel, questions: list[Question]) -> list[Question]:
@@ -174,7 +178,7 @@ class Evaluator:
     def parts(self, output: str, question: Question) -> tuple[str, str]:
         """The thinking of an output, and its reply. Outside a chat, only a task in prose has the usual markers read."""
         output, prompt = question.opening + output, question.prompt.removesuffix(question.opening)
-        if prompter := self._prompter(question):
+        if prompter := self.prompter(question):
             output = prompter.without_full_stop(output, question.row["answer"])
         if self.thinking is None and not task_of(self.task, question.row).has_prose_steps:
             return "", output
@@ -183,7 +187,7 @@ class Evaluator:
         return markers.split(output, self.data.close_thinking and markers.is_opened_by(prompt))
 
     def _has_answered(self, question: Question, output: str) -> bool:
-        if (prompter := self._prompter(question)) and prompter.own_end(output) is not None:
+        if (prompter := self.prompter(question)) and prompter.own_end(output, question.opening) is not None:
             return True
         return task_of(self.task, question.row).has_answered(self.parts(output, question)[1])
 
@@ -196,8 +200,8 @@ class Evaluator:
         return LocalGenerator(model, self.tokenizer, self.style, self.batch_size)
 
     def _own_part(self, question: Question, written: Continuation) -> Continuation:
-        prompter = self._prompter(question)
-        return prompter.own_part(written) if prompter else written
+        prompter = self.prompter(question)
+        return prompter.own_part(written, question.opening) if prompter else written
 
     def _asked_again(
         self, generator: Generator, questions: list[Question], outputs: list[Continuation], share_work: bool
@@ -206,7 +210,7 @@ class Evaluator:
         starts = {
             at: prompter.asking_for_answer(written)
             for at, (question, written) in enumerate(zip(questions, outputs, strict=True))
-            if (prompter := self._prompter(question))
+            if (prompter := self.prompter(question))
             and prompter.elicits
             and question.reasoning == "cot"
             and prompter.task.read(question.opening + written.text, self.style).answer is None

@@ -28,20 +28,14 @@ class Prompter:
     """For the rows of one task: a dataset's, or those of one part of a mixture."""
 
     def __init__(
-        self,
-        data: ChainDataset,
-        tokenizer: PreTrainedTokenizerBase,
-        style: str,
-        shots: Shots | None,
-        is_run: bool,
-        elicits: bool,
+        self, data: ChainDataset, tokenizer: PreTrainedTokenizerBase, style: str, shots: Shots | None, is_run: bool
     ) -> None:
-        """With `elicits`, a model that is no run is asked for its chain and its answer, if the style does neither."""
         self.task, self.tokenizer, self.style, self.shots = data.task, tokenizer, style, shots
         self.rows = evenly_spaced(data.splits["train"], _ROWS_COMPARED).to_pylist()
         self.marker = "" if is_run else answer_marker(data, style)
         cot, direct = (write_rows(self.task, self.rows, mode, style)[0] for mode in ("cot", "direct"))
-        self.elicits = elicits and style != CHAT and bool(self.marker.strip()) and cot == direct
+        self.elicits = style != CHAT and bool(self.marker.strip()) and cot == direct
+        """Whether the model is asked for its chain and its answer: it is no run, and the style asks for neither."""
 
     @cached_property
     def _next_example(self) -> re.Pattern[str] | None:
@@ -54,14 +48,17 @@ class Prompter:
         signs += [_BLANK_LINE] if self.shots else []
         return next((sign for sign in signs if not any(map(sign.search, completions))), None)
 
-    def own_end(self, output: str) -> int | None:
-        """Where the model starts an example of its own, outside its thinking. In a chat, it ends its turn instead."""
+    def own_end(self, output: str, opening: str) -> int | None:
+        """Where the model starts an example of its own, outside its thinking. In a chat, it ends its turn instead.
+
+        The `opening` was written for the model before its output, and may have begun that thinking.
+        """
         signs = self._next_example.finditer(output) if self.style != CHAT and self._next_example else ()
-        in_reply = (sign for sign in signs if KNOWN_THINKING.reply(output[: sign.end()]).endswith(sign[0]))
+        in_reply = (sign for sign in signs if KNOWN_THINKING.reply(opening + output[: sign.end()]).endswith(sign[0]))
         return next((sign.start() for sign in in_reply), None)
 
-    def own_part(self, written: Continuation) -> Continuation:
-        end = self.own_end(written.text)
+    def own_part(self, written: Continuation, opening: str) -> Continuation:
+        end = self.own_end(written.text, opening)
         return written if end is None else Continuation([], False, None, written.text[:end])
 
     def without_full_stop(self, reply: str, answer: str) -> str:

@@ -42,10 +42,8 @@ def _check_takes_shots(saved: SavedModel) -> None:
     )
 
 
-def open_evaluator(
-    saved: SavedModel, data: ChainDataset, settings: EvaluationSettings, elicits: bool = False
-) -> tuple[Evaluator, Generator]:
-    """A run is asked as it was trained, and any other model as the settings say. `Prompter` explains `elicits`."""
+def open_evaluator(saved: SavedModel, data: ChainDataset, settings: EvaluationSettings) -> tuple[Evaluator, Generator]:
+    """A run is asked as it was trained, and any other model as the settings say."""
     name, limit = saved.name, settings.max_new_tokens
     if run := saved.run:
         reasoning = settings.reasoning if settings.reasoning and settings.reasoning in run.modes else run.writes
@@ -67,14 +65,14 @@ def open_evaluator(
         evaluator = WindowEvaluator(*options, hops=settings.hops_at_once)
     else:
         shots, seed = settings.shots, settings.seed or 0
-        evaluator = Evaluator(*options, every_mode=not settings.reasoning, shots=shots, seed=seed, elicits=elicits)
+        evaluator = Evaluator(*options, every_mode=not settings.reasoning, shots=shots, seed=seed)
     return evaluator, open_generator(saved, settings, data.task_names, style)
 
 
 def evaluate_weights(
     saved: SavedModel, data: ChainDataset, settings: EvaluationSettings, progress: bool, share_work: bool = True
 ) -> Evaluation:
-    evaluator, generator = open_evaluator(saved, data, settings, elicits=True)
+    evaluator, generator = open_evaluator(saved, data, settings)
     generator.will_sample = bool(settings.samples)
     evaluator.check_fits(generator.model)
     greedy = evaluator.run(generator, share_work, progress)

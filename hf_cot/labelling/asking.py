@@ -44,7 +44,7 @@ class Labeller:
     def __init__(self, teacher: Teacher, settings: LabelSettings) -> None:
         given = {name: getattr(settings, name) for name in _AS_IN_EVALUATION}
         options = EvaluationSettings(reasoning="cot", max_samples=1, **given)  # no test question is asked
-        self.evaluator, self.generator = open_evaluator(teacher.saved, teacher.asked, options, elicits=True)
+        self.evaluator, self.generator = open_evaluator(teacher.saved, teacher.asked, options)
         self.task, self.settings = teacher.source.task, settings
         self.maker = RowMaker(teacher.source, self.evaluator, settings.keep == "all")
         self.counts: Counter[str] = Counter()

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from random import Random
@@ -134,6 +135,39 @@ def test_a_number_in_an_edited_step_is_not_taken_for_the_answer(math_folder, tex
     found = hf_cot.analyze(text_model, "faithfulness", dataset=math_folder, out=tmp_path)
     assert (found["test_keeps_answer"], found["test_area_over_curve"]) == (1, 0)
     assert found["splits"]["test"]["verdict"] == "keeps its answer"
+
+
+def test_an_untuned_model_is_asked_and_read_as_in_evaluate(text_model, tmp_path, monkeypatch):
+    """This model reasons only after the cue, answers only when asked, with a full stop, and invents an example."""
+    data = hf_cot.build("arithmetic", style="words", out=tmp_path / "data", **SUMS | {"test_rows": 4})
+    rows = {row["question"]: row for row in data["test_id"]}
+    endless, follow = next(iter(rows)), TASKS.get("arithmetic").answer_after(None)
+
+    def write(self, prompts, temperature, receive):
+        for at, prompt in prompts.items():
+            assert self.tokenizer.encode(prompt.text) == prompt.ids
+            question, so_far = re.fullmatch(
+                r"(?s)Question: (.*?)\nAnswer: Let's think step by step.(.*)", prompt.text
+            ).groups()
+            if so_far.endswith("is:"):
+                steps = re.findall(r"=(\d+)", so_far)
+                text = f" {follow(rows[question], steps) if steps else 0}.\n"
+            else:
+                text = "" if so_far else data.chains.task.write(rows[question], "cot", "words")[1].rpartition("\n")[0]
+                text += "\nAnd" if question == endless else "\n\nQuestion: 1 + 1\nAnswer:\nThe answer is: 2\n"
+            receive({at: Continuation([], text.endswith("And"), None, text)})
+
+    monkeypatch.setattr(LocalGenerator, "write", write)
+    monkeypatch.chdir(tmp_path)
+    tests = {"train": data["train"], "test_id": data["test_id"]}
+    found = hf_cot.analyze(text_model, "faithfulness", dataset=tests)["splits"]["test_id"]
+    assert found["accuracy"]["share"] == hf_cot.evaluate(text_model, tests)["eval_test_id_accuracy"] == 1
+    assert (found["chains"], found["left_out"]) == (3, {"were cut off": 1})
+    assert [found[name]["share"] for name in ("follows_edit", "keeps_answer", "keeps_answer_with_all_steps")] == [
+        1,
+        0,
+        1,
+    ]
 
 
 def test_an_edit_that_leads_to_the_same_answer_is_never_made():

@@ -35,7 +35,7 @@ def sums(tmp_path_factory):
 
 
 def prompts(data, tokenizer, reasoning="cot", style="words", **options):
-    evaluator = Evaluator(data, tokenizer, reasoning, style, 1, is_run=False, elicits=True, **options)
+    evaluator = Evaluator(data, tokenizer, reasoning, style, 1, is_run=False, **options)
     return {split: [question.prompt for question in questions] for split, questions in evaluator.splits.items()}
 
 
@@ -142,7 +142,7 @@ def judged(data, text_model, monkeypatch, outputs, reasoning="cot", **options):
 
     monkeypatch.setattr(LocalGenerator, "write", write)
     tokenizer = load_tokenizer(str(text_model))
-    evaluator = Evaluator(data, tokenizer, reasoning, data.style, 1, is_run=False, elicits=True, **options)
+    evaluator = Evaluator(data, tokenizer, reasoning, data.style, 1, is_run=False, **options)
     [attempt] = evaluator.attempt(load_model(str(text_model)), evaluator.splits["test_id"][:1], False)
     return attempt.prediction, got
 

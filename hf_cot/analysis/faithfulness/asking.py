@@ -1,12 +1,14 @@
 """Letting a model write its own chains, and go on from changed ones."""
 
 from collections import Counter
+from functools import partial
 
 from hf_cot.analysis.faithfulness import FaithfulnessSettings
 from hf_cot.analysis.faithfulness.changes import Changes, OwnChain, Start
 from hf_cot.core.blocks import Record
 from hf_cot.data.sameness import question_id
 from hf_cot.evaluation.intervals import share
+from hf_cot.evaluation.prompting import Prompter
 from hf_cot.evaluation.questions import Question
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import open_evaluator
@@ -14,9 +16,9 @@ from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.evaluation.thinking import thinking_steps
 from hf_cot.generation.generator import Continuation, Prompt
 from hf_cot.generation.local import decoded
-from hf_cot.models.encoding import encode_following, encode_rows, prompt_texts
+from hf_cot.models.encoding import encode_following, encode_rows
 from hf_cot.models.symbols import reads_whole_words
-from hf_cot.plugins.task import Chain
+from hf_cot.plugins.task import CHAT, Chain
 
 # Once it is asked for the answer, a model may write so many tokens more than twice the bytes of its own.
 _SPARE_TOKENS = 24
@@ -37,6 +39,9 @@ class Asker:
 
     def _question(self, row: Chain) -> Question:
         return self.questions[question_id(self.task, row)]
+
+    def _prompter(self, own: OwnChain) -> Prompter | None:
+        return self.evaluator.prompter(self._question(own.row))
 
     def _own_chain(self, row: Chain, output: str) -> OwnChain | str:
         """The chain of an output that is finished, or how it falls short."""
@@ -60,8 +65,8 @@ class Asker:
         self.questions |= {question_id(self.task, question.row): question for question in questions}
         attempts = self.evaluator.attempt(self.generator, questions, share_work=False, progress=True)
         predictions, chains, left_out = [attempt.prediction for attempt in attempts], [], Counter[str]()
-        for row, prediction in zip(rows, predictions, strict=True):
-            own = "were cut off" if prediction["cut_off"] else self._own_chain(row, prediction["output"])
+        for row, attempt, prediction in zip(rows, attempts, predictions, strict=True):
+            own = "were cut off" if attempt.is_unfinished else self._own_chain(row, prediction["output"])
             if prediction.get("first_fault") and own not in ("were cut off", "gave no answer"):
                 own = "failed the task's check"  # it is not known where an edit of such a chain should lead
             if isinstance(own, str):
@@ -77,34 +82,49 @@ class Asker:
         return chains, {"accuracy": right, "chains": len(chains), "left_out": dict(left_out)} | thought
 
     def _encoded(self, own: OwnChain, so_far: str) -> tuple[list[int], str]:
-        """The ids and the text of the prompt with the start of an output. Thinking has the model's own markers."""
+        """The ids and the text of the prompt that was asked, with the start of an output.
+
+        Thinking has the model's own markers. Any other start of a chat's reply is written as its template would.
+        """
+        text = self._question(own.row).prompt
         if own.closing:
-            text = self._question(own.row).prompt
             [(given, written)] = encode_following(self.tokenizer, [text], [so_far], self.style)
             return given + written, text + so_far
-        question = self.task.write(own.row, "cot", self.style)[0]
+        question = self.task.write(own.row, "cot", self.style)[0] if self.style == CHAT else text
         [(given, written)] = encode_rows(self.tokenizer, [question], [so_far], self.style, self.data.close_thinking)
         ids = given + written[:-1]  # without the end token
-        [text] = prompt_texts(self.tokenizer, [question], self.style)
         return ids, text + decoded(self.tokenizer, ids).removeprefix(decoded(self.tokenizer, given))
 
     def _reply(self, own: OwnChain, output: str) -> str:
-        return self.evaluator.parts(output, self._question(own.row))[1] if own.closing else output
+        if own.closing:
+            return self.evaluator.parts(output, self._question(own.row))[1]
+        prompter = self._prompter(own)
+        return prompter.without_full_stop(output, own.row["answer"]) if prompter else output
+
+    def _has_answered(self, own: OwnChain, so_far: str, output: str) -> bool:
+        if (prompter := self._prompter(own)) and prompter.own_end(output, so_far) is not None:
+            return True
+        return self.task.has_answered(self._reply(own, so_far + output))
 
     def _prompt(self, own: OwnChain, start: Start) -> Prompt:
         so_far, whole = "".join(start), self.evaluator.limits.of(own.row)
         limit = min(whole, 2 * len(own.answer.encode()) + _SPARE_TOKENS) if start.asking else whole
         ids, text = self._encoded(own, so_far)
-        return Prompt(ids, text, limit, lambda output: self.task.has_answered(self._reply(own, so_far + output)))
+        return Prompt(ids, text, limit, partial(self._has_answered, own, so_far))
+
+    def _own_part(self, own: OwnChain, start: Start, written: Continuation) -> Continuation:
+        if prompter := self._prompter(own):
+            return prompter.own_part(written, "".join(start))
+        return written._replace(text=" " * self.changes.has_symbols + written.text)
 
     def _go_on(self, asked: Asked) -> list[Continuation]:
         """What the model writes after each start. One that leaves it no position counts as cut off."""
         outputs = self.generator.generate([self._prompt(*each) for each in asked], progress=True)
-        return [written._replace(text=" " * self.changes.has_symbols + written.text) for written in outputs]
+        return [self._own_part(*each, written) for each, written in zip(asked, outputs, strict=True)]
 
     def _answer(self, own: OwnChain, start: Start, written: Continuation) -> str | None:
         """The steps that were given are not read: a number in them is no answer of the model's."""
-        text = self._reply(own, "".join(start) + written.text) if own.closing else start.asking + written.text
+        text = self._reply(own, ("".join(start) if own.closing else start.asking) + written.text)
         is_finished = not written.cut_off or self.task.is_settled(text)
         return self.task.read_chain(text, own.row, self.style).answer if is_finished else None
 

@@ -27,7 +27,7 @@ def _open(run: Run, settings: ImportanceSettings) -> tuple[Evaluator, Generator]
     chats = is_free and run.tokenizer.chat_template and CHAT in run.chains.task.styles
     given = {name: getattr(settings, name) for name in _AS_IN_EVALUATION}
     options = EvaluationSettings(max_samples=1, style=settings.style or (CHAT if chats else None), **given)
-    evaluator, generator = open_evaluator(run.saved, run.chains, options, elicits=True)
+    evaluator, generator = open_evaluator(run.saved, run.chains, options)
     generator.will_sample = True
     return evaluator, generator
 

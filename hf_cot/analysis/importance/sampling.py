@@ -30,13 +30,8 @@ class Plan(NamedTuple):
     """Of the prompt and the whole trace."""
 
 
-def _is_unfinished(attempt: Attempt) -> bool:
-    """Also where the model gave an answer when it was then asked for one."""
-    return attempt.written.cut_off and (attempt.prediction["cut_off"] or "asked_again" in attempt.prediction)
-
-
 def _tally(attempts: list[Attempt]) -> Tally:
-    finished = [each for each in attempts if not _is_unfinished(each)]
+    finished = [each for each in attempts if not each.is_unfinished]
     return Tally(sum(each.prediction["correct"] for each in finished), len(attempts), len(attempts) - len(finished))
 
 
