@@ -15,7 +15,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.data.forms import in_form, with_direct_prompts
 from hf_cot.data.mixture import OWN_STYLES, PART, Mixture, part_names, rows_by_part
 from hf_cot.data.own_style import in_run_style
-from hf_cot.data.sameness import are_first, is_among, trained_hashes
+from hf_cot.data.sameness import NO_QUESTIONS, all_of, are_first, is_among, trained_hashes
 from hf_cot.plugins.builds import TEACHERS
 from hf_cot.plugins.form import Form
 from hf_cot.plugins.registry import TASKS
@@ -62,6 +62,9 @@ class ChainDataset:
     counts: dict[str, int] = field(default_factory=dict)
     """What became of the rows of a user's sources."""
 
+    teacher_questions: np.ndarray = field(default_factory=NO_QUESTIONS.copy, compare=False)
+    """Hashes of the questions that the teachers who wrote its chains were trained on."""
+
     notes: tuple[str, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
     """These two are for whoever builds the dataset. They name local files, so they are not saved."""
@@ -79,7 +82,8 @@ class ChainDataset:
     """The limit that followed from that run's own dataset."""
 
     trained: np.ndarray | None = field(default=None, compare=False)
-    """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train`."""
+    """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train` and of
+    its teachers."""
 
     @cached_property
     def plain_task(self) -> Task:
@@ -121,7 +125,9 @@ class ChainDataset:
 
     def as_built(self) -> "ChainDataset":
         """Its rows and their record, with nothing of any run."""
-        return ChainDataset(self.splits, self.build, self.graph_fingerprint, self.noise, self.counts)
+        return ChainDataset(
+            self.splits, self.build, self.graph_fingerprint, self.noise, self.counts, self.teacher_questions
+        )
 
     @cached_property
     def style(self) -> str:
@@ -181,8 +187,9 @@ class ChainDataset:
         if self.trained is not None:
             return self.trained
         if self.is_mixture:
-            return np.unique(np.concatenate([part.trained_questions for part in self._parts.values()]))
-        return trained_hashes(self.task, self.splits["train"])
+            return all_of(part.trained_questions for part in self._parts.values())
+        own = trained_hashes(self.task, self.splits["train"])
+        return all_of([own, self.teacher_questions]) if len(self.teacher_questions) else own
 
     def without_facts(self, table: pa.Table, chosen: np.ndarray) -> np.ndarray:
         """A choice of rows, less the facts among them. Those are tested as they were trained."""

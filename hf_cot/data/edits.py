@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -141,10 +142,12 @@ def _notes(given: Mapping[str, pa.Table], data: ChainDataset) -> Iterator[str]:
             yield f"{trained:,} questions of {split} occur in training, and will not be scored."
 
 
-def edited_dataset(tables: Mapping[str, pa.Table], origins: list[Described], edit: str = IN_PYTHON) -> ChainDataset:
+def edited_dataset(
+    tables: Mapping[str, pa.Table], origins: list[Described], teacher_questions: np.ndarray, edit: str = IN_PYTHON
+) -> ChainDataset:
     """`origins` describe the datasets that the rows are known to come from. One that has these very rows is kept.
 
-    `edit` tells the readers of its card what was done to them.
+    `teacher_questions` are those of all of them, and `edit` tells the readers of its card what was done to them.
     """
     require(
         len(tables.get("train", ())),
@@ -154,18 +157,22 @@ def edited_dataset(tables: Mapping[str, pa.Table], origins: list[Described], edi
     as_given = ChainDataset(splits)
     for origin in (origin for origin in origins if origin["fingerprint"] == as_given.fingerprint):
         as_built = {split: splits[split] for split in origin["splits"]}
-        return ChainDataset(as_built, *(origin[key] for key in ("build", "graph_fingerprint", "noise", "counts")))
-    return checked_edit({split: splits.get(split, splits["train"].slice(0, 0)) for split in tables}, origins, edit)
+        record = {key: origin[key] for key in ("build", "graph_fingerprint", "noise", "counts")}
+        return ChainDataset(as_built, **record, teacher_questions=teacher_questions)
+    with_empty = {split: splits.get(split, splits["train"].slice(0, 0)) for split in tables}
+    return checked_edit(with_empty, origins, teacher_questions, edit)
 
 
-def checked_edit(tables: Mapping[str, pa.Table], origins: list[Described], edit: str) -> ChainDataset:
+def checked_edit(
+    tables: Mapping[str, pa.Table], origins: list[Described], teacher_questions: np.ndarray, edit: str
+) -> ChainDataset:
     """Rows that have a dataset's types, as a new dataset even if the edit changed none of them."""
     splits = with_same_columns(tables)
     splits = {split: table for split, table in _with_new_samples(splits, not origins).items() if len(table)}
     require(not all(map(is_training, splits)), "The dataset has no test rows left. Keep at least one test split.")
     _check_one_task(splits)
     check_clean_tests(splits)
-    data = ChainDataset(splits)
+    data = ChainDataset(splits, teacher_questions=teacher_questions)
     for part in data.each:
         _check_rows(part)
     data.check_tests()

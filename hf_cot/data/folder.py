@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,6 +18,7 @@ from hf_cot.core.hub.names import VARIANTS, HubName, hub_name, variant_folder
 from hf_cot.core.notices import notify, progress_bar
 from hf_cot.data.card import CONFIG_FOLDERS, dataset_card
 from hf_cot.data.chains import ChainDataset, row_batches
+from hf_cot.data.sameness import NO_QUESTIONS
 from hf_cot.data.sources import looks_like_hub_id
 from hf_cot.plugins.formats import for_trl
 from hf_cot.plugins.task import Reasoning
@@ -25,6 +27,7 @@ from hf_cot.store.migrations import migrated_dataset
 
 FORMAT_VERSION = 2
 MANIFEST = "hf_cot_dataset.json"
+TEACHER_QUESTIONS = "teacher_questions.npy"
 _CARD = "README.md"
 _CHAINS = CONFIG_FOLDERS["default"]
 
@@ -108,14 +111,18 @@ def write_dataset(data: ChainDataset, folder: Path, overwrite: bool = False) -> 
             earlier_splits = read_manifest(folder)["splits"]
     # The same rows keep their card, which their owner may have added to.
     new_card = overwrite or not ((folder / _CARD).exists() and (folder / MANIFEST).exists())
-    earlier = [*parquet_files(earlier_splits), *([_CARD] if new_card else []), MANIFEST]
+    earlier = [*parquet_files(earlier_splits), TEACHER_QUESTIONS, *([_CARD] if new_card else []), MANIFEST]
     with replacing(folder, earlier, MANIFEST) as staged:
         for subfolder in CONFIG_FOLDERS.values():
             (staged / subfolder).mkdir()
         with progress_bar("Writing", sum(data.sizes.values()), "row") as bar:
             for split in data.splits:
                 _write_split(data, split, staged, bar.update)
-        write_json(staged / MANIFEST, {"format_version": FORMAT_VERSION, **describe(data)})
+        manifest = {"format_version": FORMAT_VERSION, **describe(data)}
+        if len(data.teacher_questions):
+            np.save(staged / TEACHER_QUESTIONS, data.teacher_questions)
+            manifest["has_teacher_questions"] = True
+        write_json(staged / MANIFEST, manifest)
         if new_card:
             write_text(staged / _CARD, card := dataset_card(data))
             if (folder / _CARD).exists():
@@ -159,7 +166,7 @@ def locate_dataset(text: str, revision: str | None = None, variant: str | None =
     if not (name and looks_like_hub_id(name.repo)):
         raise HfCotError(f"There is no dataset folder {text}. Build one with `hf-cot data`.")
     prefix = variant_folder(name.variant)
-    folder = _hub_folder(name, [prefix + MANIFEST, f"{prefix}{_CHAINS}/*", "README.md"])
+    folder = _hub_folder(name, [prefix + MANIFEST, prefix + TEACHER_QUESTIONS, f"{prefix}{_CHAINS}/*", "README.md"])
     if not (folder / prefix / MANIFEST).is_file():
         raise _lacks(name.repo, name.variant, _hub_folder(name, [f"*{MANIFEST}", "README.md"]))
     return folder / prefix, HubName(name.repo, name.variant if prefix else None, folder.name)
@@ -175,9 +182,12 @@ def read_dataset(folder: Path) -> ChainDataset:
     try:
         # pyarrow 24's `read_table` would make a column of a folder such as `seed=0`.
         splits = {split: pq.ParquetFile(folder / _CHAINS / f"{split}.parquet").read() for split in manifest["splits"]}
-    except (OSError, pa.ArrowException) as error:
+        seen = np.load(folder / TEACHER_QUESTIONS) if manifest.get("has_teacher_questions") else NO_QUESTIONS
+    except (OSError, EOFError, ValueError, pa.ArrowException) as error:
         raise HfCotError(f"The dataset in {folder} has a missing or damaged file: {first_line(error)}. {fix}") from None
-    data = ChainDataset(splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], manifest["counts"])
+    data = ChainDataset(
+        splits, manifest["build"], manifest["graph_fingerprint"], manifest["noise"], manifest["counts"], seen
+    )
     require(
         data.fingerprint == manifest["fingerprint"],
         f"The rows in {folder} are not those that its {MANIFEST} describes. {fix}",

@@ -16,6 +16,7 @@ from hf_cot.data.derived import check_clean_tests, measured_noise, origin_record
 from hf_cot.data.folder import describe
 from hf_cot.data.mix_checks import check_styles, prompt_notes
 from hf_cot.data.mixture import PART
+from hf_cot.data.sameness import all_of
 from hf_cot.plugins.builds import MIX
 from hf_cot.store.split_names import check_split_name
 
@@ -121,7 +122,8 @@ def mixed_dataset(parts: Mapping[str, ChainDataset], weights: Mapping[str, float
         "settings": {"weights": weights},
         "parts": {name: origin_record(describe(part)) for name, part in parts.items()},
     }
-    data = ChainDataset(_splits(parts, repeated), build, counts=_counts(parts, rows))
+    seen = all_of(part.teacher_questions for part in parts.values())
+    data = ChainDataset(_splits(parts, repeated), build, counts=_counts(parts, rows), teacher_questions=seen)
     check_clean_tests(data.splits)
     data.task.symbols(data.splits["train"], data.style)  # which refuses symbols beside text
     notes = *prompt_notes(parts), *_notes(data, parts)

@@ -23,6 +23,7 @@ from hf_cot.plugins.task_protocols import HasInnerQuestions
 
 # The column in which a paraphrase names the question that it was made from, as MetaMathQA's rows do.
 ORIGINAL = "original_question"
+NO_QUESTIONS = np.empty(0, "<u8")
 
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2018\u2019\u02bc", "'")
@@ -103,6 +104,11 @@ def trained_hashes(task: Task, train: pa.Table) -> np.ndarray:
     """Of every question that these rows teach: their own, those they paraphrase, and those inside their chains."""
     inner = task.inner_questions(train) if isinstance(task, HasInnerQuestions) else ()
     return np.union1d(_with_originals(task, train), _hashes(task, ((question, "") for question in inner)))
+
+
+def all_of(hashes: Iterable[np.ndarray]) -> np.ndarray:
+    """The hashes of several sets of questions, sorted, and each once."""
+    return np.unique(np.concatenate([NO_QUESTIONS, *hashes]))
 
 
 def is_among(task: Task, table: pa.Table, hashes: np.ndarray) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
 
 from hf_cot.core.errors import require
@@ -14,18 +16,25 @@ from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.edits import edited_dataset
 from hf_cot.data.folder import MANIFEST, check_same, describe, save_dataset
+from hf_cot.data.sameness import NO_QUESTIONS, all_of
 from hf_cot.data.shortcuts import Shortcuts, shortcut_scores
 from hf_cot.plugins.builds import is_derived
 
 # Starts the line of a split's description that says where it is from. `filter`, `map` and the others hand that on.
 _MARK = "hf_cot dataset: "
+# Starts the line with the hashes of the questions that its teachers were trained on.
+_TEACHERS_MARK = "hf_cot teacher questions: "
 
 
-def _origins(rows: datasets.Dataset) -> Iterator[dict[str, Any]]:
-    """The datasets that some rows were taken from. Rows from `load_dataset` do not say."""
-    for line in (rows.info.description or "").splitlines():
-        if line.startswith(_MARK):
-            yield json.loads(line.removeprefix(_MARK))
+def _description(chains: ChainDataset) -> str:
+    seen = b64encode(chains.teacher_questions.tobytes()).decode()
+    return _MARK + json.dumps(describe(chains)) + (f"\n{_TEACHERS_MARK}{seen}" if seen else "")
+
+
+def _marked(given: Mapping[str, datasets.Dataset], mark: str) -> list[str]:
+    """What the splits say of the datasets that they were taken from. Rows from `load_dataset` say nothing."""
+    lines = (line for rows in given.values() for line in (rows.info.description or "").splitlines())
+    return [line.removeprefix(mark) for line in dict.fromkeys(lines) if line.startswith(mark)]
 
 
 def _table(split: str, rows: Any) -> pa.Table:
@@ -36,7 +45,8 @@ def _table(split: str, rows: Any) -> pa.Table:
 
 def _checked(given: Mapping[str, Any]) -> ChainDataset:
     tables = {str(split): _table(split, rows) for split, rows in given.items()}
-    chains = edited_dataset(tables, [origin for rows in given.values() for origin in _origins(rows)])
+    seen = all_of(np.frombuffer(b64decode(text), NO_QUESTIONS.dtype) for text in _marked(given, _TEACHERS_MARK))
+    chains = edited_dataset(tables, list(map(json.loads, _marked(given, _MARK))), seen)
     for note in chains.notes:
         notify(note)
     return chains
@@ -66,7 +76,7 @@ class Splits(datasets.DatasetDict):
     def of(cls, chains: ChainDataset, folder: Path | None = None, as_scored: bool = False) -> "Splits":
         """Rows that have no folder get one under `data/` when they are used."""
         tables = chains.splits | ({name: rows for name, (rows, _) in chains.sifted.items()} if as_scored else {})
-        about, splits = _MARK + json.dumps(describe(chains)), cls()
+        about, splits = _description(chains), cls()
         for name, rows in tables.items():
             mark = f"{chains.fingerprint}-{name[:30]}-{len(rows)}"
             splits[name] = datasets.Dataset(rows, datasets.DatasetInfo(description=about), fingerprint=mark)

@@ -10,14 +10,13 @@ from hf_cot.core.hub.names import HubName, model_name
 from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
+from hf_cot.data.sameness import NO_QUESTIONS, all_of
 from hf_cot.models.loading import adapter_base
 from hf_cot.models.saved import belongs_to_run, run_of
 from hf_cot.store.layout import TRAINED_QUESTIONS
 from hf_cot.store.pull import model_file, pulled_record
 from hf_cot.store.runs import RunRecord
 from hf_cot.store.split_names import is_sample
-
-NO_QUESTIONS = np.empty(0, "<u8")
 
 
 def _stored(run: RunRecord) -> np.ndarray | None:
@@ -52,7 +51,7 @@ def found_anew(run: RunRecord, own: ChainDataset) -> np.ndarray:
     if base and inherited is None:
         inherited = questions_of_model(base, run.settings["model_revision"])
     others = [each for each in (inherited, *map(questions_of_model, run.teachers.values())) if each is not None]
-    return np.union1d(own.trained_questions, np.concatenate([NO_QUESTIONS, *others]))
+    return all_of([own.trained_questions, *others])
 
 
 def _trained_questions(run: RunRecord, own: ChainDataset | None = None) -> np.ndarray:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hf_cot.core.errors import HfCotError
 from hf_cot.data.chains import ChainDataset, table_of, with_steps
-from hf_cot.data.sameness import is_among, trained_hashes
+from hf_cot.data.sameness import NO_QUESTIONS, is_among, trained_hashes
 
 Row = dict[str, Any]
 
@@ -35,7 +35,7 @@ class Shots:
 
     def _of_one_kind(self, rows: list[Row], facts: bool) -> list[list[Row]]:
         asked, chosen = table_of(rows), [list[Row]() for _ in rows]
-        shown = np.empty(0, "<u8")
+        shown = NO_QUESTIONS
         for candidate in self._candidates(facts):
             if is_among(self.task, candidate, shown)[0]:
                 continue

@@ -13,7 +13,7 @@ from hf_cot.core.files import json_text, read_json, read_record, write_json
 from hf_cot.core.hub.local_paths import with_short_sources
 from hf_cot.core.hub.names import HubName, variant_folder
 from hf_cot.data.card import CONFIG_FOLDERS, card_configs, dataset_card
-from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, parquet_files, read_dataset
+from hf_cot.data.folder import FORMAT_VERSION, MANIFEST, TEACHER_QUESTIONS, parquet_files, read_dataset
 from hf_cot.hub.repo import BLANK, CARD, Files, Repo
 from hf_cot.plugins.builds import source_names
 
@@ -51,7 +51,7 @@ class DatasetPush:
         self.prefix = variant_folder(variant)
         self.folder, self.variant = folder, variant if self.prefix else None
         self.data = data = read_dataset(folder)
-        names = parquet_files(data.splits)
+        names = parquet_files(data.splits) + ([TEACHER_QUESTIONS] if len(data.teacher_questions) else [])
         for name in names:
             require((folder / name).is_file(), f"{folder} has lost {name}. Build it again with --overwrite.")
         manifest = with_short_sources(json_text(read_json(folder / MANIFEST)), source_names(data.build))
@@ -109,7 +109,8 @@ class DatasetPush:
         if CARD in present:
             with repo.fetched(CARD, head) as path:
                 there = _card(path.read_text(encoding="utf-8"), f"the card of {repo.id}")
-        files, own = self.files(repo.id, there), {self.prefix + name for name in parquet_files(earlier_splits)}
+        files = self.files(repo.id, there)
+        own = {self.prefix + name for name in (*parquet_files(earlier_splits), TEACHER_QUESTIONS)}
         message = f"Add the variant {self.variant}" if self.variant else "Add the dataset"
         commit = repo.commit("main", head, files, own.__contains__, message)
         with suppress(OSError):  # a read-only folder can be pushed too

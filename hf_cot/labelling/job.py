@@ -25,6 +25,7 @@ from hf_cot.data.folder import (
 )
 from hf_cot.data.mixing import repeated_to_weights
 from hf_cot.data.mixture import rows_by_part
+from hf_cot.data.sameness import all_of
 from hf_cot.data.teachers import LABEL_EDIT, drops_text, label_sentence
 from hf_cot.labelling.asking import Labeller, true_rows
 from hf_cot.labelling.seen_tests import check_unseen_tests, seen_by_teacher
@@ -61,7 +62,8 @@ def _dataset(teacher: Teacher, train: pa.Table, record: dict[str, Any]) -> Chain
         splits[split], key = splits[split].filter(~seen), f"{split}_{LEFT_OUT_AS_TRAINED}"
         counts[key] = counts.get(key, 0) + int(seen.sum())
         notes.append(f"The teacher was trained on {seen.sum():,} questions of {split}, so they are left out of it.")
-    data = checked_edit(splits, [describe(source)], label_sentence(record))
+    trained = all_of([teacher.trained, source.teacher_questions])
+    data = checked_edit(splits, [describe(source)], trained, label_sentence(record))
     build = data.build | {TEACHERS: [*data.build.get(TEACHERS, ()), record]}
     return replace(data, build=build, counts=counts | data.counts, notes=(*notes, *data.notes))
 

@@ -15,9 +15,10 @@ from hf_cot.data.chains import ChainDataset
 from hf_cot.data.folder import locate_dataset, read_dataset
 from hf_cot.data.other_tests import other_dataset
 from hf_cot.data.provenance import recorded_dataset
+from hf_cot.data.sameness import NO_QUESTIONS
 from hf_cot.evaluation.any_model import is_other_model
 from hf_cot.evaluation.comparisons.arms import training_of
-from hf_cot.evaluation.lineage import NO_QUESTIONS, for_run, questions_of_model
+from hf_cot.evaluation.lineage import for_run, questions_of_model
 from hf_cot.labelling.settings import LabelSettings
 from hf_cot.models.identity import model_identity
 from hf_cot.models.saved import SavedModel, open_weights

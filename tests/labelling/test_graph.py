@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from datasets import Dataset, concatenate_datasets
 from transformers import AutoModelForCausalLM
 
 import hf_cot
@@ -131,6 +133,27 @@ def test_test_questions_that_the_teacher_was_trained_on_are_left_out(teacher, tm
     assert labelled.sifted["test_id"].not_scored == {"trained": 5}
     with pytest.raises(hf_cot.HfCotError, match="trained on every test question"):
         hf_cot.label(teacher, with_test(chains[:5]))
+
+
+def test_a_student_is_scored_in_no_dataset_on_what_its_teacher_was_trained_on(teacher, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = hf_cot.build(teacher.dataset)
+    few = data.filter(lambda row, at: not row["steps"] or at % 2, with_indices=True)
+    labelled = hf_cot.label(teacher, few, keep="all")
+    edited = hf_cot.build(labelled.filter(lambda row, at: not row["steps"] or at % 5, with_indices=True), out="edited")
+    student = hf_cot.train(edited, out="student", **STUDENT)
+    own = set(edited["train"]["question"])
+    only_teachers = data["train"].filter(lambda row: row["steps"] and row["question"] not in own)
+    tests = {"train": edited["train"], "test_id": concatenate_datasets([only_teachers, data["test_id"]])}
+    scores = hf_cot.evaluate(student, {name: Dataset(rows.with_format("arrow")[:]) for name, rows in tests.items()})
+    counts = {row.measure: row.value for row in scores.sheet if not row.group}
+    assert (counts["trained"], counts["n"]) == (len(only_teachers), len(data["test_id"]))
+
+    seen = set(teacher.chains.trained_questions)
+    assert set(hf_cot.mix({"a": edited, "b": few}).chains.teacher_questions) == seen
+    assert set(np.load(DatasetPush(edited.folder, None).files("ada/edited")["teacher_questions.npy"])) == seen
+    (edited.folder / "teacher_questions.npy").unlink()
+    assert "missing or damaged" in refusal("data", "show", edited.folder)
 
 
 def test_outputs_that_are_no_chain_of_the_graph_are_dropped(teacher, graph_folder, serve):

@@ -35,4 +35,5 @@ def write_without(data: ChainDataset, dropped: np.ndarray, why: str, folder: Pat
     """The task and the tests stay. `why` ends the sentence with which its card says what was left out."""
     splits = data.splits | {"train": data.splits["train"].filter(~dropped)}
     edit = f"`hf-cot audit` then left out {dropped.sum():,} of {len(dropped):,} training rows, {why}."
-    save_dataset(edited_dataset(splits, [describe(data)], edit), folder, overwrite)
+    cleaned = edited_dataset(splits, [describe(data)], data.teacher_questions, edit)
+    save_dataset(cleaned, folder, overwrite)
