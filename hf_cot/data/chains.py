@@ -79,7 +79,8 @@ class ChainDataset:
     """These four are that run's flags."""
 
     run_token_limit: int = 0
-    """The limit that followed from that run's own dataset."""
+    run_stretch: float = 1
+    """The limit that followed from the datasets that the run has learnt from, and their teachers' `stretch`."""
 
     trained: np.ndarray | None = field(default=None, compare=False)
     """Hashes of the questions that its model was trained on, in all its runs. By default, those of `train` and of

@@ -1,5 +1,7 @@
 """How long an output may grow by default. It is the same in every mode and form, and no true chain reaches it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
 
@@ -10,7 +12,9 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_cot.data.chains import ChainDataset, write_rows
 from hf_cot.models.encoding import encode_rows
+from hf_cot.plugins.builds import teachers_of
 from hf_cot.plugins.task import Chain
+from hf_cot.store.runs import RunRecord
 
 # What the makers of thinking models allow them in benchmarks. A model with fewer positions stops at its last.
 THINKING_TOKENS = 32_768
@@ -26,11 +30,19 @@ def _longest_rows(table: pa.Table) -> list[dict]:
     return table.take(np.argsort(sizes + pc.binary_length(table["answer"]).to_numpy())[-_ROWS_TOKENISED:]).to_pylist()
 
 
+def with_room_of(data: ChainDataset, runs: Sequence[RunRecord]) -> ChainDataset:
+    """For a model that is one of these runs, or learns from them. It may write as much as they may, on any dataset."""
+    limit, stretch = max([0, *(run.token_limit for run in runs)]), max([1, *(run.stretch for run in runs)])
+    return replace(data, run_token_limit=limit, run_stretch=stretch)
+
+
 class TokenLimits:
     def __init__(
         self, data: ChainDataset, tokenizer: PreTrainedTokenizerBase, style: str, given: int | None, thinks: bool
     ) -> None:
         self.data, self.tokenizer, self.style, self.given, self.thinks = data, tokenizer, style, given, thinks
+        self.stretch = max([data.run_stretch, *(teacher.get("stretch", 1) for teacher in teachers_of(data.build))])
+        """How many times the task's own limit a teacher's chains need."""
 
     @cached_property
     def least(self) -> int:
@@ -47,4 +59,6 @@ class TokenLimits:
     def of(self, row: Chain, needed: int = 0) -> int:
         """`needed` is the number of tokens of the row's own completion."""
         own = self.data.task.max_new_tokens
-        return self.given or max(own({**row, "style": self.style}), ceil(_SLACK * needed), self.least)
+        return self.given or max(
+            ceil(self.stretch * own({**row, "style": self.style})), ceil(_SLACK * needed), self.least
+        )

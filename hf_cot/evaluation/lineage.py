@@ -11,6 +11,7 @@ from hf_cot.core.notices import notify
 from hf_cot.data.chains import ChainDataset
 from hf_cot.data.provenance import recorded_dataset
 from hf_cot.data.sameness import NO_QUESTIONS, all_of
+from hf_cot.evaluation.limits import with_room_of
 from hf_cot.models.loading import adapter_base
 from hf_cot.models.saved import belongs_to_run, run_of
 from hf_cot.store.layout import TRAINED_QUESTIONS
@@ -72,7 +73,7 @@ def for_run(run: RunRecord, data: ChainDataset) -> ChainDataset:
     """Its own dataset or another, as a trained run is asked and scored on it."""
     data = data.written_for(run.settings)
     own = data if data.fingerprint == run.dataset["fingerprint"] else None
-    return replace(data, trained=_trained_questions(run, own), run_token_limit=run.token_limit)
+    return replace(with_room_of(data, [run]), trained=_trained_questions(run, own))
 
 
 def for_other_model(name: str, data: ChainDataset) -> ChainDataset:

@@ -48,6 +48,8 @@ class Labeller:
         self.task, self.settings = teacher.source.task, settings
         self.maker = RowMaker(teacher.source, self.evaluator, settings.keep == "all")
         self.counts: Counter[str] = Counter()
+        self.stretch = 1.0
+        """The largest of the rows that are kept."""
         self.right_answers: list[float] = []
         self.right_chains: list[float] = []
         """For each question, the share of its outputs that are right. The second has those whose steps are judged."""
@@ -59,6 +61,7 @@ class Labeller:
         self.right_chains += [] if None in chains else [fmean(map(bool, chains))]
         made = [self.maker.row(question, each) for each in attempts]
         rows = [row for row in made if not isinstance(row, str)]
+        self.stretch = max([self.stretch, *(self.maker.stretch(row, question.row) for row in rows)])
         self.counts.update(reason for reason in made if isinstance(reason, str))
         self.counts.update(
             questions_kept=int(bool(rows)),

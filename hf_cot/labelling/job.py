@@ -79,7 +79,7 @@ def _labelled(teacher: Teacher, settings: LabelSettings, request: dict[str, Any]
         "teacher, or another --style, --max-new-tokens or --keep.",
     )
     record = {"teacher": teacher.name, "run": teacher.run_record(), **request, "results": results}
-    return _dataset(teacher, train, record)
+    return _dataset(teacher, train, record | ({"stretch": labeller.stretch} if labeller.stretch > 1 else {}))
 
 
 def _usual_folder(source: ChainDataset, request: dict[str, Any]) -> Path:

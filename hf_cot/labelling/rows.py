@@ -51,6 +51,15 @@ class RowMaker:
         has_own_words = not self.words or self.words.issuperset(completion.split())
         return has_own_words and bool(answer and task.agree(answer, row["answer"], true))
 
+    def stretch(self, row: Row, true: Row) -> float:
+        """How many times the question's token limit a row may need. Chains in prose raise that limit by themselves."""
+        task, style = task_of(self.source.task, true), self.source.style
+        if task.has_prose_steps:
+            return 1
+        completion = task.write(row, "cot", style)[1]
+        tokens = len(completion.split() if self.words else completion.encode())  # no tokenizer needs more
+        return (tokens + 1) / task.max_new_tokens(true)
+
     def row(self, question: Question, attempt: Attempt) -> Row | str:
         """A wrong chain has the truth beside it, as a row that noise changed has. Otherwise, one of the `REASONS`."""
         true, prediction = question.row, attempt.prediction

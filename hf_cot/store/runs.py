@@ -211,6 +211,11 @@ class RunRecord:
         return self.dataset["example"]["max_new_tokens"]
 
     @property
+    def stretch(self) -> float:
+        """How many times the task's token limit its teachers' chains need."""
+        return self.dataset.get("stretch", 1)
+
+    @property
     def train_rows(self) -> int:
         """The rows that it trains on, which are fewer than its dataset's if some are too long."""
         return self.dataset["rows_trained"]

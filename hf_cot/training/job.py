@@ -1,6 +1,7 @@
 """One run from start to end: data, trainer, checkpoints, the saved model and its scores."""
 
 import gc
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from hf_cot.data.noise import carried_note
 from hf_cot.data.provenance import SourcedDataset
 from hf_cot.data.shortcuts import shortcut_scores
 from hf_cot.evaluation.evaluator import Evaluation, Evaluator
-from hf_cot.evaluation.limits import THINKING_TOKENS
+from hf_cot.evaluation.limits import THINKING_TOKENS, with_room_of
 from hf_cot.evaluation.lineage import for_run, found_anew
 from hf_cot.evaluation.run import Run
 from hf_cot.evaluation.saved_runs import evaluate_weights, save_evaluation, settings_record
@@ -42,6 +43,7 @@ from hf_cot.training.ranks import gather, is_main, together
 from hf_cot.training.rescoring import keep_earlier_scores, needs_rescoring
 from hf_cot.training.resumable import writing
 from hf_cot.training.row_checks import check_steps
+from hf_cot.training.teachers import teachers_of
 
 
 def _keep(config: RunConfig, run: RunRecord, planned: dict[str, Any], kept: dict[str, Any]) -> None:
@@ -69,7 +71,9 @@ def _watch(trainer: MethodTrainer, flags: ChainArguments, run: RunRecord, data: 
 
     final = evaluator(flags.max_eval_samples)
     final.check_fits(trainer.model)
-    run.dataset["example"]["max_new_tokens"] = max(run.token_limit, final.limits.least)
+    limits = final.limits
+    run.dataset["example"]["max_new_tokens"] = max(math.ceil(limits.stretch * run.token_limit), limits.least)
+    run.dataset |= {"stretch": limits.stretch} if limits.stretch > 1 else {}
     trainer.evaluator = evaluator(min(flags.curve_samples, flags.max_eval_samples or flags.curve_samples))
 
 
@@ -177,6 +181,8 @@ def train_run(config: RunConfig, data: SourcedDataset) -> RunRecord:
         _keep(config, run, planned.settings, kept)
         chains = data.chains.written_for(run.settings)
         with together():
+            models = [config.earlier, *teachers_of(run.settings).values()]
+            chains = with_room_of(chains, [model.record for model in models if model and model.record])
             chains = replace(chains, trained=found_anew(run, chains))
             if is_main() and not old:
                 chains.check_tests()

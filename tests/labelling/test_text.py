@@ -1,6 +1,7 @@
 """A model that is no run labels problems in words, through a server on loopback that writes from a script."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from hf_cot.data.chains import ChainDataset, table_of
 from hf_cot.data.folder import read_dataset
 from hf_cot.data.splits import Splits
 from hf_cot.evaluation.limits import TokenLimits
+from hf_cot.generation.generator import Continuation
+from hf_cot.generation.local import LocalGenerator
 from hf_cot.models.loading import load_tokenizer
 from tests.generation.servers import Vllm
 from tests.models.test_chat import TEMPLATES, chat_tokenizer
@@ -108,3 +111,25 @@ def test_a_student_has_room_for_its_teachers_chains_where_the_tests_have_none(te
     completion, tokenizer = data.task.write(row, "cot", "words")[1], load_tokenizer(str(text_model))
     assert completion == f" {''.join(steps)}\n<answer>1</answer>"
     assert TokenLimits(data, tokenizer, "words", None, False).of(test) > len(tokenizer.encode(completion))
+
+
+def test_a_student_in_words_and_its_heirs_have_room_for_wordy_steps_on_any_dataset(text_model, tmp_path, monkeypatch):
+    """Every model here is right, after several times the task's token limit."""
+
+    def write(self, prompts, temperature, receive):
+        for at, prompt in prompts.items():
+            a, b = re.findall(r"\d+", prompt.text)
+            ids = self.tokenizer.encode(" Hm." + "~" * 300 * len(a) + f"\nThe answer is: {int(a) + int(b)}\n")[1:]
+            receive({at: Continuation([], len(ids) > prompt.limit, None, self.tokenizer.decode(ids[: prompt.limit]))})
+
+    monkeypatch.setattr(LocalGenerator, "write", write)
+    monkeypatch.chdir(tmp_path)
+    sizes = {"digits": 2, "min_digits": 2, "test_digits": [3], "train_rows": 4, "test_rows": 2}
+    sums, other = (hf_cot.build("arithmetic", style="words", seed=seed, **sizes) for seed in (0, 1))
+    assert hf_cot.evaluate(text_model, sums, reasoning="direct")["eval_test_id_accuracy"] == 0
+    taught = hf_cot.label(text_model, sums, max_new_tokens=700)
+    flags = {"max_steps": 1, "per_device_train_batch_size": 1, "use_cpu": True}
+    student = hf_cot.train(taught, out="student", model_name_or_path=text_model, **flags)
+    heir = hf_cot.train(other, out="heir", init_from=student, **flags)
+    for scores in (student.scores, heir.scores, hf_cot.evaluate(student, other)):
+        assert scores["eval_test_id_accuracy"] == 1
