@@ -106,6 +106,9 @@ def _check_one_arm(arm: Arm) -> None:
             f"{arm.name} holds several arms, which differ in {', '.join(apart[:_MOST_NAMED])}. A side is the seeds of "
             "one: list them, or give a pattern in quotes, as in 'runs/reasoning=cot,*'."
         )
+    # Several models with several choices of examples each would not be independent.
+    if len({each.model for each in arm.seeds}) == 1 and len({each.shot_seed for each in arm.seeds}) == len(arm.seeds):
+        return
     for one, other in combinations(arm.seeds, 2):
         pair = f"{one.place} and {other.place}"
         require(one.model != other.model, f"{pair} are the same run, which would count as two seeds. Name it once.")

@@ -50,7 +50,10 @@ def _origins(run: RunRecord, later: Sequence[str] = ()) -> Iterator[str]:
 
 def _own_origins(seeds: Sequence[Outputs]) -> list[set[str]]:
     """For each seed, those that no other seed of its arm has."""
-    found = [{seed.model, *(_origins(seed.run) if seed.run else ())} for seed in seeds]
+    found = [
+        {seed.model, f"{seed.model}, shots {seed.shot_seed}", *(_origins(seed.run) if seed.run else ())}
+        for seed in seeds
+    ]
     counts = Counter(origin for origins in found for origin in origins)
     return [{origin for origin in origins if counts[origin] == 1} for origins in found]
 

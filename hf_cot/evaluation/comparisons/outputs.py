@@ -74,14 +74,17 @@ class Outputs:
     def model(self) -> str:
         """The same for all outputs of one run, whatever its checkpoint and wherever it was copied to."""
         named = self.run.id if self.run else self.settings.get("run_id") or self.settings.get("model")
-        if "model" in self.settings and self.has_seed:  # the seeds of a few-shot arm share their model
-            return f"{named}, seed {self.settings['seed']}"
         return named or str(self.place.resolve())
+
+    @property
+    def shot_seed(self) -> int | None:
+        """The seed that chose its examples, if it had any."""
+        return self.settings["seed"] if self.settings.get("shots") else None
 
     @property
     def has_seed(self) -> bool:
         """A model that is no run has none, unless that chose its examples."""
-        return "model" not in self.settings or bool(self.settings.get("shots"))
+        return "model" not in self.settings or self.shot_seed is not None
 
     @property
     def warnings(self) -> list[str]:
