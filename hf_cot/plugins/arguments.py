@@ -7,7 +7,8 @@ from typing import Any, Literal
 from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.form import Form, FormName
 from hf_cot.plugins.library_flags import LIBRARY_FLAGS, MAX_SIZE, Flag
-from hf_cot.plugins.method import DEFAULT_METHOD
+from hf_cot.plugins.method import DEFAULT_METHOD, Method
+from hf_cot.plugins.settings import Rules, settings_of
 from hf_cot.plugins.task import StepsIn
 
 MAX_BLOCKS = 1000
@@ -101,6 +102,11 @@ SCRATCH_DEFAULTS, PRETRAINED_DEFAULTS = (
 )
 VARYING_DEFAULTS = sorted(name for name, rules in RULES.items() if rules.varies or rules.kept)
 KEPT_DEFAULTS = sorted(name for name, rules in RULES.items() if rules.kept)
+
+
+def rules_with(method: Method) -> dict[str, Rules]:
+    """The rules of every flag that a run of this method has."""
+    return {**RULES, **{name: each.rules for name, each in settings_of(method.Settings).items()}}
 
 
 def flags_of(*modes: str) -> list[str]:

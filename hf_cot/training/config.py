@@ -18,12 +18,12 @@ from hf_cot.core.hub.names import model_name
 from hf_cot.models.loading import default_device
 from hf_cot.plugins.arguments import (
     PRETRAINED_DEFAULTS,
-    RULES,
     SCRATCH_DEFAULTS,
     VARYING_DEFAULTS,
     ChainArguments,
     ScratchArguments,
     flags_of,
+    rules_with,
 )
 from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import DEFAULT_METHOD, Method
@@ -182,8 +182,10 @@ def resolve(given: dict[str, Any]) -> dict[str, Any]:
 
 def recorded_settings(values: dict[str, Any], world_size: int) -> dict[str, Any]:
     unused = flags_of("scratch", "gpt2") if values["model_name_or_path"] else []
-    own = {name: each.rules for name, each in settings_of(METHODS.get(values["method"]).Settings).items()}
-    left_out = {*unused, *(name for name, rules in (RULES | own).items() if not rules.recorded)}
+    left_out = {
+        *unused,
+        *(name for name, rules in rules_with(METHODS.get(values["method"])).items() if not rules.recorded),
+    }
     return {key: value for key, value in values.items() if key not in left_out} | {"world_size": world_size}
 
 

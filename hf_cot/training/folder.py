@@ -9,7 +9,7 @@ import numpy as np
 
 from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json
-from hf_cot.plugins.arguments import KEPT_DEFAULTS, RULES
+from hf_cot.plugins.arguments import KEPT_DEFAULTS, rules_with
 from hf_cot.plugins.builds import noise_settings
 from hf_cot.plugins.rebuilding import data_settings
 from hf_cot.plugins.registry import METHODS
@@ -39,15 +39,15 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, A
 
 def differences(old: RunRecord, new: RunRecord) -> list[str]:
     """Why `new` cannot go on from `old`. More steps are no reason, and nor is another machine."""
-    declared = settings_of(METHODS.get(new.method).Settings)
-    own = {name: setting.rules for name, setting in declared.items()}
+    method = METHODS.get(new.method)
+    declared = settings_of(method.Settings)
     unset = {name: None for name, setting in declared.items() if setting.default is None}  # if `old` came before it
-    free = (name for name, rules in (RULES | own).items() if not rules.changes_result or rules.names_run)
+    free = (name for name, rules in rules_with(method).items() if not rules.changes_result or rules.names_run)
     not_compared = {*free, *_LENGTH, "left_to_default", "world_size", "writes", "init_weights"}
     not_compared |= set(old.settings["left_to_default"]) & set(new.settings["left_to_default"])
     not_compared |= {"model_revision"} if "base_commit" in old.sources else set()
     not_compared |= {"n_positions"} if new.settings["init_from"] else set()  # the hash of the weights covers it
-    not_compared |= ignored_flags(new.settings, METHODS.get(new.method)).keys()
+    not_compared |= ignored_flags(new.settings, method).keys()
     found = [
         f"--{key} was {before} and is now {now}"
         for key, before, now in _changes(unset | old.settings, new.settings)
