@@ -22,6 +22,7 @@ from hf_cot.data.card import dataset_card
 from hf_cot.data.edits import edited_dataset
 from hf_cot.data.folder import describe, read_dataset, write_dataset
 from hf_cot.data.noise import add_noise
+from hf_cot.data.sameness import NO_QUESTIONS
 from hf_cot.plugins.registry import TASKS
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.sweeps.runner import run_sweep
@@ -91,7 +92,9 @@ def test_a_graphs_wrong_rows_are_found_and_dropped(trained, noisy, tmp_path, arm
     for name, why in (("cleaned", "which a model found suspect"), ("control", "drawn at random")):
         card = (places[name] / "README.md").read_text()
         assert (said + why in card, "in Python" in card) == (True, False)
-    again = edited_dataset(cleaned | {"train": cleaned["train"][1:]}, [describe(read_dataset(places["cleaned"]))])
+    again = edited_dataset(
+        cleaned | {"train": cleaned["train"][1:]}, [describe(read_dataset(places["cleaned"]))], NO_QUESTIONS
+    )
     assert re.search(f"{said}.*\n# The rows were then edited in Python", dataset_card(again))
 
 
