@@ -58,7 +58,7 @@ class TokenLimits:
 
     def of(self, row: Chain, needed: int = 0) -> int:
         """`needed` is the number of tokens of the row's own completion."""
-        own = self.data.task.max_new_tokens
-        return self.given or max(
-            ceil(self.stretch * own({**row, "style": self.style})), ceil(_SLACK * needed), self.least
-        )
+        if self.given:
+            return self.given
+        own = self.data.task.max_new_tokens({**row, "style": self.style})
+        return max(ceil(self.stretch * own), ceil(_SLACK * needed), self.least)

@@ -232,9 +232,9 @@ def test_the_shot_seeds_of_one_run_are_an_arm(text_model, math_folder, tmp_path)
     few = {"max_new_tokens": 1, "max_steps": 1, "use_cpu": True}
     run = hf_cot.train(math_folder, out=tmp_path / "run", model_name_or_path=text_model, **few)
     seeds = [hf_cot.evaluate(run, shots=1, seed=seed, max_samples=2) for seed in (0, 1)]
-    assert set(hf_cot.compare(run, seeds).to_frame().seeds) == {2}
+    assert set(hf_cot.compare(seeds, seeds).to_frame().seeds) == {2}
     with pytest.raises(HfCotError, match="the same run"):
-        hf_cot.compare(run, [*seeds, shutil.copytree(seeds[0].folder, tmp_path / "copy")])
+        hf_cot.compare(run, [*seeds, shutil.copytree(seeds[0].folder, f"{seeds[0].folder}-copy")])
 
 
 def test_a_server_gets_the_examples_and_is_asked_again(serve, text_model, sums):  # noqa: F811

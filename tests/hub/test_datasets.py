@@ -1,12 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import DatasetCard
 
 from hf_cot.core.errors import HfCotError
+from hf_cot.data.folder import locate_dataset, read_dataset, save_dataset
 from hf_cot.paper.datasets import paper_datasets
 from hf_cot.paper.publishing import publish
 from tests.hub import stock
@@ -144,3 +147,13 @@ def test_publishing_sends_the_family_and_only_named_runs(hub, client, published,
     assert (noisy["noise"]["ratio"], noisy["noise"]["target"]) == (0.4, "both")
     assert longer["build"]["settings"]["hops"] == [2, 3]
     assert noisy["graph_fingerprint"] == longer["graph_fingerprint"]
+
+
+def teacher_questions_of(name):
+    return read_dataset(locate_dataset(name)[0]).teacher_questions.tolist()
+
+
+def test_what_its_teacher_was_trained_on_goes_and_comes_with_a_dataset(client, graph_folder, tmp_path):
+    save_dataset(replace(read_dataset(graph_folder), teacher_questions=np.array([3, 5], "<u8")), tmp_path / "data")
+    client.run("push", tmp_path / "data", "ada/taught:once")
+    assert client.call(teacher_questions_of, "ada/taught:once") == [3, 5]

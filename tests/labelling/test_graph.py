@@ -146,8 +146,8 @@ def test_a_student_is_scored_in_no_dataset_on_what_its_teacher_was_trained_on(te
     only_teachers = data["train"].filter(lambda row: row["steps"] and row["question"] not in own)
     tests = {"train": edited["train"], "test_id": concatenate_datasets([only_teachers, data["test_id"]])}
     scores = hf_cot.evaluate(student, {name: Dataset(rows.with_format("arrow")[:]) for name, rows in tests.items()})
-    counts = {row.measure: row.value for row in scores.sheet if not row.group}
-    assert (counts["trained"], counts["n"]) == (len(only_teachers), len(data["test_id"]))
+    [counts] = ((part["trained"].value, part["n"].value) for part in scores.sheet.parts.values())
+    assert counts == (len(only_teachers), len(data["test_id"]))
 
     seen = set(teacher.chains.trained_questions)
     assert set(hf_cot.mix({"a": edited, "b": few}).chains.teacher_questions) == seen
