@@ -260,20 +260,23 @@ class ChainDataset:
         return digest.hexdigest()[:16]
 
 
-def _length_bytes(lengths: pa.Array) -> bytes:
-    return (lengths.fill_null(-1) if lengths.null_count else lengths).to_numpy().astype("<i8").tobytes()
-
-
-def _parts(values: pa.Array) -> Iterator[bytes]:
-    """The lengths (-1 for null) and then the content of an array, as bytes."""
-    if pa.types.is_list(values.type):
-        yield _length_bytes(pc.list_value_length(values))
-        yield from _parts(values.flatten())
+def _parts(values: pa.Array) -> Iterator[bytes | pa.Buffer]:
+    """The lengths (-1 for null) and then the content of an array, as bytes. Both are read from Arrow's buffers."""
+    is_list = pa.types.is_list(values.type)
+    values = values if is_list or pa.types.is_string(values.type) else values.cast(pa.string())
+    lengths = np.full(len(values), -1, "<i8")
+    if values.null_count == len(values):
+        yield lengths.tobytes()
         return
-    text = values if pa.types.is_string(values.type) else values.cast(pa.string())
-    yield _length_bytes(pc.binary_length(text))
-    text = text.drop_null() if text.null_count else text
-    yield pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "")[0].as_buffer().to_pybytes()
+    places = values.is_valid().to_numpy(zero_copy_only=False) if values.null_count else slice(None)
+    values = values.drop_null() if values.null_count else values
+    offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+    lengths[places] = np.diff(offsets)
+    yield lengths.tobytes()
+    if is_list:
+        yield from _parts(values.flatten())
+    elif offsets[-1] > offsets[0]:
+        yield values.buffers()[2][offsets[0] : offsets[-1]]
 
 
 def row_batches(table: pa.Table) -> Iterator[list[dict[str, Any]]]:

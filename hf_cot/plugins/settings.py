@@ -134,17 +134,23 @@ def suggests_keywords(function: Callable[_Parameters, _Result]) -> Callable[_Par
     return checked
 
 
+@cache
+def _own_docstrings(owner: type) -> dict[str, str]:
+    """Finding a class's source parses its whole file, and many classes share a base."""
+    found = {}
+    with suppress(OSError, TypeError, SyntaxError):
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+        for above, below in pairwise(definition.body):
+            match above, below:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return found
+
+
 def field_docstrings(declared: type) -> dict[str, str]:
     """The text under each field. A class that was typed at a prompt has no source, and so no help."""
-    found = {}
-    for owner in reversed(declared.__mro__):
-        with suppress(OSError, TypeError, SyntaxError):
-            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
-            for above, below in pairwise(definition.body):
-                match above, below:
-                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        found[name] = " ".join(text.split())
-    return found
+    owners = filter(inspect.get_annotations, reversed(declared.__mro__))
+    return {name: text for owner in owners for name, text in _own_docstrings(owner).items()}
 
 
 def default_of(declared: Field[Any]) -> Any:

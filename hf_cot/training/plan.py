@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,12 @@ from hf_cot.training.steps_in import steps_in
 from hf_cot.training.teachers import teachers_of
 
 _LIBRARIES = ("hf_cot", "torch", "transformers", "trl", "peft", "accelerate", "numpy")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Each is parsed from a long file, and a process keeps the libraries that it has imported."""
+    return {name: version(name) for name in _LIBRARIES}
 
 
 def dataset_for(settings: dict[str, Any], folder: Path) -> SourcedDataset:
@@ -86,7 +93,7 @@ def _style(settings: dict[str, Any], data: ChainDataset) -> str:
 
 def planned_run(settings: dict[str, Any], folder: Path, data: SourcedDataset) -> RunRecord:
     settings = settings | {"chain_style": (style := _style(settings, data.chains))}
-    versions = {name: version(name) for name in _LIBRARIES}
+    versions = dict(library_versions())
     check_form(written := data.chains.written_for(settings), style)
     settings = settings | {"steps_in": steps_in(settings, written)}
     example = _example(written, settings.get("writes", settings["reasoning"]), style)
