@@ -23,11 +23,11 @@ settings.load_profile("quick")
 
 def pytest_collection_finish():
     gc.freeze()  # every training run collects garbage, which would walk the imported libraries each time
+    support.skip_needless_work_in_torch()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _frozen_heap():
-    """The same for what earlier modules have imported, and have left in caches."""
+def pytest_runtest_setup():
+    """The same for what earlier tests have imported, and have left in caches."""
     gc.collect()
     gc.freeze()
 
@@ -92,6 +92,26 @@ def trained(study, tmp_path_factory):
 def no_pictures(monkeypatch):
     """Figures are made, but not rendered, which is the slow part."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+
+
+@pytest.fixture
+def small_tests(monkeypatch):
+    """A graph's tests have few rows. Every command reads them all, however few it asks."""
+    monkeypatch.setattr("hf_cot.tasks.composition.builder.TEST_ROWS", 40)
+
+
+@pytest.fixture
+def small_defaults(monkeypatch):
+    """For examples from the docs: a run that does not say otherwise is tiny, takes two steps and asks few questions."""
+    from hf_cot.plugins.arguments import PRETRAINED_DEFAULTS, SCRATCH_DEFAULTS
+
+    short = {"max_steps": 2, "max_eval_samples": 4}
+    for defaults, small in (
+        (SCRATCH_DEFAULTS, short | {"n_embd": 8, "warmup_steps": 0}),
+        (PRETRAINED_DEFAULTS, short | {"max_new_tokens": 2}),
+    ):
+        for key, value in small.items():
+            monkeypatch.setitem(defaults, key, value)
 
 
 @pytest.fixture

@@ -2,11 +2,10 @@
 
 import gc
 import importlib
-
-import typer
+from unittest import mock
 
 from hf_cot.plugins.registry import ANALYSES, METHODS, TASKS
-from tests.support import skip_needless_work
+from tests.support import cli, skip_needless_work, skip_needless_work_in_torch
 
 _MODULES = """
 hf_cot.methods.sft hf_cot.methods.grpo.trainer
@@ -20,16 +19,12 @@ math_verify torch.distributed.checkpoint pytest tests.training.children
 skip_needless_work()
 for module in _MODULES.split():
     importlib.import_module(module)
+skip_needless_work_in_torch()
 for kind in (TASKS, METHODS, ANALYSES):
     kind._load_built_in()  # and no plug-in, which a child may yet install
 importlib.import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("gpt2")  # builds them all
-
-
-def _count(number: int = 0):
-    """Typer imports its validators when it first parses a value."""
-
-
-_app = typer.Typer(add_completion=False)
-_app.command()(_count)
-typer.main.get_command(_app).main(["--number", "1"], standalone_mode=False)
+with mock.patch("hf_cot.plugins.registry.load_plugins"):
+    cli("probe", "--examples", "some")  # builds the parser, and Typer imports its validators
+importlib.import_module("hf_cot.tasks.math.values").same_value("x", "1/2")  # compiles math-verify's patterns
+importlib.import_module("hf_cot.training.plan").library_versions()
 gc.freeze()  # a collection in a fork would copy every page

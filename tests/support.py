@@ -10,6 +10,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -24,6 +25,19 @@ def skip_needless_work():
     """For each process of the tests. No test cuts the power, and what a killed process wrote is kept unflushed too."""
     os.fsync = lambda descriptor: None
     gc.set_threshold(20_000)  # importing the libraries and building models make many objects, and little garbage
+
+
+def skip_needless_work_in_torch():
+    """Each model is first built with no values, and torch spends a millisecond a weight on drawing none.
+
+    Each seed is also queued for every kind of device, with a formatted stack that only an error would show.
+    """
+    import torch
+
+    draw = torch.nn.init._no_grad_normal_
+    torch.nn.init._no_grad_normal_ = lambda tensor, *rest: tensor if tensor.is_meta else draw(tensor, *rest)
+    for kind in (torch.cuda, torch.xpu, torch.mtia):
+        kind.traceback = SimpleNamespace(format_stack=list)
 
 
 class Outcome(NamedTuple):
@@ -47,14 +61,20 @@ def _commands(make_app):
     return _COMMANDS[key][0]
 
 
+def one_parser():
+    """A context in which commands share their parser."""
+    from hf_cot.cli import app
+
+    return mock.patch.object(app, "make_app", partial(_commands, app.make_app))
+
+
 def cli(*words):
     """`hf-cot WORDS`. An exception that would be a traceback for the user fails the test."""
-    from hf_cot.cli import app, main
+    from hf_cot.cli import main
 
     out, err, code = io.StringIO(), io.StringIO(), 0
     argv = mock.patch.object(sys, "argv", ["hf-cot", *map(str, words)])
-    commands = mock.patch.object(app, "make_app", partial(_commands, app.make_app))
-    with argv, commands, redirect_stdout(out), redirect_stderr(err):
+    with argv, one_parser(), redirect_stdout(out), redirect_stderr(err):
         try:
             main()
         except SystemExit as end:

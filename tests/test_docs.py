@@ -16,7 +16,6 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from docs import make_reference
 from hf_cot.cli.app import make_app
-from hf_cot.plugins import arguments
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.training.flags import flag_names, given_settings
@@ -27,6 +26,8 @@ PAGES = [
     path.relative_to(REPOSITORY).as_posix() for path in (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"))
 ]
 MODELS = ("HuggingFaceTB/SmolLM2-135M", "Qwen/Qwen2.5-3B", "openai-community/gpt2")
+# The other analyses that take many questions by default.
+SAMPLED = ("bounds", "circuit", "edges", "heads", "probe")
 
 
 def commands(page, languages="sh|bash"):
@@ -76,11 +77,10 @@ def test_every_command_in_the_docs_parses(tmp_path, monkeypatch):
 
 
 def test_the_reference_is_what_the_code_gives():
-    for path, text in make_reference.pages().items():
+    pages = make_reference.pages()
+    for path, text in pages.items():
         assert path.read_text() == text, "Run `make docs`."
-    assert not re.search(
-        r"^## .*\n\n(?:```text\n.*\n```\n\n)?## ", make_reference.pages()[make_reference.FOLDER / "python.md"], re.M
-    )
+    assert not re.search(r"^## .*\n\n(?:```text\n.*\n```\n\n)?## ", pages[make_reference.FOLDER / "python.md"], re.M)
 
 
 def test_every_flag_that_a_page_names_exists():
@@ -99,10 +99,11 @@ def test_the_site_builds_with_no_broken_link_and_the_guides_stay_short(tmp_path)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in REPOSITORY.glob("examples/*.ipynb")))
-def test_a_notebook_runs_small_and_ends_in_a_figure(name, tmp_path, monkeypatch, registry, no_pictures):
+def test_a_notebook_runs_small_and_ends_in_a_figure(name, tmp_path, monkeypatch, registry, no_pictures, small_defaults):
     monkeypatch.chdir(tmp_path)
     cells = [each["source"] for each in read(REPOSITORY / "examples" / name)["cells"] if each["cell_type"] == "code"]
     code = re.sub(r"STEPS = \d+", "STEPS = 2", "\n".join(map("".join, cells))).replace("rows(4000", "rows(100")
+    code = code.replace('"n_embd": 64', '"n_embd": 8').replace("examples=50", "examples=4")
     if "openai-community/gpt2" in code:
         AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained("tiny")
         GPT2LMHeadModel(GPT2Config(n_layer=2, n_embd=8, n_head=2)).save_pretrained("tiny")
@@ -112,7 +113,7 @@ def test_a_notebook_runs_small_and_ends_in_a_figure(name, tmp_path, monkeypatch,
 
 
 @pytest.mark.parametrize("page", ["plugins", "python", "datasets", "evaluate", "mixtures"])
-def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
+def test_the_python_examples_hold(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures, small_defaults):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(graph_folder, tmp_path / "data/graph")
@@ -131,7 +132,9 @@ def test_the_readmes_study_goes_from_a_graph_to_its_circuit(study):
 
 def test_the_readmes_own_task_trains(tmp_path, monkeypatch, registry):
     monkeypatch.chdir(tmp_path)
-    Path("example.py").write_text(blocks("README.md", "python")[1].replace("max_steps=200", "max_steps=2, n_embd=8"))
+    Path("example.py").write_text(
+        blocks("README.md", "python")[1].replace("max_steps=200", "max_steps=2, n_embd=8, eval_strategy='no'")
+    )
     assert runpy.run_path("example.py")["run"].scores["eval_test_ood_n"] == 200
 
 
@@ -154,19 +157,12 @@ def test_the_sweep_example_is_a_sweep(tmp_path):
 
 
 @pytest.fixture
-def follow(tmp_path, monkeypatch, text_model, no_pictures):
+def follow(tmp_path, monkeypatch, text_model, no_pictures, small_defaults, small_tests):
     """Runs a page's commands in one folder, for two steps, on made-up files and with a tiny model for a named one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
     monkeypatch.setitem(DEMO_SETTINGS, "entities", 40)
     monkeypatch.setattr("hf_cot.cli.demo.STEPS", 2)
-    short = {"max_steps": 2, "max_eval_samples": 4}
-    for defaults, small in (
-        (arguments.SCRATCH_DEFAULTS, short | {"n_embd": 8, "warmup_steps": 0}),
-        (arguments.PRETRAINED_DEFAULTS, short | {"max_new_tokens": 2}),
-    ):
-        for key, value in small.items():
-            monkeypatch.setitem(defaults, key, value)
 
     facts = [f"Town {head}\tr{step}\tTown {(head * step + step) % 11}" for head in range(11) for step in range(1, 7)]
     Path("graph.tsv").write_text("\n".join(["head\trelation\ttail", *facts]))
@@ -188,6 +184,7 @@ def follow(tmp_path, monkeypatch, text_model, no_pictures):
             if "depth.yaml" in words or "my.yaml" in words:
                 continue
             words += ["--examples", 2, "--max-new-tokens", 4] if words[0] in ("faithfulness", "importance") else []
+            words += ["--examples", 4] if words[0] in SAMPLED and "--examples" not in words else []
             words += ["--train-examples", 10] if words[0] == "probe" else []
             words += ["--max-samples", 4] if words[0] == "evaluate" and "--max-samples" not in words else []
             words += ["--model_name_or_path", text_model, "--use_cpu"] if "--config" in words else []

@@ -8,6 +8,7 @@ import importlib
 import multiprocessing
 import os
 import shutil
+import ssl
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -35,11 +36,15 @@ def _prepare():
     sys.modules["torch"].set_num_threads(1)
     figure = sys.modules["matplotlib.figure"].Figure
     figure.savefig = _only_for_cards(figure.savefig)
+    # The test's Hub speaks no TLS, so a call need not read the system's certificates.
+    ssl.SSLContext.load_verify_locations = ssl.SSLContext.set_default_verify_paths = lambda *args, **kwargs: None
     # The client's retries all happen, without their pauses.
     sys.modules["huggingface_hub.utils._http"].time = mock.Mock(wraps=time, sleep=lambda seconds: None)
 
 
-def _call(function, args, folder, token, offline):
+def _call(function, args, folder, token, offline, has_curves):
+    if not has_curves:
+        sys.modules["hf_cot.hub.run_files"].curves_image = lambda run: None
     os.chdir(folder)
     os.environ["HF_TOKEN"] = token
     sys.modules["huggingface_hub.constants"].HF_HUB_OFFLINE = sys.modules["datasets"].config.HF_HUB_OFFLINE = offline
@@ -54,6 +59,8 @@ def _fork(*call):
 class Client:
     def __init__(self, url, home):
         self.home, self.folder = home, home
+        self.has_curves = True
+        """Whether a run's card has its learning curves, which take most of the time of a push."""
         kept = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
         environment = {name: value for name, value in kept.items() if not name.startswith(("HF_", "HUGGING"))}
         environment |= {"HF_ENDPOINT": url, "HF_HOME": str(home), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
@@ -63,7 +70,7 @@ class Client:
             self.parent.submit(_prepare).result()
 
     def call(self, function, *args, token=WRITE_TOKEN, offline=False):
-        return self.parent.submit(_fork, function, args, self.folder, token, offline).result()
+        return self.parent.submit(_fork, function, args, self.folder, token, offline, self.has_curves).result()
 
     def run(self, *words, **options):
         """`hf-cot WORDS`, which must succeed."""

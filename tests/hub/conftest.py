@@ -30,7 +30,8 @@ def client(shared_client, hub, tmp_path):
     """With an empty cache, and the test's folder as its working folder."""
     shared_client.folder = tmp_path
     shared_client.empty_cache()
-    return shared_client
+    yield shared_client
+    shared_client.has_curves = True
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,14 @@
 """A package beside hf_cot adds a task and an analysis, and they work everywhere."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support import REPOSITORY, TINY_MODEL, read
-from tests.training.children import LOOPBACK, fork_pythons, free_port
+from tests.training.children import fork_pythons, free_port
+from tests.training.launched import accelerate_launch
 
 SWEEP = """
 data: {command: running_max}
@@ -38,19 +38,12 @@ def test_it_builds_trains_on_two_ranks_sweeps_is_traced_reported_and_pushed(hub,
     shutil.rmtree(source)
 
     client.call(with_package, site, "data", "running_max", "--length", 7, "--out", "data")
-    launch = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        "--config_file",
-        REPOSITORY / "recipes/accelerate/ddp.yaml",
-    ]
+    launch = ["--config_file", REPOSITORY / "recipes/accelerate/ddp.yaml"]
     launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), REPOSITORY / "recipes/sft_cot.py"]
     launch += f"{TINY_MODEL} --use_cpu --max_steps 2 --dataset_name data --output_dir run --json".split()
-    environment = os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join([site, str(REPOSITORY)])}
-    done = subprocess.run(launch, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == read(tmp_path / "run/eval_results.json")
+    done = accelerate_launch(launch, tmp_path, site)
+    assert done.code == 0, done.err
+    assert json.loads(done.out) == read(tmp_path / "run/eval_results.json")
     assert read(tmp_path / "run/hf_cot_run.json")["settings"]["world_size"] == 2
 
     (tmp_path / "sweep.yaml").write_text(SWEEP)
@@ -62,4 +55,4 @@ def test_it_builds_trains_on_two_ranks_sweeps_is_traced_reported_and_pushed(hub,
     client.call(with_package, site, "push", "run", "ada/running-max")
     assert b"hf-cot data running_max --out DIR --length 7" in hub.repos["model", "ada/running-max"].files()["README.md"]
     pulled = client.call(with_package, site, "evaluate", "ada/running-max", "--max-samples", 20, "--json")
-    assert json.loads(pulled.out) == json.loads(done.stdout)
+    assert json.loads(pulled.out) == json.loads(done.out)

@@ -18,7 +18,7 @@ def is_empty(repo):
 
 @pytest.mark.parametrize("kind", ["dataset", "model"])
 def test_a_new_repo_is_private_unless_a_public_one_is_asked_for(hub, client, published, graph_folder, kind):
-    folder = graph_folder if kind == "dataset" else published
+    folder, client.has_curves = graph_folder if kind == "dataset" else published, False
     assert "The repo is private" in client.run("push", folder, "ada/unasked").out
     assert json.loads(client.run("push", folder, "ada/unasked", "--public", "--json").out)["private"]
     assert "The repo is public" in client.run("push", folder, "ada/asked", "--public").out
@@ -53,7 +53,7 @@ def test_a_run_that_may_hold_private_rows_does_not_replace_a_public_one(
     for kind in ("dataset", "model"):
         hub.add(kind, "ada/closed", private=True)
     hub.add("dataset", "ada/on-request", gated=True)
-    repo = hub.add("model", "ada/seen")
+    repo, client.has_curves = hub.add("model", "ada/seen"), False
     client.run("push", published, "ada/seen")  # its rows are public
     before, path = dict(repo.branches), shutil.copytree(published, tmp_path / "run") / "hf_cot_run.json"
     record = read(path) | {"id": "another"}

@@ -15,6 +15,7 @@ PAGES = sorted((Path(__file__).parent / "fdb63a0/examples").glob("*.md"))
 UPGRADES = {"from hf_cot.analysis.patching import": "from hf_cot import"}
 SMALLER = {
     r"(max_steps\W+)\d+": r"\g<1>2",
+    r'"n_embd": 64': '"n_embd": 8',
     r"rows\((20_000|5000)": "rows(200",
     r"rows\(500": "rows(20",
     "openai-community/gpt2": "tiny",
@@ -22,7 +23,7 @@ SMALLER = {
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_of_a_page_run(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures):
+def test_the_examples_of_a_page_run(page, graph_folder, tmp_path, monkeypatch, registry, no_pictures, small_defaults):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(graph_folder, "data/graph")

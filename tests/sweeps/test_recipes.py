@@ -92,7 +92,7 @@ ALIKE += ("methods/audit", "studies/")
 ALIKE += ("beyond/importance",)
 
 
-@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.usefixtures("no_pictures", "small_tests")
 @pytest.mark.parametrize("name", [name for name in RECIPES if not name.startswith(ALIKE)])
 def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder, known_queries, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cot.sweeps.runner.run_jobs", jobs_in_this_process)
@@ -132,7 +132,7 @@ def test_a_recipe_runs_shrunk_and_gives_its_report(name, text_model, math_folder
     elif "words" in name:  # its own model, since the tiny one starts every name with the same token
         small |= {"warmup_steps": 0, "max_new_tokens": 2}
     else:
-        small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2})
+        small |= {"warmup_steps": 0} | ({} if "longer" in name else {"n_embd": 8, "n_head": 2, "n_layer": 2})
         data |= {"entities": 8, "relations": 20, "out_degree": 20, "ood_fraction": 0.1}
         data |= {"ratio": 1, "test_hops": [3, 6]} if "longer" in name else {}
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(shrunk(recipe, small), sort_keys=False))

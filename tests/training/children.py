@@ -13,7 +13,7 @@ from contextlib import chdir
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
-from tests.support import REPOSITORY, Outcome
+from tests.support import REPOSITORY, Outcome, one_parser
 
 # Forking from a server that has done the imports saves ten seconds a process.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -126,7 +126,8 @@ def _main(words, log, faults, environment):
     for fault, *arguments in faults:
         fault(*arguments)
     sys.argv = ["hf-cot", *words]
-    main()
+    with one_parser():
+        main()
 
 
 class Child:
