@@ -234,7 +234,7 @@ def test_the_shot_seeds_of_one_run_are_an_arm(text_model, math_folder, tmp_path)
     seeds = [hf_cot.evaluate(run, shots=1, seed=seed, max_samples=2) for seed in (0, 1)]
     assert set(hf_cot.compare(seeds, seeds).to_frame().seeds) == {2}
     with pytest.raises(HfCotError, match="the same run"):
-        hf_cot.compare(run, [*seeds, shutil.copytree(seeds[0].folder, f"{seeds[0].folder}-copy")])
+        hf_cot.compare(run, [*seeds, seeds[0]])
 
 
 def test_a_server_gets_the_examples_and_is_asked_again(serve, text_model, sums):  # noqa: F811
