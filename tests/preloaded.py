@@ -21,7 +21,7 @@ for module in _MODULES.split():
     importlib.import_module(module)
 skip_needless_work_in_torch()
 for kind in (TASKS, METHODS, ANALYSES):
-    kind._load_built_in()  # and no plug-in, which a child may yet install
+    kind.load_built_in()  # and no plug-in, which a child may yet install
 importlib.import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("gpt2")  # builds them all
 with mock.patch("hf_cot.plugins.registry.load_plugins"):
     cli("probe", "--examples", "some")  # builds the parser, and Typer imports its validators

@@ -38,20 +38,21 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def _parsed(text: bytes, place: str) -> Any:
+def _parsed(text: bytes, path: Path, line: int | None = None) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
+        place = f"{path}, line {line}" if line else path
         raise HfCotError(f"{place} is damaged ({error}). Restore it from a copy, or use another folder.") from None
 
 
 def read_json(path: Path) -> Any:
-    return _parsed(path.read_bytes(), str(path))
+    return _parsed(path.read_bytes(), path)
 
 
 def read_json_lines(path: Path) -> list[Any]:
     with path.open("rb") as file:
-        return [_parsed(line, f"{path}, line {number}") for number, line in enumerate(file, 1) if line.strip()]
+        return [_parsed(line, path, number) for number, line in enumerate(file, 1) if line.strip()]
 
 
 def read_record(path: Path, newest_version: int) -> dict[str, Any]:

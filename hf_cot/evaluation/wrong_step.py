@@ -20,7 +20,8 @@ class WrongStep(NamedTuple):
 
 def is_checked(task: Task, form: Form) -> bool:
     """Whether the task's check judges chains in this form. It needs all their steps."""
-    return isinstance(task, ChecksSteps) and form.has_every_step
+    # It is asked of each row, and Python 3.11 is slow to find that an object lacks a protocol.
+    return hasattr(task, "check_steps") and isinstance(task, ChecksSteps) and form.has_every_step
 
 
 def _faults(task: Task, form: Form, row: Chain, steps: Sequence[str], is_cut: bool) -> Faults:

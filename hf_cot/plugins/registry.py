@@ -25,7 +25,8 @@ _Kind = TypeVar("_Kind", bound=Plugin)
 _loaded: set[object] = set()
 
 
-def _import_file(path: Path) -> None:
+def _import_file(name: str) -> None:
+    path = Path(name).expanduser().resolve()
     require(path.is_file() and path.suffix == ".py", "there is no such Python file")
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
     if any(Path(file).resolve() == path for file in files if file and os.path.basename(file) == path.name):
@@ -66,11 +67,15 @@ def _load(key: object, label: str, load: Callable[[], None]) -> None:
         raise HfCotError(f"The plug-in {label} failed to load ({cause}). Fix or remove it.") from error
 
 
+def plugin_files() -> list[str]:
+    return list(filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)))
+
+
 def load_plugins() -> None:
     for point in _entry_points():
         _load(point, f"{point.name} = {point.value}", partial(_import_entry_point, point))
-    for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
-        _load(name, f"{name} in {VARIABLE}", partial(_import_file, Path(name).expanduser().resolve()))
+    for name in plugin_files():
+        _load(name, f"{name} in {VARIABLE}", partial(_import_file, name))
 
 
 def _is_same_class(first: type, second: type) -> bool:
@@ -90,7 +95,7 @@ class Registry(Generic[_Kind]):
         self.code_hashes: dict[str, CodeHash] = {}
         self.has_built_in = False
 
-    def _load_built_in(self) -> None:
+    def load_built_in(self) -> None:
         if not self.has_built_in:
             self.has_built_in = True
             for found in pkgutil.iter_modules(import_module(self.package).__path__):
@@ -107,7 +112,7 @@ class Registry(Generic[_Kind]):
         for setting in settings_of(item.Settings):
             require(setting not in self.reserved, f"hf_cot has a `{setting}` of its own. Rename that of {name}.")
         if not (is_built_in := type(item).__module__.startswith(f"{self.package}.")):
-            self._load_built_in()
+            self.load_built_in()
         taken_by = self.known.get(item.name, item)
         require(_is_same_class(type(taken_by), type(item)), f"A {kind} named {name!r} exists already. Rename yours.")
         self.known[item.name] = item
@@ -121,7 +126,7 @@ class Registry(Generic[_Kind]):
         return self.code_hashes[name].now() if name in self.code_hashes else None
 
     def all(self) -> dict[str, _Kind]:
-        self._load_built_in()
+        self.load_built_in()
         load_plugins()
         return dict(sorted(self.known.items()))
 
@@ -132,9 +137,12 @@ class Registry(Generic[_Kind]):
         )
 
     def get(self, name: str) -> _Kind:
-        if name not in (known := self.all()):
-            raise self.unknown(name, list(known))
-        return known[name]
+        """It is called for each row that is scored, so it does not sort them all."""
+        self.load_built_in()
+        load_plugins()
+        if name not in self.known:
+            raise self.unknown(name, sorted(self.known))
+        return self.known[name]
 
 
 TASKS: Registry[Task] = Registry(
