@@ -7,8 +7,7 @@ from pathlib import Path
 
 from hf_cot.core.errors import require
 from hf_cot.core.hub.names import model_name
-from hf_cot.models.loading import ADAPTER_CONFIG, adapter_base
-from hf_cot.store.layout import TOKENIZER_FILES
+from hf_cot.store.layout import ADAPTER_CONFIG, TOKENIZER_FILES
 from hf_cot.store.pull import model_file
 from hf_cot.store.runs import RunRecord
 
@@ -28,6 +27,16 @@ def files_digest(paths: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
+def _base_of(folder: Path) -> tuple[str, str | None] | None:
+    """A finished sweep asks this of its models, and need not wait for torch unless one is an adapter."""
+    if not (folder / ADAPTER_CONFIG).exists():
+        return None
+
+    from hf_cot.models.loading import adapter_base
+
+    return adapter_base(str(folder))
+
+
 def model_identity(name: str, revision: str | None = None) -> dict[str, str]:
     """`commit` or `files`, and for an adapter also its base model's. Empty if there is no such model."""
     if on_hub := model_name(name, revision):
@@ -37,7 +46,7 @@ def model_identity(name: str, revision: str | None = None) -> dict[str, str]:
         folder = Path(name).expanduser()
         files = {path for pattern in _FILES for path in folder.glob(pattern)}
         identity = {"files": files_digest(files)} if files else {}
-    base = adapter_base(str(folder)) if folder and folder.is_dir() else None
+    base = _base_of(folder) if folder else None
     return identity | (base_identity(*base) if base else {})
 
 
@@ -48,7 +57,7 @@ def base_identity(name: str, revision: str | None) -> dict[str, str]:
 
 def check_base(run: RunRecord, weights: Path) -> None:
     """An adapter pins the commit of a base model on the Hub. One in a folder may have been replaced."""
-    if (trained_on := run.sources.get("base_files")) and (base := adapter_base(str(weights))):
+    if (trained_on := run.sources.get("base_files")) and (base := _base_of(weights)):
         require(
             base_identity(*base).get("base_files", trained_on) == trained_on,
             f"The base model {base[0]} has changed since "

@@ -27,10 +27,9 @@ from hf_cot.models.coupled import CoupledRunner, is_coupled
 from hf_cot.models.hub_kernels import check_needs_no_hub_kernel, without_hub_kernels
 from hf_cot.models.runner import runner_of
 from hf_cot.plugins.registry import METHODS
-from hf_cot.store.layout import METHOD_WEIGHTS, RUNNER, RUNNER_FORMAT_VERSION
+from hf_cot.store.layout import ADAPTER_CONFIG, METHOD_WEIGHTS, RUNNER, RUNNER_FORMAT_VERSION
 from hf_cot.store.pull import model_file
 
-ADAPTER_CONFIG = "adapter_config.json"
 # The list of blocks that a weight is in.
 _STACK = re.compile(r"^[\w.]*?(?=\.\d+\.)")
 _OLD_BUFFER = re.compile(r"(?:attn|attention)\.(?:masked_)?bias$|rotary_emb\.|causal_mask$")

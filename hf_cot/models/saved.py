@@ -10,9 +10,9 @@ from transformers import PreTrainedModel
 from hf_cot.core.errors import HfCotError
 from hf_cot.models.identity import check_base
 from hf_cot.models.isolation import isolated
-from hf_cot.models.loading import ADAPTER_CONFIG, default_device, load_for_inference, load_model, load_tokenizer
+from hf_cot.models.loading import default_device, load_for_inference, load_model, load_tokenizer
 from hf_cot.store.checkpoints import damage
-from hf_cot.store.layout import EARLY_WEIGHTS, checkpoint_folders
+from hf_cot.store.layout import ADAPTER_CONFIG, EARLY_WEIGHTS, checkpoint_folders
 from hf_cot.store.runs import RECORD, RunRecord
 
 

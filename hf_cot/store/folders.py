@@ -17,7 +17,7 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, write_json
 from hf_cot.core.notices import is_first_rank
 
-_LOCK, _SAVE_LOCK = ".hf_cot.lock", ".hf_cot_save.lock"
+LOCK, _SAVE_LOCK = ".hf_cot.lock", ".hf_cot_save.lock"
 # Starts the name of the folder in which a save is written before it is moved into place.
 _STAGED = ".partial-"
 # Lists the files of a save while they are moved into place.
@@ -47,7 +47,7 @@ def check_folder(folder: Path, kind: str = "", record: str | None = None) -> Non
 
 
 @contextmanager
-def locked(folder: Path, wait: bool = True, name: str = _LOCK) -> Iterator[None]:
+def locked(folder: Path, wait: bool = True, name: str = LOCK) -> Iterator[None]:
     """Keep other processes out of a folder. The system drops the lock however this process ends."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)

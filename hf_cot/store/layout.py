@@ -27,11 +27,13 @@ EVALUATIONS = "evaluations"
 AT_ONCE = "hops-at-once"
 ANALYSES = "analyses"
 REPORT = "report"
+REPORT_PAGE = "report.html"
 PULLED_RESULTS = Path("outputs", "hub")
 
 SWEEP_FORMAT_VERSION = 2
 SWEEP_RECORD = "hf_cot_sweep.json"
 SWEEP_RUNS = "runs"
+SWEEP_DATA = "data"
 
 # What the libraries save, as patterns.
 MODEL_FILES = (
@@ -43,7 +45,8 @@ MODEL_FILES = (
     RUNNER,
     METHOD_WEIGHTS,
 )
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json", RUNNER, METHOD_WEIGHTS)
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_FILES = ("adapter_model.safetensors", ADAPTER_CONFIG, RUNNER, METHOD_WEIGHTS)
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 TRAINER_FILES = (
     *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_[0-9]*.pth", "trainer_state.json"),

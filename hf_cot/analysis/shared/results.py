@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hf_cot.core.blocks import Record
 from hf_cot.figures.results import Result, axes_for, bar_chart
 from hf_cot.plugins.analysis import Analysis
+
+if TYPE_CHECKING:  # a report needs no pandas
+    import pandas as pd
 
 
 def figure_of(analysis: Analysis, record: Record, ax: Axes | None = None, **options: Any) -> Figure:
@@ -24,7 +26,7 @@ def figure_of(analysis: Analysis, record: Record, ax: Axes | None = None, **opti
 class Computed(dict[str, Any]):
     """A record to save as JSON, and the table that goes with it, if the analysis gave one."""
 
-    def __init__(self, record: Record, frame: pd.DataFrame | None) -> None:
+    def __init__(self, record: Record, frame: "pd.DataFrame | None") -> None:
         super().__init__(record)
         self.frame = frame
 
@@ -39,11 +41,13 @@ class AnalysisResult(dict[str, Any], Result):
     def rows(self) -> list[Record]:
         return [{"step": record["step"], **row} for record in self.records for row in record["analysis"]["rows"]]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """The analysis's own table, with a column `checkpoint` if there are several, or else a row for each number."""
         computed = (record for record in self.records if isinstance(record, Computed))
         frames = {record["step"]: record.frame for record in computed if record.frame is not None}
         if len(frames) > 1:
+            import pandas as pd
+
             return pd.concat([frame.assign(checkpoint=step) for step, frame in frames.items()], ignore_index=True)
         return next(iter(frames.values())).copy() if frames else super().to_frame()
 
