@@ -89,10 +89,12 @@ def accuracy_figure(panels: Panels, looks: Looks, across: Across, columns: int |
         else:
             _cost_axis(axes, every)
         plain_axes(axes)
-        as_typed(axes.set_title(title, fontsize=10))
+        as_typed(axes.set_title(title, fontsize=10, y=1))  # without `y`, each drawing measures the ticks to place it
         as_typed(axes.set_xlabel(name if index >= len(panels) - columns else ""))
         axes.set(ylim=(-0.02, 1.02), yticks=np.linspace(0, 1, 6), ylabel="" if index % columns else "answer accuracy")
         axes.tick_params(labelsize=9, labelleft=not index % columns)
+        for axis in (axis for axis in (axes.xaxis, axes.yaxis) if not axis.get_label_text()):
+            axis.set_label_coords(0, 0)  # likewise, though it is empty
     legend_rows = add_labels(figure, {label: drawn[label] for label in looks if label in drawn}, None, columns=6)
     figure.set_figheight(figure.get_figheight() + 0.21 * legend_rows)
     return figure
