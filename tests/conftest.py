@@ -92,6 +92,7 @@ def trained(study, tmp_path_factory):
 def no_pictures(monkeypatch):
     """Figures are made, but not rendered, which is the slow part."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+    monkeypatch.setattr("hf_cot.figures.saving._lay_out", lambda figure: None)
 
 
 @pytest.fixture

@@ -111,6 +111,7 @@ def fork_pythons():
 def draw_nothing():
     """What the fixture `no_pictures` does in the tests' own process."""
     sys.modules["matplotlib.figure"].Figure.savefig = lambda *args, **kwargs: None
+    sys.modules["hf_cot.figures.saving"]._lay_out = lambda figure: None
 
 
 def _main(words, log, faults, environment):
