@@ -4,31 +4,33 @@ import base64
 import csv
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
 from hf_cot.core.blocks import Block, Numbers, Passages, Picture, Rows, Table, distinct
+from hf_cot.core.cores import begun, shared_out, usable_cores
 from hf_cot.core.files import read_json, write_json, write_text
 from hf_cot.core.spreadsheets import ENCODING, NUMBER, inert
-from hf_cot.figures.saving import embedded, save_figure
+from hf_cot.figures.saving import save_figure
 from hf_cot.paper.results import beside_the_paper
 from hf_cot.report.html import render
 from hf_cot.report.latex import latex_document, latex_table
 from hf_cot.report.sections import analyses, gradients, learning, methods, predictions, scores, settings, sizes, swept
-from hf_cot.report.sections.differences import differences
 from hf_cot.report.sections.steps import steps
 from hf_cot.report.sections.transfer import transfer
 from hf_cot.store.folders import claimed, files_under, replacing
-from hf_cot.store.layout import REPORT
+from hf_cot.store.layout import REPORT, REPORT_PAGE
 from hf_cot.store.study import Study
 
-PAGE = "report.html"
 DOCUMENT = "tables.tex"
 # Lists what a report wrote, so that the next one replaces those files and no others.
 _MANIFEST = ".hf_cot_report.json"
+# A process is worth its start for so many runs. Past the most, what they cannot share takes longer than what they do.
+_RUNS_PER_PROCESS, _MOST_PROCESSES = 4, 8
 
 
 @dataclass
@@ -41,9 +43,12 @@ class Report:
     """The CSV files. Each has a LaTeX file beside it."""
 
 
-def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]]:
+def _sections(study: Study, browsed: Callable[[], list[Block]]) -> Iterator[tuple[str, Iterable[Block]]]:
     yield "Scores", scores.final_scores(study)
-    yield "Differences", differences(study)
+    if study.baseline:
+        from hf_cot.report.sections.differences import differences  # with scipy, which is slow to import
+
+        yield "Differences", differences(study)
     yield "Transfer", transfer(study)
     yield "Cost and stages", methods.methods(study)
     yield "Steps", steps(study)
@@ -55,7 +60,7 @@ def _sections(study: Study, draft: Path) -> Iterator[tuple[str, Iterable[Block]]
     yield "Learning", learning.learning(study)
     yield from (analyses.analysis_section(study, name) for name in study.analyses | study.lone_results)
     yield "Gradients", gradients.gradients(study)
-    yield "Predictions", predictions.predictions(study, draft)
+    yield "Predictions", browsed()
     yield "Settings", settings.settings(study)
 
 
@@ -89,24 +94,30 @@ def _csv_rows(table: Table) -> Rows:
 
 
 def _free_path(folder: Path, name: str, suffix: str) -> Path:
+    """It is taken from then on, by an empty file."""
     stem = "-".join(re.findall(r"[a-z0-9_]+(?:\.[0-9]+)?", name.lower()))[:120] or "unnamed"
     paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
     folder.mkdir(exist_ok=True)
-    return next(path for path in paths if not path.exists())
+    (free := next(path for path in paths if not path.exists())).touch()
+    return free
+
+
+def _draw(figure: Any, path: Path) -> str:
+    """Write a picture's files, and give its image for the page."""
+    if isinstance(figure, Path):
+        for source in filter(Path.is_file, map(figure.with_suffix, (".png", ".pdf"))):
+            shutil.copyfile(source, path.with_suffix(source.suffix))
+    else:
+        save_figure(figure, path.parent, path.stem)
+    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _save(block: Block, folder: Path) -> dict[str, Any]:
-    """Write a block's files, and give what the page shows of it."""
+    """Write a block's files, and give what the page shows of it. A picture is left to be drawn."""
     if isinstance(block, Picture):
         path = _free_path(folder / "figures", block.name, ".png")
-        if isinstance(block.figure, Path):
-            for source in filter(Path.is_file, map(block.figure.with_suffix, (".png", ".pdf"))):
-                shutil.copyfile(source, path.with_suffix(source.suffix))
-            image, inches = f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", 6
-        else:
-            save_figure(block.figure, path.parent, path.stem)
-            image, inches = embedded(block.figure), block.figure.get_figwidth()
-        shown = {"kind": "pictures", "image": image, "inches": inches}
+        inches = 6 if isinstance(block.figure, Path) else block.figure.get_figwidth()
+        shown = {"kind": "pictures", "draw": partial(_draw, block.figure, path), "inches": inches}
         return shown | {"title": block.title, "file": f"figures/{path.name}"}
     if isinstance(block, Table):
         path = _free_path(folder / "tables", block.name, ".csv")
@@ -119,6 +130,20 @@ def _save(block: Block, folder: Path) -> dict[str, Any]:
     return {"kind": "text", "text": block}
 
 
+def _save_sections(study: Study, draft: Path) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Other processes write the browser while this one makes the blocks. Then all draw the pictures."""
+    processes = min(usable_cores(), _MOST_PROCESSES, len(list(study.runs())) // _RUNS_PER_PROCESS)
+    with begun([lambda: list(predictions.predictions(study, draft, processes))], processes) as finish:
+        saved = [
+            (title, [_save(block, draft) for block in blocks if _has_content(block)])
+            for title, blocks in _sections(study, lambda: finish()[0])
+        ]
+    pictures = [block for _, blocks in saved for block in blocks if "draw" in block]
+    for picture, image in zip(pictures, shared_out([block["draw"] for block in pictures], processes), strict=True):
+        picture["image"] = image
+    return saved
+
+
 def _document(saved: list[tuple[str, list[dict[str, Any]]]]) -> str:
     """It has the tables that the page shows."""
     tables = (block for _, blocks in saved for block in blocks if block["kind"] == "tables")
@@ -128,12 +153,9 @@ def _document(saved: list[tuple[str, list[dict[str, Any]]]]) -> str:
 def write_report(study: Study, out: Path | None = None) -> Report:
     out = out or study.folder / REPORT
     with claimed(out, "a report", _MANIFEST):
-        earlier = [*read_json(out / _MANIFEST), PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
+        earlier = [*read_json(out / _MANIFEST), REPORT_PAGE, _MANIFEST] if (out / _MANIFEST).exists() else []
         with replacing(out, earlier, _MANIFEST) as draft:
-            saved = [
-                (title, [_save(block, draft) for block in blocks if _has_content(block)])
-                for title, blocks in _sections(study, draft)
-            ]
+            saved = _save_sections(study, draft)
             sections = [
                 (title, [(kind, list(group)) for kind, group in groupby(blocks, key=lambda block: block["kind"])])
                 for title, blocks in saved
@@ -141,6 +163,7 @@ def write_report(study: Study, out: Path | None = None) -> Report:
             ]
             write_text(draft / DOCUMENT, _document(saved))
             write_json(draft / _MANIFEST, files_under(draft))
-            write_text(draft / PAGE, render("study.html.jinja", study=study, sections=sections))
+            write_text(draft / REPORT_PAGE, render("study.html.jinja", study=study, sections=sections))
     files = [out / block["file"] for _, blocks in saved for block in blocks if "file" in block]
-    return Report(out / PAGE, *([path for path in files if path.suffix == suffix] for suffix in (".png", ".csv")))
+    figures, tables = ([path for path in files if path.suffix == suffix] for suffix in (".png", ".csv"))
+    return Report(out / REPORT_PAGE, figures, tables)

@@ -111,7 +111,6 @@ def test_cells_longer_than_a_line_or_a_page_are_broken_and_lose_nothing(tmp_path
 
 
 def test_every_table_of_a_report_compiles(tmp_path, no_pictures, monkeypatch):
-    monkeypatch.setattr("hf_cot.report.study_page.embedded", lambda figure: "")
     for name, value in (("[50%_a&b]", 0.25), ("*λ", 0.95)):
         write_run(tmp_path / "runs" / name, [{"test_ood": 0}, {"test_ood": value}], learning_rate=value)
     assert cli("report", tmp_path / "runs", "--out", tmp_path / "out").code == 0

@@ -12,7 +12,7 @@ import pytest
 from hf_cot.figures.curves import learning_curves
 from hf_cot.paper import graphs
 from hf_cot.store.runs import RunRecord
-from tests.report.studies import table
+from tests.report.studies import RELEASED, table
 from tests.support import TINY_MODEL, cli, jobs_in_this_process, level_curve, read, refusal, snapshot, train
 
 SWEEP = r"""
@@ -173,3 +173,17 @@ def test_the_papers_noise_tables_agree_with_the_authors_logs(real_data, swept):
         run.dataset["noise"] = {"target": row["noise_target"], "ratio": float(row["noise_ratio"])}
         logged = [float(row[split]) for split in graphs.SPLITS]
         assert graphs.noise_figures(run) == pytest.approx(logged, abs=0.0011), row
+
+
+def test_several_processes_write_the_same_report_as_one(tmp_path, monkeypatch, no_pictures):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: path.write_text(str(figure.axes)))
+    monkeypatch.setattr("hf_cot.report.study_page._RUNS_PER_PROCESS", 1)
+    reports = []
+    for cores in (1, 2):
+        monkeypatch.setattr("hf_cot.report.study_page.usable_cores", lambda cores=cores: cores)
+        out = tmp_path / str(cores)
+        assert cli("report", RELEASED / "fdb63a0/study", "--out", out).code == 0
+        reports.append({path.relative_to(out): content for path, content in snapshot(out).items()})
+    assert reports[0] == reports[1]
+    assert all(reports[1].values())
+    assert {"browser", "figures"} <= {path.parts[0] for path in reports[1]}

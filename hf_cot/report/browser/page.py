@@ -9,13 +9,15 @@ import hashlib
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator, Sequence
+from functools import partial
 from importlib.resources import files
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
 from hf_cot.core.blocks import Record
+from hf_cot.core.cores import shared_out
 from hf_cot.core.files import read_json, read_json_lines, write_text
 from hf_cot.evaluation.comparisons.pairing import numbers_by_question
 from hf_cot.evaluation.comparisons.parts import Asked
@@ -59,28 +61,18 @@ def _save(folder: Path, json_text: str) -> str:
     return f"{FOLDER}/{name}.js"
 
 
-class _Questions:
-    """Those of one split, in each evaluation that has it. The page pairs them by their numbers."""
+class _Questions(NamedTuple):
+    """Those of one split of an evaluation, line by line."""
 
-    def __init__(self) -> None:
-        self.task = ""
-        self.asked: dict[int, list[Asked]] = defaultdict(list)
-        self.distinct: dict[Asked, Asked] = {}
-
-    def add(self, source: int, row: Record) -> None:
-        asked, self.task = Asked("", row["question"], row["answer"], row.get("question_id")), row["task"]
-        self.asked[source].append(self.distinct.setdefault(asked, asked))  # many runs then hold one copy
-
-    def numbers(self) -> dict[int, list[int]]:
-        found = numbers_by_question(list(self.asked.values()), TASKS.all().get(self.task))
-        return dict(zip(self.asked, found, strict=True))
+    task: str
+    asked: list[Asked]
 
 
 class _Arm:
     """One choice in the page's list of runs: an index, which is enough to filter and pair, and the texts in parts."""
 
-    def __init__(self, folder: Path, source: int) -> None:
-        self.folder, self.source, self.outputs = folder, source, 0
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.outputs = folder, 0
         self.verdicts: dict[str, list[str]] = defaultdict(list)
         self.lines: dict[str, list[int]] = defaultdict(list)
         self.parts: list[Record] = []
@@ -101,12 +93,12 @@ class _Arm:
             self.parts.append({"file": _save(self.folder, f"[{','.join(self.texts)}]"), "questions": len(self.texts)})
             self.texts, self.size = [], 0
 
-    def save_index(self, numbers: dict[str, dict[int, list[int]]]) -> str:
-        """`numbers` has those of the questions, by split, source and line."""
+    def save_index(self, numbers: dict[str, list[int]]) -> str:
+        """`numbers` has those of the questions, by split and line."""
         splits = [
             {
                 "name": split,
-                "numbers": [numbers[split][self.source][line] for line in lines],
+                "numbers": [numbers[split][line] for line in lines],
                 "verdicts": self.verdicts[split],
             }
             for split, lines in self.lines.items()
@@ -135,27 +127,55 @@ def _free_label(label: str, taken: Container[str]) -> str:
     return next(free for free in chain([label], (f"{label} ({nth})" for nth in count(2))) if free not in taken)
 
 
-def write_browser(title: str, sources: Iterable[Source], out: Path) -> Written:
-    """Write the page and its folder into `out`, unless no source has predictions."""
-    by_label: dict[str, _Arm] = {}
-    questions, missing = defaultdict[str, _Questions](_Questions), []
-    for at, source in enumerate(sources):
-        entries, arms = _entries_of(source), {end: _Arm(out / FOLDER, at) for end in ("", ": the samples")}
-        for split, path in _files_of(source):
-            if not path.is_file():
-                missing.append(f"{split} of {source.label}")
-                continue
-            for line, row in enumerate(read_json_lines(path)):
-                questions[split].add(at, row)
+class _Read(NamedTuple):
+    """What is kept of a source once its texts are written."""
+
+    arms: dict[str, _Arm]
+    """By what follows the source's label."""
+    questions: dict[str, _Questions]
+    missing: list[str]
+
+
+def _write_texts(source: Source, folder: Path, distinct: dict[Asked, Asked]) -> _Read:
+    """`distinct` has the questions so far, so that many runs hold one copy."""
+    entries, arms = _entries_of(source), {end: _Arm(folder) for end in ("", ": the samples")}
+    questions, missing = {}, []
+    for split, path in _files_of(source):
+        if not path.is_file():
+            missing.append(f"{split} of {source.label}")
+        elif rows := read_json_lines(path):
+            asked = (Asked("", row["question"], row["answer"], row.get("question_id")) for row in rows)
+            questions[split] = _Questions(rows[-1]["task"], [distinct.setdefault(each, each) for each in asked])
+            for line, row in enumerate(rows):
                 for arm, entry in zip(arms.values(), entries.of(row), strict=False):
                     arm.add(split, line, entry)
-        for end, arm in arms.items():
-            if arm.outputs:
-                arm.end_part()
-                by_label[_free_label(source.label + end, by_label)] = arm
-    numbers = {split: asked.numbers() for split, asked in questions.items()}
-    if indexes := [(label, arm.save_index(numbers)) for label, arm in by_label.items()]:
+    for arm in arms.values():
+        arm.end_part()
+    return _Read({end: arm for end, arm in arms.items() if arm.outputs}, questions, missing)
+
+
+def _numbers(sources: list[_Read]) -> list[dict[str, list[int]]]:
+    """For each source, by split and line. The page pairs questions by these numbers."""
+    numbers: list[dict[str, list[int]]] = [{} for _ in sources]
+    for split in {split for source in sources for split in source.questions}:
+        having = {at: source.questions[split] for at, source in enumerate(sources) if split in source.questions}
+        task = TASKS.all().get(having[max(having)].task)
+        for at, own in zip(having, numbers_by_question([each.asked for each in having.values()], task), strict=True):
+            numbers[at][split] = own
+    return numbers
+
+
+def write_browser(title: str, sources: Sequence[Source], out: Path, processes: int = 1) -> Written:
+    """Write the page and its folder into `out`, unless no source has predictions."""
+    distinct: dict[Asked, Asked] = {}
+    read = shared_out([partial(_write_texts, source, out / FOLDER, distinct) for source in sources], processes)
+    indexes: dict[str, str] = {}
+    for source, own, numbers in zip(sources, read, _numbers(read), strict=True):
+        for end, arm in own.arms.items():
+            indexes[_free_label(source.label + end, indexes)] = arm.save_index(numbers)
+    if indexes:
         (out / FOLDER / _SCRIPT).write_bytes(files(__package__).joinpath(_SCRIPT).read_bytes())
-        values = {"title": title, "indexes": indexes, "script": f"{FOLDER}/{_SCRIPT}"}
+        values = {"title": title, "indexes": list(indexes.items()), "script": f"{FOLDER}/{_SCRIPT}"}
         write_text(out / PAGE, render("browser/page.html.jinja", **values))
-    return Written(sum(arm.outputs for arm in by_label.values()), missing)
+    outputs = sum(arm.outputs for own in read for arm in own.arms.values())
+    return Written(outputs, [split for own in read for split in own.missing])

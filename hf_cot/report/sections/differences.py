@@ -142,8 +142,7 @@ def _notes(every: list[_Found]) -> Iterator[Table]:
 
 
 def differences(study: Study) -> Iterator[Block]:
-    if not study.baseline:
-        return
+    """The study must have a baseline."""
     cells = [cell for cell in study.arms if cell.results and cell.settings]
     places, arms_of = [cell.settings for cell in cells], defaultdict(list)
     yield f"The baseline is {cell_label(study.baseline)}."

@@ -25,8 +25,8 @@ def _sources(study: Study) -> list[Source]:
     return sources
 
 
-def predictions(study: Study, out: Path) -> Iterator[Block]:
-    written = write_browser(study.title, _sources(study), out)
+def predictions(study: Study, out: Path, processes: int = 1) -> Iterator[Block]:
+    written = write_browser(study.title, _sources(study), out, processes)
     if written.outputs:
         yield Markup(
             '<a href="{page}">Read all {count} outputs</a>: filter them by split and verdict, search them, and set two '
