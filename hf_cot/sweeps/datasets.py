@@ -15,6 +15,7 @@ from hf_cot.core.notices import notify
 from hf_cot.data.building import Build
 from hf_cot.data.folder import MANIFEST, AnotherDataset, read_manifest
 from hf_cot.plugins.builds import build_settings, builder, demo_task
+from hf_cot.plugins.registry import TASKS
 from hf_cot.plugins.settings import typed_values
 from hf_cot.store.migrations import was_built_otherwise
 from hf_cot.sweeps.named import Mix, Named
@@ -35,7 +36,7 @@ def dataset_of(flags: dict[str, Any]) -> str:
     return "".join(f"{mark}{flags[name]}" for name, mark in DATASET_FLAGS.items() if flags.get(name))
 
 
-def _command_and_settings(data: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def command_and_settings(data: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     command = data.get("command") or demo_task().name
     require(isinstance(command, str), "`data.command` takes one value. Fix it.")
     return command, {name: value for name, value in data.items() if name != "command"}
@@ -43,7 +44,7 @@ def _command_and_settings(data: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def typed_data(data: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """A task that asks a `model` what it knows gets the run's, unless the file names another."""
-    command, given = _command_and_settings(data)
+    command, given = command_and_settings(data)
     task, has_model = builder(command), flags.get("model_name_or_path")
     known = build_settings(task)
     from_scratch = task.can("symbols") or task.scratch_style or flags.get("chain_style")
@@ -61,14 +62,18 @@ class Datasets:
     def __init__(self, parent: Path) -> None:
         self.parent = parent
         self.errors: dict[Path, HfCotError | None] = {}
+        self.of_plugins: dict[str, tuple[str, dict[str, Any]]] = {}
+        """By its folder's name, the command and the settings of each that a plug-in's task has built."""
 
     def folder(self, data: dict[str, Any]) -> Path:
-        command, given = _command_and_settings(data)
+        command, given = command_and_settings(data)
         build = Build.of(command, given)
         # A record has only the last part of a source's path.
         has_sources = any(given.get(name) for name in build.task.source_settings)
         identity = {name: data[name] for name in data.keys() - {"trust_remote_code"}} if has_sources else build.record
-        return self.built(identity, has_sources, lambda folder: api.build(command, out=folder, **given))
+        folder = self.built(identity, has_sources, lambda folder: api.build(command, out=folder, **given))
+        self.of_plugins |= {folder.name: (command, given)} if build.task.name in TASKS.code_hashes else {}
+        return folder
 
     def named(self, name: str, datasets: Mapping[str, Named]) -> str:
         """The folder or the Hub name of one of the sweep's `datasets`."""

@@ -10,7 +10,7 @@ from hf_cot.evaluation.settings import EvaluationSettings
 from hf_cot.plugins.builds import Noise
 from hf_cot.plugins.settings import as_record, make_settings, settings_of
 from hf_cot.store.folders import remove_files
-from hf_cot.store.layout import EVAL_RESULTS, EVALUATIONS
+from hf_cot.store.layout import EVAL_RESULTS, EVALUATIONS, SWEEP_DATA
 from hf_cot.sweeps.axes import ASKING_FLAGS
 from hf_cot.sweeps.datasets import DATASET_FLAGS, dataset_of, model_of
 from hf_cot.sweeps.processes import Call
@@ -55,7 +55,7 @@ def _dataset(values: dict[str, Any], out: Path) -> str | None:
     require(values["dataset_name"] or has_own, "There is no dataset to evaluate on. Give `data`, or `dataset_name`.")
     if values["noise_ratio"]:
         rows = dataset_for(values, out).chains
-        save_dataset(rows, folder := out / "data" / rows.fingerprint)
+        save_dataset(rows, folder := out / SWEEP_DATA / rows.fingerprint)
         return str(folder)
     return dataset_of(values) or None
 

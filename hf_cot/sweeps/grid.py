@@ -51,7 +51,6 @@ _UNTUNED = Setting("untuned", bool, (), None, False, SECTIONS["untuned"])
 @dataclass(frozen=True)
 class Sweep:
     title: str | None
-    out: str | None
     axes: list[str]
     seeds: list[int]
     runs: list[PlannedRun]
@@ -123,7 +122,6 @@ def _expand(file: dict[str, Any]) -> Sweep:
     _check_served(runs)
     return Sweep(
         title=file.get("title"),
-        out=file.get("out"),
         axes=list(dict.fromkeys(axis for axes in grids for axis in axes)),
         seeds=seeds,
         baseline=_baseline(file.get("baseline"), grids),
@@ -138,7 +136,11 @@ def _expand(file: dict[str, Any]) -> Sweep:
 
 
 def read_sweep(path: Path) -> Sweep:
-    file = read_yaml(path)
+    return sweep_of(read_yaml(path), path)
+
+
+def sweep_of(file: dict[str, Any], path: Path) -> Sweep:
+    """`file` is what has been read from the path."""
     require(file, f"{path} is empty. A sweep has {', '.join(SECTIONS)}.")
     try:
         return _expand(file)

@@ -123,13 +123,16 @@ def _without_noise(run: PlannedRun, source: PlannedRun, rows: str) -> PlannedRun
     return replace(run, train={name: run.train[name] for name in run.train if name not in noise})
 
 
+def run_flags() -> list[str]:
+    """The training flags whose value is a run."""
+    return ["init_from", *(flag for method in METHODS.all().values() for flag in method.run_settings())]
+
+
 def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
     """A variant that a run names stands for its run with the same seed, and the same place on the grid."""
     linked = []
     by_variant: dict[tuple[str | None, str], list[PlannedRun]] = defaultdict(list)
-    variants = {run.cell.get("variant") for run in runs} - {None}
-
-    run_flags = ["init_from", *(flag for method in METHODS.all().values() for flag in method.run_settings())]
+    variants, flags = {run.cell.get("variant") for run in runs} - {None}, run_flags()
 
     def earlier(run: PlannedRun, key: str, name: str) -> PlannedRun:
         place = (run.cell | {"variant": name}).items()
@@ -142,7 +145,7 @@ def linked_runs(runs: list[PlannedRun], written: list[str]) -> list[PlannedRun]:
         return found[0]
 
     for run in runs:
-        named = {flag: name for flag in run_flags if isinstance(name := run.train.get(flag), str) and name in variants}
+        named = {flag: name for flag in flags if isinstance(name := run.train.get(flag), str) and name in variants}
         run = replace(run, after={flag: earlier(run, flag, name) for flag, name in named.items()})
         if (rows := run.train.get("dataset_name", "")) in written:
             source = earlier(run, "dataset_name", rows.rpartition("/")[0])

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+from hf_cot.core.cores import THREAD_LIMITS, usable_cores
 
 # The name of a function of the API, and its keywords.
 Call = tuple[str, dict[str, Any]]
@@ -32,22 +32,19 @@ class Job(NamedTuple):
         return self.log.read_text(encoding="utf-8", errors="replace").rpartition(">>> hf_cot.")[2]
 
 
-def _cores() -> int:
-    """Those that this process may use, within any limit that the user has set on threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_LIMITS)
-    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+def _thread_limits(threads: str) -> dict[str, str]:
+    return {name: threads for name in THREAD_LIMITS if name in {*os.environ, THREAD_LIMITS[0]}}
 
 
 def slots(jobs: int | None, runs: int, per_gpu: int = 1) -> list[dict[str, str]]:
     """The environment of each place to run. It ignores how many runs are left: a thread count changes rounding."""
     import torch
 
-    cores, gpus = _cores(), torch.cuda.device_count()
+    cores, gpus = usable_cores(), torch.cuda.device_count()
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")[:gpus]
     count = min(jobs or (gpus * max(1, min(per_gpu, cores // gpus)) if gpus else cores), runs)
     share = str(max(1, cores // count))
-    threads = {name: share for name in _THREAD_LIMITS if name in {*os.environ, _THREAD_LIMITS[0]}}
+    threads = _thread_limits(share)
     if not gpus:
         return [threads] * count
     # By default torch.compile starts a process for every core of the machine, in each run.
@@ -91,79 +88,134 @@ def beside(calls: list[Call]) -> Iterator[Callable[[], bool]]:
             torch.set_num_threads(threads)
 
 
+class _Forker:
+    """The process that makes the imports for all places with one environment, and forks their jobs."""
+
+    def __init__(self, environment: dict[str, str], log: Path) -> None:
+        self.environment = environment
+        self._statuses, written = os.pipe()
+        self._unread, self._ended = b"", dict[str, int]()
+        try:
+            self.process: Any = _start(["-m", "hf_cot.cli.forker", str(written)], environment, log, (written,))
+        finally:
+            os.close(written)
+
+    def begin(self, job: Job) -> None:
+        with suppress(BrokenPipeError):  # it has ended, which `status` reports
+            self.process.stdin.write(f"{json.dumps([job.name, str(job.log), str(job.lock), job.calls])}\n".encode())
+            self.process.stdin.flush()
+
+    def status(self, job: Job) -> int | None:
+        """The job's exit status once it has ended, or that of this process if it has ended first."""
+        own = self.process.poll()
+        if select.select([self._statuses], [], [], 0)[0]:
+            *lines, self._unread = (self._unread + os.read(self._statuses, 1 << 16)).split(b"\n")
+            self._ended.update(map(json.loads, lines))
+        return self._ended.pop(job.name, own)
+
+    def close(self) -> None:
+        """Its jobs save and end, and then it does."""
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+        os.close(self._statuses)
+
+
+_early: list[_Forker] = []
+
+
+def _drop_early() -> None:
+    while _early:
+        (forker := _early.pop()).process.kill()
+        forker.close()
+        forker.process.wait()
+
+
+@contextmanager
+def importing_ahead() -> Iterator[None]:
+    """For a caller that has yet to import torch: meanwhile, a forker makes the imports of its jobs on another core.
+
+    It is for places with one thread and no GPU, which a sweep has whenever its runs are enough to fill the cores.
+    """
+    if sys.platform == "linux" and "torch" not in sys.modules and usable_cores() > 1:
+        _early.append(_Forker(_thread_limits("1"), Path(os.devnull)))
+    try:
+        yield
+    finally:
+        _drop_early()
+
+
 class _Place:
     """Where one job runs at a time.
 
     On a Linux CPU, each is forked from a process that has made the imports. A GPU's driver does not survive a fork.
     """
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.environment = environment
+    def __init__(self, environment: dict[str, str], forkers: list[_Forker]) -> None:
+        """The places of a sweep share their `forkers`."""
+        self.environment, self._forkers = environment, forkers
         self.forks = sys.platform == "linux" and "CUDA_VISIBLE_DEVICES" not in environment
         self.job: Job | None = None
         self._process: Any = None
-        self._statuses: int | None = None
+        self._forker: _Forker | None = None
+
+    def _running_forker(self, log: Path) -> _Forker:
+        for forker in self._forkers:
+            if forker.environment == self.environment and forker.process.poll() is None:
+                return forker
+        self._forkers.append(_Forker(self.environment, log))
+        return self._forkers[-1]
 
     def begin(self, job: Job) -> None:
         self.job = job
-        if not self.forks:
+        if self.forks:
+            self._forker = self._running_forker(job.log)
+            self._forker.begin(job)
+        else:
             self._process = start(job, self.environment)
-            return
-        self._process = self._process or self._start_forker(job.log)
-        with suppress(BrokenPipeError):  # the forker has ended, which `status` reports
-            self._process.stdin.write(f"{json.dumps([str(job.log), str(job.lock), job.calls])}\n".encode())
-            self._process.stdin.flush()
-
-    def _start_forker(self, log: Path) -> subprocess.Popen[bytes]:
-        self._statuses, written = os.pipe()
-        try:
-            return _start(["-m", "hf_cot.cli.forker", str(written)], self.environment, log, (written,))
-        finally:
-            os.close(written)
 
     def status(self) -> int | None:
         """The job's exit status, once it has ended."""
-        pipe = self._statuses
-        if pipe is not None and select.select([pipe], [], [], 0)[0] and (line := os.read(pipe, 16)):
-            return int(line)
+        if self._forker and self.job:
+            return self._forker.status(self.job)
         if (status := self._process.poll()) is not None:
-            self.wait()
+            self.stop()
         return status
 
     def stop(self) -> None:
-        """A job saves and ends when its input closes."""
+        """A job that has a process of its own saves and ends when its input closes."""
         if self._process:
-            with suppress(BrokenPipeError):
-                self._process.stdin.close()
+            self._process.stdin.close()
 
     def wait(self) -> None:
-        self.stop()
         if self._process:
             self._process.wait()
-        if self._statuses is not None:
-            os.close(self._statuses)
-        self._process = self._statuses = None
 
 
 def run_jobs(jobs: list[Job], environments: list[dict[str, str]]) -> Iterator[tuple[Job, int]]:
     """Each job with its exit status, as it ends. On a signal, those still running save before this raises."""
     from hf_cot.training.stopping import Interrupted, StopOnSignal  # with transformers, which `beside` need not await
 
-    waiting, places, stop = list(reversed(jobs)), list(map(_Place, environments)), StopOnSignal()
+    forkers = [_early.pop()] if _early and _early[0].environment in environments else []
+    _drop_early()
+    waiting, places, stop = list(reversed(jobs)), [_Place(each, forkers) for each in environments], StopOnSignal()
     with stop.listening():
         try:
             while (waiting or any(place.job for place in places)) and not stop.received:
                 for place in places:
-                    if (job := place.job) and (status := place.status()) is not None:
-                        place.job = None
+                    if (job := place.job) and (status := place.status()) is None:
+                        continue
+                    place.job = None
+                    if waiting and not stop.received:
+                        place.begin(waiting.pop())  # first, so that it need not wait for the sweep's record
+                    if job and status is not None:
                         yield job, status
-                    if not place.job and waiting:
-                        place.begin(waiting.pop())
-                time.sleep(0.05)
+                time.sleep(0.02)
         finally:
             for place in places:
                 place.stop()
-            for place in places:
-                place.wait()
+            for forker in forkers:
+                forker.close()
+            for each in (*places, *(forker.process for forker in forkers)):
+                each.wait()
     if stop.received:
         raise Interrupted("The sweep was stopped. Run the same command to resume it.", stop.received)

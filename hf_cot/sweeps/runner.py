@@ -1,7 +1,8 @@
 """A sweep from start to end: its datasets, its runs, and its record."""
 
+import io
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ from hf_cot.core.errors import HfCotError, require
 from hf_cot.core.files import read_json, read_record, write_json
 from hf_cot.core.notices import notify
 from hf_cot.store.folders import claimed
-from hf_cot.store.layout import EVAL_RESULTS, EVAL_SETTINGS, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
-from hf_cot.store.runs import EXTENDED, saved_scores
+from hf_cot.store.layout import EVAL_RESULTS, EVAL_SETTINGS, SWEEP_DATA, SWEEP_FORMAT_VERSION, SWEEP_RECORD, SWEEP_RUNS
+from hf_cot.store.runs import saved_scores
 from hf_cot.sweeps.baseline import check_shared_questions
 from hf_cot.sweeps.calls import run_calls
 from hf_cot.sweeps.cluster import Cluster
@@ -21,6 +22,8 @@ from hf_cot.sweeps.labels import on_labelled_rows
 from hf_cot.sweeps.planned import PlannedRun
 from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
 from hf_cot.sweeps.sharing import found_no_room, runs_per_gpu, shared_gpus
+from hf_cot.sweeps.sources import sources_of
+from hf_cot.sweeps.stamp import Stamp
 from hf_cot.sweeps.summary import evaluation_entry, summarise
 from hf_cot.sweeps.transfer import Transfer
 
@@ -191,17 +194,34 @@ def _ends(pending: list[Job], runs: int, jobs: int | None, cluster: Cluster | No
     return cluster.run_jobs(pending) if cluster else _run_here(pending, places)
 
 
-def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None, executor: str = "local") -> dict[str, Any]:
+def _by_depth(sweep: Sweep) -> list[list[PlannedRun]]:
+    depths = sorted({plan.depth for plan in sweep.runs})
+    return [[plan for plan in sweep.runs if plan.depth == depth] for depth in depths]
+
+
+def _has_nothing_left(done: _Progress, datasets: Datasets) -> bool:
+    """Check every run once more, since a result may have been deleted while the others trained."""
+    again = _Progress(done.sweep, done.out, done.ranks)
+    with redirect_stderr(io.StringIO()):  # it has all been said
+        is_pending = any(_pending(again, plans, datasets) for plans in _by_depth(done.sweep))
+    return not is_pending and again.summary() == done.summary()
+
+
+def run_sweep(
+    sweep: Sweep, out: Path, jobs: int | None = None, executor: str = "local", stamp: Stamp | None = None
+) -> dict[str, Any]:
+    """The `stamp` is told what the sweep reads, and whether it has finished."""
     cluster = None if executor == "local" else Cluster(executor, sweep.slurm, jobs)
     with claimed(out, "a sweep", SWEEP_RECORD):
         progress = _Progress(sweep, out, ranks=max(1, sweep.slurm.gpus) if cluster else 1)
         if not (out / SWEEP_RECORD).exists():
             progress.save()
         (out / "logs").mkdir(exist_ok=True)
-        datasets = Datasets(out / "data")
+        if stamp:
+            stamp.note_inputs(sources_of(sweep))
+        datasets, at_start = Datasets(out / SWEEP_DATA), stamp and stamp.results()
         check_shared_questions(sweep.baseline, sweep.runs, datasets)
-        for depth in sorted({plan.depth for plan in sweep.runs}):
-            plans = [plan for plan in sweep.runs if plan.depth == depth]
+        for plans in _by_depth(sweep):
             pending = _pending(progress, plans, datasets)
             if progress.earlier & progress.failed.keys() & {plan.name for plan in plans}:
                 # Going on would take them out of the record, and train seeds that could never be pooled with them.
@@ -216,7 +236,8 @@ def run_sweep(sweep: Sweep, out: Path, jobs: int | None = None, executor: str = 
                         progress.calls(job.name)  # it may have failed only after it was trained
                 progress.end(job.name, None if status == 0 else _failure(job, status))
                 progress.save()
-        summary = progress.summary()
-    for name in (name for cell in summary["cells"] for name in cell["extended"]):
-        notify(f"Warning, {name}: {EXTENDED}")
-    return summary
+        if stamp and stamp.has_inputs and not progress.failed:
+            at_end = stamp.results()
+            if at_end == at_start or (_has_nothing_left(progress, datasets) and stamp.results() == at_end):
+                stamp.note_finished([*(plan.name for plan in sweep.runs), *progress.untuned], datasets.of_plugins)
+        return progress.summary()

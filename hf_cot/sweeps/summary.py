@@ -1,21 +1,26 @@
 """A sweep's record: which runs have finished, and their means."""
 
+from __future__ import annotations
+
 import statistics
 from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_cot.core.blocks import Rows, distinct
+from hf_cot.core.notices import notify
 from hf_cot.data.noise import carried_note
 from hf_cot.evaluation.scores import score_notes
 from hf_cot.store.fairness import like_runs
 from hf_cot.store.layout import SWEEP_FORMAT_VERSION, SWEEP_RUNS
-from hf_cot.store.runs import RunRecord, saved_scores
+from hf_cot.store.runs import EXTENDED, RunRecord, saved_scores
 from hf_cot.store.scores import NOISY_LABELS, NOT_SCORED, RARE_COUNTS, ScoreSheet, over_seeds, score_key
 from hf_cot.store.study import APART, cell_label
-from hf_cot.sweeps.grid import Sweep
-from hf_cot.sweeps.planned import PlannedRun
+
+if TYPE_CHECKING:  # they import torch, which a finished sweep does without
+    from hf_cot.sweeps.grid import Sweep
+    from hf_cot.sweeps.planned import PlannedRun
 
 
 def evaluation_entry(plan: PlannedRun, folders: list[Path], out: Path) -> dict[str, Any]:
@@ -78,6 +83,11 @@ def summarise(
         "untuned": untuned,
         "failed": [{"run": name, "error": error} for name, error in failed.items()],
     }
+
+
+def warn_of_extended(summary: dict[str, Any]) -> None:
+    for name in (name for cell in summary["cells"] for name in cell["extended"]):
+        notify(f"Warning, {name}: {EXTENDED}")
 
 
 def sweep_notes(summary: dict[str, Any], out: Path) -> list[str]:

@@ -6,6 +6,7 @@ import json
 import pytest
 import yaml
 
+from hf_cot.core.yaml_files import read_yaml
 from hf_cot.sweeps.grid import read_sweep
 from hf_cot.tasks.composition.builder import CompositionSettings
 from hf_cot.tasks.twohop import builder
@@ -38,7 +39,7 @@ D2 |= {"per_device_train_batch_size": 512, "gradient_accumulation_steps": 1}
 def test_each_of_the_papers_recipes_has_a_twin_and_a_folder_of_its_own():
     paper, cpu = ({name.split("/")[1] for name in RECIPES if name.startswith(kind)} for kind in ("paper", "cpu"))
     assert paper == cpu >= SECTIONS.keys()
-    assert all(read_sweep(path).out == f"outputs/{name}" for name, path in RECIPES.items() if "sweeps/" not in name)
+    assert all(read_yaml(path)["out"] == f"outputs/{name}" for name, path in RECIPES.items() if "sweeps/" not in name)
 
 
 @pytest.mark.parametrize("name", RECIPES)

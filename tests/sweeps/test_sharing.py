@@ -18,7 +18,7 @@ def machine(monkeypatch):
         monkeypatch.setattr("torch.cuda.device_count", lambda: len(gpus.split(",")))
         monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(total_memory=gpu_gb * 1e9))
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=host_gb * 1e9))
-        monkeypatch.setattr("hf_cot.sweeps.processes._cores", lambda: cores)
+        monkeypatch.setattr("hf_cot.sweeps.processes.usable_cores", lambda: cores)
 
     return pretend
 

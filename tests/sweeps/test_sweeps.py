@@ -126,6 +126,16 @@ def test_no_run_disturbs_the_next_and_each_failure_has_its_cause(tmp_path, place
     assert ends == {"first": 0, "twice": "An earlier run was here.", "last": 0}
 
 
+def test_forked_runs_side_by_side_have_the_weights_of_runs_alone(tmp_path, graph_folder):
+    flags = f"dataset_name: {graph_folder}, n_embd: 16, max_steps: 3, dropout: 0.1, eval_strategy: no"
+    file = written(tmp_path, f"train: {{{flags}, max_eval_samples: 2, warmup_steps: 0}}\nseeds: [0, 1, 2]")
+    words = ["sweep", str(file), "--out", str(tmp_path / "out"), "--jobs", "2"]
+    assert Child(words, tmp_path / "log", (fork_pythons,), (draw_nothing,)).wait().code == 0
+    alone = [f"--{name}={value}" for name, value in read_sweep(file).runs[-1].train.items()]
+    assert Child(["train", *alone, "--output_dir", str(tmp_path / "alone")], tmp_path / "log").wait().code == 0
+    torch.testing.assert_close(weights(tmp_path / "out/runs/seed=2"), weights(tmp_path / "alone"), rtol=0, atol=0)
+
+
 def test_the_grid_is_every_combination(tmp_path):
     text = "data: {entities: 50}\ngrid:\n  data.hops: [2, [2, 3]]\n  reasoning: [cot, direct]\nseeds: [3, 4]"
     runs = read_sweep(written(tmp_path, text)).runs
@@ -297,7 +307,7 @@ def only_the_runs_of_a_small_demo(cores):
     DEMO_SETTINGS["entities"] = 40
     SCRATCH_DEFAULTS.update(n_embd=8, per_device_train_batch_size=16, max_eval_samples=8, warmup_steps=0)
     draw_nothing()
-    mock.patch("hf_cot.sweeps.processes._cores", return_value=cores).start()
+    mock.patch("hf_cot.sweeps.processes.usable_cores", return_value=cores).start()
     mock.patch.multiple("hf_cot.cli.demo_page", panel=lambda *given: None, comparison_page=lambda *given: "").start()
 
 

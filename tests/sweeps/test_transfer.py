@@ -59,7 +59,6 @@ def test_a_sweep_tests_every_run_on_every_dataset_that_it_can_read(tmp_path, mon
     assert len(list(tmp_path.glob("out/runs/variant=together,seed=0/analyses/*/faithfulness.json"))) == 2
 
     record = read("out/hf_cot_sweep.json")
-    monkeypatch.setattr("hf_cot.cli.studies._write", lambda folder: type("Report", (), {"page": ""}))
     assert cli("sweep", "sweep.yaml", "--out", tmp_path / "out").err.count("had finished already") == 3
     assert read("out/hf_cot_sweep.json") == record
 
