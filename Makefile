@@ -72,4 +72,5 @@ bench: install
 	$(BIN)/python -m benchmarks.generation --gsm8k $(GSM8K)
 	$(BIN)/python -m benchmarks.importance
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.sweeps
 	$(BIN)/python -m benchmarks.browser
