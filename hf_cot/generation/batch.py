@@ -2,14 +2,15 @@
 
 import inspect
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
-from hf_cot.generation.cache import GrowingLayer, is_plain, states_of
+from hf_cot.generation.cache import GrowingLayer, is_plain
+from hf_cot.generation.memory import tokens_per_pass
 from hf_cot.models.positions import positions_after_padding
 from hf_cot.models.runner import causal_model, runner_of
 
@@ -90,57 +91,80 @@ class Reader:
             return output.logits[:, -1], kept
         return output.logits if "logits_to_keep" in self.accepted else output.logits[:, places], kept
 
-    def opening_after(self, padding: Tensor, width: int) -> Any:
-        """A cache of so many first columns of a batch, which hold only each row's padding and what has been read."""
-        if not (self.is_movable and width):
+    def opening_after(self, padding: Tensor, filled: int, width: int) -> Any:
+        """The cache of a batch, whose `filled` first columns hold only each row's padding and what has been read."""
+        if not (self.is_movable and filled):
             return None
-        columns = (torch.arange(width, device=padding.device) - padding[:, None]).clamp(min=0)
+        columns = torch.arange(width, device=padding.device) - padding[:, None]
+        columns = columns.clamp(0, self.opening.get_seq_length() - 1)
         cache: Any = copy(self.opening)
-        shifted = ([states[0][:, columns].transpose(0, 1) for states in states_of(layer)] for layer in cache.layers)
-        cache.layers = [GrowingLayer([(keys, values)], width) for keys, values in shifted]
+        cache.layers = [
+            GrowingLayer(layer.keys[0][:, columns].transpose(0, 1), layer.values[0][:, columns].transpose(0, 1), filled)
+            for layer in cache.layers
+        ]
         return cache
+
+
+class Room(NamedTuple):
+    """How large a batch may get."""
+
+    rows: int
+    columns: int
+    spare_columns: int
+    """A cache is copied each time that it has grown by so many."""
 
 
 class Batch:
     """Its `logits` are for the token that follows each row."""
 
-    def __init__(self, reader: Reader, prompts: list[list[int]]) -> None:
-        self.reader, device, width = reader, reader.model.device, max(map(len, prompts))
+    def __init__(self, reader: Reader, room: Room, prompts: list[list[int]]) -> None:
+        self.reader, self.room, self.lengths = reader, room, list(map(len, prompts))
+        device, width = reader.model.device, max(self.lengths)
         distinct = list(dict.fromkeys(map(tuple, prompts)) if reader.is_movable else map(tuple, prompts))
         padding = torch.tensor([width - len(ids) for ids in distinct], device=device)
         self.ids = torch.tensor([(reader.pad_id,) * (width - len(ids)) + ids for ids in distinct], device=device)
         self.mask = (torch.arange(width, device=device) >= padding[:, None]).long()
         if all(map(reader.has_read, prompts)):
             self.logits = torch.stack([reader.logits_after[len(ids)] for ids in distinct])
-            self.cache = reader.opening_after(padding, width)
+            self.cache = reader.opening_after(padding, width, width)
         else:
-            opening = reader.opening_after(padding, reader.shared)
+            opening = reader.opening_after(padding, reader.shared, width)
             self.logits, self.cache = reader.read(self.ids, self.mask, opening, width - reader.shared)
+        self.capacity = width
         if reader.is_movable:
             places = {ids: place for place, ids in enumerate(distinct)}
             rows = torch.tensor([places[tuple(ids)] for ids in prompts], device=device)
             self.ids, self.mask, self.logits = self.ids[rows], self.mask[rows], self.logits[rows]
+            repeated: Any = rows if len(distinct) < len(prompts) else ...
             for index, layer in enumerate(self.cache.layers):
-                self.cache.layers[index] = GrowingLayer([states_of(layer, rows)], width)
+                self.cache.layers[index] = GrowingLayer(layer.keys[repeated], layer.values[repeated], width)
 
     def keep(self, rows: list[int]) -> None:
-        if rows != list(range(len(self.ids))):
-            index = torch.tensor(rows, device=self.ids.device)
-            self.ids, self.mask = self.ids[index], self.mask[index]
-            if self.cache is not None:
-                self.cache.reorder_cache(index)
+        if rows == list(range(len(self.ids))):
+            return
+        index = self.ids.new_tensor(rows)
+        self.ids, self.mask, self.lengths = self.ids[index], self.mask[index], [self.lengths[row] for row in rows]
+        if self.reader.is_movable:
+            places = index.new_tensor([place for place, row in enumerate(rows) if place != row])
+            sources = index[places]
+            for layer in self.cache.layers:
+                layer.move(sources, places, len(rows))
+        elif self.cache is not None:
+            self.cache.reorder_cache(index)
 
     def append(self, tokens: list[int]) -> None:
+        if self.reader.is_movable and self.ids.shape[1] == self.capacity:
+            self.join([])
         self.ids = torch.cat([self.ids, self.ids.new_tensor(tokens)[:, None]], dim=1)
-        self.mask = F.pad(self.mask, (0, 1), value=1)
+        self.mask, self.lengths = F.pad(self.mask, (0, 1), value=1), [length + 1 for length in self.lengths]
         self.logits, self.cache = self.reader.read(self.ids, self.mask, self.cache, 1)
 
     def join(self, others: list["Batch"]) -> None:
-        """Take in their rows, below these. Columns that are now padding in every row are dropped."""
-        if not others:
-            return
+        """Take in their rows, below these, and make room to grow. Columns that are padding in every row are dropped."""
         batches = [self, *others]
-        width = max(int(batch.mask.sum(1).max()) for batch in batches)
+        self.lengths = [length for batch in batches for length in batch.lengths]
+        width = max(self.lengths)
+        self.capacity = min(width + self.room.spare_columns, self.room.columns)
 
         def stacked(parts: list[Tensor], fill: int) -> Tensor:
             return torch.cat([F.pad(part, (width - part.shape[1], 0), value=fill) for part in parts])
@@ -149,20 +173,31 @@ class Batch:
         self.mask = stacked([batch.mask for batch in batches], 0)
         self.logits = torch.cat([batch.logits for batch in batches])
         for index in range(len(self.cache.layers)):
-            self.cache.layers[index] = GrowingLayer([states_of(each.cache.layers[index]) for each in batches], width)
+            layers = [batch.cache.layers[index] for batch in batches]
+            self.cache.layers[index] = GrowingLayer.stacked(layers, width, self.capacity)
             for other in others:
                 other.cache.layers[index] = None
 
 
-def joined(reader: Reader, batch: Batch | None, prompts: list[list[int]]) -> Batch:
-    """With more rows, which come longest first. Those of like length are read together, so that little is padding."""
-    groups: list[list[list[int]]] = [[]]
-    for ids in prompts:
-        lead = groups[-1][0] if groups[-1] else ids
-        is_unlike = len(ids) < _LIKE_LENGTH * len(lead) or reader.has_read(ids) != reader.has_read(lead)
-        if reader.is_movable and is_unlike:
-            groups.append([])
-        groups[-1].append(ids)
-    first, *others = [*([batch] if batch else []), *(Batch(reader, group) for group in groups)]
-    first.join(others)
+def _passes(reader: Reader, prompts: list[list[int]]) -> list[list[list[int]]]:
+    """The prompts that are read together. They are of like length, so that little is padding."""
+    groups, tokens, most = [[prompts[0]]], len(prompts[0]) - reader.shared, tokens_per_pass(reader.model.device)
+    for ids in prompts[1:]:
+        lead, is_read = groups[-1][0], reader.has_read(ids)
+        added = 0 if is_read or ids == groups[-1][-1] else len(lead) - reader.shared
+        if len(ids) < _LIKE_LENGTH * len(lead) or is_read != reader.has_read(lead) or (added and tokens + added > most):
+            groups.append([ids])
+            tokens = len(ids) - reader.shared
+        else:
+            groups[-1].append(ids)
+            tokens += added
+    return groups
+
+
+def joined(reader: Reader, room: Room, batch: Batch | None, prompts: list[list[int]]) -> Batch:
+    """With more rows, which come longest first."""
+    groups = _passes(reader, prompts) if reader.is_movable else [prompts]
+    first, *others = [*([batch] if batch else []), *(Batch(reader, room, group) for group in groups)]
+    if others:
+        first.join(others)
     return first

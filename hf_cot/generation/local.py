@@ -14,8 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
-from hf_cot.generation.batch import Batch, Reader, joined
+from hf_cot.generation.batch import Batch, Reader, Room, joined
 from hf_cot.generation.generator import Continuation, Generator, Prompt, Receiver
+from hf_cot.generation.memory import rows_that_fit
+from hf_cot.generation.settings import BATCH_SIZE
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
 from hf_cot.models.fast.top_tokens import top_tokens
@@ -23,8 +25,12 @@ from hf_cot.models.positions import rescaled_lengths
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
 _REFILL_AT = 0.75
+# The columns that a cache has to spare, and those that it has where the memory is known to hold them.
+_SPARE_COLUMNS, _AMPLE_COLUMNS = 32, 128
 # Packing the weights takes as long as it saves on about this many tokens.
 _WORTH_PACKING = 400
+# So many logits stay in a processor's cache while they are sampled from.
+_CACHED_LOGITS = 200_000
 _IS_STOPPED: ContextVar[Callable[[], bool]] = ContextVar("is_stopped", default=lambda: False)
 
 
@@ -34,6 +40,12 @@ def _sampled(logits: torch.Tensor, temperature: float, draws: list[float]) -> to
     cumulative = ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1).cumsum(-1)
     wanted = (1 - torch.tensor(draws, device=logits.device)[:, None]).clamp(min=1e-30) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, wanted)[:, 0]
+
+
+def _sampled_in_parts(logits: torch.Tensor, temperature: float, draws: list[float]) -> torch.Tensor:
+    rows = max(1, _CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
+    parts = (slice(first, first + rows) for first in range(0, len(logits), rows))
+    return torch.cat([_sampled(logits[part], temperature, draws[part]) for part in parts])
 
 
 def room_for(prompt: list[int], positions: int, limit: int) -> int:
@@ -74,9 +86,11 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 def _next_tokens(logits: torch.Tensor, temperature: float, draws: list[float]) -> list[int]:
     """The top tokens, unless there are `draws`."""
-    if logits.amax(-1).isnan().any():
+    tokens = _sampled_in_parts(logits, temperature, draws) if draws else top_tokens(logits)
+    chosen = tokens.masked_fill(logits.amax(-1).isnan(), -1).tolist()  # a GPU is waited for only once
+    if -1 in chosen:
         raise HfCotError("The model's logits are NaN, so it cannot be scored. Use a checkpoint from before that.")
-    return (_sampled(logits, temperature, draws) if draws else top_tokens(logits)).tolist()
+    return chosen
 
 
 def _gaps_filled(kept: list[int]) -> list[int]:
@@ -109,8 +123,12 @@ class _Output:
 
 
 class LocalGenerator(Generator):
-    def __init__(self, model: Any, tokenizer: PreTrainedTokenizerBase, style: str | None, batch_size: int) -> None:
-        super().__init__(model, tokenizer, style, batch_size)
+    def __init__(
+        self, model: Any, tokenizer: PreTrainedTokenizerBase, style: str | None, batch_size: int | None
+    ) -> None:
+        """With no `batch_size`, a batch has more than the usual rows if the memory holds them."""
+        super().__init__(model, tokenizer, style, batch_size or BATCH_SIZE)
+        self.follows_memory = batch_size is None
         self.source = {"dtype": str(model.dtype).removeprefix("torch.")}
         self.ends_line = cache(lambda token: "\n" in tokenizer.decode([token]))
 
@@ -122,6 +140,14 @@ class LocalGenerator(Generator):
             reader = Reader(model, [prompt.ids for prompt in prompts.values()], self.tokenizer.pad_token_id)
             for longest in (*rescaled_lengths(model), math.inf):  # a batch has rows from one side of each only
                 self._write_up_to(longest, reader, outputs, temperature, receive)
+
+    def _room(self, reader: Reader, outputs: list[_Output]) -> Room:
+        columns = max(len(output.prompt.ids) + output.limit - 1 for output in outputs)
+        if self.follows_memory and reader.is_movable:
+            rows = rows_that_fit(self.model, reader.opening, len(reader.longest), columns)
+            if rows >= self.batch_size:
+                return Room(rows, columns, _AMPLE_COLUMNS)
+        return Room(self.batch_size, columns, _SPARE_COLUMNS)
 
     def _add(self, output: _Output, token: int) -> Continuation | None:
         """The whole output, if this token ends it."""
@@ -142,12 +168,12 @@ class LocalGenerator(Generator):
         waiting = deque(sorted(unfinished, key=lambda output: (-len(output.row), output.row)))
         active: list[_Output] = []
         batch: Any = None
-        size, is_stopped = self.batch_size, _IS_STOPPED.get()
+        room, is_stopped = self._room(reader, outputs), _IS_STOPPED.get()
         while (waiting or active) and not is_stopped():
-            if waiting and len(active) <= (size * _REFILL_AT if reader.is_movable else 0):
-                joining = [waiting.popleft() for _ in range(min(size - len(active), len(waiting)))]
+            if waiting and len(active) <= (room.rows * _REFILL_AT if reader.is_movable else 0):
+                joining = [waiting.popleft() for _ in range(min(room.rows - len(active), len(waiting)))]
                 batch = batch if active else None
-                batch = joined(reader, batch, [output.row for output in joining])
+                batch = joined(reader, room, batch, [output.row for output in joining])
                 active += joining
             tokens = _next_tokens(batch.logits, temperature, [output.draw() for output in active if temperature])
             added = ((output.index, self._add(output, token)) for output, token in zip(active, tokens, strict=True))
@@ -155,8 +181,9 @@ class LocalGenerator(Generator):
                 receive(ended)
             kept = _gaps_filled([slot for slot, output in enumerate(active) if output.is_open(longest)])
             active = [active[slot] for slot in kept]
-            if active and batch.ids.shape[1] >= self.positions:  # in MPT and GPT-Neo, padding takes up positions too
-                batch = Batch(reader, [output.row for output in active])
+            # In MPT, padding takes up positions too. Where rows can move, `append` drops it.
+            if active and batch.ids.shape[1] >= self.positions and not reader.is_movable:
+                batch = Batch(reader, room, [output.row for output in active])
             elif active:
                 batch.keep(kept)
                 batch.append([tokens[slot] for slot in kept])

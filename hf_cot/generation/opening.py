@@ -6,7 +6,7 @@ from hf_cot.generation.generator import Generator
 from hf_cot.generation.kept import KeptOutputs
 from hf_cot.generation.local import LocalGenerator
 from hf_cot.generation.served import ServedGenerator
-from hf_cot.generation.settings import BATCH_SIZE, GenerationSettings
+from hf_cot.generation.settings import GenerationSettings
 from hf_cot.models.identity import model_identity
 from hf_cot.models.loading import saved_runner
 from hf_cot.models.saved import SavedModel
@@ -23,7 +23,7 @@ def open_generator(saved: SavedModel, settings: GenerationSettings, tasks: list[
         generator = ServedGenerator(saved, style, settings)
         origin += [generator.client.listed.weights]
     else:
-        default = saved.run.settings["per_device_eval_batch_size"] if saved.run else BATCH_SIZE
+        default = saved.run.settings["per_device_eval_batch_size"] if saved.run else None
         generator = LocalGenerator(saved.model, saved.tokenizer, style, settings.batch_size or default)
     generator.kept = KeptOutputs(saved.kept_in, [*origin, generator.source, generator.ends]) if saved.kept_in else None
     return generator

@@ -18,7 +18,7 @@ def server_address(typed: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class GenerationSettings:
     batch_size: int | None = setting(None, at_least=1)
-    """Rows, or requests to a server, at a time. Default: the run's, or 32."""
+    """Rows, or requests to a server, at a time. Default: the run's, or 32 and more rows if memory holds them."""
     server: str | None = None
     """Generate through this server with the OpenAI completions protocol. Its key is read from HF_COT_SERVER_KEY."""
     server_model: str | None = None

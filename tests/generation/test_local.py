@@ -57,11 +57,26 @@ def test_the_last_position_cuts_an_output_off(tmp_path):
     assert model.training
 
 
-def test_a_model_with_nan_weights_gets_no_score(text_model):
+@pytest.mark.parametrize("family", ["gpt_neo", "mpt"])
+def test_padding_takes_no_position_from_a_shorter_row(family, tmp_path):
+    neo = {"attention_types": [[["global", "local"], 1]], "window_size": 4, "max_position_embeddings": 12}
+    settings = neo if family == "gpt_neo" else {"max_seq_len": 12}
+    model, tokenizer = loaded(save_text_model(tmp_path, family, initializer_range=0.3, **settings))
+    prompts = [list(range(2, 12)), [5, 6], [7, 8, 9, 10]]
+    for ids, output in zip(prompts, generated(model, tokenizer, prompts, [100] * 3, 3), strict=True):
+        assert len(ids + output.tokens) == 13
+        assert (
+            output.tokens
+            == model(torch.tensor([ids + output.tokens[:-1]])).logits[0, len(ids) - 1 :].argmax(-1).tolist()
+        )
+
+
+@pytest.mark.parametrize("temperature", [0, 1.0])
+def test_a_model_with_nan_weights_gets_no_score(text_model, temperature):
     model, tokenizer = loaded(text_model)
     torch.nn.init.constant_(model.model.norm.weight, torch.nan)
     with pytest.raises(HfCotError, match="NaN"):
-        generated(model, tokenizer, [[0, 5]], [3], 1)
+        generated(model, tokenizer, [[0, 5]], [3], 1, temperature=temperature)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "opt"])
@@ -71,7 +86,8 @@ def test_rows_that_share_an_opening_repeat_leave_and_join_give_what_each_gives_a
     opening = random.choices(range(2, 200), k=7)
     prompts = [opening + random.choices(range(2, 200), k=random.choice([0, 1, 2, 20, 21, 22])) for _ in range(10)] * 2
     limits, read = [random.choice([1, 2, 5, 40]) for _ in prompts], []
-    with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.extend(ids[0].flatten().tolist())):
+    counting = model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.extend(ids[0].flatten()))
+    with counting, mock.patch("hf_cot.generation.batch.tokens_per_pass", return_value=50):
         outputs = generated(model, tokenizer, prompts, limits, 8)
     assert len(read) < sum(map(len, prompts)) / 2 + sum(limits)
     for ids, limit, output in zip(prompts, limits, outputs, strict=True):
@@ -87,7 +103,8 @@ def test_the_starts_of_one_text_read_it_once_and_give_what_each_gives_alone(fami
     text, read = Random(0).choices(range(2, 200), k=40), []
     prompts = [text[:length] for length in (3, 4, 11, 12, 38, 40) for _ in range(3)] + [[*text[:20], 1]]
     counting = model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
-    with counting, mock.patch("hf_cot.generation.batch._STRETCH", 9):
+    in_parts = mock.patch("hf_cot.generation.local._CACHED_LOGITS", 2 * model.config.vocab_size)
+    with counting, in_parts, mock.patch("hf_cot.generation.batch._STRETCH", 9):
         outputs = generated(model, tokenizer, prompts, [1 + at % 4 for at in range(19)], 5, temperature=1.0)
     # The last prompt parts from the text, and shares only its first two tokens with all. No last token is read.
     assert (sum(read) == 40 + 19 + sum(len(output.tokens) - 1 for output in outputs)) == is_read_once

@@ -47,6 +47,13 @@ def test_a_layer_reads_strided_input_follows_autocast_and_trains_again_after_an_
     torch.testing.assert_close(layer.bias.grad, torch.full((40,), 5.0))
 
 
+@pytest.mark.parametrize("rows", [1, 200])
+def test_a_layer_gives_its_product_on_few_rows_and_on_many(rows):
+    layer, x = torch.nn.Linear(24, 40), torch.randn(rows, 1, 24)
+    with torch.no_grad(), packed_weights(packable_layers(layer)):
+        torch.testing.assert_close(layer(x), x @ layer.weight.T + layer.bias)
+
+
 def test_a_model_too_large_for_a_second_copy_is_not_packed(monkeypatch):
     monkeypatch.setattr("hf_cot.models.fast.packed_weights._MOST_WEIGHTS", 99)
     assert packable_layers(torch.nn.Linear(9, 11))

@@ -1,7 +1,7 @@
 """Weights laid out once for oneDNN, while a model generates on a CPU.
 
-A step of generation multiplies a few rows by every weight. On an AMD processor, MKL then spends a third of its time
-laying out the weights, and does so again at every step.
+A step of generation may multiply only a few rows by every weight. On an AMD processor, MKL then spends much of its
+time laying out the weights, and does so again at every step.
 """
 
 from collections.abc import Iterator
@@ -13,13 +13,15 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from hf_cot.models.fast.matmul import IS_AMD
+from hf_cot.models.fast.matmul import IS_AMD, fast_matmul
 
 # A smaller matrix stays in the processor's cache, where MKL is as fast.
 _SMALLEST_MATRIX = 100_000
 # The packed weights are a second copy, of up to 2.4 GB.
 _MOST_WEIGHTS = 600_000_000
 _USUAL_ROWS = 32
+# With so many rows packing gains nothing, but for a matrix as large as a head.
+_MANY_ROWS, _LARGE_MATRIX = 64, 10_000_000
 
 
 def _suits(layer: Any) -> bool:
@@ -40,6 +42,9 @@ def packable_layers(model: nn.Module) -> list[Any]:
 def _forward(layer: Any, packed: Tensor, x: Tensor) -> Tensor:
     if torch.is_autocast_enabled("cpu"):
         return type(layer).forward(layer, x)
+    if x.shape[:-1].numel() >= _MANY_ROWS and packed.numel() < _LARGE_MATRIX:
+        with fast_matmul():
+            return type(layer).forward(layer, x)
     return torch.ops.mkldnn._linear_pointwise(x, packed, layer.bias, "none", [], "")
 
 
