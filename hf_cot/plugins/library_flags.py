@@ -127,7 +127,12 @@ LIBRARY_FLAGS: dict[str, Flag] = dict(
     eval_strategy=Flag(changes_result=False, defaults={"scratch": "steps"}),
     eval_steps=Flag(above=0, changes_result=False, defaults={"scratch": 100}),
     eval_on_start=Flag(changes_result=False, defaults={"scratch": True}),
-    per_device_eval_batch_size=Flag(at_least=1, changes_result=False, defaults=_both(1024, 32)),
+    per_device_eval_batch_size=Flag(
+        at_least=1,
+        changes_result=False,
+        defaults=_both(1024, None),
+        help="Rows that generate at a time. A pretrained model has 32 while it trains, and then more if memory allows.",
+    ),
     save_strategy=Flag(changes_result=False, refused={"best": _STEERED}),
     save_steps=Flag(above=0, changes_result=False),
     # The newest checkpoint, and one to fall back on. 0 keeps them all.

@@ -15,6 +15,7 @@ from trl import ModelConfig, SFTConfig
 
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.hub.names import model_name
+from hf_cot.generation.settings import BATCH_SIZE
 from hf_cot.models.loading import default_device
 from hf_cot.plugins.arguments import (
     PRETRAINED_DEFAULTS,
@@ -224,6 +225,7 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     _check_libraries(trainer)
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
+    trainer.per_device_eval_batch_size = trainer.per_device_eval_batch_size or BATCH_SIZE  # beside the optimiser
     trainer.push_to_hub = False  # hub/uploads.py does it
     trainer.hub_private_repo = trainer.hub_private_repo is not False  # for the Spaces that Trackio makes
     method, earlier = METHODS.get(chains.method), EarlierRun.open(chains.init_from) if chains.init_from else None

@@ -127,10 +127,11 @@ def _score_saved(run: RunRecord, data: ChainDataset, config: RunConfig, sharded:
     """Each forward pass of a `sharded` model is a collective, so every rank writes the same outputs."""
     args, kept_in = config.trainer, run.folder / KEPT_OUTPUTS
     saved = SavedModel(str(run.folder), args.trust_remote_code, run, device=args.device, kept_in=kept_in)
-    if sharded is not None:
-        saved.model = sharded
+    settings = _final_settings(config)
+    if sharded is not None:  # the ranks need the same batch, whatever memory each has
+        saved.model, settings = sharded, replace(settings, batch_size=args.per_device_eval_batch_size)
     progress = is_main() and not args.disable_tqdm
-    evaluation = evaluate_weights(saved, data, _final_settings(config), progress, share_work=sharded is None)
+    evaluation = evaluate_weights(saved, data, settings, progress, share_work=sharded is None)
     gather(None)  # every rank has read the kept outputs before the first removes them
     return evaluation
 
