@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
+from hf_cot.generation.attention import one_token_attention
 from hf_cot.generation.batch import Batch, Reader, Room, joined
 from hf_cot.generation.generator import Continuation, Generator, Prompt, Receiver
 from hf_cot.generation.memory import rows_that_fit
@@ -136,7 +137,7 @@ class LocalGenerator(Generator):
         model, outputs = self.model, [_Output(index, prompt, self.positions) for index, prompt in prompts.items()]
         layers = packable_layers(model) if sum(prompt.limit for prompt in prompts.values()) >= _WORTH_PACKING else []
         products = packed_weights(layers) if layers else fast_matmul_if_large(model)
-        with _evaluating(model), products:
+        with _evaluating(model), products, one_token_attention():
             reader = Reader(model, [prompt.ids for prompt in prompts.values()], self.tokenizer.pad_token_id)
             for longest in (*rescaled_lengths(model), math.inf):  # a batch has rows from one side of each only
                 self._write_up_to(longest, reader, outputs, temperature, receive)
