@@ -69,7 +69,7 @@ bench: install
 	$(BIN)/python -m benchmarks.heads
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.finetuning --gsm8k $(GSM8K)
-	$(BIN)/python -m benchmarks.generation --gsm8k $(GSM8K)
+	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.importance
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.sweeps

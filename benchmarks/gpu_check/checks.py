@@ -105,8 +105,8 @@ def timed(work: Path, shrunk: bool) -> list[Check]:
             "step": f"benchmarks.training --sizes demo {'' if shrunk else '2x768'}",
             "patch_grid": "benchmarks.patching --model {inputs}/gpt2",
             "patch_heads": "benchmarks.heads --model {inputs}/gpt2",
-            "generation": "benchmarks.generation --models {inputs}/llama --gsm8k {inputs}/gsm8k --tuning-steps 0 "
-            f"--questions {4 if shrunk else 32}",
+            "generation": "benchmarks.generation --model {inputs}/llama --no-generate-batch "
+            + ("--prompts 4 --new-tokens 4" if shrunk else "--prompts 1024"),
             "finetuning": "benchmarks.finetuning --model {inputs}/llama --gsm8k {inputs}/gsm8k",
         },
     )
