@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from random import Random
@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
+from hf_cot.core.notices import notify
 from hf_cot.generation.attention import one_token_attention
 from hf_cot.generation.batch import Batch, Reader, Room, joined
 from hf_cot.generation.generator import Continuation, Generator, Prompt, Receiver
@@ -119,7 +120,11 @@ class _Output:
         return not self.has_ended and len(self.prompt.ids) + len(self.ids) <= longest
 
     def draw(self) -> float:
-        self.stream = self.stream or Random(self.prompt.seed)
+        """The nth of its stream, for its nth token."""
+        if self.stream is None:
+            self.stream = Random(self.prompt.seed)
+            for _ in self.ids:
+                self.stream.random()
         return self.stream.random()
 
 
@@ -134,13 +139,25 @@ class LocalGenerator(Generator):
         self.ends_line = cache(lambda token: "\n" in tokenizer.decode([token]))
 
     def write(self, prompts: dict[int, Prompt], temperature: float, receive: Receiver) -> None:
-        model, outputs = self.model, [_Output(index, prompt, self.positions) for index, prompt in prompts.items()]
-        layers = packable_layers(model) if sum(prompt.limit for prompt in prompts.values()) >= _WORTH_PACKING else []
+        outputs = [_Output(index, prompt, self.positions) for index, prompt in prompts.items()]
+        if self.follows_memory:
+            with suppress(torch.OutOfMemoryError):
+                return self._write_all(outputs, temperature, receive)
+            notify(f"The GPU ran out of memory. Going on with {self.batch_size} rows, which may round otherwise.")
+            self.follows_memory = False
+            for output in outputs:
+                output.stream = None  # it may have drawn for a token that never came
+        return self._write_all(outputs, temperature, receive)
+
+    def _write_all(self, outputs: list[_Output], temperature: float, receive: Receiver) -> None:
+        model, prompts = self.model, [output.prompt for output in outputs]
+        layers = packable_layers(model) if sum(prompt.limit for prompt in prompts) >= _WORTH_PACKING else []
         products = packed_weights(layers) if layers else fast_matmul_if_large(model)
         with _evaluating(model), products, one_token_attention():
-            reader = Reader(model, [prompt.ids for prompt in prompts.values()], self.tokenizer.pad_token_id)
+            reader = Reader(model, [prompt.ids for prompt in prompts], self.tokenizer.pad_token_id)
+            room = self._room(reader, outputs)
             for longest in (*rescaled_lengths(model), math.inf):  # a batch has rows from one side of each only
-                self._write_up_to(longest, reader, outputs, temperature, receive)
+                self._write_up_to(longest, reader, room, outputs, temperature, receive)
 
     def _room(self, reader: Reader, outputs: list[_Output]) -> Room:
         columns = max(len(output.prompt.ids) + output.limit - 1 for output in outputs)
@@ -161,7 +178,7 @@ class LocalGenerator(Generator):
         return Continuation(output.ids, not is_done, token if is_end else None, decoded(self.tokenizer, output.ids))
 
     def _write_up_to(
-        self, longest: float, reader: Reader, outputs: list[_Output], temperature: float, receive: Receiver
+        self, longest: float, reader: Reader, room: Room, outputs: list[_Output], temperature: float, receive: Receiver
     ) -> None:
         """Continue each row until it ends, or has more than `longest` tokens."""
         # Longest first: like lengths need little padding, and a lack of memory shows at once.
@@ -169,7 +186,7 @@ class LocalGenerator(Generator):
         waiting = deque(sorted(unfinished, key=lambda output: (-len(output.row), output.row)))
         active: list[_Output] = []
         batch: Any = None
-        room, is_stopped = self._room(reader, outputs), _IS_STOPPED.get()
+        is_stopped = _IS_STOPPED.get()
         while (waiting or active) and not is_stopped():
             if waiting and len(active) <= (room.rows * _REFILL_AT if reader.is_movable else 0):
                 joining = [waiting.popleft() for _ in range(min(room.rows - len(active), len(waiting)))]

@@ -1,3 +1,4 @@
+import itertools
 import weakref
 from random import Random
 from types import SimpleNamespace
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 import hf_cot
-from hf_cot.generation import memory
+from hf_cot.generation import local, memory
 from hf_cot.generation.batch import Batch
 from hf_cot.generation.cache import GrowingLayer
 from hf_cot.models.loading import load_model, load_tokenizer
@@ -24,10 +25,10 @@ def batches(monkeypatch):
     return sizes
 
 
-def write(folder, count, limits, batch_size=None):
+def write(folder, count, limits, batch_size=None, temperature=0):
     model, tokenizer, random = load_model(str(folder)), load_tokenizer(str(folder)), Random(0)
     prompts = [random.choices(range(2, 200), k=random.randint(3, 20)) for _ in range(count)]
-    return generated(model, tokenizer, prompts, random.choices(limits, k=count), batch_size)
+    return generated(model, tokenizer, prompts, random.choices(limits, k=count), batch_size, temperature=temperature)
 
 
 def test_the_batch_grows_with_the_memory_and_gives_the_same_outputs(text_model, batches, monkeypatch):
@@ -57,6 +58,24 @@ def test_the_caches_stay_within_their_share_while_rows_leave_and_join(text_model
     write(text_model, 150, [2, 40])
     assert max(batches) > 32
     assert 0.012 * GB / 8 < max(held) < 0.012 * GB / 4
+
+
+def test_a_gpu_that_others_have_filled_goes_on_with_32_rows_and_the_same_samples(
+    text_model, batches, monkeypatch, capsys
+):
+    expected, next_tokens = write(text_model, 50, [2, 5], temperature=1.0), local._next_tokens
+    batches.clear()
+
+    def failing(*args):
+        if next(steps) == 1:
+            raise torch.OutOfMemoryError
+        return next_tokens(*args)
+
+    steps = itertools.count()
+    monkeypatch.setattr(local, "_next_tokens", failing)
+    assert write(text_model, 50, [2, 5], temperature=1.0) == expected
+    assert batches[0] > 32 >= max(batches[1:])
+    assert "Going on with 32 rows" in capsys.readouterr().err
 
 
 def test_a_model_whose_cache_is_of_another_kind_keeps_the_usual_batch(tmp_path, batches):
