@@ -55,7 +55,7 @@ class Floor:
         self.weights = [weight.detach() for weight in self.blocks[0].parameters() if weight.ndim == 2]
         self.rows = 512 if model.device.type == "cpu" else 65_536
         self.inputs = [weight.new_ones(self.rows, weight.shape[1]).normal_() for weight in self.weights]
-        self.ways = [(F.linear, self.weights)]
+        self.ways: list[Any] = [(F.linear, self.weights)]
         if model.device.type == "cpu" and torch.backends.mkldnn.is_available():
             packed = [torch.ops.mkldnn._reorder_linear_weight(weight, self.rows) for weight in self.weights]
             self.ways.append((lambda x, w: torch.ops.mkldnn._linear_pointwise(x, w, None, "none", [], ""), packed))
