@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hf_cot.models.replacing import replacing
+
 Edit = Callable[[Tensor], Tensor]
 
 
@@ -68,15 +70,9 @@ def editing_output(module: nn.Module, edit: Edit) -> Iterator[None]:
 @contextmanager
 def wrapping_forward(module: nn.Module, wrapper: Callable[[Edit, Tensor], Tensor]) -> Iterator[None]:
     """Call `wrapper(forward, x)` in place of `forward(x)`. Hooks on the module see whole inputs and outputs."""
-    own = vars(module).get("forward")  # accelerate's device placement lives here
     forward = module.forward
-    vars(module)["forward"] = lambda x: wrapper(forward, x)
-    try:
+    with replacing(module, "forward", lambda x: wrapper(forward, x)):
         yield
-    finally:
-        del vars(module)["forward"]
-        if own is not None:
-            vars(module)["forward"] = own
 
 
 class _StandIn(nn.Module):
