@@ -65,11 +65,11 @@ class LoopedRunner(Runner):
     def _pass_by(self, loop: int, block: Any, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         return output if self.loops is None else torch.where((self.loops > loop)[:, None, None], output, inputs[0])
 
-    def _whole_rows(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> dict[str, Any]:
+    def _whole_rows(self, input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> dict[str, Any]:
         """The number of loops follows from the whole row, so generation keeps no cache."""
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        positions = positions_after_padding(mask)
-        return {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions, "use_cache": False}
+        rows = {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions_after_padding(mask)}
+        return rows | {"use_cache": False, "logits_to_keep": options.get("logits_to_keep", 0)}
 
     def _token_losses(self, batch: dict[str, Tensor], loops: Tensor) -> Tensor:
         """Training runs each row through its own blocks alone."""

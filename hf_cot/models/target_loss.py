@@ -6,11 +6,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from transformers import PreTrainedModel
 
 from hf_cot.models.fast import gpt2, llama, packed
 from hf_cot.models.fast.plans import IGNORED, sparse_plan, static_plan
+from hf_cot.models.long.attention import long_attention
+from hf_cot.models.long.head import PutOffHead
+from hf_cot.models.long.stretches import is_long
 from hf_cot.models.runner import Runner
+from hf_cot.models.token_scores import margins, token_losses
+
+_TRIED_TARGETS = 16
 
 
 def placed(positions: Tensor | None) -> dict[str, Tensor]:
@@ -35,10 +42,14 @@ def _is_random(model: PreTrainedModel) -> bool:
         return not torch.equal(before, torch.get_rng_state())
 
 
-@torch.no_grad()
-def _margins(logits: Tensor, wanted: Tensor) -> Tensor:
-    own = logits.gather(1, wanted.clamp(min=0)[:, None])[:, 0]
-    return (logits.amax(1) - own).float().masked_fill(wanted == IGNORED, 0)
+def _packs(model: PreTrainedModel, sample: dict[str, Tensor]) -> bool:
+    """Of long rows, two are tried, at their last targets. Those are the ones that a limit on attention changes."""
+    input_ids, targets = sample["input_ids"], sample["targets"]
+    if is_long(targets.shape[1]):
+        to_come = (targets[:2] != IGNORED).flip(1).cumsum(1).flip(1)
+        input_ids, targets = input_ids[:2], targets[:2].masked_fill(to_come > _TRIED_TARGETS, IGNORED)
+    with long_attention():
+        return packed.supports(model, {"input_ids": input_ids, "targets": targets})
 
 
 class LossRunner(Runner):
@@ -53,7 +64,7 @@ class LossRunner(Runner):
         """
         self.model, self.is_static, self.modules = model, is_static, list(model.modules())
         self.is_gpt2 = bool(sample) and gpt2.supports(model)
-        self.is_packed = sample is not None and not (self.is_gpt2 or is_static) and packed.supports(model, sample)
+        self.is_packed = sample is not None and not (self.is_gpt2 or is_static) and _packs(model, sample)
         self.is_llama = self.is_packed and llama.supports(model)
         self.shares_prefixes = (self.is_gpt2 or self.is_packed) and not is_static and not _is_random(model)
         self.take_over(model)
@@ -67,22 +78,21 @@ class LossRunner(Runner):
             not getattr(hook, "func", hook).__module__.startswith(("hf_cot.", "transformers.")) for hook in hooks
         )
 
-    def _scored(self, input_ids: Tensor, targets: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    def _scored(
+        self, input_ids: Tensor, targets: Tensor, inputs: dict[str, Any], is_static: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Some cells of the batch, with their logits and their targets. They include all that have a target."""
         positions, embedded = inputs.get("position_ids"), inputs.get("inputs_embeds")
         # Padding is on the right, where causal attention never looks.
-        stock = (
-            ({"input_ids": input_ids} if embedded is None else {}) | placed(positions) | inputs | {"use_cache": False}
-        )
-        is_fast = self.is_gpt2 or (self.is_packed and embedded is None)
+        stock = ({"input_ids": input_ids} if embedded is None else {}) | placed(positions)
+        stock |= {"use_cache": False} | inputs
+        is_fast = (self.is_gpt2 and (is_static or targets.is_cpu)) or (self.is_packed and embedded is None)
         is_fast = is_fast and input_ids is not None and "attention_mask" not in inputs and not self._is_watched()
-        if not (is_fast or self.is_static):
+        if not (is_fast or is_static):
             labelled = targets != IGNORED
             logits = logits_at(self.model, labelled, lambda: self.stock_forward(**stock))
             return labelled.flatten().nonzero()[:, 0], logits, targets[labelled]
-        plan = (
-            static_plan(targets) if self.is_static else sparse_plan(input_ids, targets, self.shares_prefixes, positions)
-        )
+        plan = static_plan(targets) if is_static else sparse_plan(input_ids, targets, self.shares_prefixes, positions)
         if not is_fast:
             logits = self.stock_forward(**stock).logits.float().flatten(0, 1)
         elif self.is_gpt2:
@@ -93,18 +103,33 @@ class LossRunner(Runner):
             logits = packed.scored_logits(self.model, input_ids, plan, positions)
         return plan.scored, logits, plan.targets
 
+    @torch.compiler.disable
+    def _long_scores(self, input_ids: Tensor, targets: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """Some cells of a batch of long rows, with their losses and their margins."""
+        token = targets.new_zeros(1, 1)
+        head = PutOffHead(self.model, lambda: self.stock_forward(token, use_cache=False, **placed(token)).logits)
+        with head.collecting():
+            cells, first_logits, wanted = self._scored(input_ids, targets, inputs, is_static=False)
+        return cells, *head.scores(first_logits, wanted)
+
     def forward(
         self, input_ids: Tensor, targets: Any = None, per_token: bool = False, with_margins: bool = False, **inputs: Any
     ) -> Any:
         """`with_margins` gives a pair: each position's loss, and how far its target's logit is below the top one."""
         if targets is None:
             return self.stock_forward(input_ids=input_ids, **inputs)
-        cells, logits, wanted = self._scored(input_ids, targets, inputs)
-        losses = F.cross_entropy(logits, wanted, ignore_index=IGNORED, reduction="none" if per_token else "sum")
-        if not per_token:
-            return losses
+        # FSDP needs every rank to call the head equally often.
+        if is_long(targets.shape[1]) and not any(isinstance(each, FSDPModule) for each in self.modules):
+            cells, losses, below_top = self._long_scores(input_ids, targets, inputs)
+            if not per_token:
+                return losses.sum()
+        else:
+            cells, logits, wanted = self._scored(input_ids, targets, inputs, self.is_static)
+            if not per_token:
+                return F.cross_entropy(logits, wanted, ignore_index=IGNORED, reduction="sum")
+            losses, below_top = token_losses(logits, wanted), margins(logits, wanted) if with_margins else None
 
         def in_place(values: Tensor) -> Tensor:
             return values.new_zeros(targets.numel()).index_add(0, cells, values).view_as(targets)
 
-        return (in_place(losses), in_place(_margins(logits, wanted))) if with_margins else in_place(losses)
+        return (in_place(losses), in_place(below_top)) if with_margins else in_place(losses)

@@ -16,6 +16,7 @@ from hf_cot.interp.tokens import BATCH_TOKENS, batches
 from hf_cot.interp.tracer import Tracer
 from hf_cot.models.encoding import encode_spans
 from hf_cot.models.fast.matmul import fast_matmul
+from hf_cot.models.long.attention import long_attention
 from hf_cot.models.positions import position_limit
 from hf_cot.models.runner import as_asked
 
@@ -106,7 +107,7 @@ class Reader:
         for indices, ids in batches([encoded[index].ids for index in fitting], BATCH_TOKENS):
             batch = [encoded[fitting[index]] for index in indices]
             rows = [row for row, each in enumerate(batch) for _ in each.places]
-            with fast_matmul():
+            with fast_matmul(), long_attention():
                 odds = iter(self._log_odds(ids, rows, [place for each in batch for place in each.places]))
             for index, each in zip(indices, batch, strict=True):
                 doubts[fitting[index]] = self._doubts(each.numbers, [next(odds) for _ in each.places])

@@ -9,17 +9,23 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from trl import SFTTrainer
+from trl.kernels import chunked_logprob
+from trl.trainer import utils as trl_utils
 
 from hf_cot.core.errors import require
 from hf_cot.data.chains import ChainDataset
 from hf_cot.methods.shared.trl_adapter import TrlAdapter
 from hf_cot.models.fast.plans import IGNORED
+from hf_cot.models.long import stretches
+from hf_cot.models.replacing import replacing
 from hf_cot.models.runner import causal_model
 from hf_cot.training.config import RunConfig
 from hf_cot.training.examples import Examples
 
 # Without --max_length, a pack has room for the longest row, and for at least this many tokens.
 _SHORTEST_PACK = 512
+# A stretch's logits for so many words of the vocabulary stay in a processor's cache.
+_TILE_WIDTH = 2048
 
 
 def labelled_rows(examples: Examples, fingerprint: str) -> datasets.Dataset:
@@ -85,6 +91,16 @@ class FineTuner(TrlAdapter, SFTTrainer):
         self.counts["train_tokens"] += sum(len(row["labels"]) for row in rows)
         labels = torch.tensor(sum(label != IGNORED for row in rows for label in row["labels"]), device=self.args.device)
         return [self.data_collator(part) for part in self.my_slices(rows)], labels
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        if self.args.device.type != "cpu" or not stretches.is_long(inputs["input_ids"].shape[1]):
+            return super().training_step(model, inputs, num_items_in_batch)
+        # TRL's head works on tiles of half a gigabyte, and without Triton it makes several copies of each.
+        with (
+            replacing(chunked_logprob, "TOKEN_CHUNK_SIZE", stretches.STRETCH),
+            replacing(trl_utils, "_CHUNKED_LOGPROB_CHUNK_SIZE", _TILE_WIDTH),
+        ):
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if self.args.device.type != "cpu" or self.label_smoother:
