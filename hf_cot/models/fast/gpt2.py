@@ -15,6 +15,7 @@ from transformers import GPT2LMHeadModel, PreTrainedModel
 from hf_cot.models.fast.matmul import affine
 from hf_cot.models.fast.plans import Plan, take
 from hf_cot.models.fast.tree_attention import TreeAttention
+from hf_cot.models.long.stretches import is_long
 
 # GPT-2's GELU is x · sigmoid(_LINEAR · x + _CUBIC · x³).
 _LINEAR = math.sqrt(8 / math.pi)
@@ -77,4 +78,6 @@ def scored_logits(
         state = state + attention.resid_dropout(affine(mixed, attention.c_proj.weight, attention.c_proj.bias))
         hidden = _gelu(affine(block.ln_2(state), mlp.c_fc.weight, mlp.c_fc.bias))
         state = state + mlp.dropout(affine(hidden, mlp.c_proj.weight, mlp.c_proj.bias))
+    if is_long(input_ids.shape[1]):  # through the module, where the loss puts the head off
+        return model.lm_head(body.ln_f(state)[None])[0].float()
     return affine(body.ln_f(state), model.lm_head.weight.T, None).float()

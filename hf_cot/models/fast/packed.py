@@ -82,7 +82,8 @@ def supports(model: PreTrainedModel, batch: dict[str, Tensor]) -> bool:
     for weight in copy.parameters():
         if weight.ndim > 1:
             weight.normal_(std=weight[0].numel() ** -0.5, generator=random)
-    expected = copy(input_ids, use_cache=False).logits[labelled]
+    with copy.get_output_embeddings().register_forward_pre_hook(lambda _, states: states[0][labelled][None]):
+        expected = copy(input_ids, use_cache=False).logits[0]
     try:
         found = scored_logits(copy, input_ids, sparse_plan(input_ids, targets, share=True), None)[: len(expected)]
     except Exception:  # each architecture fails in its own way

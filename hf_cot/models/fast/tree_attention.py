@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hf_cot.models.fast.plans import Plan, take
+from hf_cot.models.long.attention import causal_attention
 
 # Up to this row length, following each edge is faster than a dense kernel, which also works on padding and repeats.
 _SHORT_ROWS = 16
@@ -96,13 +97,10 @@ class TreeAttention:
             key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
         cells = plan.scored if scored_only else plan.node_cells
         full_precision = {part.dtype for part in (query, key, value)} == {torch.float32}
-        band = None
-        if window and window < length:
-            band = torch.ones(length, length, dtype=torch.bool, device=query.device).tril_().triu_(1 - window)
-        is_plain = full_precision and band is None and not dropout
+        is_plain = full_precision and (window or length) >= length and not dropout
         if cells is None or plan.cell_nodes is None or length > _SHORT_ROWS or not is_plain:
             q, k, v = (take(x, plan.cell_nodes).unflatten(0, self.shape).transpose(1, 2) for x in (query, key, value))
-            mixed = F.scaled_dot_product_attention(q, k, v, band, dropout, is_causal=band is None, scale=scale)
+            mixed = causal_attention(q, k, v, scale, dropout, window)
             return take(mixed.transpose(1, 2).reshape(self.shape.numel(), -1), cells)
         if (scored_only, heads) not in self._edges:
             self._edges[scored_only, heads] = _Edges(cells, plan.cell_nodes, nodes, length, heads)
