@@ -18,6 +18,7 @@ from hf_cot.data.thinking import thought_length
 from hf_cot.models.encoding import encode_rows
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.loading import grow_embeddings
+from hf_cot.models.long.attention import long_attention
 from hf_cot.models.runner import causal_model, has_runner
 from hf_cot.models.symbols import encode_words
 from hf_cot.models.target_loss import LossRunner
@@ -291,7 +292,8 @@ class MethodTrainer(ChainTrainer):
         """A stage with no examples leaves the weights without gradients, and so as they are."""
         if isinstance(num_items_in_batch, int) and not num_items_in_batch:
             return torch.zeros((), device=self.args.device)
-        return super().training_step(model, inputs, num_items_in_batch)
+        with long_attention():
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def _fast_products(self) -> AbstractContextManager[Any]:
         # Checkpointing repeats the forward pass outside this block, and needs it to be the same.
