@@ -23,6 +23,7 @@ from hf_cot.generation.settings import BATCH_SIZE
 from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
 from hf_cot.models.fast.top_tokens import top_tokens
+from hf_cot.models.long.attention import long_attention
 from hf_cot.models.positions import rescaled_lengths
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
@@ -77,6 +78,7 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
         # cuDNN's attention is reported to give wrong greedy output on padded batches (pytorch 193893).
         with (
             torch.no_grad(),
+            long_attention(),
             sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
         ):
             yield
