@@ -20,6 +20,8 @@ from hf_cot.store.layout import RUNNER, RUNNER_FORMAT_VERSION
 _CONFIG_KEY = "hf_cot_method"
 # Likewise: the `task` and the `reasoning` that its coupled positions are of.
 POSITIONS_KEY = "hf_cot_positions"
+# transformers takes a cache under either name.
+CACHE_NAMES = ("cache", "past_key_values")
 
 
 def causal_model(model: Any) -> Any:
@@ -28,8 +30,8 @@ def causal_model(model: Any) -> Any:
 
 
 def has_cached_tokens(inputs: dict[str, Any]) -> bool:
-    """Whether a call's `input_ids` go on from earlier ones. transformers takes the cache under either name."""
-    caches = (inputs.get(name) for name in ("cache", "past_key_values"))
+    """Whether a call's `input_ids` go on from earlier ones."""
+    caches = map(inputs.get, CACHE_NAMES)
     return any(cache is not None and cache.get_seq_length() for cache in caches)
 
 

@@ -21,7 +21,7 @@ from hf_cot.tasks.shared.completions import cut_completion
 from hf_cot.training.config import RunConfig
 from hf_cot.training.examples import Example
 
-# Coconut's on GSM8K. Each latent costs a pass over the prompt.
+# Coconut's on GSM8K.
 _USUAL_STEPS = 3
 _MOST_LATENTS = 256
 
