@@ -182,6 +182,11 @@ def save_text_model(folder, model_type="llama", **settings):
     return folder
 
 
+def checkpoint_activations(model, use_reentrant=False):
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": use_reentrant})
+
+
 def generated(model, tokenizer, prompts, limits, batch_size, has_answered=lambda text: False, temperature=0):
     """The local generator's outputs for rows of ids. Each has its index as its seed."""
     from hf_cot.generation.generator import Prompt
