@@ -24,6 +24,7 @@ class Turn(NamedTuple):
     seconds: float
     tokens: int
     peak_bytes: int
+    cpu_seconds: float
 
 
 def hardware() -> str:
@@ -44,16 +45,18 @@ class TakeTurns(TrainerCallback):
     def __init__(self, pipe: Connection, steps: int) -> None:
         self.pipe, self.steps, self.done, self.start = pipe, steps, 0, 0.0
         self.count_tokens: Callable[[], int] = int
+        self.cpu_start = 0.0
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self.done += 1
         if self.done % self.steps == 0:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
-            self.pipe.send(Turn(time.perf_counter() - self.start, self.count_tokens(), peak_bytes()))
+            seconds, cpu_seconds = time.perf_counter() - self.start, time.process_time() - self.cpu_start
+            self.pipe.send(Turn(seconds, self.count_tokens(), peak_bytes(), cpu_seconds))
             if not self.pipe.recv():
                 sys.exit(0)
-            self.start = time.perf_counter()
+            self.start, self.cpu_start = time.perf_counter(), time.process_time()
 
 
 def race(contestants: dict[str, Callable[[TakeTurns], None]], steps: int, turns: int) -> dict[str, list[Turn]]:
