@@ -72,7 +72,8 @@ def main() -> None:
         release = unpack_release(Path(folder))
         llama = save_llama(Path(folder, "llama"), max_position_embeddings=LONG, **SHAPE)
         lora = {"model_name_or_path": llama, "use_peft": True, "max_length": LONG}
-        for job, flags in {"from scratch": {"model_config": str(llama)}, "LoRA": lora}.items():
+        jobs: dict[str, Any] = {"from scratch": {"model_config": str(llama)}, "LoRA": lora}
+        for job, flags in jobs.items():
             for code, tokens in ((release, SHORT), (None, SHORT), (None, LONG)):
                 with ProcessPoolExecutor(1, processes) as own_process:
                     seconds, peak = own_process.submit(step, code, tokens, flags).result()

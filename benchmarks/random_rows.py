@@ -22,7 +22,7 @@ WORDS = [f"w{number}" for number in range(VOCABULARY - len(_SYMBOLS))]
 
 
 class Rows(NamedTuple):
-    count: int
+    size: int
     question_words: range
     step_words: int
 
@@ -54,7 +54,7 @@ def _dataset(hf_cot: Any, rows: Rows, folder: Path) -> Any:
         name = "random_words"
 
         def build(self, settings: Any, rng: Random) -> dict[str, Any]:
-            return {"train": drawn(rng, rows.count), "test_id": drawn(rng, 1)}
+            return {"train": drawn(rng, rows.size), "test_id": drawn(rng, 1)}
 
         def symbols(self, train: Any, style: str) -> list[str]:
             return _SYMBOLS[3:] + WORDS
@@ -71,7 +71,7 @@ def train(release: Path | None, rows: Rows | None, flags: dict[str, Any], callba
     assert hf_cot.__file__.startswith(sys.path[0])
     torch.set_num_threads(1)
     transformers.trainer.DEFAULT_CALLBACKS.append(callback)
-    quiet = {"save_strategy": "no", "eval_strategy": "no", "disable_tqdm": True, "logging_strategy": "no"}
+    flags = flags | {"save_strategy": "no", "eval_strategy": "no", "disable_tqdm": True, "logging_strategy": "no"}
     with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):
-        data = rows and _dataset(hf_cot, rows, Path(folder, "data"))
-        hf_cot.train(data, out=Path(folder, "run"), use_cpu=True, max_steps=10_000, **quiet, **flags)
+        data = _dataset(hf_cot, rows, Path(folder, "data")) if rows else None
+        hf_cot.train(data, out=Path(folder, "run"), use_cpu=True, max_steps=10_000, **flags)

@@ -84,7 +84,7 @@ class LossRunner(Runner):
         """Some cells of the batch, with their logits and their targets. They include all that have a target."""
         positions, embedded = inputs.get("position_ids"), inputs.get("inputs_embeds")
         # Padding is on the right, where causal attention never looks.
-        stock = ({"input_ids": input_ids} if embedded is None else {}) | placed(positions)
+        stock: dict[str, Any] = ({"input_ids": input_ids} if embedded is None else {}) | placed(positions)
         stock |= {"use_cache": False} | inputs
         is_fast = (self.is_gpt2 and (is_static or targets.is_cpu)) or (self.is_packed and embedded is None)
         is_fast = is_fast and input_ids is not None and "attention_mask" not in inputs and not self._is_watched()

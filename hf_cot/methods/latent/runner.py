@@ -143,8 +143,8 @@ class LatentRunner(Runner):
 
     def _loss(self, input_ids: Tensor, latents: Tensor, inputs: dict[str, Any]) -> Tensor:
         """Rows without a latent, such as facts, take the plain pass."""
-        batch = {name: inputs[name].expand_as(input_ids) for name in ("targets", "position_ids") if name in inputs}
-        batch["input_ids"], rows = input_ids, latents.any(1)
+        given = {name: values.expand_as(input_ids) for name, values in inputs.items() if name != "per_token"}
+        batch, rows = given | {"input_ids": input_ids}, latents.any(1)
         losses = torch.zeros_like(input_ids, dtype=torch.float32)
         losses[rows] = self._losses_in_pieces(latents[rows], {name: values[rows] for name, values in batch.items()})
         if not rows.all():
