@@ -4,6 +4,8 @@ The model's own weights and modules are used, so a checkpoint is a stock GPT-2.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from hf_cot.models.fast.matmul import affine
 from hf_cot.models.fast.plans import Plan, take
 from hf_cot.models.fast.tree_attention import TreeAttention
 from hf_cot.models.long.stretches import is_long
+from hf_cot.models.replacing import replacing
 
 # GPT-2's GELU is x · sigmoid(_LINEAR · x + _CUBIC · x³).
 _LINEAR = math.sqrt(8 / math.pi)
@@ -49,6 +52,15 @@ def _gelu(x: Tensor) -> Tensor:
     if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
         return _SigmoidGelu.apply(x)
     return F.gelu(x, approximate="tanh")
+
+
+@contextmanager
+def fast_gelu(model: PreTrainedModel) -> Iterator[None]:
+    """Within it, a GPT-2's own blocks have this GELU too, unless checkpointing would call them again outside it."""
+    with ExitStack() as stack:
+        for block in model.transformer.h if supports(model) and not model.is_gradient_checkpointing else ():
+            stack.enter_context(replacing(block.mlp.act, "forward", _gelu))
+        yield
 
 
 def scored_logits(
