@@ -11,6 +11,7 @@ from transformers import DynamicCache
 
 from hf_cot.methods.latent.cache import cache_name, checkpointing_with, has_plain_cache
 from hf_cot.methods.shared.step_count import StepCount
+from hf_cot.models.fast.gpt2 import fast_gelu
 from hf_cot.models.fast.plans import IGNORED
 from hf_cot.models.positions import rescaled_lengths
 from hf_cot.models.replacing import replacing
@@ -146,7 +147,8 @@ class LatentRunner(Runner):
         given = {name: values.expand_as(input_ids) for name, values in inputs.items() if name != "per_token"}
         batch, rows = given | {"input_ids": input_ids}, latents.any(1)
         losses = torch.zeros_like(input_ids, dtype=torch.float32)
-        losses[rows] = self._losses_in_pieces(latents[rows], {name: values[rows] for name, values in batch.items()})
+        with fast_gelu(self.model):
+            losses[rows] = self._losses_in_pieces(latents[rows], {name: values[rows] for name, values in batch.items()})
         if not rows.all():
             width = int(_last_columns(batch["targets"][~rows] != IGNORED).max()) + 1
             plain = {name: values[~rows, :width] for name, values in batch.items()}
