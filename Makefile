@@ -65,6 +65,8 @@ bench: install
 	$(BIN)/python -m benchmarks.math_data
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.methods
+	$(BIN)/python -m benchmarks.latent
+	$(BIN)/python -m benchmarks.long_rows
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.heads
 	$(BIN)/python -m benchmarks.comparisons

@@ -9,10 +9,13 @@ import shlex
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
+
+import pytest
 
 from hf_cot.store.scores import Score, ScoreSheet
 
@@ -105,6 +108,13 @@ def train(folder, flags, *more):
     outcome = cli(*train_words(folder, flags, *more))
     assert outcome.code == 0, outcome.err
     return outcome
+
+
+def needs_pinned(*libraries):
+    """For a test that holds only with their versions in constraints.txt, which `make test` has."""
+    pins = (REPOSITORY / "constraints.txt").read_text().splitlines()
+    others = [name for name in libraries if f"{name}=={version(name)}" not in pins]
+    return pytest.mark.skipif(bool(others), reason=f"needs the pinned version of {' and '.join(others)}")
 
 
 def read(path):

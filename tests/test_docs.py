@@ -20,7 +20,7 @@ from hf_cot.sweeps.grid import read_sweep
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from hf_cot.training.flags import flag_names, given_settings
 from tests.reasoning_sets import EXPECTED, write_reasoning_sets
-from tests.support import REPOSITORY, blocks, cli, jobs_in_this_process, read, write_sums
+from tests.support import REPOSITORY, blocks, cli, jobs_in_this_process, needs_pinned, read, write_sums
 
 PAGES = [
     path.relative_to(REPOSITORY).as_posix() for path in (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"))
@@ -76,6 +76,7 @@ def test_every_command_in_the_docs_parses(tmp_path, monkeypatch):
             COMMANDS[path].make_context(path[-1], words[len(path) :])
 
 
+@needs_pinned("transformers", "typer")
 def test_the_reference_is_what_the_code_gives():
     pages = make_reference.pages()
     for path, text in pages.items():
@@ -83,6 +84,7 @@ def test_the_reference_is_what_the_code_gives():
     assert not re.search(r"^## .*\n\n(?:```text\n.*\n```\n\n)?## ", pages[make_reference.FOLDER / "python.md"], re.M)
 
 
+@needs_pinned("transformers")
 def test_every_flag_that_a_page_names_exists():
     known = {flag for command in COMMANDS.values() for option in command.params for flag in option.opts}
     known |= {f"--{name}" for name in flag_names()} | {"--help-all", "--num_cpu_threads_per_process", "--num_processes"}

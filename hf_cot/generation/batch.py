@@ -84,6 +84,9 @@ class Reader:
             next_sequence_length=None if first else unread,
             **options,
         )
+        if not first and inputs.get(self.cache_name) is None:
+            # Phi-3 drops its cache past a width, and in transformers 5.17 would then read the last token alone.
+            return self.read(ids, mask, None, None, places)
         output = self.model(**inputs)
         # A model with another kind of state reads the whole row each time.
         kept = output[self.cache_name] if isinstance(output.get(self.cache_name), Cache) else None

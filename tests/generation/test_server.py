@@ -14,7 +14,7 @@ import pytest
 import hf_cot
 from hf_cot.generation.batch import Reader
 from tests.generation.servers import SCRIPT
-from tests.support import cli, read, refusal
+from tests.support import cli, needs_pinned, read, refusal
 from tests.tasks.test_twohop import row_of, write_queries
 from tests.training.children import forked, free_port
 
@@ -170,6 +170,7 @@ def transformers_command(words):
     entry_points(group="console_scripts")["transformers"].load()()
 
 
+@needs_pinned("transformers")  # an older server does not list the model that it was started with
 def test_transformers_serve_gives_the_local_predictions_and_really_samples(trained, tmp_path):
     run, port = shutil.copytree(trained, tmp_path / "runs") / "direct", free_port()
     words = ["serve", str(run), "--host", "127.0.0.1", "--port", port, "--device", "cpu", "--log-level", "error"]
