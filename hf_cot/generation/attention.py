@@ -51,7 +51,8 @@ def _attention(
     rows, heads, columns, width = value.shape
     capacity, scale = value.stride(1) // width, options.get("scaling") or query.shape[3] ** -0.5
     scores = (query * scale).reshape(rows, heads, -1, query.shape[3]) @ key.mT
-    weights = (scores if mask is None else scores.where(mask, -torch.inf)).softmax(-1)
+    # Not -inf: a query that is padding reads nothing, and its NaN would reach the row's later tokens.
+    weights = (scores if mask is None else scores.where(mask, torch.finfo(scores.dtype).min)).softmax(-1)
     # A weighted sum of a table's rows is what `embedding_bag` is for, and it fetches them ahead of their use.
     table = value.as_strided(((rows * heads - 1) * capacity + columns, width), (width, 1))
     places, starts = _bags(rows * heads, capacity, columns, scores.shape[2])

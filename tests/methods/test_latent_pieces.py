@@ -100,7 +100,9 @@ def test_a_target_before_the_last_latent_has_its_loss_too():
 
 
 @pytest.mark.parametrize(("family", "kind"), [("gpt2", "hidden"), ("llama", "soft"), ("mistral", "hidden")])
-def test_training_and_generation_read_each_token_once(family, kind):
+def test_training_and_generation_read_each_token_once(family, kind, monkeypatch):
+    # As in a large batch, a piece of one column takes the attention for one token, also where a row has padding.
+    monkeypatch.setattr("hf_cot.generation.attention._FEWEST_VALUES", 0)
     model, read = model_of(family, kind), []
     prompts = [prompt for prompt, _ in ROWS]
     with without_runner(model), torch.no_grad():
