@@ -76,6 +76,7 @@ def test_the_losses_and_gradients_are_those_of_a_pass_for_each_latent(family, ki
     torch.testing.assert_close([weight.grad for weight in trained(model)], gradients, atol=2e-4, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_checkpointing_keeps_less_and_repeats_the_dropout():
     def step(model):
         kept = []

@@ -58,8 +58,9 @@ def _gelu(x: Tensor) -> Tensor:
 def fast_gelu(model: PreTrainedModel) -> Iterator[None]:
     """Within it, a GPT-2's own blocks have this GELU too, unless checkpointing would call them again outside it."""
     with ExitStack() as stack:
-        for block in model.transformer.h if supports(model) and not model.is_gradient_checkpointing else ():
-            stack.enter_context(replacing(block.mlp.act, "forward", _gelu))
+        for block in model.transformer.h if supports(model) else ():
+            if not block.gradient_checkpointing:
+                stack.enter_context(replacing(block.mlp.act, "forward", _gelu))
         yield
 
 
