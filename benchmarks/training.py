@@ -27,7 +27,7 @@ from hf_cot.tasks.composition.builder import build_composition
 from hf_cot.tasks.composition.settings import CompositionSettings
 from hf_cot.training.config import build_config
 from hf_cot.training.examples import Example, Examples
-from hf_cot.training.overhead import keep_freed_memory
+from hf_cot.training.overhead import keeping_freed_memory
 
 CUDA = torch.cuda.is_available()
 
@@ -123,12 +123,12 @@ def floor(size: Size, dropout: float, turns: TakeTurns) -> None:
     operands = {
         (n, k, m): (new(n, k, requires_grad=True), new(k, m, requires_grad=True), new(n, m)) for n, k, m in set(shapes)
     }
-    keep_freed_memory()  # as hf_cot's trainer does, so that page faults do not raise the floor
-    while True:
-        for shape in shapes:
-            x, weight, grad = operands[shape]
-            torch.autograd.grad(affine(x, weight, None), (x, weight), grad)
-        turns.on_step_end()
+    with keeping_freed_memory():  # as hf_cot's trainer does, so that page faults do not raise the floor
+        while True:
+            for shape in shapes:
+                x, weight, grad = operands[shape]
+                torch.autograd.grad(affine(x, weight, None), (x, weight), grad)
+            turns.on_step_end()
 
 
 def main() -> None:

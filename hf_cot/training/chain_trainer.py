@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from hf_cot.models.looped import shares_blocks, unshared_weights
 from hf_cot.models.runner import runner_of
 from hf_cot.store.layout import METHOD_WEIGHTS
 from hf_cot.training.muon import muon_optimizer
-from hf_cot.training.overhead import keep_freed_memory, look_for_lomo_once
+from hf_cot.training.overhead import keeping_freed_memory, looking_for_lomo_once
 from hf_cot.training.own_weights import OwnWeightsCallback
 from hf_cot.training.progress import Progress
 from hf_cot.training.ranks import is_main
@@ -179,11 +180,9 @@ class ChainTrainer(ResumableTrainer):
         if self.own_weights:
             require(not self.is_fsdp_enabled, "FSDP cannot train a method's own weights. Launch with DDP.")
             self.add_callback(OwnWeightsCallback(self.own_weights.to(self.args.device)))
-        look_for_lomo_once()
-        if self.args.device.type == "cpu":
-            keep_freed_memory()
         try:
-            super().train_or_resume()
+            with looking_for_lomo_once(), keeping_freed_memory() if self.args.device.type == "cpu" else nullcontext():
+                super().train_or_resume()
         finally:
             self.bar.close()
 
