@@ -101,6 +101,7 @@ class _Forker:
             os.close(written)
 
     def begin(self, job: Job) -> None:
+        job.log.touch()  # this process may end before a worker opens it
         with suppress(BrokenPipeError):  # it has ended, which `status` reports
             self.process.stdin.write(f"{json.dumps([job.name, str(job.log), str(job.lock), job.calls])}\n".encode())
             self.process.stdin.flush()

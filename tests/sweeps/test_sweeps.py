@@ -126,6 +126,14 @@ def test_no_run_disturbs_the_next_and_each_failure_has_its_cause(tmp_path, place
     assert ends == {"first": 0, "twice": "An earlier run was here.", "last": 0}
 
 
+def test_each_run_fails_by_name_if_the_process_that_forks_them_cannot_start(tmp_path):
+    jobs = [Job(name, [], tmp_path / f"{name}.log") for name in "ab"]
+    places = [{"PYTHONIOENCODING": "no such encoding"}] * 2
+    ends = {job.name: status and _failure(job, status) for job, status in run_jobs(jobs, places)}
+    assert ends.keys() == {"a", "b"}
+    assert all(ends.values())
+
+
 def test_forked_runs_side_by_side_have_the_weights_of_runs_alone(tmp_path, graph_folder):
     flags = f"dataset_name: {graph_folder}, n_embd: 16, max_steps: 3, dropout: 0.1, eval_strategy: no"
     file = written(tmp_path, f"train: {{{flags}, max_eval_samples: 2, warmup_steps: 0}}\nseeds: [0, 1, 2]")
