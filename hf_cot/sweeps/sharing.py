@@ -4,10 +4,10 @@ import re
 import signal
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import psutil
 
-from hf_cot.core.errors import HfCotError
 from hf_cot.sweeps.processes import Call, Job
 
 # What a run is allowed on the GPU: for CUDA itself, and for each parameter four times what training it takes, which
@@ -24,15 +24,10 @@ def _saved_parameters(name: str, revision: str | None, trust_remote_code: bool) 
     return load_without_weights(name, trust_remote_code, revision, dtype="auto").num_parameters()
 
 
-def _parameters(call: Call) -> int:
-    """Of the model that a call trains or reads. One from scratch is counted as a GPT-2 without its embeddings."""
+def _trained_parameters(flags: dict[str, Any]) -> int:
+    """A model from scratch is counted as a GPT-2 without its embeddings."""
     from hf_cot.models.symbols import named_config
-    from hf_cot.training.config import resolve
 
-    function, keywords = call
-    if function != "train":
-        return _saved_parameters(keywords["run"], None, keywords["trust_remote_code"])
-    flags = resolve(keywords)
     if flags["model_name_or_path"]:
         return _saved_parameters(flags["model_name_or_path"], flags["model_revision"], flags["trust_remote_code"])
     if flags["model_config"]:
@@ -41,13 +36,26 @@ def _parameters(call: Call) -> int:
     return 12 * flags["n_layer"] * flags["n_loops"] * flags["n_embd"] ** 2
 
 
+def _parameters(call: Call) -> int:
+    """Of the largest model that a call trains or reads, which may be a teacher."""
+    from hf_cot.training.config import resolve
+    from hf_cot.training.teachers import teachers_of
+
+    function, keywords = call
+    if function != "train":
+        return _saved_parameters(keywords["run"], None, keywords["trust_remote_code"])
+    flags = resolve(keywords)
+    read = (_saved_parameters(each.place, None, flags["trust_remote_code"]) for each in teachers_of(flags).values())
+    return max([_trained_parameters(flags), *read])
+
+
 def runs_per_gpu(pending: list[Job]) -> int:
     """As many of the largest as the memory of each GPU, and of the host, should hold."""
     import torch
 
     gpus = [torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count())]
     if gpus:
-        with suppress(HfCotError):  # the run itself says what is wrong with its model
+        with suppress(Exception):  # a model's own code may raise anything, and the run itself says what is wrong
             needed = _GPU_BYTES + _GPU_BYTES_PER_PARAMETER * max(_parameters(job.calls[0]) for job in pending)
             return max(1, int(min(min(gpus) / needed, psutil.virtual_memory().total / len(gpus) / _HOST_BYTES)))
     return 1

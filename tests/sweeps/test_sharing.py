@@ -27,6 +27,10 @@ def job(folder, name="run", **flags):
     return Job(name, [("train", flags)], folder / f"{name}.log")
 
 
+def tuning(folder, model):
+    return job(folder, model_name_or_path=str(model), dataset_name="rows")
+
+
 def test_runs_go_round_the_visible_gpus_as_far_as_the_cores_allow(machine):
     def gpus(*arguments):
         return "".join(place["CUDA_VISIBLE_DEVICES"] for place in slots(*arguments))
@@ -44,11 +48,23 @@ def test_the_largest_model_and_the_hosts_memory_decide_how_many_share_a_gpu(mach
     small, papers = job(tmp_path), job(tmp_path, n_layer=8, n_embd=768)
     machine()
     assert [runs_per_gpu(jobs) for jobs in ([small], [small, papers])] == [26, 12]
-    assert runs_per_gpu([small, job(tmp_path, model_name_or_path=str(large))]) == 1
+    assert runs_per_gpu([small, tuning(tmp_path, large)]) == 1
     assert runs_per_gpu([Job("read", [("evaluate", {"run": str(large), "trust_remote_code": False})], tmp_path)]) == 1
-    assert runs_per_gpu([job(tmp_path, model_name_or_path=str(tmp_path))]) == 1  # the run will say that it is no model
+    assert runs_per_gpu([tuning(tmp_path, tmp_path)]) == 1  # the run will say that it is no model
     machine("0,1", host_gb=24)
     assert runs_per_gpu([small]) == 3
+
+
+def test_a_teacher_counts_and_a_model_that_cannot_be_built_stops_no_sweep(machine, tmp_path):
+    from transformers import Qwen2Config, T5Config
+
+    Qwen2Config().save_pretrained(large := tmp_path / "large")
+    T5Config().save_pretrained(not_causal := tmp_path / "t5")
+    Qwen2Config(num_hidden_layers=1, hidden_size=64, intermediate_size=64).save_pretrained(small := tmp_path / "small")
+    machine()
+    students = [job(tmp_path, method="distill", teacher=str(teacher)) for teacher in (small, large)]
+    assert [runs_per_gpu([each]) for each in (tuning(tmp_path, small), *students)] == [18, 18, 1]
+    assert runs_per_gpu([tuning(tmp_path, not_causal)]) == 1
 
 
 # A run that needs the whole of a GPU, which it holds until a second has found that taken.
