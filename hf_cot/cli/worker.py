@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -16,6 +17,7 @@ from filelock import FileLock
 from hf_cot import api
 from hf_cot.cli import clean_exit
 from hf_cot.core.notices import is_first_rank
+from hf_cot.store.layout import EVAL_RESULTS
 
 
 def _stop_with_the_sweep() -> None:
@@ -24,7 +26,10 @@ def _stop_with_the_sweep() -> None:
 
 
 def make_calls(calls: list[tuple[str, dict[str, Any]]]) -> None:
+    """They are made again after a cluster has preempted the job, or after it found no room on a GPU."""
     for name, keywords in calls:
+        if name == "evaluate" and keywords.get("out") and Path(keywords["out"], EVAL_RESULTS).is_file():
+            continue  # it would refuse a folder that holds results
         listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
         print(f">>> hf_cot.{name}({listed})", flush=True)
         getattr(api, name)(**keywords)

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from hf_cot.cli.worker import make_calls
 from hf_cot.sweeps.processes import Job, slots
 from hf_cot.sweeps.runner import _ends
 from hf_cot.sweeps.sharing import runs_per_gpu
+from tests.support import snapshot
 
 
 @pytest.fixture
@@ -102,3 +104,13 @@ def test_a_run_that_finds_no_room_goes_on_alone_and_no_other_failure_is_tried_ag
         ("broken", 1),
     ]
     assert started in (["a", "b", "broken", "a"], ["a", "b", "broken", "b"])
+
+
+def test_a_second_try_passes_over_an_evaluation_that_the_first_saved(text_model, math_folder, tmp_path):
+    given = {"run": str(text_model), "dataset": str(math_folder), "max_samples": 2, "max_new_tokens": 2}
+    calls = [("evaluate", given | {"out": str(tmp_path / name)}) for name in ("first", "second")]
+    make_calls(calls[:1])
+    saved = snapshot(tmp_path / "first")
+    make_calls(calls)
+    assert snapshot(tmp_path / "first") == saved
+    assert (tmp_path / "second" / "eval_results.json").is_file()
