@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from hf_cot.cli.worker import make_calls
 from hf_cot.sweeps.processes import Job, slots
 from hf_cot.sweeps.runner import _ends
 from hf_cot.sweeps.sharing import runs_per_gpu
+from tests.support import snapshot
 
 
 @pytest.fixture
@@ -25,6 +27,10 @@ def machine(monkeypatch):
 
 def job(folder, name="run", **flags):
     return Job(name, [("train", flags)], folder / f"{name}.log")
+
+
+def tuning(folder, model):
+    return job(folder, model_name_or_path=str(model), dataset_name="rows")
 
 
 def test_runs_go_round_the_visible_gpus_as_far_as_the_cores_allow(machine):
@@ -44,11 +50,23 @@ def test_the_largest_model_and_the_hosts_memory_decide_how_many_share_a_gpu(mach
     small, papers = job(tmp_path), job(tmp_path, n_layer=8, n_embd=768)
     machine()
     assert [runs_per_gpu(jobs) for jobs in ([small], [small, papers])] == [26, 12]
-    assert runs_per_gpu([small, job(tmp_path, model_name_or_path=str(large))]) == 1
+    assert runs_per_gpu([small, tuning(tmp_path, large)]) == 1
     assert runs_per_gpu([Job("read", [("evaluate", {"run": str(large), "trust_remote_code": False})], tmp_path)]) == 1
-    assert runs_per_gpu([job(tmp_path, model_name_or_path=str(tmp_path))]) == 1  # the run will say that it is no model
+    assert runs_per_gpu([tuning(tmp_path, tmp_path)]) == 1  # the run will say that it is no model
     machine("0,1", host_gb=24)
     assert runs_per_gpu([small]) == 3
+
+
+def test_a_teacher_counts_and_a_model_that_cannot_be_built_stops_no_sweep(machine, tmp_path):
+    from transformers import Qwen2Config, T5Config
+
+    Qwen2Config().save_pretrained(large := tmp_path / "large")
+    T5Config().save_pretrained(not_causal := tmp_path / "t5")
+    Qwen2Config(num_hidden_layers=1, hidden_size=64, intermediate_size=64).save_pretrained(small := tmp_path / "small")
+    machine()
+    students = [job(tmp_path, method="distill", teacher=str(teacher)) for teacher in (small, large)]
+    assert [runs_per_gpu([each]) for each in (tuning(tmp_path, small), *students)] == [18, 18, 1]
+    assert runs_per_gpu([tuning(tmp_path, not_causal)]) == 1
 
 
 # A run that needs the whole of a GPU, which it holds until a second has found that taken.
@@ -86,3 +104,13 @@ def test_a_run_that_finds_no_room_goes_on_alone_and_no_other_failure_is_tried_ag
         ("broken", 1),
     ]
     assert started in (["a", "b", "broken", "a"], ["a", "b", "broken", "b"])
+
+
+def test_a_second_try_passes_over_an_evaluation_that_the_first_saved(text_model, math_folder, tmp_path):
+    given = {"run": str(text_model), "dataset": str(math_folder), "max_samples": 2, "max_new_tokens": 2}
+    calls = [("evaluate", given | {"out": str(tmp_path / name)}) for name in ("first", "second")]
+    make_calls(calls[:1])
+    saved = snapshot(tmp_path / "first")
+    make_calls(calls)
+    assert snapshot(tmp_path / "first") == saved
+    assert (tmp_path / "second" / "eval_results.json").is_file()
