@@ -110,10 +110,13 @@ def train(folder, flags, *more):
     return outcome
 
 
+def is_pinned(library):
+    """Whether it has its version in constraints.txt, as it does in `make test` and not in `make test-floors`."""
+    return f"{library}=={version(library)}" in (REPOSITORY / "constraints.txt").read_text().splitlines()
+
+
 def needs_pinned(*libraries):
-    """For a test that holds only with their versions in constraints.txt, which `make test` has."""
-    pins = (REPOSITORY / "constraints.txt").read_text().splitlines()
-    others = [name for name in libraries if f"{name}=={version(name)}" not in pins]
+    others = [name for name in libraries if not is_pinned(name)]
     return pytest.mark.skipif(bool(others), reason=f"needs the pinned version of {' and '.join(others)}")
 
 

@@ -60,7 +60,7 @@ def sweep(
 ) -> None:
     """Run a grid of settings and seeds, and write its report. Run it again to resume."""
     from hf_cot.core.yaml_files import read_yaml
-    from hf_cot.sweeps.processes import importing_ahead
+    from hf_cot.sweeps.forks import importing_ahead
     from hf_cot.sweeps.stamp import Stamp
 
     _collect_seldom()

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+# A sweep sets this variable for a run that is not alone on its GPU.
+SHARES_GPU = "HF_COT_SHARES_GPU"
 _Result = TypeVar("_Result")
 
 

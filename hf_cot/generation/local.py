@@ -10,7 +10,6 @@ from random import Random
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedTokenizerBase
 
 from hf_cot.core.errors import HfCotError
@@ -24,6 +23,7 @@ from hf_cot.models.fast.matmul import fast_matmul_if_large
 from hf_cot.models.fast.packed_weights import packable_layers, packed_weights
 from hf_cot.models.fast.top_tokens import top_tokens
 from hf_cot.models.long.attention import long_attention
+from hf_cot.models.padding import without_cudnn_attention
 from hf_cot.models.positions import rescaled_lengths
 
 # Waiting rows join a batch once it is down to this share of its size. Each time, its cache is copied.
@@ -75,12 +75,7 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
     was_training, modes = model.training, [(module, module.training) for module in model.modules()]
     model.eval()
     try:
-        # cuDNN's attention is reported to give wrong greedy output on padded batches (pytorch 193893).
-        with (
-            torch.no_grad(),
-            long_attention(),
-            sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
-        ):
+        with torch.no_grad(), long_attention(), without_cudnn_attention():
             yield
     finally:
         model.train(was_training)  # which also chooses its kernels

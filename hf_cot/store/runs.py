@@ -37,6 +37,7 @@ from hf_cot.store.scores import ScoreSheet
 FORMAT_VERSION = 2
 # The rules by which outputs become scores: the judge, the default limits, and which questions are left out.
 SCORING = 2
+SHARED_GPU = "train_shared_gpu"
 RECORD = "hf_cot_run.json"
 EVAL_FORMAT_VERSION = 2
 EXTENDED = (
@@ -302,7 +303,8 @@ class RunRecord:
         results = self.train_results()
         trained = results["train_tokens"]
         tokens = None if trained is None else trained + results.get("sampled_tokens", 0)
-        own = {"tokens": tokens, "seconds": results["train_runtime"] - results["train_eval_runtime"]}
+        seconds = None if results.get(SHARED_GPU) else results["train_runtime"] - results["train_eval_runtime"]
+        own = {"tokens": tokens, "seconds": seconds}
         if not (with_earlier and self.settings["init_from"]):
             return own
         before = {name: results.get(f"earlier_{name}") for name in own}

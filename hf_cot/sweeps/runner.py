@@ -19,8 +19,9 @@ from hf_cot.sweeps.datasets import Datasets
 from hf_cot.sweeps.evaluated import PlannedEvaluation, arm_evaluations, untuned_evaluation
 from hf_cot.sweeps.grid import Sweep
 from hf_cot.sweeps.labels import on_labelled_rows
+from hf_cot.sweeps.places import run_jobs
 from hf_cot.sweeps.planned import PlannedRun
-from hf_cot.sweeps.processes import Call, Job, run_jobs, slots
+from hf_cot.sweeps.processes import Call, Job, slots
 from hf_cot.sweeps.sharing import found_no_room, runs_per_gpu, shared_gpus
 from hf_cot.sweeps.sources import sources_of
 from hf_cot.sweeps.stamp import Stamp

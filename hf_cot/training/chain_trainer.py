@@ -19,6 +19,7 @@ from hf_cot.evaluation.evaluator import Evaluation, Evaluator
 from hf_cot.models.looped import shares_blocks, unshared_weights
 from hf_cot.models.runner import runner_of
 from hf_cot.store.layout import METHOD_WEIGHTS
+from hf_cot.store.runs import SHARED_GPU
 from hf_cot.training.muon import muon_optimizer
 from hf_cot.training.overhead import keeping_freed_memory, looking_for_lomo_once
 from hf_cot.training.own_weights import OwnWeightsCallback
@@ -162,7 +163,7 @@ class ChainTrainer(ResumableTrainer):
         metrics = found.keyed(metric_key_prefix)
         self.eval_seconds += time.perf_counter() - start
         if eval_dataset is None:
-            self.log(found.keyed() | self.counts | {"train_seconds": trained})
+            self.log(found.keyed() | self.counts | ({} if self.has_shared_gpu else {"train_seconds": trained}))
             self.state.log_history[-1]["scores"] = found.records()  # the history keeps rows, which no logger takes
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
@@ -201,4 +202,5 @@ class ChainTrainer(ResumableTrainer):
             "train_steps_per_second": steps / seconds,
             "train_samples_per_second": steps * self.global_batch * self.row_count / len(self.train_dataset) / seconds,
             **self.counts,
+            **({SHARED_GPU: 1} if self.has_shared_gpu else {}),
         }

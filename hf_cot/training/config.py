@@ -209,6 +209,11 @@ def _check_libraries(args: SFTConfig) -> None:
 def build_config(given: dict[str, Any]) -> RunConfig:
     _check_launcher()
     values = resolve(given)
+    # TRL's loss reads the head's weights without calling it, and an older FSDP then never reduces their gradients.
+    require(
+        not (uses_fsdp() and values["model_name_or_path"]) or torch.__version__ >= "2.13",
+        f"Tuning under FSDP needs torch 2.13 or later, not {torch.__version__}. Upgrade it, or launch with DDP.",
+    )
     try:
         groups: list[Any] = [
             group(**{field.name: values[field.name] for field in fields(group) if field.init})
@@ -223,6 +228,8 @@ def build_config(given: dict[str, Any]) -> RunConfig:
     )
     require(not uses_fsdp() or scratch.n_loops == 1, "FSDP cannot share weights between blocks. Launch with DDP.")
     _check_libraries(trainer)
+    if trainer.device.type == "cpu":  # several ranks have `cpu:0`, to which transformers 5.17 cannot load a checkpoint
+        trainer._setup_devices = torch.device("cpu")
     # With several GPUs and no launcher, Trainer would multiply the batch by their number through DataParallel.
     trainer._n_gpu = min(trainer.n_gpu, 1)
     trainer.per_device_eval_batch_size = trainer.per_device_eval_batch_size or BATCH_SIZE  # beside the optimiser

@@ -1,6 +1,7 @@
 """What makes a Trainer safe to kill: hashed checkpoints, and a resume that repeats and skips nothing."""
 
 import math
+import os
 import re
 import shutil
 import signal
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
+from hf_cot.core.cores import SHARES_GPU
 from hf_cot.core.errors import HfCotError, first_line, require
 from hf_cot.core.files import write_json_lines
 from hf_cot.core.notices import notify
@@ -75,6 +77,8 @@ class ResumableTrainer(Trainer):
         self.saved_step, self.is_evaluation_due = 0, False
         self.add_callback(_Events(self))
         self.started, self.eval_seconds = time.perf_counter(), 0.0
+        self.has_shared_gpu = SHARES_GPU in os.environ
+        """Its seconds then depend on the other runs, and are no cost of its own."""
 
     def _newest_complete(self) -> Path | None:
         for folder in reversed(checkpoint_folders(self.folder).values()):
@@ -140,6 +144,7 @@ class ResumableTrainer(Trainer):
             "last_logged_step": self._globalstep_last_logged,
             "seconds": self.seconds,
             "eval_seconds": self.eval_seconds,
+            "has_shared_gpu": self.has_shared_gpu,
             "is_evaluation_due": self.is_evaluation_due,
         }
 
@@ -147,6 +152,7 @@ class ResumableTrainer(Trainer):
         self._tr_loss += progress["unlogged_loss"]
         self._globalstep_last_logged = progress["last_logged_step"]
         self.started, self.eval_seconds = time.perf_counter() - progress["seconds"], progress["eval_seconds"]
+        self.has_shared_gpu |= progress.get("has_shared_gpu", False)
         # The run may have been given more steps, or other intervals, since the checkpoint.
         self.state.compute_steps(self.args, self.state.max_steps)
         schedule = self.lr_scheduler

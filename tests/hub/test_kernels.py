@@ -8,7 +8,7 @@ import pytest
 
 from hf_cot.models.loading import load_model
 from tests import support
-from tests.support import read, save_text_model, train_words
+from tests.support import needs_pinned, read, save_text_model, train_words
 
 KERNEL = "kernels-community/flash-attn2"
 
@@ -31,6 +31,7 @@ def test_layers_are_not_swapped_for_the_hubs_when_training_begins(text_model):
     assert not load_model(str(text_model)).train().use_kernels
 
 
+@needs_pinned("transformers")  # which installs `kernels`
 def test_an_attention_from_the_hub_needs_trust(client, asked, text_model, math_folder, graph_folder, tmp_path):
     named = with_config(text_model, tmp_path / "named", attn_implementation=KERNEL)
     for words in (

@@ -13,7 +13,7 @@ import hf_cot
 from hf_cot.hub.model_card import model_card
 from hf_cot.models.runner import causal_model, without_runner
 from tests.methods import plain
-from tests.support import cli, read, refusal, save_text_model, text_tokenizer, train, train_words
+from tests.support import cli, needs_pinned, read, refusal, save_text_model, text_tokenizer, train, train_words
 
 QUICK = {"eval_strategy": "no", "max_eval_samples": 6, "warmup_steps": 1, "learning_rate": 0.02}
 KINDS = ["hidden", "soft", "pause", "looped"]
@@ -132,7 +132,7 @@ def test_an_adapter_with_latents_loads_in_stock_peft_and_merges(kind, tied, math
 
 
 @pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
-@pytest.mark.parametrize("name", ["cache", "past_key_values"])
+@pytest.mark.parametrize("name", [pytest.param("cache", marks=needs_pinned("transformers")), "past_key_values"])
 @torch.no_grad()
 def test_a_cache_is_seen_under_either_name(runs, name):
     run = runs["hidden"]

@@ -3,6 +3,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_cot.models.dropout import switch_off_dropout
+from hf_cot.training.config import CHECKPOINTING
+from tests.support import is_pinned
 
 SHAPE = {"vocab_size": 20, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 EXPERTS = {"intermediate_size": 16, "num_key_value_heads": 2, "num_local_experts": 4, "router_jitter_noise": 0.5}
@@ -32,12 +34,13 @@ def test_training_has_the_gradients_of_evaluation_and_still_recomputes_activatio
     expected = gradient()
     model.train()
     assert not torch.allclose(gradient(), expected)
-    model.activation_checkpointing_enable()
+    getattr(model, f"{CHECKPOINTING}_enable")()
     config = model.config.to_dict()
     switch_off_dropout(model)
     blocks = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
     next(blocks[0].children()).register_forward_pre_hook(lambda *_: passes.append(1))
     torch.testing.assert_close(gradient(), expected)
-    assert len(passes) == (1 if family == "falcon" else 2)  # its blocks read their rates from the config
+    is_falcon = family == "falcon" and is_pinned("transformers")  # its blocks read their rates from the config
+    assert len(passes) == (1 if is_falcon else 2)
     assert all(module.training for module in model.modules())
     assert model.config.to_dict() == config

@@ -1,16 +1,22 @@
 """Several runs on each GPU. Only the GPUs' number and their memory are pretended."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from hf_cot.cli.worker import make_calls
+from hf_cot.core.cores import SHARES_GPU
+from hf_cot.report.sections.methods import methods
+from hf_cot.store.study import open_study
 from hf_cot.sweeps.processes import Job, slots
 from hf_cot.sweeps.runner import _ends
 from hf_cot.sweeps.sharing import runs_per_gpu
-from tests.support import snapshot
+from tests.report.studies import tables
+from tests.support import TINY_MODEL, history, snapshot, train
 
 
 @pytest.fixture
@@ -96,7 +102,7 @@ def test_a_run_that_finds_no_room_goes_on_alone_and_no_other_failure_is_tried_ag
             return subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
     machine()
-    monkeypatch.setattr("hf_cot.sweeps.processes.start", start)
+    monkeypatch.setattr("hf_cot.sweeps.places.start", start)
     jobs = [job(tmp_path, name) for name in ("a", "b", "broken")]
     assert sorted((each.name, status) for each, status in _ends(jobs, 3, None, None)) == [
         ("a", 0),
@@ -114,3 +120,17 @@ def test_a_second_try_passes_over_an_evaluation_that_the_first_saved(text_model,
     make_calls(calls)
     assert snapshot(tmp_path / "first") == saved
     assert (tmp_path / "second" / "eval_results.json").is_file()
+
+
+def test_a_report_gives_no_seconds_for_a_run_that_has_shared_a_gpu(machine, graph_folder, tmp_path, monkeypatch):
+    machine("3,5")
+    assert [SHARES_GPU in slots(jobs, 9)[0] for jobs in (2, 3)] == [False, True]
+    monkeypatch.undo()
+    flags = f"{TINY_MODEL} --dataset_name {graph_folder} --max_eval_samples 2 --eval_steps 1 --max_steps"
+    train(tmp_path / "alone", flags, 2)
+    with mock.patch.dict(os.environ, {SHARES_GPU: "1"}):
+        train(tmp_path / "shared", flags, 1)
+    train(tmp_path / "shared", flags, 2)  # it goes on alone
+    header, *rows = tables(list(methods(open_study(tmp_path))))["cost"]
+    assert [row[header.index("seconds")] == "not recorded" for row in rows] == [False, True]
+    assert not any("train_seconds" in entry for entry in history(tmp_path / "shared"))

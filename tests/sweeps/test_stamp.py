@@ -172,6 +172,6 @@ def test_what_a_stamp_could_not_watch_is_checked_each_time(tmp_path, text):
 
 
 def test_reading_a_stamp_and_printing_a_sweep_need_no_torch():
-    modules = "sweeps.stamp sweeps.summary sweeps.processes data.building models.identity"
+    modules = "sweeps.stamp sweeps.summary sweeps.forks data.building models.identity"
     code = f"import sys, {', '.join(f'hf_cot.{name}' for name in modules.split())}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, check=False).returncode == 0

@@ -13,7 +13,8 @@ from hf_cot import HfCotError
 from hf_cot.plugins.arguments import SCRATCH_DEFAULTS
 from hf_cot.sweeps.datasets import Datasets, typed_data
 from hf_cot.sweeps.grid import read_sweep
-from hf_cot.sweeps.processes import Job, run_jobs, slots
+from hf_cot.sweeps.places import run_jobs
+from hf_cot.sweeps.processes import Job, slots
 from hf_cot.sweeps.runner import _failure
 from hf_cot.tasks.composition import DEMO_SETTINGS
 from tests.support import cli, jobs_in_this_process, read, refusal, snapshot, weights, write_sums

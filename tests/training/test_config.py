@@ -1,4 +1,5 @@
 import pytest
+from torch.torch_version import TorchVersion
 
 from hf_cot.training import parse_config
 from tests.support import REPOSITORY, TINY_MODEL, cli, refusal, snapshot, train, train_words
@@ -168,3 +169,13 @@ def test_accelerate_reads_the_launch_configs(name):
 
     config = load_config_from_file(str(REPOSITORY / f"recipes/accelerate/{name}.yaml"))
     assert config.distributed_type == {"ddp": "MULTI_GPU", "fsdp": "FSDP"}[name]
+
+
+def test_tuning_under_an_fsdp_that_would_not_reduce_the_heads_gradients_is_refused(
+    text_model, math_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    monkeypatch.setenv("FSDP_VERSION", "2")
+    monkeypatch.setattr("torch.__version__", TorchVersion("2.11.0+cu130"))
+    flags = "--model_name_or_path", text_model, "--dataset_name", math_folder, "--output_dir", tmp_path
+    assert "needs torch 2.13" in refusal("train", *flags)

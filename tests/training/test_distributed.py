@@ -25,6 +25,8 @@ from tests.training.children import Child, rank_environments, signal_after
 
 SCHEDULE = "--use_cpu --max_steps 8 --logging_steps 2 --eval_steps 4 --save_steps 4 --per_device_eval_batch_size 2"
 
+tunes_under_fsdp = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older torch is refused")
+
 
 def two_ranks(words, logs, faults=((), ())):
     ranks = enumerate(rank_environments())
@@ -121,7 +123,7 @@ def forbid_whole_models():
     PreTrainedModel.from_pretrained = None
 
 
-@pytest.mark.parametrize("mode", ["scratch", "lora", "full"])
+@pytest.mark.parametrize("mode", ["scratch", *(pytest.param(x, marks=tunes_under_fsdp) for x in ("lora", "full"))])
 def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder, text_model, tmp_path, mode):
     tuned = f"{SCHEDULE} --model_name_or_path {text_model} --dataset_name {math_folder} --max_new_tokens 4"
     flags = {"scratch": f"{scratch} --optimizer adamw", "lora": f"{tuned} --use_peft"}.get(mode, tuned)
@@ -137,6 +139,7 @@ def test_fsdp_on_two_ranks_resumes_and_matches_one_process(scratch, math_folder,
     assert_close_runs(tmp_path / "two", tmp_path / "one")
 
 
+@tunes_under_fsdp
 def test_fsdp_refuses_to_pack_rows_that_would_read_each_other(math_folder, text_model, tmp_path):
     flags, sharded = f"--use_cpu --dataset_name {math_folder} --max_steps 1 --max_new_tokens 1", [[(use_fsdp,)]] * 2
     for model, code in ((save_text_model(tmp_path / "bloom", "bloom"), 1), (text_model, 0)):

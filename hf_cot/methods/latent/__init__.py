@@ -12,6 +12,7 @@ from hf_cot.methods.latent.runner import LATENT, LatentRunner, reads_only_embedd
 from hf_cot.methods.shared.curriculum import CurriculumSettings, CurriculumTrainer
 from hf_cot.methods.shared.step_count import StepCount, fit_step_count, prompts_and_steps
 from hf_cot.models.encoding import encode_prompts
+from hf_cot.models.padding import without_cudnn_attention
 from hf_cot.plugins.form import Form
 from hf_cot.plugins.method import Method
 from hf_cot.plugins.registry import register_method
@@ -80,6 +81,10 @@ class LatentTrainer(CurriculumTrainer):
         self.runner = LatentRunner(self.model, self.vocabulary, state | {"steps": count or StepCount(0, most)})
         longest = max(self._steps_written(row) for rows in self.rows() for row in rows)
         self.plan(0 if self.reasoning == "direct" else min(longest, most + 1))
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        with without_cudnn_attention():  # the runner pads on the left, to put the rows' latents in the same columns
+            return super().training_step(*args, **kwargs)
 
     def _steps_written(self, row: Chain) -> int:
         return len(self.data.form.places(len(row["steps"])))

@@ -33,7 +33,7 @@ def _costs(study: Study) -> Table:
         rows.append([cell.label, runs[0].method, runs[0].settings["reasoning"], *accuracies, steps, *costs])
     note = (
         "Means over seeds. Tokens are those trained on and those sampled, each once, however many passes or loops it "
-        "takes. Seconds leave out evaluation, and compare only runs on one machine."
+        "takes. Seconds leave out evaluation, and compare only runs on one machine. A run that shared a GPU has none."
     )
     return Table("cost", "Answer accuracy and cost", rows, note, labels=3)
 
