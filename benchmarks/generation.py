@@ -1,4 +1,4 @@
-"""python -m benchmarks.generation [--model NAME] [--prompts 128] [--baseline-prompts 32] [--gguf FILE] [...]
+"""python -m benchmarks.generation [--model NAME] [--prompts 256] [--baseline-prompts 32] [--gguf FILE] [...]
 
 Greedy outputs of 128 tokens for prompts of 96 random tokens, at hf_cot's default batch. No token ends an output.
 Each baseline has the first few prompts as one batch. llama.cpp is timed if --gguf names the model in float32.
@@ -126,7 +126,7 @@ def llama_cpp(program: str, gguf: str, rows: Rows, new_tokens: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="One that is laid out as a Llama is.")
-    parser.add_argument("--prompts", type=int, default=128)
+    parser.add_argument("--prompts", type=int, default=256)
     parser.add_argument("--baseline-prompts", type=int, default=32)
     parser.add_argument("--new-tokens", type=int, default=128)
     parser.add_argument("--batch-size", type=int, help="In place of hf_cot's default.")

@@ -304,7 +304,7 @@ class RunRecord:
         trained = results["train_tokens"]
         tokens = None if trained is None else trained + results.get("sampled_tokens", 0)
         seconds = None if results.get(SHARED_GPU) else results["train_runtime"] - results["train_eval_runtime"]
-        own = {"tokens": tokens, "seconds": seconds}
+        own: dict[str, Any] = {"tokens": tokens, "seconds": seconds}
         if not (with_earlier and self.settings["init_from"]):
             return own
         before = {name: results.get(f"earlier_{name}") for name in own}
