@@ -17,11 +17,15 @@ SHARES_GPU = "HF_COT_SHARES_GPU"
 _Result = TypeVar("_Result")
 
 
+def allowed_cores() -> int:
+    """Those that the system lets this process use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores() -> int:
-    """Those that this process may use, within any limit that the user has set on threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that are allowed, within any limit that the user has set on threads."""
     limits = (os.environ.get(name, "").partition(",")[0].strip() for name in THREAD_LIMITS)
-    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+    return min([allowed_cores(), *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
 
 
 def _claimed(count: int, folder: Path) -> Iterator[int]:

@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from hf_cot.models.replacing import replacing
+
 # Torch's kernel is as fast with fewer numbers in a layer's values, or with more queries to each head of them.
 _FEWEST_VALUES, _LARGEST_GROUP = 200_000, 3
 _HONOURED = {"scaling", "sliding_window", "is_causal", "position_ids", "use_cache"}
@@ -63,12 +65,10 @@ def _attention(
 @contextmanager
 def one_token_attention() -> Iterator[None]:
     """Within it, this takes the place of transformers' `sdpa` wherever it gives the same and is faster."""
-    stock = ALL_ATTENTION_FUNCTIONS["sdpa"]
-    ALL_ATTENTION_FUNCTIONS["sdpa"] = partial(_attention, stock)
+    functions = ALL_ATTENTION_FUNCTIONS
+    own = functions._local_mapping | {"sdpa": partial(_attention, functions["sdpa"])}
     try:
-        yield
+        with replacing(functions, "_local_mapping", own):
+            yield
     finally:
-        del ALL_ATTENTION_FUNCTIONS["sdpa"]
-        if ALL_ATTENTION_FUNCTIONS["sdpa"] is not stock:  # someone else had replaced it
-            ALL_ATTENTION_FUNCTIONS["sdpa"] = stock
         _bags.cache_clear()

@@ -11,6 +11,8 @@ from typing import Any
 import psutil
 import torch
 
+from hf_cot.core.cores import allowed_cores
+
 # A CPU's products are at full speed with so many rows.
 _MOST_CPU_ROWS, _MOST_GPU_ROWS = 256, 1024
 # The rest is left to whatever else runs.
@@ -48,8 +50,7 @@ def own_memory(device: torch.device) -> float:
         return torch.cuda.get_device_properties(device).total_memory
     if device.type != "cpu":
         return 0
-    cores = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
+    cores, allowed = os.cpu_count() or 1, allowed_cores()
     per_core = min([psutil.virtual_memory().total / cores, *(limit / allowed for limit in _cgroup_limits())])
     return per_core * min(torch.get_num_threads(), allowed)
 
